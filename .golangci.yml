@@ -1,0 +1,70 @@
+version: "2"
+
+run:
+  timeout: 20m
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bodyclose
+    - depguard
+    - errorlint
+    - exhaustive
+    - gocritic
+    - gosec
+    - loggercheck
+    - misspell
+    - nilerr
+    - nilnil
+    - noctx
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    misspell:
+      mode: restricted
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # Imports point down only: e2e, cmd, drivers, config, core.
+    depguard:
+      rules:
+        core:
+          files: ["**/core/**"]
+          deny:
+            - { pkg: github.com/hyperccm/hyperccm/config, desc: the core is the lowest layer }
+        no-platform:
+          files: ["**/core/**", "**/config/**"]
+          deny:
+            - { pkg: github.com/hyperccm/hyperccm/drivers, desc: only cmd and e2e know the drivers }
+            - { pkg: kubevirt.io, desc: a platform SDK belongs in its driver }
+            - { pkg: github.com/Azure, desc: a platform SDK belongs in its driver }
+            - { pkg: github.com/Telmate, desc: a platform SDK belongs in its driver }
+        drivers:
+          files: ["**/drivers/**", "!$test"]
+          deny:
+            - { pkg: github.com/hyperccm/hyperccm/core/provider, desc: a driver only reports facts }
+        product:
+          files: ["!**/e2e/**"]
+          deny:
+            - { pkg: github.com/hyperccm/hyperccm/e2e, desc: the product never imports its test rig }
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      # Tests and their rig run programs and read files of their own making.
+      - path: (_test\.go$|^e2e/)
+        linters: [gosec]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/hyperccm/hyperccm]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app"
+	appconfig "k8s.io/cloud-provider/app/config"
+	"k8s.io/cloud-provider/names"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/version/verflag"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core/provider"
+)
+
+const description = `hyperccm tells Kubernetes which virtual machine each Node is.
+
+It finds the VM whatever the Node is called, never deletes a Node on a guess, and
+says why in the Node's Events and its VMProblem condition.
+
+Examples:
+  # In the cluster. The file's shape chooses the driver.
+  hyperccm --cloud-config=/etc/kubernetes/cloud-config
+
+  # Outside the cluster.
+  hyperccm --cloud-config=cloud-config.yaml --kubeconfig=guest.kubeconfig`
+
+// newCommand returns the framework's command, with our defaults and controllers.
+func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
+	options, err := newOptions()
+	if err != nil {
+		return nil, err
+	}
+
+	var opened platform
+	newCloud := func(*appconfig.CompletedConfig) cloudprovider.Interface {
+		// Logging is set up only now.
+		for _, warning := range opened.warnings {
+			klog.Warning(warning)
+		}
+		return provider.New(opened.provider, opened.backend)
+	}
+	command := app.NewCloudControllerManagerCommand(options, newCloud, provider.Controllers(),
+		names.CCMControllerAliases(), cliflag.NamedFlagSets{}, stop)
+	command.Use, command.Long = "hyperccm", description
+	command.SilenceUsage = true
+	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see hyperccm --help", err)
+	})
+
+	// The cloud-config is read before the framework opens a port or calls a cluster.
+	run := command.RunE
+	command.RunE = func(command *cobra.Command, args []string) error {
+		verflag.PrintAndExitIfRequested()
+		flags := options.KubeCloudShared.CloudProvider
+		if opened, err = openPlatform(flags.CloudConfigFile, flags.Name); err != nil {
+			return err
+		}
+		flags.Name = opened.provider
+		if err := completeOptions(options); err != nil {
+			return err
+		}
+		if run(command, args) != nil {
+			return errReported
+		}
+		return nil
+	}
+	return command, nil
+}

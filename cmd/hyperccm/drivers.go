@@ -1,0 +1,46 @@
+package main
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/provider"
+	"github.com/hyperccm/hyperccm/drivers/kubevirt"
+)
+
+var drivers = map[string]func(*config.File, core.Instrument) (core.Backend, error){
+	config.KubeVirt: kubevirt.Open,
+}
+
+// platform is what a cloud-config describes.
+type platform struct {
+	provider string
+	backend  core.Backend
+	warnings []string
+}
+
+func openPlatform(path, providerFlag string) (platform, error) {
+	if path == "" {
+		return platform{}, errors.New("--cloud-config is required; give the path of the file that says where the VMs are")
+	}
+	file, err := config.Read(path)
+	if err != nil {
+		return platform{}, err
+	}
+	name, err := file.Provider(providerFlag)
+	if err != nil {
+		return platform{}, err
+	}
+	open, ok := drivers[name]
+	if !ok {
+		file.Errorf("", "this is a cloud-config for %s, and this release has drivers for %s only",
+			name, strings.Join(slices.Sorted(maps.Keys(drivers)), ", "))
+		return platform{}, file.Err()
+	}
+	backend, err := open(file, provider.Instrument(name))
+	return platform{provider: name, backend: backend, warnings: file.Warnings()}, err
+}

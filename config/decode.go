@@ -1,0 +1,208 @@
+package config
+
+import (
+	"encoding"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+	"gopkg.in/yaml.v3"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Document is a value that holds another file. It may be written as text or as
+// a nested section.
+type Document string
+
+// Ignored is the type of a key that is known and has no effect.
+type Ignored struct{}
+
+// common holds the keys that are valid in every dialect.
+type common struct {
+	Provider Ignored            `yaml:"provider"`
+	Nodes    *core.NodeSettings `yaml:"nodes"`
+}
+
+// Decode fills a driver's settings and the core's from the file, by their `yaml`
+// tags. What the file leaves out keeps its value, which is thus the default.
+// Errors and warnings collect in f.
+func Decode[Settings any](f *File, settings *Settings, nodes *core.NodeSettings) {
+	fields := fieldsOf(reflect.ValueOf(settings).Elem())
+	maps.Copy(fields, fieldsOf(reflect.ValueOf(&common{Nodes: nodes}).Elem()))
+	f.decodeFields(f.root, "", fields)
+}
+
+// Whole returns the whole file as a Document.
+func (f *File) Whole() Document {
+	var whole Document
+	f.decode(f.root, "", reflect.ValueOf(&whole).Elem())
+	return whole
+}
+
+func fieldsOf(section reflect.Value) map[string]reflect.Value {
+	fields := map[string]reflect.Value{}
+	for field, value := range section.Fields() {
+		if key := field.Tag.Get("yaml"); key == ",inline" {
+			maps.Copy(fields, fieldsOf(value))
+		} else if key != "" {
+			fields[key] = value
+		}
+	}
+	return fields
+}
+
+func (f *File) decodeFields(mapping *yaml.Node, path string, fields map[string]reflect.Value) {
+	for _, p := range f.distinctPairs(mapping, path) {
+		key := join(path, p.key)
+		field, known := fields[p.key]
+		if !known {
+			f.warnings = append(f.warnings, finding{line: p.line, key: key, message: "unknown key, ignored; " + suggest(p.key, fields)})
+		} else if !isNull(p.value) {
+			f.lines[key] = p.line
+			f.decode(p.value, key, field)
+		}
+	}
+}
+
+// distinctPairs reports a repeated key, as parsers disagree on which one wins.
+func (f *File) distinctPairs(mapping *yaml.Node, path string) []pair {
+	first := map[string]int{}
+	return slices.DeleteFunc(pairs(mapping), func(p pair) bool {
+		line, repeated := first[p.key]
+		if !repeated {
+			first[p.key] = p.line
+		} else if !p.merged {
+			f.errors = append(f.errors, finding{line: p.line, key: join(path, p.key),
+				message: fmt.Sprintf("also set on line %d; keep one", line)})
+		}
+		return repeated
+	})
+}
+
+func suggest(unknown string, fields map[string]reflect.Value) string {
+	const longest = 64 // Bounds the comparison, which is quadratic.
+	unknown = strings.ToLower(unknown[:min(len(unknown), longest)])
+	distance := func(key string) int { return levenshtein.ComputeDistance(unknown, strings.ToLower(key)) }
+	nearest := slices.MinFunc(slices.Sorted(maps.Keys(fields)), func(a, b string) int { return distance(a) - distance(b) })
+	return fmt.Sprintf("the nearest known key is %q", nearest)
+}
+
+func (f *File) decode(node *yaml.Node, key string, into reflect.Value) {
+	if err := f.decodeValue(node, key, into); err != nil {
+		f.Errorf(key, "%v", err)
+	}
+}
+
+func (f *File) decodeValue(node *yaml.Node, key string, into reflect.Value) error {
+	switch target := into.Addr().Interface().(type) {
+	case *Ignored:
+		return nil
+	case *Document:
+		return decodeDocument(node, target)
+	case encoding.TextUnmarshaler:
+		return decodeScalar(node, into)
+	}
+
+	switch into.Kind() {
+	case reflect.Pointer:
+		if into.IsNil() {
+			into.Set(reflect.New(into.Type().Elem()))
+		}
+		return f.decodeValue(node, key, into.Elem())
+	case reflect.Slice:
+		f.decodeList(node, key, into)
+	case reflect.Struct, reflect.Map:
+		if node.Kind != yaml.MappingNode {
+			return fmt.Errorf("this is %s; write a section of `key: value` lines, indented below it", kindOf(node))
+		}
+		if into.Kind() == reflect.Map {
+			f.decodeMap(node, key, into)
+		} else {
+			f.decodeFields(node, key, fieldsOf(into))
+		}
+	default:
+		return decodeScalar(node, into)
+	}
+	return nil
+}
+
+// decodeList takes a lone value as a list of one.
+func (f *File) decodeList(node *yaml.Node, key string, into reflect.Value) {
+	items := node.Content
+	if node.Kind != yaml.SequenceNode {
+		items = []*yaml.Node{node}
+	}
+	into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
+	for i, item := range items {
+		itemKey := fmt.Sprintf("%s[%d]", key, i)
+		f.lines[itemKey] = item.Line
+		f.decode(resolve(item), itemKey, into.Index(i))
+	}
+}
+
+func (f *File) decodeMap(node *yaml.Node, key string, into reflect.Value) {
+	into.Set(reflect.MakeMap(into.Type()))
+	for _, p := range f.distinctPairs(node, key) {
+		entryKey, value := join(key, p.key), reflect.New(into.Type().Elem()).Elem()
+		f.lines[entryKey] = p.line
+		f.decode(p.value, entryKey, value)
+		into.SetMapIndex(reflect.ValueOf(p.key), value)
+	}
+}
+
+func decodeDocument(node *yaml.Node, into *Document) error {
+	if node.Kind == yaml.ScalarNode {
+		*into = Document(node.Value)
+		return nil
+	}
+	text, err := yaml.Marshal(node)
+	if err != nil {
+		return errors.New("this cannot be read as a document; write it as text, after `|`")
+	}
+	*into = Document(text)
+	return nil
+}
+
+// decodeScalar goes by the text and not by YAML's guess at its type, so quotes
+// make no difference and a namespace called 2024 or "no" stays a name.
+func decodeScalar(node *yaml.Node, into reflect.Value) error {
+	if node.Kind != yaml.ScalarNode {
+		return fmt.Errorf("this is %s; write a single value", kindOf(node))
+	}
+	text := strings.TrimSpace(node.Value)
+	switch target := into.Addr().Interface().(type) {
+	case encoding.TextUnmarshaler:
+		return target.UnmarshalText([]byte(text))
+	case *time.Duration:
+		duration, err := time.ParseDuration(text)
+		if err != nil || duration < 0 {
+			return errors.New("not a duration; write one with its unit, such as 10s or 2m")
+		}
+		*target = duration
+	case *bool:
+		switch strings.ToLower(text) {
+		case "true", "yes", "on", "y", "1":
+			*target = true
+		case "false", "no", "off", "n", "0":
+			*target = false
+		default:
+			return errors.New("write true or false")
+		}
+	case *int:
+		number, err := strconv.Atoi(text)
+		if err != nil {
+			return errors.New("write a whole number")
+		}
+		*target = number
+	default:
+		into.SetString(node.Value)
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+// Package config reads a cloud-config in any of the dialects that other CCMs and
+// machine-controller write.
+//
+// A driver decodes its own settings type from a File and reports what it finds
+// wrong to that File, which gives every error together, each with its line. No
+// message quotes a value, as any value may be a secret.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+// maxSize is far above any real file; a Secret holds a quarter of it.
+const maxSize = 4 << 20
+
+// File is one cloud-config, and what has been found wrong with it so far.
+type File struct {
+	name string
+	root *yaml.Node
+	// lines holds the line of each key that was decoded, by its dotted path.
+	lines            map[string]int
+	errors, warnings []finding
+}
+
+type finding struct {
+	line         int
+	key, message string
+}
+
+// Read reads and parses the cloud-config at path.
+func Read(path string) (*File, error) {
+	data, err := ReadLimited(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: cannot read the cloud-config: %w", path, err)
+	}
+	return Parse(path, data)
+}
+
+// ReadLimited reads a cloud-config, or a file that one names. Its errors leave
+// out the path, which may be a secret in the wrong place.
+func ReadLimited(path string) ([]byte, error) {
+	var data []byte
+	file, err := os.Open(path) //nolint:gosec // The operator names the file.
+	if err == nil {
+		defer file.Close()
+		data, err = io.ReadAll(io.LimitReader(file, maxSize+1))
+	}
+	pathErr, _ := errors.AsType[*fs.PathError](err)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, errors.New("no such file; check the path, and that its volume is mounted")
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("permission denied; make it readable by user %d", os.Getuid())
+	case pathErr != nil:
+		return nil, fmt.Errorf("%w; name a regular file", pathErr.Err)
+	case err != nil:
+		return nil, err
+	case len(data) > maxSize:
+		return nil, errors.New("it is larger than 4 MiB; check that this is the right file")
+	}
+	return data, nil
+}
+
+// Parse parses a cloud-config. The name stands for it in messages.
+func Parse(name string, data []byte) (*File, error) {
+	f := &File{name: name, lines: map[string]int{}}
+	var problem *finding
+	if f.root, problem = parseDocument(data); problem != nil {
+		f.errors = append(f.errors, *problem)
+		return nil, f.Err()
+	}
+	return f, nil
+}
+
+// Has reports whether Decode found a value for a key, given as a dotted path.
+func (f *File) Has(key string) bool { return f.lines[key] > 0 }
+
+// Errorf notes an error about a key, unless it has one already. The empty key
+// stands for the whole file.
+func (f *File) Errorf(key, format string, args ...any) {
+	if key == "" || !slices.ContainsFunc(f.errors, func(e finding) bool { return e.key == key }) {
+		f.errors = append(f.errors, finding{line: f.lines[key], key: key, message: fmt.Sprintf(format, args...)})
+	}
+}
+
+// Warnf notes something about a key that does not stop start-up.
+func (f *File) Warnf(key, format string, args ...any) {
+	f.warnings = append(f.warnings, finding{line: f.lines[key], key: key, message: fmt.Sprintf(format, args...)})
+}
+
+// Warnings returns one line for each warning.
+func (f *File) Warnings() []string { return f.render(f.warnings, "") }
+
+// Err returns every error, one to a line, or nil. The warnings follow, as a
+// misspelt key is often the cause.
+func (f *File) Err() error {
+	if len(f.errors) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(append(f.render(f.errors, ""), f.render(f.warnings, "warning: ")...), "\n"))
+}
+
+func (f *File) render(findings []finding, label string) []string {
+	const most = 50
+	var lines []string
+	for i, found := range slices.SortedStableFunc(slices.Values(findings), func(a, b finding) int { return cmp.Compare(a.line, b.line) }) {
+		if i == most {
+			return append(lines, fmt.Sprintf("%s: %sand %d more", f.name, label, len(findings)-most))
+		}
+		place, subject := f.name, label
+		if found.line > 0 {
+			place += fmt.Sprintf(":%d", found.line)
+		}
+		if found.key != "" {
+			subject += found.key + ": "
+		}
+		lines = append(lines, place+": "+subject+found.message)
+	}
+	return lines
+}

@@ -1,0 +1,94 @@
+// Package core is the contract between hyperccm and a platform.
+//
+// A driver reports facts: which VMs exist, and what each looks like. It never
+// chooses a Node's VM and never decides that a Node may go. Those rules live
+// once, in the packages below this one, and package provider serves them to
+// Kubernetes. Package drivertest holds a driver to this contract.
+package core
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+)
+
+var (
+	// ErrGone is proof from the platform that a VM no longer exists. It can
+	// cost a Node, so a driver in any doubt returns another error.
+	ErrGone = errors.New("the VM is gone")
+
+	// ErrDenied marks a failure that only a change of rights can cure.
+	ErrDenied = errors.New("permission denied")
+)
+
+// Driver reports facts about one platform. Its methods are called
+// concurrently, and with a deadline.
+//
+// Errors are shown to operators in Events. They name the cause and the cure,
+// read the same when they recur, and hold no secret.
+type Driver interface {
+	// Traits describes the platform. The answer never changes.
+	Traits() Traits
+	// Scopes returns the places where the driver is configured to look.
+	Scopes() []Scope
+	// Parse reports whether a providerID is this driver's, and what it points
+	// at. It makes no call.
+	Parse(providerID string) (Ref, bool)
+	// List asks the platform for the VMs of one scope. A list that fails
+	// midway is an error. A VM missing from the list is not thereby gone.
+	List(ctx context.Context, scope Scope) ([]VM, error)
+	// Get reads one VM past every cache. It returns ErrGone only with proof.
+	Get(ctx context.Context, ref Ref) (VM, error)
+}
+
+// Traits are the ways in which platforms differ that the core's rules heed.
+type Traits struct {
+	// ScopeKind is the platform's word for a scope, such as "namespace".
+	ScopeKind string
+	// PollEvery is the time between lists for a driver that is no Watcher.
+	PollEvery time.Duration
+	// ReusesIDs says that a deleted VM's ID soon goes to another, so that a
+	// different UUID under the same ID proves the first one gone.
+	ReusesIDs bool
+	// RestoresByName says that a restored VM keeps its name but not its ID.
+	RestoresByName bool
+}
+
+// Watcher is a Driver whose platform announces changes. Other drivers are
+// polled.
+type Watcher interface {
+	// Watch keeps sink current until ctx ends, and retries every failure.
+	Watch(ctx context.Context, sink Sink)
+}
+
+// Sink receives what a Watcher sees. Its methods do not block.
+type Sink interface {
+	// Put adds or replaces a VM.
+	Put(vm VM)
+	// Remove drops a VM that is no longer seen.
+	Remove(ref Ref)
+	// Status says that the sink now mirrors the scope (nil), or why it does not.
+	Status(scope Scope, err error)
+}
+
+// GuestNamer is a Driver that can ask a guest for its hostname.
+type GuestNamer interface {
+	// GuestHostname asks the guest agent. It wraps ErrDenied when the right
+	// to ask is lacking.
+	GuestHostname(ctx context.Context, vm VM) (string, error)
+}
+
+// Backend is one configured platform.
+type Backend struct {
+	// Name is stored in the record on each of the backend's Nodes.
+	Name   string
+	Driver Driver
+	Nodes  NodeSettings
+	// IgnoreNodes turns off all work on Nodes for this backend.
+	IgnoreNodes bool
+}
+
+// Instrument wraps the HTTP transport of a driver, so that every call to the
+// platform is counted and timed.
+type Instrument = func(http.RoundTripper) http.RoundTripper

@@ -1,0 +1,253 @@
+package drivertest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/inventory"
+	"github.com/hyperccm/hyperccm/core/internal/smbios"
+)
+
+const (
+	// patience allows for platforms whose lists lag.
+	patience = 30 * time.Second
+	// faultTimeout is the deadline of a call that may hang.
+	faultTimeout = time.Second
+)
+
+var checks = []struct {
+	name string
+	run  func(context.Context, Platform) error
+}{
+	{"ParsesOnlyItsOwnProviderIDs", parsesOnlyItsOwn},
+	{"DescribesAVM", describes},
+	{"StoppedIsNotGone", stoppedIsNotGone},
+	{"DeletedIsGone", deletedIsGone},
+	{"NoFaultReadsAsGone", survivesFaults},
+	{"FeedsAnInventory", feedsInventory},
+	{"AsksTheGuest", asksGuest},
+}
+
+var (
+	first = Machine{
+		Name: "first", UUID: "0a1b2c3d-4e5f-4a6b-8c7d-9e0f1a2b3c4d", GuestHostname: "guest-one", IP: netip.MustParseAddr("192.0.2.11"),
+	}
+	second = Machine{Name: "second", UUID: "f0e1d2c3-b4a5-4968-8776-655443322110", IP: netip.MustParseAddr("192.0.2.12")}
+)
+
+func parsesOnlyItsOwn(_ context.Context, p Platform) error {
+	d := p.Driver()
+	if _, watched := d.(core.Watcher); d.Traits().ScopeKind == "" || !watched && d.Traits().PollEvery <= 0 {
+		return errors.New("the Traits need a ScopeKind and, without Watch, a PollEvery")
+	}
+	for _, foreign := range []string{"", "first", "://", "rke2://first", "k3s://first", "aws:///eu-west-1a/i-0abc", "kubermatic://kubevirt/" + first.UUID} {
+		if ref, ok := d.Parse(foreign); ok {
+			return fmt.Errorf("the foreign providerID %q parses, as %s", foreign, ref)
+		}
+	}
+	_, err := create(p, first)
+	return err
+}
+
+func describes(ctx context.Context, p Platform) error {
+	providerID := p.Create(first)
+	p.Create(second)
+	ref, _ := p.Driver().Parse(providerID)
+	return eventually(ctx, func() error {
+		got, err := p.Driver().Get(ctx, ref)
+		if err != nil {
+			return err
+		}
+		listed, err := find(ctx, p.Driver(), ref)
+		if err != nil {
+			return err
+		}
+		for _, vm := range []core.VM{got, listed} {
+			if vm.Ref != ref || vm.ProviderID != providerID || vm.Name != first.Name || !smbios.Same(vm.UUID, first.UUID) {
+				return fmt.Errorf("want %+v with providerID %s, got %+v", first, providerID, vm)
+			}
+		}
+		if got.State != core.Running || listed.State == core.Stopped {
+			return fmt.Errorf("a running VM is %q in Get and %q in List", got.State, listed.State)
+		}
+		if !slices.ContainsFunc(listed.Addresses, func(a core.Address) bool { return a.IP == first.IP && a.Primary }) {
+			return fmt.Errorf("want %s on the primary network, got %v", first.IP, listed.Addresses)
+		}
+		return nil
+	})
+}
+
+func stoppedIsNotGone(ctx context.Context, p Platform) error {
+	ref, err := create(p, first)
+	if err != nil {
+		return err
+	}
+	// Get is past every cache, so there is nothing to wait for.
+	for _, step := range []struct {
+		act  func(string)
+		want core.State
+	}{{func(string) {}, core.Running}, {p.Stop, core.Stopped}, {p.Start, core.Running}} {
+		step.act(first.Name)
+		if vm, err := p.Driver().Get(ctx, ref); err != nil || vm.State != step.want {
+			return errors.Join(fmt.Errorf("want state %q, got %q", step.want, vm.State), err)
+		}
+		if err := eventually(ctx, func() error { _, err := find(ctx, p.Driver(), ref); return err }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func deletedIsGone(ctx context.Context, p Platform) error {
+	ref, err := create(p, first)
+	if err != nil {
+		return err
+	}
+	p.Create(second)
+	if _, err := p.Driver().Get(ctx, ref); err != nil {
+		return err
+	}
+	p.Delete(first.Name)
+	if _, err := p.Driver().Get(ctx, ref); !errors.Is(err, core.ErrGone) {
+		return errors.Join(errors.New("a deleted VM is not ErrGone"), err)
+	}
+	return nil
+}
+
+func survivesFaults(ctx context.Context, p Platform) error {
+	ref, err := create(p, first)
+	if err != nil {
+		return err
+	}
+	if len(p.Faults()) == 0 {
+		return errors.New("the platform offers no fault to test with")
+	}
+	get := func(ctx context.Context) error { _, err := p.Driver().Get(ctx, ref); return err }
+	list := func(ctx context.Context) error { _, err := p.Driver().List(ctx, ref.Scope); return err }
+	for _, fault := range p.Faults() {
+		if err := eventually(ctx, func() error { return errors.Join(get(ctx), list(ctx)) }); err != nil {
+			return fmt.Errorf("before fault %s: %w", fault.Name, err)
+		}
+		end := fault.Begin()
+		err := errors.Join(mustFail(ctx, "Get", get), mustFail(ctx, "List", list))
+		end()
+		if err != nil {
+			return fmt.Errorf("under fault %s: %w", fault.Name, err)
+		}
+	}
+	return nil
+}
+
+func mustFail(ctx context.Context, name string, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, faultTimeout)
+	defer cancel()
+	result := make(chan error, 1)
+	go func() { result <- call(ctx) }()
+	select {
+	case <-time.After(patience):
+		return fmt.Errorf("%s ignores its deadline", name)
+	case err := <-result:
+		if err == nil {
+			return fmt.Errorf("%s gives no error", name)
+		}
+		if errors.Is(err, core.ErrGone) {
+			return fmt.Errorf("%s says that a living VM is gone", name)
+		}
+		return nil
+	}
+}
+
+// feedsInventory follows a VM through the core's own inventory, by watch or by poll.
+func feedsInventory(ctx context.Context, p Platform) error {
+	before, err := create(p, first)
+	if err != nil {
+		return err
+	}
+	inv := inventory.New("conformance", p.Driver(), inventory.Listener{VM: func(core.Ref) {}, View: func() {}})
+	ctx, cancel := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	go func() { inv.Run(ctx); close(stopped) }()
+	defer func() { cancel(); <-stopped }()
+
+	await := func(ref core.Ref, present bool) error {
+		return eventually(ctx, func() error {
+			inv.Refresh(time.Now())
+			if status, _ := inv.Index.Status(ref.Scope); status.Err != nil || (inv.Index.Get(ref) != nil) != present {
+				return errors.Join(fmt.Errorf("VM %s in the inventory: want %t", ref, present), status.Err)
+			}
+			return nil
+		})
+	}
+	if err := await(before, true); err != nil {
+		return err
+	}
+	after, err := create(p, second)
+	if err != nil {
+		return err
+	}
+	p.Delete(first.Name)
+	return errors.Join(await(after, true), await(before, false))
+}
+
+func asksGuest(ctx context.Context, p Platform) error {
+	ref, err := create(p, first)
+	if err != nil {
+		return err
+	}
+	return eventually(ctx, func() error {
+		vm, err := find(ctx, p.Driver(), ref)
+		if err != nil {
+			return err
+		}
+		namer, canAsk := p.Driver().(core.GuestNamer)
+		if vm.GuestAgent != canAsk {
+			return fmt.Errorf("VM.GuestAgent is %t, but being a GuestNamer is %t", vm.GuestAgent, canAsk)
+		}
+		if !canAsk {
+			return nil
+		}
+		if hostname, err := namer.GuestHostname(ctx, vm); hostname != first.GuestHostname {
+			return errors.Join(fmt.Errorf("want guest hostname %q, got %q", first.GuestHostname, hostname), err)
+		}
+		return nil
+	})
+}
+
+func create(p Platform, machine Machine) (core.Ref, error) {
+	providerID := p.Create(machine)
+	ref, ok := p.Driver().Parse(providerID)
+	if !ok || !slices.Contains(p.Driver().Scopes(), ref.Scope) {
+		return ref, fmt.Errorf("the providerID %q does not parse into one of the scopes %q", providerID, p.Driver().Scopes())
+	}
+	return ref, nil
+}
+
+func find(ctx context.Context, d core.Driver, ref core.Ref) (core.VM, error) {
+	vms, err := d.List(ctx, ref.Scope)
+	if i := slices.IndexFunc(vms, func(vm core.VM) bool { return vm.Ref == ref }); i >= 0 && err == nil {
+		return vms[i], nil
+	}
+	return core.VM{}, errors.Join(fmt.Errorf("VM %s is not listed", ref), err)
+}
+
+func eventually(ctx context.Context, try func() error) error {
+	deadline := time.After(patience)
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-deadline:
+			return err
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}

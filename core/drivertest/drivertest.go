@@ -1,0 +1,58 @@
+// Package drivertest is the conformance suite that every driver passes. It holds
+// a driver to the promises of package core, above all that nothing but a deleted
+// VM is ever reported gone.
+package drivertest
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Machine describes a VM to create.
+type Machine struct {
+	Name string
+	// UUID is the one that the guest's firmware reports.
+	UUID string
+	// GuestHostname is what the guest agent answers, where there is one.
+	GuestHostname string
+	// IP is on the primary network.
+	IP netip.Addr
+}
+
+// Platform is the test's own handle on a platform, apart from the driver. Its
+// methods fail the test if they cannot do their work.
+type Platform interface {
+	// Driver returns the driver under test.
+	Driver() core.Driver
+	// Create makes a running VM, and returns the providerID that the platform's
+	// own CCM would give it.
+	Create(machine Machine) (providerID string)
+	// Stop, Start and Delete act on a VM by its name.
+	Stop(name string)
+	Start(name string)
+	Delete(name string)
+	// Faults lists the ways in which the platform can fail. Each makes every
+	// read fail.
+	Faults() []Fault
+}
+
+// Fault is one way for a platform to fail.
+type Fault struct {
+	Name string
+	// Begin starts the fault and returns what ends it.
+	Begin func() (end func())
+}
+
+// Run runs the suite, with a new, empty platform for each check.
+func Run(t *testing.T, newPlatform func(*testing.T) Platform) {
+	t.Helper()
+	for _, check := range checks {
+		t.Run(check.name, func(t *testing.T) {
+			if err := check.run(t.Context(), newPlatform(t)); err != nil {
+				t.Fatal(err)
+			}
+		})
+	}
+}

@@ -1,0 +1,148 @@
+// Package address is the one policy that picks a Node's addresses from those
+// that its VM reports.
+package address
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	cloudapi "k8s.io/cloud-provider/api"
+	cloudhelpers "k8s.io/cloud-provider/node/helpers"
+	nodeutil "k8s.io/component-helpers/node/util"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// virtualDevices begins the names of devices that CNI plugins, kube-proxy and
+// container engines make inside a guest.
+var virtualDevices = []string{
+	"antrea-", "cali", "cilium_", "cni", "docker", "dummy", "flannel", "genev_sys", "kube-", "lxc",
+	"nodelocaldns", "ovn", "podman", "tunl", "veth", "vxlan", "weave", "wireguard.cali", "wg-v6.cali",
+}
+
+// Pick returns the addresses that a Node should have. isServiceIP knows the
+// addresses of the cluster's LoadBalancer Services, which a guest may hold.
+// It fails only if the Node's provided-node-ip annotation is invalid.
+func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isServiceIP func(netip.Addr) bool) ([]v1.NodeAddress, error) {
+	var ips []netip.Addr
+	for _, candidate := range offered {
+		ip := candidate.IP.Unmap().WithZone("")
+		if wanted(policy, candidate) && ip.IsGlobalUnicast() && !within(policy.Exclude, ip) &&
+			!isServiceIP(ip) && !slices.Contains(ips, ip) {
+			ips = append(ips, ip)
+		}
+	}
+	order(ips, IPs(node.Status.Addresses), policy.Prefer)
+
+	var picked []v1.NodeAddress
+	for _, ip := range ips {
+		picked = append(picked, typed(policy, ip))
+	}
+	// An empty reading is more often a silent agent than a VM with no address.
+	if len(picked) == 0 {
+		picked = only(node.Status.Addresses, isIP)
+	}
+	picked = append(picked, only(node.Status.Addresses, isHostname)...)
+	return withProvidedIPs(policy, picked, node)
+}
+
+// IPs returns the IP addresses among a Node's addresses.
+func IPs(addresses []v1.NodeAddress) []netip.Addr {
+	var ips []netip.Addr
+	for _, address := range only(addresses, isIP) {
+		if ip, err := netip.ParseAddr(address.Address); err == nil {
+			ips = append(ips, ip)
+		}
+	}
+	return ips
+}
+
+// Same reports whether two lists mean the same. Order counts only within a
+// type, as CCMs differ in where they put the hostname.
+func Same(a, b []v1.NodeAddress) bool {
+	byType := func(x, y v1.NodeAddress) int { return cmp.Compare(x.Type, y.Type) }
+	return slices.Equal(slices.SortedStableFunc(slices.Values(a), byType), slices.SortedStableFunc(slices.Values(b), byType))
+}
+
+func wanted(policy core.AddressPolicy, candidate core.Address) bool {
+	if policy.Network != "" {
+		return policy.Network == candidate.Network || policy.Network == candidate.Device
+	}
+	return candidate.Primary && !slices.ContainsFunc(virtualDevices, func(prefix string) bool {
+		return strings.HasPrefix(candidate.Device, prefix)
+	})
+}
+
+// order puts preferred ranges first, then what the Node has, then the rest as
+// offered. CNI plugins and the kubelet take the first address of a family, and
+// the first family, so neither may move without cause.
+func order(ips, current []netip.Addr, prefer []core.CIDR) {
+	rank := func(ip netip.Addr) int {
+		return lastIfAbsent(slices.IndexFunc(prefer, func(c core.CIDR) bool { return c.Contains(ip) }), len(prefer))
+	}
+	slices.SortStableFunc(ips, func(a, b netip.Addr) int {
+		return cmp.Or(
+			cmp.Compare(rank(a), rank(b)),
+			cmp.Compare(lastIfAbsent(slices.Index(current, a), len(current)), lastIfAbsent(slices.Index(current, b), len(current))),
+		)
+	})
+	if len(ips) == 0 || len(current) == 0 {
+		return
+	}
+	first := slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Is4() == current[0].Is4() })
+	if first > 0 && rank(ips[first]) == rank(ips[0]) {
+		leader := ips[first]
+		copy(ips[1:], ips[:first])
+		ips[0] = leader
+	}
+}
+
+func lastIfAbsent(index, length int) int {
+	if index < 0 {
+		return length
+	}
+	return index
+}
+
+// withProvidedIPs publishes the kubelet's --node-ip whatever the platform says,
+// and then shapes the list as the framework would.
+func withProvidedIPs(policy core.AddressPolicy, picked []v1.NodeAddress, node *v1.Node) ([]v1.NodeAddress, error) {
+	annotation, ok := node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr]
+	if !ok {
+		return picked, nil
+	}
+	provided, err := nodeutil.ParseNodeIPAnnotation(annotation)
+	if err != nil {
+		return nil, fmt.Errorf("annotation %s: %w", cloudapi.AnnotationAlphaProvidedIPAddr, err)
+	}
+	for _, raw := range provided {
+		ip, _ := netip.AddrFromSlice(raw)
+		if ip = ip.Unmap(); !slices.Contains(IPs(picked), ip) {
+			picked = append(picked, typed(policy, ip))
+		}
+	}
+	return cloudhelpers.GetNodeAddressesFromNodeIP(annotation, picked)
+}
+
+func typed(policy core.AddressPolicy, ip netip.Addr) v1.NodeAddress {
+	if within(policy.External, ip) {
+		return v1.NodeAddress{Type: v1.NodeExternalIP, Address: ip.String()}
+	}
+	return v1.NodeAddress{Type: v1.NodeInternalIP, Address: ip.String()}
+}
+
+func within(ranges []core.CIDR, ip netip.Addr) bool {
+	return slices.ContainsFunc(ranges, func(c core.CIDR) bool { return c.Contains(ip) })
+}
+
+func only(addresses []v1.NodeAddress, keep func(v1.NodeAddress) bool) []v1.NodeAddress {
+	return slices.DeleteFunc(slices.Clone(addresses), func(a v1.NodeAddress) bool { return !keep(a) })
+}
+
+func isIP(a v1.NodeAddress) bool { return a.Type == v1.NodeInternalIP || a.Type == v1.NodeExternalIP }
+
+func isHostname(a v1.NodeAddress) bool { return a.Type == v1.NodeHostName }

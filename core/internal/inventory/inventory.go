@@ -1,0 +1,203 @@
+// Package inventory mirrors the VMs of one backend in memory, and is the only
+// caller of its driver. A hit costs no platform call, and every call that is
+// made has a deadline.
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/metrics"
+)
+
+const (
+	readTimeout = 10 * time.Second
+	listTimeout = 2 * time.Minute
+)
+
+// Listener hears of changes to an inventory. Its functions must not block.
+type Listener struct {
+	// VM is called when a VM appeared, changed or went.
+	VM func(core.Ref)
+	// View is called when something other than a VM changed what can be
+	// concluded: a scope was read or lost, or guests answered.
+	View func()
+}
+
+// Inventory is the mirror of one backend.
+type Inventory struct {
+	// Index is fed by a watch or by polling.
+	Index *Index
+	// Guests holds the hostnames that guest agents gave.
+	Guests *Guests
+
+	name     string
+	driver   core.Driver
+	watcher  core.Watcher // Nil on a polled platform.
+	listener Listener
+	listers  map[core.Scope]*lister
+	log      klog.Logger
+}
+
+// New returns an inventory that has read nothing yet.
+func New(name string, driver core.Driver, listener Listener) *Inventory {
+	inv := &Inventory{
+		Index:    NewIndex(driver.Scopes()...),
+		name:     name,
+		driver:   driver,
+		listener: listener,
+		listers:  map[core.Scope]*lister{},
+		log:      klog.Background().WithValues("backend", name),
+	}
+	inv.watcher, _ = driver.(core.Watcher)
+	inv.Guests = newGuests(driver, listener.View, inv.log)
+	var pollEvery time.Duration
+	if inv.watcher == nil {
+		pollEvery = driver.Traits().PollEvery
+	}
+	for _, scope := range driver.Scopes() {
+		inv.listers[scope] = newLister(pollEvery, func(ctx context.Context, start time.Time) (*Index, error) {
+			return inv.list(ctx, scope, start)
+		})
+	}
+	return inv
+}
+
+// Run keeps the inventory current until ctx ends. Each scope is read on its
+// own, so that one which hangs holds up no other.
+func (inv *Inventory) Run(ctx context.Context) {
+	var group sync.WaitGroup
+	for _, l := range inv.listers {
+		group.Go(func() { l.run(ctx) })
+	}
+	if inv.watcher != nil {
+		group.Go(func() { inv.watcher.Watch(klog.NewContext(ctx, inv.log), sink{inv}) })
+	}
+	group.Go(func() { inv.Guests.run(ctx) })
+	started := time.Now()
+	wait.UntilWithContext(ctx, func(context.Context) { inv.reportAge(started) }, time.Second)
+	group.Wait()
+}
+
+// Refresh asks for a new list of each polled scope that was last read before t.
+// It does not wait.
+func (inv *Inventory) Refresh(t time.Time) {
+	if inv.watcher != nil {
+		return
+	}
+	for _, l := range inv.listers {
+		l.ask(t)
+	}
+}
+
+// ListedSince waits for an index in which the scope comes from a list that began
+// at t or later. A watch can stall unnoticed, so nothing final rests on one.
+func (inv *Inventory) ListedSince(ctx context.Context, scope core.Scope, t time.Time) (*Index, error) {
+	l, ok := inv.listers[scope]
+	if !ok {
+		return nil, fmt.Errorf("%s %q is not in the cloud-config", inv.driver.Traits().ScopeKind, scope)
+	}
+	return l.await(ctx, t)
+}
+
+// Get reads one VM from the platform.
+func (inv *Inventory) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	return inv.driver.Get(ctx, ref)
+}
+
+func (inv *Inventory) list(ctx context.Context, scope core.Scope, start time.Time) (*Index, error) {
+	ctx, cancel := context.WithTimeout(klog.NewContext(ctx, inv.log), listTimeout)
+	defer cancel()
+	vms, err := inv.driver.List(ctx, scope)
+	if inv.watcher != nil {
+		// The watch may be ahead of this list, so the list is kept apart.
+		index := NewIndex()
+		index.Replace(scope, vms, start)
+		return index, err
+	}
+
+	before, _ := inv.Index.Status(scope)
+	if err != nil {
+		inv.Index.SetStatus(scope, Status{Err: err, ReadAt: before.ReadAt})
+	} else {
+		for _, ref := range inv.Index.Replace(scope, vms, start) {
+			inv.changed(ref)
+		}
+	}
+	inv.statusChanged(scope, before.Err, err)
+	return inv.Index, err
+}
+
+func (inv *Inventory) changed(ref core.Ref) {
+	if vm := inv.Index.Get(ref); vm == nil || !CanAsk(vm) {
+		inv.Guests.forget(ref)
+	}
+	inv.listener.VM(ref)
+}
+
+// statusChanged logs an outage once, and its end.
+func (inv *Inventory) statusChanged(scope core.Scope, before, now error) {
+	switch {
+	case now != nil && (before == nil || before.Error() != now.Error()):
+		inv.log.Error(now, "Cannot read the platform; no Node is deleted meanwhile", "scope", scope)
+	case now == nil && before != nil:
+		count := 0
+		for _, vm := range inv.Index.All() {
+			if vm.Ref.Scope == scope {
+				count++
+			}
+		}
+		inv.log.Info("Read the platform", "scope", scope, "vms", count)
+		if count == 0 {
+			klog.Warningf("Backend %q sees no VM in %s %q: check that name, and the rights of its credentials",
+				inv.name, inv.driver.Traits().ScopeKind, scope)
+		}
+	}
+	inv.listener.View()
+}
+
+func (inv *Inventory) reportAge(started time.Time) {
+	for _, scope := range inv.Index.Scopes() {
+		status, _ := inv.Index.Status(scope)
+		age := time.Since(status.ReadAt)
+		if status.Live {
+			age = 0
+		} else if status.ReadAt.IsZero() {
+			age = time.Since(started)
+		}
+		metrics.InventoryAge.WithLabelValues(inv.name, string(scope)).Set(age.Seconds())
+	}
+}
+
+// sink feeds an inventory from a watch.
+type sink struct{ *Inventory }
+
+func (s sink) Put(vm core.VM) {
+	if s.Index.Put(vm) {
+		s.changed(vm.Ref)
+	}
+}
+
+func (s sink) Remove(ref core.Ref) {
+	if s.Index.Remove(ref) {
+		s.changed(ref)
+	}
+}
+
+func (s sink) Status(scope core.Scope, err error) {
+	before, _ := s.Index.Status(scope)
+	status := Status{Err: err, Live: err == nil, ReadAt: before.ReadAt}
+	if before.Live {
+		status.ReadAt = time.Now()
+	}
+	s.Index.SetStatus(scope, status)
+	s.statusChanged(scope, before.Err, err)
+}

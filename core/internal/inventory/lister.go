@@ -1,0 +1,107 @@
+package inventory
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// listPause is the least time between two lists of one scope.
+const listPause = time.Second
+
+// lister runs the lists of one scope, one at a time, for all who want one.
+type lister struct {
+	pollEvery time.Duration // Zero lists on demand only.
+	list      func(ctx context.Context, start time.Time) (*Index, error)
+	wanted    chan struct{}
+
+	mu sync.Mutex
+	// begun is when the latest list began; it may still be running.
+	begun time.Time
+	last  listing
+	// done is closed when the next list ends.
+	done chan struct{}
+}
+
+type listing struct {
+	start time.Time
+	index *Index
+	err   error
+}
+
+func newLister(pollEvery time.Duration, list func(context.Context, time.Time) (*Index, error)) *lister {
+	return &lister{pollEvery: pollEvery, list: list, wanted: make(chan struct{}, 1), done: make(chan struct{})}
+}
+
+func (l *lister) run(ctx context.Context) {
+	var poll <-chan time.Time
+	if l.pollEvery > 0 {
+		poll = time.After(0)
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-poll:
+		case <-l.wanted:
+		}
+		l.listOnce(ctx)
+		if l.pollEvery > 0 {
+			poll = time.After(l.pollEvery)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(listPause):
+		}
+	}
+}
+
+func (l *lister) listOnce(ctx context.Context) {
+	l.mu.Lock()
+	start := time.Now()
+	l.begun = start
+	select {
+	case <-l.wanted: // This list serves whoever asked so far.
+	default:
+	}
+	l.mu.Unlock()
+
+	index, err := l.list(ctx, start)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.last = listing{start: start, index: index, err: err}
+	close(l.done)
+	l.done = make(chan struct{})
+}
+
+// ask requests a list unless one began at t or later.
+func (l *lister) ask(t time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.begun.Before(t) {
+		select {
+		case l.wanted <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// await returns the outcome of a list that began at t or later.
+func (l *lister) await(ctx context.Context, t time.Time) (*Index, error) {
+	for {
+		l.mu.Lock()
+		last, done := l.last, l.done
+		l.mu.Unlock()
+		if !last.start.Before(t) {
+			return last.index, last.err
+		}
+		l.ask(t)
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-done:
+		}
+	}
+}

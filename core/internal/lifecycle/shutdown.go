@@ -1,0 +1,34 @@
+package lifecycle
+
+import (
+	"time"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+)
+
+// ShutdownCase is everything that bears on the shutdown taint of one Node.
+type ShutdownCase struct {
+	// VM names the VM in messages.
+	VM string
+	// Owned says that the providerID is ours.
+	Owned        bool
+	Readings     Readings
+	ConfirmAfter time.Duration
+	// OtherUUID says that the Node's firmware names another machine.
+	OtherUUID bool
+}
+
+// IsShutDown is as wary as Decide, because machine-controller deletes the VM of
+// a Node that has the shutdown taint.
+func IsShutDown(c ShutdownCase) (bool, *core.Problem) {
+	if !c.Owned || !c.Readings.Confirm(Stopped, c.ConfirmAfter) {
+		return false, nil
+	}
+	if c.OtherUUID {
+		return false, reason.New(reason.UUIDMismatch,
+			"VM %s is stopped, but its UUID is not this Node's, so the Node is not called shut down. "+
+				"Check that the cloud-config names the right place. If the VM was re-created, start it or delete the Node.", c.VM)
+	}
+	return true, nil
+}

@@ -1,0 +1,77 @@
+// Package metrics declares hyperccm's Prometheus metrics. They are served with
+// the framework's own.
+package metrics
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"k8s.io/component-base/metrics"
+	"k8s.io/component-base/metrics/legacyregistry"
+)
+
+const namespace = "hyperccm"
+
+var (
+	platformRequests = metrics.NewCounterVec(&metrics.CounterOpts{
+		Namespace: namespace, Name: "platform_requests_total",
+		Help: "HTTP requests to the platform. The code is \"error\" when no answer came.",
+	}, []string{"backend", "method", "code"})
+
+	platformLatency = metrics.NewHistogramVec(&metrics.HistogramOpts{
+		Namespace: namespace, Name: "platform_request_duration_seconds",
+		Help:    "Time until the platform began to answer a request.",
+		Buckets: []float64{.005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30},
+	}, []string{"backend", "method"})
+
+	// Matches counts records written.
+	Matches = metrics.NewCounterVec(&metrics.CounterOpts{
+		Namespace: namespace, Name: "node_matches_total",
+		Help: "Nodes bound to a VM, by the rule that decided.",
+	}, []string{"backend", "rule"})
+
+	// Waiting counts the Nodes that cannot be initialised yet.
+	Waiting = metrics.NewGauge(&metrics.GaugeOpts{
+		Namespace: namespace, Name: "nodes_waiting",
+		Help: "Nodes that keep the uninitialized taint because they wait for a VM or its address.",
+	})
+
+	// RefusedDeletions counts each refusal once, however long it stands.
+	RefusedDeletions = metrics.NewCounterVec(&metrics.CounterOpts{
+		Namespace: namespace, Name: "node_deletions_refused_total",
+		Help: "Times that a Node which is not Ready, and whose VM cannot be seen, began to be kept for this reason.",
+	}, []string{"reason"})
+
+	// InventoryAge says how far behind the platform the inventory may be.
+	InventoryAge = metrics.NewGaugeVec(&metrics.GaugeOpts{
+		Namespace: namespace, Name: "inventory_age_seconds",
+		Help: "Time since the inventory last mirrored the scope. Zero while a watch is open.",
+	}, []string{"backend", "scope"})
+)
+
+func init() {
+	legacyregistry.MustRegister(platformRequests, platformLatency, Matches, Waiting, RefusedDeletions, InventoryAge)
+}
+
+// Transport counts and times the requests of one backend.
+type Transport struct {
+	Backend string
+	Next    http.RoundTripper
+}
+
+// RoundTrip implements http.RoundTripper.
+func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	start := time.Now()
+	response, err := t.Next.RoundTrip(request)
+	code := "error"
+	if err == nil {
+		code = strconv.Itoa(response.StatusCode)
+	}
+	platformRequests.WithLabelValues(t.Backend, request.Method, code).Inc()
+	platformLatency.WithLabelValues(t.Backend, request.Method).Observe(time.Since(start).Seconds())
+	return response, err
+}
+
+// WrappedRoundTripper lets client-go reach the transport to close its connections.
+func (t Transport) WrappedRoundTripper() http.RoundTripper { return t.Next }

@@ -1,0 +1,56 @@
+// Package reason names what hyperccm says about a Node. The names appear in
+// Events, the Node condition and metrics, so they never change.
+package reason
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Why a Node waits.
+const (
+	VMNotFound         = "VMNotFound"
+	VMAmbiguous        = "VMAmbiguous"
+	ReadingPlatform    = "ReadingPlatform"
+	PlatformUnreadable = "PlatformUnreadable"
+	WaitingForAddress  = "WaitingForAddress"
+	InvalidNodeIP      = "InvalidNodeIP"
+)
+
+// Why a Node is neither deleted nor called shut down.
+const (
+	WrongScope       = "WrongScope"
+	InvalidRecord    = "InvalidRecord"
+	DeletionDisabled = "DeletionDisabled"
+	PossibleRestore  = "PossibleRestore"
+	NeverSeen        = "VMNeverSeen"
+	ViewContradicted = "ViewContradicted"
+	UUIDMismatch     = "UUIDMismatch"
+)
+
+// What is amiss with a Node that works.
+const (
+	StaleProviderID = "StaleProviderID"
+	NoAddress       = "NoAddress"
+	Incomplete      = "VMIncomplete"
+	InvalidLabel    = "InvalidLabel"
+)
+
+// New builds a Problem.
+func New(reason, format string, args ...any) *core.Problem {
+	return &core.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// List joins items in a fixed order and at a bounded length, so that a message
+// stays the same for as long as its cause does.
+func List(items []string, separator string) string {
+	const most = 5
+	items = slices.Compact(slices.Sorted(slices.Values(items)))
+	if len(items) > most {
+		items = append(items[:most], fmt.Sprintf("and %d more", len(items)-most))
+	}
+	return strings.Join(items, separator)
+}

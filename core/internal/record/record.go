@@ -1,0 +1,63 @@
+// Package record is the note on a Node that says which VM it is. It outlives
+// restarts, and is the baseline against which a later view is judged.
+package record
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Annotation holds the record, as JSON.
+const Annotation = "hyperccm.io/vm"
+
+// Record is a stored format: fields may be added, but never changed or removed.
+type Record struct {
+	Backend string `json:"backend"`
+	Scope   string `json:"scope"`
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	UUID    string `json:"uuid,omitempty"`
+	Rule    string `json:"rule"`
+}
+
+// New records that rule tied a Node to vm.
+func New(backend string, vm *core.VM, rule core.Rule) *Record {
+	return &Record{
+		Backend: backend,
+		Scope:   string(vm.Ref.Scope),
+		ID:      vm.Ref.ID,
+		Name:    vm.Name,
+		UUID:    vm.UUID,
+		Rule:    string(rule),
+	}
+}
+
+// Read returns the record among a Node's annotations, or nil if there is none.
+func Read(annotations map[string]string) (*Record, error) {
+	text, ok := annotations[Annotation]
+	if !ok {
+		return nil, nil //nolint:nilnil // Most new Nodes have no record.
+	}
+	var r Record
+	if err := json.Unmarshal([]byte(text), &r); err != nil {
+		return nil, errors.New("it is not the JSON object that hyperccm writes")
+	}
+	if r.Backend == "" || r.Scope == "" || r.ID == "" {
+		return nil, errors.New("it lacks a backend, scope or id")
+	}
+	return &r, nil
+}
+
+// Ref points at the recorded VM.
+func (r *Record) Ref() core.Ref { return core.Ref{Scope: core.Scope(r.Scope), ID: r.ID} }
+
+// IsSuccessor reports whether the recorded VM replaced the providerID's.
+func (r *Record) IsSuccessor() bool { return r.Rule == string(core.BySuccession) }
+
+// String returns the value of the annotation.
+func (r *Record) String() string {
+	text, _ := json.Marshal(r) // A struct of strings always encodes.
+	return string(text)
+}

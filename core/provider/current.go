@@ -1,0 +1,110 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/address"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/record"
+)
+
+// frameworkTurn is how long the framework has to write the addresses that it
+// was handed, before the follower does.
+const frameworkTurn = 5 * time.Second
+
+// syncInitialised keeps a Node current with its VM.
+func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node) (standing, error) {
+	facts, err := c.followSuccession(ctx, entry, node)
+	target := c.view.Locate(facts)
+	if target.Backend == nil {
+		return standing{settled: target.Doubt == nil, problem: target.Doubt}, nil
+	}
+	vm := target.VM()
+	if facts.Ready || seenAlive(target) {
+		entry.vigil.end()
+	}
+
+	now := standing{settled: vm != nil, problem: entry.vigil.problem()}
+	if vm == nil {
+		// The life cycle has yet to judge, and an earlier leader's words may still hold.
+		now.undecided = now.problem == nil && target.Owned && !facts.Ready
+		return now, err
+	}
+
+	recorded := target.Record
+	if recorded == nil {
+		recorded = record.New(target.Backend.Name, vm, core.ByProviderID)
+		c.roster.remember(entry, recorded)
+		announceBinding(ctx, node, recorded)
+	}
+	if now.problem == nil && recorded.IsSuccessor() && vm.ProviderID != node.Spec.ProviderID {
+		now.problem = reason.New(reason.StaleProviderID,
+			"The VM of providerID %q is gone, and VM %s was restored in its place. CSI drivers rely on the providerID, which cannot be changed. "+
+				"To renew it, drain and delete this Node, then restart its kubelet.",
+			node.Spec.ProviderID, match.Candidate{VM: vm})
+	}
+
+	labels, annotations := map[string]string{}, map[string]string{}
+	if stored := match.NodeFacts(node).Record; stored == nil || *stored != *recorded {
+		annotations[record.Annotation] = recorded.String()
+	}
+	if c.initialises() {
+		offered, _ := validLabels(vm)
+		labels = offered.changes(node, target.Backend.Nodes.FollowMigration)
+		maps.Copy(annotations, missingFrom(node.Annotations, maps.Clone(vm.Annotations)))
+		err = c.keepAddresses(ctx, entry, node, target.Backend.Nodes.Addresses, vm)
+	}
+	return now, errors.Join(err, c.writer.setMetadata(ctx, node, labels, annotations))
+}
+
+func (c *cloud) keepAddresses(ctx context.Context, entry *entry, node *v1.Node, policy core.AddressPolicy, vm *core.VM) error {
+	wanted, err := address.Pick(policy, vm.Addresses, node, c.serviceIPs.has)
+	if err != nil {
+		return err
+	}
+	if address.Same(wanted, node.Status.Addresses) {
+		return nil
+	}
+	if handed := entry.handover.Load(); handed != nil && address.Same(wanted, handed.metadata.NodeAddresses) {
+		if left := frameworkTurn - time.Since(handed.at); left > 0 && !entry.told.addresses {
+			c.syncAfter(node, left)
+			return nil
+		}
+	}
+	entry.told.addresses = true
+	return c.writer.setAddresses(ctx, node, wanted)
+}
+
+// followSuccession returns a Node's facts, after moving its record to the VM
+// that was restored in place of its own, if there is one.
+func (c *cloud) followSuccession(ctx context.Context, entry *entry, node *v1.Node) (*match.Node, error) {
+	facts := c.roster.factsOf(entry, node)
+	target := c.view.Locate(facts)
+	if !target.Owned || target.Backend == nil || target.VM() != nil {
+		return facts, nil
+	}
+	successor := c.view.Successor(target)
+	if status, _ := target.Backend.Index.Status(target.Ref.Scope); successor == nil || status.Err != nil {
+		return facts, nil
+	}
+	// A list may merely hide the VM, and then its twin is no successor.
+	if _, err := c.readLive(ctx, target); !errors.Is(err, core.ErrGone) {
+		if err != nil {
+			err = fmt.Errorf("checking that VM %s is gone: %w", target.Ref, err)
+		}
+		return facts, err
+	}
+	recorded := record.New(target.Backend.Name, successor, core.BySuccession)
+	c.roster.remember(entry, recorded)
+	entry.vigil.end()
+	announceBinding(ctx, node, recorded)
+	return c.roster.factsOf(entry, node), nil
+}

@@ -1,0 +1,185 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/address"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/metrics"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/record"
+)
+
+// handover is all that initialises one Node.
+type handover struct {
+	at          time.Time
+	metadata    cloudprovider.InstanceMetadata
+	record      *record.Record
+	annotations map[string]string
+	warnings    []core.Problem
+	announce    sync.Once
+}
+
+// InstanceMetadata never waits and never calls the platform.
+func (c *cloud) InstanceMetadata(_ context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
+	if !isNew(node) {
+		// With no addresses here, the framework leaves them to the follower.
+		return &cloudprovider.InstanceMetadata{ProviderID: node.Spec.ProviderID}, nil
+	}
+	entry := c.roster.entry(node)
+	if entry == nil || !c.ready.Load() || c.unmanaged(node) {
+		return nil, errors.New("the Node is not ours to initialise now")
+	}
+	prepared, problem := c.prepare(entry, node)
+	if problem != nil {
+		c.agenda.Add(node.Name)
+		return nil, fmt.Errorf("%s: %s", problem.Reason, problem.Message)
+	}
+	entry.handover.Store(prepared)
+	metadata := prepared.metadata
+	metadata.NodeAddresses = slices.Clone(metadata.NodeAddresses)
+	return &metadata, nil
+}
+
+// syncNew admits a Node to the framework as soon as it can be initialised.
+func (c *cloud) syncNew(ctx context.Context, entry *entry, node *v1.Node) (standing, error) {
+	_, err := c.followSuccession(ctx, entry, node)
+	if _, problem := c.prepare(entry, node); problem != nil {
+		return standing{waiting: true, problem: problem}, err
+	}
+	// A second admission of the same Node would initialise it twice. If the first
+	// fails, the framework retries by itself.
+	if last := entry.admitted.Swap(&node.ResourceVersion); last == nil || *last != node.ResourceVersion {
+		c.gate.Load().admit(node)
+	}
+	// Clearing the condition now would conflict with the framework's write.
+	return standing{settled: true, undecided: true}, err
+}
+
+// prepare works out a new Node's metadata, or why the Node must wait.
+func (c *cloud) prepare(entry *entry, node *v1.Node) (prepared *handover, problem *core.Problem) {
+	defer func() {
+		if problem != nil {
+			entry.admitted.Store(nil)
+		}
+	}()
+	facts := c.roster.factsOf(entry, node)
+	found, since := c.findAndClaim(entry, facts)
+	if found.Problem != nil {
+		c.lookAgain(entry, node, found.Ask)
+		return nil, found.Problem
+	}
+
+	vm, policy := found.VM, found.Backend.Nodes.Addresses
+	addresses, err := address.Pick(policy, vm.Addresses, node, c.serviceIPs.has)
+	if err != nil {
+		return nil, reason.New(reason.InvalidNodeIP, "The kubelet's --node-ip is invalid: %v. Correct it and restart the kubelet.", err)
+	}
+	offered, warnings := validLabels(vm)
+	warnings = append(warnings, vm.Warnings...)
+
+	if wait, late := lacks(found.Candidate, addresses); wait != nil {
+		if left := policy.Wait - time.Since(since); left > 0 {
+			c.lookAgain(entry, node, nil)
+			c.syncAfter(node, left)
+			return nil, wait
+		}
+		warnings = append(warnings, *late)
+	}
+
+	recorded := record.New(found.Backend.Name, vm, found.Rule)
+	if target := c.view.Locate(facts); target.Record != nil && target.Key() == found.Key() {
+		recorded = target.Record
+	}
+	annotations := map[string]string{record.Annotation: recorded.String()}
+	maps.Copy(annotations, vm.Annotations)
+	return &handover{
+		at: time.Now(),
+		metadata: cloudprovider.InstanceMetadata{
+			ProviderID:       vm.ProviderID,
+			NodeAddresses:    addresses,
+			InstanceType:     offered.instanceType,
+			Zone:             offered.zone,
+			Region:           offered.region,
+			AdditionalLabels: offered.others,
+		},
+		record:      recorded,
+		annotations: annotations,
+		warnings:    warnings,
+	}, nil
+}
+
+// lacks says what a Node would do better to wait for: once as the reason to
+// wait, and once as the warning for when the wait is over.
+func lacks(found match.Candidate, addresses []v1.NodeAddress) (wait, late *core.Problem) {
+	limit := found.Backend.Nodes.Addresses.Wait
+	switch {
+	case len(address.IPs(addresses)) == 0:
+		const cure = "Check its network and guest agent and the nodes.addresses settings, or give the kubelet --node-ip."
+		return reason.New(reason.WaitingForAddress, "VM %s reports no usable address yet; waiting up to %s. %s", found, limit, cure),
+			reason.New(reason.NoAddress, "Initialised with no IP address, as VM %s reports none. %s", found, cure)
+	case found.VM.Awaiting != "":
+		return reason.New(reason.Incomplete, "Waiting up to %s for %s.", limit, found.VM.Awaiting),
+			reason.New(reason.Incomplete, "Initialised without %s. It is added once it can be read.", found.VM.Awaiting)
+	}
+	return nil, nil
+}
+
+func (c *cloud) findAndClaim(entry *entry, facts *match.Node) (match.Outcome, time.Time) {
+	c.matching.Lock()
+	defer c.matching.Unlock()
+	found := c.view.Find(facts, entry.registered)
+	var vm match.Key
+	if found.Problem == nil {
+		vm = found.Key()
+	}
+	since, freed := c.roster.claim(entry, vm)
+	if freed {
+		c.agenda.wake()
+	}
+	return found, since
+}
+
+// lookAgain asks for fresher facts on behalf of a waiting Node: often at first,
+// and rarely for a Node that has long been waiting in vain.
+func (c *cloud) lookAgain(entry *entry, node *v1.Node, guests []match.Candidate) {
+	patience := min(max(time.Since(entry.registered)/4, 2*time.Second), 2*time.Minute)
+	since := time.Now().Add(-patience)
+	if since.Before(entry.registered) {
+		since = entry.registered
+	}
+	for _, inv := range c.inventories {
+		inv.Refresh(since)
+	}
+	for _, guest := range guests {
+		c.inventories[guest.Backend.Name].Guests.Ask(guest.VM, since)
+	}
+	c.syncAfter(node, patience/2)
+}
+
+// initialised runs once the framework has lifted a Node's taint.
+func (c *cloud) initialised(ctx context.Context, node *v1.Node, done *handover) {
+	if !done.record.IsSuccessor() { // A succession was announced when it was found.
+		announceBinding(ctx, node, done.record)
+	}
+	for _, warning := range done.warnings {
+		c.writer.warn(node, warning)
+	}
+}
+
+func announceBinding(ctx context.Context, node *v1.Node, recorded *record.Record) {
+	metrics.Matches.WithLabelValues(recorded.Backend, recorded.Rule).Inc()
+	klog.FromContext(ctx).Info("Bound Node to VM", "node", node.Name, "backend", recorded.Backend,
+		"vm", recorded.Ref().String(), "rule", recorded.Rule)
+}

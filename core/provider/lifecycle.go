@@ -1,0 +1,236 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cloudapi "k8s.io/cloud-provider/api"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/inventory"
+	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/metrics"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+)
+
+// lastLookAge lets Nodes that are deleted together share one last list.
+const lastLookAge = 2 * time.Second
+
+// InstanceExists says false, which deletes the Node, only when lifecycle.Decide
+// allows it twice: on the inventory, and again on a new list and the live Node.
+func (c *cloud) InstanceExists(ctx context.Context, node *v1.Node) (bool, error) {
+	entry, target := c.subject(node)
+	if entry == nil {
+		return true, nil
+	}
+	if target.Doubt != nil {
+		c.refuseDeletion(entry, node, target.Doubt)
+		return true, nil
+	}
+	// A stopped VM whose Node has the taint leaves nothing to find out.
+	if vm := seen(target); seenAlive(target) || vm != nil && vm.State == core.Stopped && hasTaint(node, cloudapi.TaintNodeShutdown) {
+		c.refuse(entry, node, nil)
+		entry.vigil.end()
+		return true, nil
+	}
+
+	found := c.investigate(ctx, entry, target)
+	switch found.readings.Finding {
+	case lifecycle.Nothing:
+		return true, c.keepUnread(entry, node, target, found.err)
+	case lifecycle.Stopped:
+		return true, nil // InstanceShutdown follows, and says what stands.
+	case lifecycle.Alive, lifecycle.Gone:
+	}
+
+	verdict := lifecycle.Decide(c.caseFor(c.view, entry, node, node, found))
+	if verdict.Delete {
+		var err error
+		if verdict, err = c.lookLast(ctx, entry, node, target, found); err != nil {
+			return true, err
+		}
+	}
+	c.refuseDeletion(entry, node, verdict.Refusal)
+	if verdict.Delete {
+		klog.FromContext(ctx).Info("VM is proven gone; its Node may be deleted", "node", node.Name, "vm", target.Ref.String())
+	}
+	return !verdict.Delete, nil
+}
+
+// InstanceShutdown rests on the reads that InstanceExists made just before.
+func (c *cloud) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
+	entry, target := c.subject(node)
+	// Only a Ready Node loses the taint, and "true" would cost a read of the Node.
+	if entry == nil || target.Doubt != nil || seenAlive(target) || hasTaint(node, cloudapi.TaintNodeShutdown) {
+		return false, nil
+	}
+	found := c.investigate(ctx, entry, target)
+	if found.readings.Finding != lifecycle.Stopped {
+		return false, nil
+	}
+	shutDown, refusal := lifecycle.IsShutDown(lifecycle.ShutdownCase{
+		VM:           fmt.Sprintf("%q", target.Ref.ID),
+		Owned:        target.Owned,
+		Readings:     found.readings,
+		ConfirmAfter: target.Backend.Nodes.ConfirmAfter,
+		OtherUUID:    target.Backend.RefusesByUUID(match.NodeFacts(node), &found.vm),
+	})
+	c.refuse(entry, node, refusal)
+	return shutDown, nil
+}
+
+// subject returns a nil entry for a Node that is not ours to judge, or not yet.
+func (c *cloud) subject(node *v1.Node) (*entry, match.Target) {
+	entry := c.roster.entry(node)
+	if entry == nil || !c.ready.Load() || c.unmanaged(node) {
+		return nil, match.Target{}
+	}
+	target := c.view.Locate(c.roster.factsOf(entry, node))
+	if !target.Owned {
+		return nil, match.Target{}
+	}
+	if target.Backend != nil {
+		// The first read is about to answer for all Nodes at once.
+		if status, _ := target.Backend.Index.Status(target.Ref.Scope); errors.Is(status.Err, inventory.ErrNotRead) {
+			return nil, match.Target{}
+		}
+	}
+	return entry, target
+}
+
+// seen returns the target's VM if the inventory has it and is current.
+func seen(target match.Target) *core.VM {
+	if status, _ := target.Backend.Index.Status(target.Ref.Scope); status.Err != nil {
+		return nil
+	}
+	return target.VM()
+}
+
+func seenAlive(target match.Target) bool {
+	vm := seen(target)
+	return vm != nil && (vm.State == core.Running || vm.State == core.Changing)
+}
+
+// investigate reads the VM live, at most once in confirmAfter however often the
+// framework asks.
+func (c *cloud) investigate(ctx context.Context, entry *entry, target match.Target) evidence {
+	return entry.vigil.update(func(before evidence) evidence {
+		began := time.Now()
+		if before.ref != target.Ref {
+			before = evidence{}
+		}
+		if !before.readings.Due(began, target.Backend.Nodes.ConfirmAfter) {
+			return before
+		}
+		vm, err := c.readLive(ctx, target)
+		finding := lifecycle.Alive
+		switch {
+		case errors.Is(err, core.ErrGone):
+			finding = lifecycle.Gone
+		case err != nil:
+			finding = lifecycle.Nothing
+		case vm.State == core.Stopped:
+			finding = lifecycle.Stopped
+		}
+		return evidence{ref: target.Ref, readings: before.readings.With(finding, began, time.Now()), vm: vm, err: err}
+	})
+}
+
+// readLive counts another machine under the target's ID as core.ErrGone.
+func (c *cloud) readLive(ctx context.Context, target match.Target) (core.VM, error) {
+	vm, err := c.inventories[target.Backend.Name].Get(ctx, target.Ref)
+	if err == nil && target.ReplacedBy(&vm) {
+		return core.VM{}, core.ErrGone
+	}
+	return vm, err
+}
+
+// caseFor gathers the facts for the deletion of the Node that was asked about,
+// as it now stands.
+func (c *cloud) caseFor(view match.View, entry *entry, asked, now *v1.Node, found evidence) lifecycle.Case {
+	facts := c.roster.factsOf(entry, now)
+	target := view.Locate(facts)
+	if target.Backend == nil || target.Ref != found.ref || c.unmanaged(now) {
+		return lifecycle.Case{}
+	}
+	keep, annotated := now.Annotations[lifecycle.KeepAnnotation]
+	var heirs []string
+	for _, heir := range view.Heirs(target) {
+		heirs = append(heirs, heir.String())
+	}
+	return lifecycle.Case{
+		Settings:   target.Backend.Nodes,
+		VM:         fmt.Sprintf("%q", target.Ref.ID),
+		Place:      target.Backend.Place(target.Ref.Scope),
+		Owned:      target.Owned,
+		Kept:       annotated && keep != "false",
+		Readings:   found.readings,
+		Listed:     seen(target) != nil,
+		Heirs:      heirs,
+		Recorded:   target.Record != nil,
+		Age:        time.Since(now.CreationTimestamp.Time),
+		Neighbours: c.roster.neighbours(entry, target),
+		SameNode:   now.UID == asked.UID,
+		Ready:      facts.Ready,
+	}
+}
+
+// lookLast decides again without any cache, and on "delete" notes which version
+// of the Node that was.
+func (c *cloud) lookLast(ctx context.Context, entry *entry, node *v1.Node, target match.Target, found evidence) (lifecycle.Verdict, error) {
+	since := time.Now().Add(-lastLookAge)
+	if since.Before(found.readings.First) {
+		since = found.readings.First
+	}
+	listed, err := c.inventories[target.Backend.Name].ListedSince(ctx, target.Ref.Scope, since)
+	if err != nil {
+		return lifecycle.Verdict{}, c.keepUnread(entry, node, target, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
+	defer cancel()
+	live, err := c.client.CoreV1().Nodes().Get(ctx, node.Name, metav1.GetOptions{})
+	if err != nil {
+		return lifecycle.Verdict{}, fmt.Errorf("reading the Node once more: %w", err)
+	}
+
+	backend := *target.Backend
+	backend.Index = listed
+	view := match.View{Backends: []*match.Backend{&backend}, Holders: c.view.Holders}
+	verdict := lifecycle.Decide(c.caseFor(view, entry, node, live, found))
+	if verdict.Delete {
+		entry.deletable.Store(&metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion})
+	}
+	return verdict, nil
+}
+
+// keepUnread says on the Node that the platform failed, and returns that failure.
+func (c *cloud) keepUnread(entry *entry, node *v1.Node, target match.Target, err error) error {
+	if err == nil {
+		return nil // The vigil ended during the read.
+	}
+	c.refuseDeletion(entry, node, reason.New(reason.PlatformUnreadable,
+		"The Node is kept, as VM %q in %s cannot be read: %v", target.Ref.ID, target.Backend.Place(target.Ref.Scope), err))
+	// Not wrapped: no sentinel from a driver may reach the framework.
+	return fmt.Errorf("reading VM %s: %v", target.Ref, err) //nolint:errorlint // See above.
+}
+
+func (c *cloud) refuseDeletion(entry *entry, node *v1.Node, problem *core.Problem) {
+	if before := c.refuse(entry, node, problem); problem != nil && (before == nil || before.Reason != problem.Reason) {
+		metrics.RefusedDeletions.WithLabelValues(problem.Reason).Inc()
+	}
+}
+
+// refuse has the follower say why the Node is left as it is, or stop saying so.
+func (c *cloud) refuse(entry *entry, node *v1.Node, problem *core.Problem) (before *core.Problem) {
+	before = entry.vigil.refuse(problem)
+	if before != problem && (before == nil || problem == nil || *before != *problem) {
+		c.agenda.Add(node.Name)
+	}
+	return before
+}

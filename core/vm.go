@@ -1,0 +1,84 @@
+package core
+
+import "net/netip"
+
+// Scope is a part of a platform that is listed as a whole: a namespace, a
+// region or a resource group.
+type Scope string
+
+// Ref points at one VM. A driver spells each Ref in one way only.
+type Ref struct {
+	Scope Scope
+	// ID is unique within the scope.
+	ID string
+}
+
+func (r Ref) String() string { return string(r.Scope) + "/" + r.ID }
+
+// State is what a VM is doing, as far as its Node is concerned.
+type State string
+
+// The states of a VM.
+const (
+	// Unknown means that the platform did not say.
+	Unknown State = ""
+	Running State = "Running"
+	// Changing covers starting, stopping, paused, migrating and the gap in a
+	// restart.
+	Changing State = "Changing"
+	// Stopped is off, and not coming back by itself. Some machine controllers
+	// delete a VM that is reported so.
+	Stopped State = "Stopped"
+)
+
+// VM is what a driver knows about one virtual machine. It is not modified once
+// it has been handed to the core.
+type VM struct {
+	Ref        Ref
+	ProviderID string
+	Name       string
+	// UUID is the SMBIOS UUID in any spelling, or empty if the VM has none.
+	UUID string
+	// UUIDUnread says that the VM may have a UUID that has not been read yet.
+	UUIDUnread bool
+	// Hostname is the one that the platform offers to the guest.
+	Hostname string
+	// GuestAgent says that the guest is worth asking for its hostname.
+	GuestAgent bool
+	State      State
+	// Addresses are candidates, in the platform's order. The core picks.
+	Addresses []Address
+
+	InstanceType string
+	Host         string
+	Zone         string
+	Region       string
+	// Labels and Annotations are kept current on the VM's Node.
+	Labels      map[string]string
+	Annotations map[string]string
+
+	// Awaiting names a fact that the driver is still trying to read. A new
+	// Node waits for it as it waits for an address.
+	Awaiting string
+	// Warnings are given to the VM's Node when it is initialised.
+	Warnings []Problem
+}
+
+// Address is one IP address that the platform reports for a VM.
+type Address struct {
+	IP netip.Addr
+	// Network is the platform's name for the network, if it has one.
+	Network string
+	// Device is the guest's name for the interface, if known.
+	Device string
+	// Primary says that the platform's own CCM would look at this interface.
+	Primary bool
+}
+
+// Problem is something that an operator should know about a Node.
+type Problem struct {
+	// Reason is a CamelCase word that stays the same across releases.
+	Reason string
+	// Message names the cause and the cure.
+	Message string
+}

@@ -1,0 +1,63 @@
+# What hyperccm needs in the cluster whose Nodes it serves.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: hyperccm
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hyperccm
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, update, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # To keep the addresses of LoadBalancer Services off the Nodes.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  # To check who asks for /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hyperccm
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hyperccm }
+subjects:
+  - { kind: ServiceAccount, name: hyperccm, namespace: kube-system }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hyperccm
+  namespace: kube-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: hyperccm
+  namespace: kube-system
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hyperccm }
+subjects:
+  - { kind: ServiceAccount, name: hyperccm, namespace: kube-system }

@@ -1,0 +1,183 @@
+// Package kubevirt reports the VMs of one namespace of a KubeVirt cluster. It
+// needs no right beyond those of cloud-provider-kubevirt.
+package kubevirt
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	virtv1 "kubevirt.io/api/core/v1"
+	virtclient "kubevirt.io/client-go/kubevirt/typed/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+const providerIDPrefix = "kubevirt://"
+
+type options struct {
+	namespace            string
+	zones, instanceTypes bool
+}
+
+type driver struct {
+	options
+	client *virtclient.KubevirtV1Client
+	vms    resource[*virtv1.VirtualMachine]
+	vmis   resource[*virtv1.VirtualMachineInstance]
+	hosts  *hosts
+}
+
+var (
+	_ core.Watcher    = (*driver)(nil)
+	_ core.GuestNamer = (*driver)(nil)
+)
+
+func newDriver(restConfig *rest.Config, options options) (*driver, error) {
+	restConfig.UserAgent = "hyperccm"
+	restConfig.QPS, restConfig.Burst = 200, 400
+	httpClient, err := rest.HTTPClientFor(restConfig)
+	if err != nil {
+		return nil, err
+	}
+	client, err := virtclient.NewForConfigAndClient(restConfig, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	coreClient, err := corev1client.NewForConfigAndClient(restConfig, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	return &driver{
+		options: options,
+		client:  client,
+		vms:     virtualMachines(client.VirtualMachines(options.namespace)),
+		vmis:    virtualMachineInstances(client.VirtualMachineInstances(options.namespace)),
+		hosts:   newHosts(coreClient.Nodes()),
+	}, nil
+}
+
+func (d *driver) Traits() core.Traits { return core.Traits{ScopeKind: "namespace"} }
+
+func (d *driver) Scopes() []core.Scope { return []core.Scope{d.scope()} }
+
+func (d *driver) scope() core.Scope { return core.Scope(d.namespace) }
+
+func (d *driver) ref(name string) core.Ref { return core.Ref{Scope: d.scope(), ID: name} }
+
+// Parse takes `kubevirt://<name>`. The ID has no namespace, so it is the configured one.
+func (d *driver) Parse(providerID string) (core.Ref, bool) {
+	name, ok := strings.CutPrefix(providerID, providerIDPrefix)
+	if !ok || len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return core.Ref{}, false
+	}
+	return d.ref(name), true
+}
+
+func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) {
+	if err := d.checkScope(scope); err != nil {
+		return nil, err
+	}
+	machines := map[string]machine{}
+	vms, _, err := d.vms.listAll(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, vm := range vms {
+		machines[vm.Name] = machine{vm: vm}
+	}
+	vmis, _, err := d.vmis.listAll(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, vmi := range vmis {
+		machines[vmi.Name] = machine{vm: machines[vmi.Name].vm, vmi: vmi}
+	}
+
+	listed := make([]core.VM, 0, len(machines))
+	for name, m := range machines {
+		listed = append(listed, d.describeNow(ctx, name, m))
+	}
+	return listed, nil
+}
+
+// Get counts a machine as gone only when it has neither a VM nor a VMI.
+func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
+	if err := d.checkScope(ref.Scope); err != nil {
+		return core.VM{}, err
+	}
+	// The VM comes first: its start request is removed only once the VMI exists,
+	// so in this order a restart cannot look like a stop.
+	vm, err := d.vms.getOrNil(ctx, ref.ID)
+	if err != nil {
+		return core.VM{}, err
+	}
+	vmi, err := d.vmis.getOrNil(ctx, ref.ID)
+	if err != nil {
+		return core.VM{}, err
+	}
+	if vm == nil && vmi == nil {
+		return core.VM{}, core.ErrGone
+	}
+	return d.describeNow(ctx, ref.ID, machine{vm: vm, vmi: vmi}), nil
+}
+
+// GuestHostname avoids the client's own GuestOsInfo, which logs the response of
+// every failure through a logger of its own.
+func (d *driver) GuestHostname(ctx context.Context, vm core.VM) (string, error) {
+	body, err := d.client.RESTClient().Get().
+		AbsPath("/apis", virtv1.SubresourceGroupName, "v1").
+		Namespace(d.namespace).Resource(vmiResource).Name(vm.Name).SubResource("guestosinfo").
+		Do(ctx).Raw()
+	if err != nil {
+		return "", explain(err, "get", vmiResource+"/guestosinfo in API group "+virtv1.SubresourceGroupName)
+	}
+	var info struct {
+		Hostname string `json:"hostname"`
+	}
+	if json.Unmarshal(body, &info) != nil {
+		return "", errors.New("the answer of guestosinfo is not the JSON that KubeVirt sends")
+	}
+	return info.Hostname, nil
+}
+
+func (d *driver) checkScope(scope core.Scope) error {
+	if scope != d.scope() {
+		return fmt.Errorf("the cloud-config names namespace %q, not %q", d.namespace, scope)
+	}
+	return nil
+}
+
+// describeNow reads the machine's host first, unless that was done lately.
+func (d *driver) describeNow(ctx context.Context, name string, m machine) core.VM {
+	if host := m.host(); d.zones && host != "" {
+		d.hosts.refresh(ctx, host)
+	}
+	return d.describe(name, m)
+}
+
+func (d *driver) describe(name string, m machine) core.VM {
+	vm := core.VM{
+		Ref:        d.ref(name),
+		ProviderID: providerIDPrefix + name,
+		Name:       name,
+		UUID:       m.uuid(name),
+		Hostname:   m.hostname(name),
+		GuestAgent: m.hasCondition(virtv1.VirtualMachineInstanceAgentConnected),
+		State:      m.state(),
+		Addresses:  m.addresses(),
+		Host:       m.host(),
+	}
+	if d.instanceTypes {
+		vm.InstanceType = m.instanceType()
+	}
+	if d.zones && vm.Host != "" {
+		d.hosts.place(&vm)
+	}
+	return vm
+}

@@ -1,0 +1,129 @@
+package kubevirt
+
+import (
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/hyperccm/hyperccm/config"
+)
+
+const podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+
+var (
+	// plainPath fits what is safe to quote. Any other value may be a credential.
+	plainPath = regexp.MustCompile(`^(\.{0,2}/[\w./-]{1,200}|[\w./-]{0,40}(config|\.ya?ml|\.json|\.conf))$`)
+	errorLine = regexp.MustCompile(`yaml: line (\d+)`)
+)
+
+// connection is the way to the KubeVirt cluster.
+type connection struct {
+	rest *rest.Config
+	// namespace applies when the cloud-config names none.
+	namespace string
+}
+
+// connect reads the value of `kubeconfig`: the text of one, that text in base64,
+// a path, or nothing for the cluster that this Pod runs in.
+func connect(value string) (connection, error) {
+	trimmed := strings.TrimSpace(value)
+	if trimmed == "" {
+		return inCluster()
+	}
+	if isKubeconfigText(value) {
+		return fromText(value, "")
+	}
+	if text, ok := decodeBase64(trimmed); ok && isKubeconfigText(text) {
+		return fromText(text, "")
+	}
+
+	data, err := config.ReadLimited(trimmed)
+	switch {
+	case err == nil:
+		return fromText(config.Text(data), trimmed)
+	case plainPath.MatchString(trimmed):
+		return connection{}, fmt.Errorf("cannot read %s: %w", trimmed, err)
+	}
+	return connection{}, errors.New("this is neither a kubeconfig, nor one in base64, nor the path of a readable file")
+}
+
+func isKubeconfigText(text string) bool {
+	return strings.Contains(text, "clusters") && strings.Contains(text, ":")
+}
+
+// decodeBase64 allows for wrapped lines and lost padding.
+func decodeBase64(text string) (string, bool) {
+	text = strings.TrimRight(strings.Join(strings.Fields(text), ""), "=")
+	data, err := base64.RawStdEncoding.DecodeString(strings.NewReplacer("-", "+", "_", "/").Replace(text))
+	return config.Text(data), err == nil
+}
+
+func inCluster() (connection, error) {
+	restConfig, err := rest.InClusterConfig()
+	if err != nil {
+		return connection{}, errors.New("not set, and hyperccm is not in a Pod with a service account token; " +
+			"give the kubeconfig of the KubeVirt cluster, as text, base64 or a path")
+	}
+	// Without the file, the cloud-config must name the namespace.
+	namespace, _ := os.ReadFile(podNamespaceFile)
+	return connection{rest: restConfig, namespace: strings.TrimSpace(string(namespace))}, nil
+}
+
+// fromText parses a kubeconfig. Files that it names are relative to path, if it came from one.
+func fromText(text, path string) (connection, error) {
+	kubeconfig, err := clientcmd.Load([]byte(text))
+	if err != nil {
+		// The parser's own words may quote the text.
+		if line := errorLine.FindStringSubmatch(err.Error()); line != nil {
+			return connection{}, fmt.Errorf("the kubeconfig is not valid YAML near its own line %s; check it with `kubectl config view`", line[1])
+		}
+		return connection{}, errors.New("the kubeconfig is malformed; check it with `kubectl config view`")
+	}
+	current, err := currentContext(kubeconfig)
+	if err != nil {
+		return connection{}, err
+	}
+	kubeconfig.Clusters[current.Cluster].LocationOfOrigin = path
+	if user := kubeconfig.AuthInfos[current.AuthInfo]; user != nil {
+		user.LocationOfOrigin = path
+	}
+	if err := clientcmd.ResolveLocalPaths(kubeconfig); err != nil {
+		return connection{}, fmt.Errorf("finding the files that the kubeconfig names: %w", err)
+	}
+	restConfig, err := clientcmd.NewNonInteractiveClientConfig(*kubeconfig, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	if err != nil {
+		return connection{}, fmt.Errorf("the kubeconfig cannot be used: %s", withoutLogins(err))
+	}
+	return connection{rest: restConfig, namespace: cmp.Or(current.Namespace, metav1.NamespaceDefault)}, nil
+}
+
+// currentContext finds the gaps that client-go would fill with localhost or an
+// anonymous user.
+func currentContext(kubeconfig *clientcmdapi.Config) (*clientcmdapi.Context, error) {
+	current := kubeconfig.Contexts[kubeconfig.CurrentContext]
+	switch {
+	case kubeconfig.CurrentContext == "":
+		return nil, errors.New("the kubeconfig has no current-context; set one with `kubectl config use-context`")
+	case current == nil:
+		return nil, errors.New("the kubeconfig's current-context is not among its contexts; set one with `kubectl config use-context`")
+	case kubeconfig.Clusters[current.Cluster] == nil || kubeconfig.Clusters[current.Cluster].Server == "":
+		return nil, errors.New("the kubeconfig has no server for the cluster of its current context; add it under `clusters`")
+	case current.AuthInfo != "" && kubeconfig.AuthInfos[current.AuthInfo] == nil:
+		return nil, errors.New("the kubeconfig lacks the user of its current context; add it under `users`")
+	}
+	return current, nil
+}
+
+var urlLogin = regexp.MustCompile(`[^\s"/]+:[^\s"]*@`)
+
+// withoutLogins removes the `user:password@` of any URL in an error.
+func withoutLogins(err error) string { return urlLogin.ReplaceAllString(err.Error(), "") }

@@ -1,0 +1,113 @@
+package kubevirt
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// firmwareNamespace is the one in which KubeVirt derives a UUID from a VM's name.
+var firmwareNamespace = uuid.MustParse("6a1a24a1-4061-4607-8bf4-a3963d0c5895")
+
+// machine is the VM and the VMI of one name. Either may be nil: a stopped VM has
+// no VMI, and a standalone VMI has no VM.
+type machine struct {
+	vm  *virtv1.VirtualMachine
+	vmi *virtv1.VirtualMachineInstance
+}
+
+// spec is what the guest was started with, or would be.
+func (m machine) spec() *virtv1.VirtualMachineInstanceSpec {
+	switch {
+	case m.vmi != nil:
+		return &m.vmi.Spec
+	case m.vm.Spec.Template != nil:
+		return &m.vm.Spec.Template.Spec
+	}
+	return &virtv1.VirtualMachineInstanceSpec{}
+}
+
+func (m machine) uuid(name string) string {
+	if firmware := m.spec().Domain.Firmware; firmware != nil && firmware.UUID != "" {
+		return string(firmware.UUID)
+	}
+	if m.vmi == nil { // Up to v1.5, KubeVirt writes this one into each new VMI only.
+		return uuid.NewSHA1(firmwareNamespace, []byte(name)).String()
+	}
+	return ""
+}
+
+func (m machine) hostname(name string) string {
+	label, _, _ := strings.Cut(name, ".")
+	return cmp.Or(m.spec().Hostname, label[:min(len(label), validation.DNS1123LabelMaxLength)])
+}
+
+func (m machine) host() string {
+	if m.vmi == nil {
+		return ""
+	}
+	return m.vmi.Status.NodeName
+}
+
+func (m machine) instanceType() string {
+	if m.vmi == nil {
+		return ""
+	}
+	return cmp.Or(m.vmi.Annotations[virtv1.InstancetypeAnnotation], m.vmi.Annotations[virtv1.ClusterInstancetypeAnnotation])
+}
+
+func (m machine) hasCondition(kind virtv1.VirtualMachineInstanceConditionType) bool {
+	return m.vmi != nil && slices.ContainsFunc(m.vmi.Status.Conditions, func(c virtv1.VirtualMachineInstanceCondition) bool {
+		return c.Type == kind && c.Status == v1.ConditionTrue
+	})
+}
+
+// addresses leaves out the devices that only the guest knows, such as CNI
+// bridges, unless nodes.addresses.network asks for one.
+func (m machine) addresses() []core.Address {
+	if m.vmi == nil || m.vmi.IsFinal() {
+		return nil
+	}
+	primary := m.primaryNetwork()
+	var addresses []core.Address
+	for _, nic := range m.vmi.Status.Interfaces {
+		texts := nic.IPs
+		if len(texts) == 0 {
+			texts = []string{nic.IP}
+		}
+		for _, text := range texts {
+			text, _, _ = strings.Cut(text, "/") // Old guest agents add the prefix length.
+			if ip, err := netip.ParseAddr(text); err == nil {
+				addresses = append(addresses, core.Address{
+					IP: ip, Network: nic.Name, Device: nic.InterfaceName, Primary: nic.Name != "" && nic.Name == primary,
+				})
+			}
+		}
+	}
+	return addresses
+}
+
+// primaryNetwork is the one named "default", as for cloud-provider-kubevirt, and
+// otherwise the one that KubeVirt itself treats as primary.
+func (m machine) primaryNetwork() string {
+	const conventional = "default"
+	networks := m.vmi.Spec.Networks
+	for _, fits := range []func(virtv1.Network) bool{
+		func(n virtv1.Network) bool { return n.Name == conventional },
+		func(n virtv1.Network) bool { return n.Pod != nil || n.Multus != nil && n.Multus.Default },
+		func(virtv1.Network) bool { return true },
+	} {
+		if i := slices.IndexFunc(networks, fits); i >= 0 {
+			return networks[i].Name
+		}
+	}
+	return conventional
+}

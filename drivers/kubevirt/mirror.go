@@ -1,0 +1,110 @@
+package kubevirt
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Watch joins the watches of VMs and of VMIs, and the reads of their hosts.
+func (d *driver) Watch(ctx context.Context, sink core.Sink) {
+	m := &mirror{driver: d, sink: sink, reading: sets.New[string](), due: map[string]time.Time{}}
+	changed := func(name string) { m.publish(ctx, name) }
+	statusChanged := func() { m.publishStatus(ctx) }
+	m.vms = newStore(d.vms, &m.mu, changed, statusChanged)
+	m.vmis = newStore(d.vmis, &m.mu, changed, statusChanged)
+
+	m.group.Go(func() { m.vms.run(ctx) })
+	m.group.Go(func() { m.vmis.run(ctx) })
+	wait.UntilWithContext(ctx, m.renewHosts, time.Second)
+	m.group.Wait()
+}
+
+// mirror turns changes of objects into changes of core.VMs. Unless they say
+// otherwise, its methods are called with mu held.
+type mirror struct {
+	driver *driver
+	sink   core.Sink
+	group  sync.WaitGroup
+
+	mu   sync.Mutex
+	vms  *store[*virtv1.VirtualMachine]
+	vmis *store[*virtv1.VirtualMachineInstance]
+	// joined says that both kinds have been listed. Before that, every running
+	// VM would look stopped or standalone.
+	joined bool
+	// due holds the hosts in use, and when to read each again.
+	due     map[string]time.Time
+	reading sets.Set[string]
+}
+
+func (m *mirror) publish(ctx context.Context, name string) {
+	if !m.joined {
+		return
+	}
+	found := machine{vm: m.vms.objects[name], vmi: m.vmis.objects[name]}
+	if found == (machine{}) {
+		m.sink.Remove(m.driver.ref(name))
+		return
+	}
+	if host := found.host(); m.driver.zones && host != "" {
+		m.readHost(ctx, host)
+	}
+	m.sink.Put(m.driver.describe(name, found))
+}
+
+func (m *mirror) publishStatus(ctx context.Context) {
+	err := cmp.Or(m.vms.err, m.vmis.err)
+	if err == nil && !(m.vms.watching && m.vmis.watching) {
+		return
+	}
+	if err == nil && !m.joined {
+		m.joined = true
+		for name := range sets.KeySet(m.vms.objects).Union(sets.KeySet(m.vmis.objects)) {
+			m.publish(ctx, name)
+		}
+	}
+	m.sink.Status(m.driver.scope(), err)
+}
+
+// renewHosts takes the lock itself.
+func (m *mirror) renewHosts(ctx context.Context) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for host := range m.due {
+		m.readHost(ctx, host)
+	}
+}
+
+// readHost reads a host in the background if that is due, and then publishes its VMs again.
+func (m *mirror) readHost(ctx context.Context, host string) {
+	if m.reading.Has(host) || time.Now().Before(m.due[host]) {
+		return
+	}
+	m.reading.Insert(host)
+	m.group.Go(func() {
+		due := m.driver.hosts.refresh(ctx, host)
+
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.reading.Delete(host)
+		m.due[host] = due
+		inUse := false
+		for name, vmi := range m.vmis.objects {
+			if vmi.Status.NodeName == host {
+				inUse = true
+				m.publish(ctx, name)
+			}
+		}
+		if !inUse {
+			delete(m.due, host)
+		}
+	})
+}

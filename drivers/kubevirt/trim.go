@@ -1,0 +1,69 @@
+package kubevirt
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+)
+
+// Only the fields below are kept in memory. The rest is large, and includes
+// cloud-init data with its secrets.
+
+var keptAnnotations = []string{virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation}
+
+func trimVM(vm *virtv1.VirtualMachine) *virtv1.VirtualMachine {
+	trimmed := &virtv1.VirtualMachine{
+		ObjectMeta: trimMeta(vm.ObjectMeta),
+		Spec:       virtv1.VirtualMachineSpec{Running: vm.Spec.Running, RunStrategy: vm.Spec.RunStrategy},
+		Status: virtv1.VirtualMachineStatus{
+			PrintableStatus:     vm.Status.PrintableStatus,
+			RestoreInProgress:   vm.Status.RestoreInProgress,
+			RunStrategy:         vm.Status.RunStrategy,
+			StartFailure:        vm.Status.StartFailure,
+			StateChangeRequests: vm.Status.StateChangeRequests,
+		},
+	}
+	if vm.Spec.Template != nil {
+		trimmed.Spec.Template = &virtv1.VirtualMachineInstanceTemplateSpec{Spec: trimSpec(vm.Spec.Template.Spec)}
+	}
+	return trimmed
+}
+
+func trimVMI(vmi *virtv1.VirtualMachineInstance) *virtv1.VirtualMachineInstance {
+	trimmed := &virtv1.VirtualMachineInstance{
+		ObjectMeta: trimMeta(vmi.ObjectMeta),
+		Spec:       trimSpec(vmi.Spec),
+		Status: virtv1.VirtualMachineInstanceStatus{
+			Phase:      vmi.Status.Phase,
+			NodeName:   vmi.Status.NodeName,
+			Interfaces: vmi.Status.Interfaces,
+		},
+	}
+	for _, condition := range vmi.Status.Conditions {
+		if condition.Type == virtv1.VirtualMachineInstancePaused || condition.Type == virtv1.VirtualMachineInstanceAgentConnected {
+			trimmed.Status.Conditions = append(trimmed.Status.Conditions,
+				virtv1.VirtualMachineInstanceCondition{Type: condition.Type, Status: condition.Status})
+		}
+	}
+	if migration := vmi.Status.MigrationState; migration != nil {
+		trimmed.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{Completed: migration.Completed, Failed: migration.Failed}
+	}
+	return trimmed
+}
+
+func trimSpec(spec virtv1.VirtualMachineInstanceSpec) virtv1.VirtualMachineInstanceSpec {
+	trimmed := virtv1.VirtualMachineInstanceSpec{Hostname: spec.Hostname, Networks: spec.Networks}
+	if spec.Domain.Firmware != nil {
+		trimmed.Domain.Firmware = &virtv1.Firmware{UUID: spec.Domain.Firmware.UUID}
+	}
+	return trimmed
+}
+
+func trimMeta(meta metav1.ObjectMeta) metav1.ObjectMeta {
+	trimmed := metav1.ObjectMeta{Name: meta.Name, UID: meta.UID, DeletionTimestamp: meta.DeletionTimestamp}
+	for _, key := range keptAnnotations {
+		if value, ok := meta.Annotations[key]; ok {
+			metav1.SetMetaDataAnnotation(&trimmed, key, value)
+		}
+	}
+	return trimmed
+}

@@ -1,0 +1,162 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/rest"
+)
+
+// Process is a running hyperccm.
+type Process struct {
+	// LogFile holds all that it has printed.
+	LogFile string
+
+	t       T
+	command *exec.Cmd
+	exited  chan struct{}
+	stopped bool
+	port    int
+	admin   *rest.Config
+}
+
+// Command returns hyperccm with an empty environment, so that it can find no
+// cluster, proxy or credential of the machine that it runs on.
+func Command(t T, args ...string) *exec.Cmd {
+	command := exec.CommandContext(t.Context(), Binary(), args...)
+	command.Env = []string{}
+	return command
+}
+
+// Start runs hyperccm against the guest cluster, under the RBAC that we ship. The
+// flags come last, so they can override.
+func (g *Guest) Start(cloudConfig string, flags ...string) *Process {
+	g.t.Helper()
+	p := &Process{t: g.t, LogFile: filepath.Join(g.t.TempDir(), "hyperccm.log"), exited: make(chan struct{}), admin: g.Admin}
+	p.port = freePort(g.t)
+	p.command = Command(g.t, append([]string{
+		"--cloud-config=" + WriteFile(g.t, "cloud-config", cloudConfig),
+		"--kubeconfig=" + g.KubeconfigFor("hyperccm"),
+		"--bind-address=127.0.0.1",
+		"--secure-port=" + strconv.Itoa(p.port),
+	}, flags...)...)
+	p.command.Cancel = nil // Cleanup stops it, and checks how.
+	// A Ctrl-C in the demo reaches the demo alone, which then stops things in order.
+	p.command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+
+	log, err := os.Create(p.LogFile)
+	require.NoError(g.t, err)
+	defer log.Close()
+	p.command.Stdout, p.command.Stderr = log, log
+	require.NoError(g.t, p.command.Start(), "`make build` builds hyperccm")
+	go func() {
+		_ = p.command.Wait() // Stop looks at the exit code.
+		close(p.exited)
+	}()
+	g.t.Cleanup(func() {
+		defer func() {
+			if g.t.Failed() {
+				g.t.Logf("hyperccm's log:\n%s", p.Log())
+			}
+		}()
+		p.Stop()
+	})
+	return p
+}
+
+// Stop ends the process as the kubelet would, and checks that it had not ended before.
+func (p *Process) Stop() {
+	p.t.Helper()
+	if p.stopped {
+		return
+	}
+	p.stopped = true
+	require.NoError(p.t, p.command.Process.Signal(syscall.SIGTERM), "hyperccm ended by itself")
+	select {
+	case <-p.exited:
+		require.Zero(p.t, p.command.ProcessState.ExitCode(), "exit code after SIGTERM")
+	case <-time.After(patience):
+		require.NoError(p.t, errors.Join(errors.New("hyperccm ignores SIGTERM"), p.command.Process.Kill()))
+	}
+}
+
+// Log returns all that the process has printed.
+func (p *Process) Log() string {
+	text, err := os.ReadFile(p.LogFile)
+	require.NoError(p.t, err)
+	return string(text)
+}
+
+// AwaitLog waits until the process has printed the text.
+func (p *Process) AwaitLog(text string) {
+	p.t.Helper()
+	Eventually(p.t, func() error {
+		if !strings.Contains(p.Log(), text) {
+			return fmt.Errorf("the log lacks %q", text)
+		}
+		return nil
+	})
+}
+
+// Metric scrapes the process as the cluster's admin, and sums the series whose
+// lines hold all the parts.
+func (p *Process) Metric(name string, parts ...string) (sum float64) {
+	p.t.Helper()
+	var body string
+	Eventually(p.t, func() (err error) {
+		body, err = p.scrape()
+		return err
+	})
+series:
+	for line := range strings.Lines(body) {
+		if !strings.HasPrefix(line, name+"{") && !strings.HasPrefix(line, name+" ") {
+			continue
+		}
+		for _, part := range parts {
+			if !strings.Contains(line, part) {
+				continue series
+			}
+		}
+		value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
+		require.NoError(p.t, err)
+		sum += value
+	}
+	return sum
+}
+
+func (p *Process) scrape() (string, error) {
+	config := rest.CopyConfig(p.admin)
+	config.Insecure, config.CAData = true, nil // It makes its own certificate.
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return "", err
+	}
+	response, err := client.Get(fmt.Sprintf("https://127.0.0.1:%d/metrics", p.port)) //nolint:noctx // Loopback, and Eventually bounds it.
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = errors.New(response.Status)
+	}
+	return string(body), err
+}
+
+func freePort(t T) int {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	return listener.Addr().(*net.TCPAddr).Port
+}
