@@ -27,6 +27,9 @@ linters:
       default-signifies-exhaustive: true
     misspell:
       mode: restricted
+    # The harness's checks read as sentences in the end-to-end tests.
+    staticcheck:
+      dot-import-whitelist: [github.com/hyperccm/hyperccm/e2e/internal/harness]
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -58,6 +61,9 @@ linters:
       # Tests and their rig run programs and read files of their own making.
       - path: (_test\.go$|^e2e/)
         linters: [gosec]
+      - path: ^e2e/
+        linters: [revive]
+        text: dot-imports
 
 formatters:
   enable: [gofmt, goimports]

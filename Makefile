@@ -26,6 +26,10 @@ demo: build controlplane ## Show hyperccm at work on a local control plane; KEEP
 
 test: unit e2e ## Run every test
 
+# Property tests repeat exactly. RAPID_SEED=0 draws a new seed, RAPID_CHECKS tries more cases.
+export RAPID_SEED ?= 1
+export RAPID_CHECKS ?= 500
+
 unit: ## Run the unit tests, with the race detector
 	$(if $(RACE),,@echo "No C compiler was found, so the race detector is off.")
 	CGO_ENABLED=$(if $(RACE),1,0) $(GO) test $(RACE) ./...

@@ -25,16 +25,17 @@ func Text(data []byte) string {
 	}
 	data = bytes.TrimRight(data, "\x00\x1a") // Padding, and the end-of-file mark of DOS.
 	text := lineEnds.Replace(string(data))
-	// Text copied from a web page is indented with no-break spaces, which YAML
-	// would silently take as part of a key.
-	return indentation.ReplaceAllStringFunc(text, func(indent string) string {
-		return strings.ReplaceAll(indent, "\u00a0", " ")
-	})
+	// Text copied from a web page has no-break spaces, which YAML would silently
+	// take as part of a key. Those inside a value stay.
+	if !strings.Contains(text, "\u00a0") {
+		return text
+	}
+	return beforeValue.ReplaceAllStringFunc(text, func(start string) string { return strings.ReplaceAll(start, "\u00a0", " ") })
 }
 
 var (
 	lineEnds    = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "")
-	indentation = regexp.MustCompile(`(?m)^[ ]*\x{a0}[ \x{a0}]*`)
+	beforeValue = regexp.MustCompile(`(?m)^[ \x{a0}-]*([\w"./-]+:[ \x{a0}]*)?`)
 	yamlError   = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
 )
 
@@ -96,6 +97,8 @@ func syntaxFinding(lines []string, err error) *finding {
 	switch text := lines[line-1]; {
 	case strings.HasPrefix(cause, "unknown anchor"): // The parser would quote the value.
 		cause = "a value begins with `*`; put it in quotes"
+	case strings.HasPrefix(text, "```"):
+		cause = "this is a Markdown fence; remove it, and the one that closes it"
 	case strings.HasPrefix(strings.TrimLeft(text, " "), "\t"):
 		cause = "the line is indented with a tab; use spaces"
 	default:

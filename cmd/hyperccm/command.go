@@ -45,6 +45,8 @@ func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
 	command := app.NewCloudControllerManagerCommand(options, newCloud, provider.Controllers(),
 		names.CCMControllerAliases(), cliflag.NamedFlagSets{}, stop)
 	command.Use, command.Long = "hyperccm", description
+	command.Flag("cloud-config").Usage = "The path of the file that says where the VMs are. Required."
+	command.Flag("cloud-provider").Usage = `The driver. If empty or "external", the shape of the cloud-config decides.`
 	command.SilenceUsage = true
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see hyperccm --help", err)

@@ -82,15 +82,19 @@ type optionalEvents struct {
 }
 
 func (e optionalEvents) CreateWithEventNamespace(event *v1.Event) (*v1.Event, error) {
-	return e.write(event, func() (*v1.Event, error) { return e.EventInterface.CreateWithEventNamespace(event) })
+	return e.write(event, func(ctx context.Context) (*v1.Event, error) { return e.CreateWithEventNamespaceWithContext(ctx, event) })
 }
 
 func (e optionalEvents) PatchWithEventNamespace(event *v1.Event, patch []byte) (*v1.Event, error) {
-	return e.write(event, func() (*v1.Event, error) { return e.EventInterface.PatchWithEventNamespace(event, patch) })
+	return e.write(event, func(ctx context.Context) (*v1.Event, error) {
+		return e.PatchWithEventNamespaceWithContext(ctx, event, patch)
+	})
 }
 
-func (e optionalEvents) write(event *v1.Event, send func() (*v1.Event, error)) (*v1.Event, error) {
-	written, err := send()
+func (e optionalEvents) write(event *v1.Event, send func(context.Context) (*v1.Event, error)) (*v1.Event, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), clusterTimeout)
+	defer cancel()
+	written, err := send(ctx)
 	if e.right.lacking(err) {
 		return event, nil
 	}

@@ -92,7 +92,7 @@ func (c *cloud) followSuccession(ctx context.Context, entry *entry, node *v1.Nod
 		return facts, nil
 	}
 	successor := c.view.Successor(target)
-	if status, _ := target.Backend.Index.Status(target.Ref.Scope); successor == nil || status.Err != nil {
+	if successor == nil || !mirrored(target) {
 		return facts, nil
 	}
 	// A list may merely hide the VM, and then its twin is no successor.

@@ -19,7 +19,8 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/reason"
 )
 
-// lastLookAge lets Nodes that are deleted together share one last list.
+// lastLookAge is the greatest age of a read that is acted on. It lets Nodes that
+// are deleted together share one last list.
 const lastLookAge = 2 * time.Second
 
 // InstanceExists says false, which deletes the Node, only when lifecycle.Decide
@@ -51,6 +52,9 @@ func (c *cloud) InstanceExists(ctx context.Context, node *v1.Node) (bool, error)
 
 	verdict := lifecycle.Decide(c.caseFor(c.view, entry, node, node, found))
 	if verdict.Delete {
+		if !found.fresh() {
+			return true, nil
+		}
 		var err error
 		if verdict, err = c.lookLast(ctx, entry, node, target, found); err != nil {
 			return true, err
@@ -82,7 +86,7 @@ func (c *cloud) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, erro
 		OtherUUID:    target.Backend.RefusesByUUID(match.NodeFacts(node), &found.vm),
 	})
 	c.refuse(entry, node, refusal)
-	return shutDown, nil
+	return shutDown && found.fresh(), nil
 }
 
 // subject returns a nil entry for a Node that is not ours to judge, or not yet.
@@ -104,9 +108,15 @@ func (c *cloud) subject(node *v1.Node) (*entry, match.Target) {
 	return entry, target
 }
 
+// mirrored reports whether the inventory is current on the target's scope.
+func mirrored(target match.Target) bool {
+	status, covered := target.Backend.Index.Status(target.Ref.Scope)
+	return covered && status.Err == nil
+}
+
 // seen returns the target's VM if the inventory has it and is current.
 func seen(target match.Target) *core.VM {
-	if status, _ := target.Backend.Index.Status(target.Ref.Scope); status.Err != nil {
+	if !mirrored(target) {
 		return nil
 	}
 	return target.VM()
@@ -138,7 +148,8 @@ func (c *cloud) investigate(ctx context.Context, entry *entry, target match.Targ
 		case vm.State == core.Stopped:
 			finding = lifecycle.Stopped
 		}
-		return evidence{ref: target.Ref, readings: before.readings.With(finding, began, time.Now()), vm: vm, err: err}
+		ended := time.Now()
+		return evidence{ref: target.Ref, readings: before.readings.With(finding, began, ended), vm: vm, err: err, at: ended}
 	})
 }
 

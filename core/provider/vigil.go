@@ -2,6 +2,7 @@ package provider
 
 import (
 	"sync"
+	"time"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
@@ -24,7 +25,12 @@ type evidence struct {
 	// vm or err is the answer to the latest read.
 	vm  core.VM
 	err error
+	at  time.Time
 }
+
+// fresh reports whether the latest read is recent enough to act on. An older one
+// still explains why nothing is done.
+func (e evidence) fresh() bool { return time.Since(e.at) < lastLookAge }
 
 func (v *vigil) end() {
 	v.mu.Lock()

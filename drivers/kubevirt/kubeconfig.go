@@ -17,9 +17,11 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 )
 
-const podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
-
 var (
+	// What the kubelet gives a Pod. Tests stand in for both.
+	podConfig        = rest.InClusterConfig
+	podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+
 	// plainPath fits what is safe to quote. Any other value may be a credential.
 	plainPath = regexp.MustCompile(`^(\.{0,2}/[\w./-]{1,200}|[\w./-]{0,40}(config|\.ya?ml|\.json|\.conf))$`)
 	errorLine = regexp.MustCompile(`yaml: line (\d+)`)
@@ -68,7 +70,7 @@ func decodeBase64(text string) (string, bool) {
 }
 
 func inCluster() (connection, error) {
-	restConfig, err := rest.InClusterConfig()
+	restConfig, err := podConfig()
 	if err != nil {
 		return connection{}, errors.New("not set, and hyperccm is not in a Pod with a service account token; " +
 			"give the kubeconfig of the KubeVirt cluster, as text, base64 or a path")

@@ -62,7 +62,7 @@ func (m *mirror) publish(ctx context.Context, name string) {
 
 func (m *mirror) publishStatus(ctx context.Context) {
 	err := cmp.Or(m.vms.err, m.vmis.err)
-	if err == nil && !(m.vms.watching && m.vmis.watching) {
+	if err == nil && (!m.vms.watching || !m.vmis.watching) {
 		return
 	}
 	if err == nil && !m.joined {

@@ -36,11 +36,14 @@ func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isSe
 			ips = append(ips, ip)
 		}
 	}
-	order(ips, IPs(node.Status.Addresses), policy.Prefer)
 
 	var picked []v1.NodeAddress
-	for _, ip := range ips {
-		picked = append(picked, typed(policy, ip))
+	for _, kind := range []v1.NodeAddressType{v1.NodeInternalIP, v1.NodeExternalIP} {
+		ofKind := slices.DeleteFunc(slices.Clone(ips), func(ip netip.Addr) bool { return typed(policy, ip).Type != kind })
+		order(ofKind, IPs(only(node.Status.Addresses, func(a v1.NodeAddress) bool { return a.Type == kind })), policy.Prefer)
+		for _, ip := range ofKind {
+			picked = append(picked, typed(policy, ip))
+		}
 	}
 	// An empty reading is more often a silent agent than a VM with no address.
 	if len(picked) == 0 {

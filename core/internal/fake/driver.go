@@ -12,7 +12,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// Driver's providerIDs are fake://<scope>/<id>.
+// Driver has providerIDs of the form fake://<scope>/<id>.
 type Driver struct {
 	// Character is returned by Traits.
 	Character core.Traits

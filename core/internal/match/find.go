@@ -9,6 +9,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/inventory"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/smbios"
 )
 
 // Outcome is the VM of a Node that is not initialised yet, or why it has none.
@@ -130,9 +131,13 @@ func (s *search) explain() *core.Problem {
 	if len(s.passedOver) > 0 {
 		passedOver = " " + reason.List(s.passedOver, "; ") + "."
 	}
+	evidence := "name"
+	if smbios.KeyOf(s.node.SystemUUID).Known() {
+		evidence = fmt.Sprintf("name or its UUID %q", s.node.SystemUUID)
+	}
 	return reason.New(reason.VMNotFound,
-		"No VM in %s fits this Node's name or its UUID %q.%s Check the cloud-config, or %s. If it is no VM, select it with nodes.unmanaged.",
-		s.places(), s.node.SystemUUID, passedOver, cure)
+		"No VM in %s fits this Node's %s.%s Check the cloud-config, or %s. If it is no VM, select it with nodes.unmanaged.",
+		s.places(), evidence, passedOver, cure)
 }
 
 func (s *search) places() string {

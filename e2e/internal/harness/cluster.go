@@ -3,6 +3,10 @@ package harness
 import (
 	"bufio"
 	"cmp"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	cryptorand "crypto/rand"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +29,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -39,11 +44,17 @@ type Cluster struct {
 	Client  kubernetes.Interface
 	Objects client.Client
 
-	environment *envtest.Environment
+	environment  *envtest.Environment
+	frontProxyCA string
 }
 
 // StartCluster starts a cluster that serves the given CRDs.
 func StartCluster(crds ...*apiextensionsv1.CustomResourceDefinition) (*Cluster, error) {
+	// Every real API server has a front-proxy CA, and a CCM logs errors without one.
+	frontProxyCA, err := writeFrontProxyCA()
+	if err != nil {
+		return nil, err
+	}
 	never := false
 	environment := &envtest.Environment{
 		BinaryAssetsDirectory:    cmp.Or(os.Getenv("KUBEBUILDER_ASSETS"), filepath.Join(Root(), "bin", "controlplane")),
@@ -55,22 +66,40 @@ func StartCluster(crds ...*apiextensionsv1.CustomResourceDefinition) (*Cluster, 
 	environment.CRDInstallOptions.MaxTime = patience
 	environment.ControlPlane.GetAPIServer().Configure().
 		Set("advertise-address", "127.0.0.1").
+		Set("requestheader-client-ca-file", frontProxyCA).
+		Set("requestheader-username-headers", "X-Remote-User").
 		Set("endpoint-reconciler-type", "none").
 		Set("shutdown-watch-termination-grace-period", "1s")
 	admin, err := environment.Start()
 	if err != nil {
-		return nil, fmt.Errorf("starting etcd and kube-apiserver (`make controlplane` builds them): %w", err)
+		return nil, errors.Join(fmt.Errorf("starting etcd and kube-apiserver (`make controlplane` builds them): %w", err), os.Remove(frontProxyCA))
 	}
 	admin.QPS, admin.WarningHandler = -1, rest.NoWarnings{}
-	cluster := &Cluster{Admin: admin, Client: kubernetes.NewForConfigOrDie(admin), environment: environment}
+	cluster := &Cluster{Admin: admin, Client: kubernetes.NewForConfigOrDie(admin), environment: environment, frontProxyCA: frontProxyCA}
 	if cluster.Objects, err = client.New(admin, client.Options{}); err != nil {
 		return nil, errors.Join(err, cluster.Stop())
 	}
 	return cluster, nil
 }
 
+func writeFrontProxyCA() (string, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), cryptorand.Reader)
+	if err != nil {
+		return "", err
+	}
+	authority, err := cert.NewSelfSignedCACert(cert.Config{CommonName: "front-proxy-ca"}, key)
+	if err != nil {
+		return "", err
+	}
+	file, err := os.CreateTemp("", "front-proxy-ca")
+	if err != nil {
+		return "", err
+	}
+	return file.Name(), errors.Join(pem.Encode(file, &pem.Block{Type: cert.CertificateBlockType, Bytes: authority.Raw}), file.Close())
+}
+
 // Stop ends the processes and removes their files.
-func (c *Cluster) Stop() error { return c.environment.Stop() }
+func (c *Cluster) Stop() error { return errors.Join(c.environment.Stop(), os.Remove(c.frontProxyCA)) }
 
 // AdminKubeconfig returns a kubeconfig with every right.
 func (c *Cluster) AdminKubeconfig() string { return string(c.environment.KubeConfig) }

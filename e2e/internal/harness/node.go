@@ -115,3 +115,8 @@ func InternalIPs(ips ...string) Check {
 func Label(key, value string) Check {
 	return func(n Node) string { return want("label "+key, n.Labels[key], value) }
 }
+
+// HasIP wants at least one InternalIP.
+func HasIP(n Node) string {
+	return want("having an InternalIP", len(n.Addresses(v1.NodeInternalIP)) > 0, true)
+}

@@ -1,0 +1,215 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+type testSettings struct {
+	Kubeconfig Document          `yaml:"kubeconfig"`
+	Namespace  string            `yaml:"namespace"`
+	Retries    int               `yaml:"retries"`
+	Labels     map[string]string `yaml:"labels"`
+}
+
+func decode(text string) (settings testSettings, nodes core.NodeSettings, warnings []string, err error) {
+	file, err := Parse("f", []byte(text))
+	if err != nil {
+		return settings, nodes, nil, err
+	}
+	nodes = core.DefaultNodeSettings()
+	Decode(file, &settings, &nodes)
+	return settings, nodes, file.Warnings(), file.Err()
+}
+
+const plain = `kubeconfig: |
+  a: b
+namespace: 2024
+nodes:
+  delete: false
+  confirmAfter: 1m
+  matchBy:
+    - uuid
+`
+
+func utf16Of(text string, bigEndian bool) string {
+	var data []byte
+	for _, unit := range utf16.Encode([]rune("\ufeff" + text)) {
+		if bigEndian {
+			unit = unit<<8 | unit>>8
+		}
+		data = append(data, byte(unit), byte(unit>>8))
+	}
+	return string(data)
+}
+
+func TestHowAFileWasSavedMakesNoDifference(t *testing.T) {
+	crlf := strings.ReplaceAll(plain, "\n", "\r\n")
+	wantNodes := core.DefaultNodeSettings()
+	wantNodes.Delete, wantNodes.ConfirmAfter, wantNodes.MatchBy = false, time.Minute, []core.Rule{core.ByUUID}
+
+	for name, text := range map[string]string{
+		"plain":            plain,
+		"BOM":              "\ufeff" + plain,
+		"two BOMs":         "\ufeff\ufeff" + plain,
+		"CRLF":             crlf,
+		"CRLF twice":       strings.ReplaceAll(crlf, "\n", "\r\n"),
+		"CR":               strings.ReplaceAll(plain, "\n", "\r"),
+		"UTF-16LE":         utf16Of(crlf, false),
+		"UTF-16BE":         utf16Of(plain, true),
+		"markers":          "%YAML 1.1\n---\n" + plain + "...\n",
+		"empty documents":  "---\n# Source: chart\n---\n" + plain + "---\n",
+		"Latin-1 comment":  "# Z\xfcrich\n" + plain,
+		"no final newline": strings.TrimSpace(plain),
+		"DOS end of file":  crlf + "\x1a",
+		"indented":         "  " + strings.ReplaceAll(plain, "\n", "\n  "),
+		"no-break spaces":  strings.ReplaceAll(plain, " ", "\u00a0"),
+		"other spellings":  "kubeconfig: {a: b}\nnamespace: '2024' # quoted\nretries:\nnodes: {delete: \"No\", confirmAfter: 60s, matchBy: UUID}",
+		"merged":           "kubeconfig:\n  a: b\n<<: {namespace: 2024}\nnodes:\n  <<: [{delete: true, confirmAfter: 1m}]\n  delete: off\n  matchBy: [uuid]",
+		"JSON":             "{\n\t\"kubeconfig\": \"a: b\\n\",\n\t\"namespace\": \"2024\",\n\t\"nodes\": {\"delete\": false, \"confirmAfter\": \"1m\", \"matchBy\": [\"uuid\"],},\n}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			settings, nodes, warnings, err := decode(text)
+			require.NoError(t, err)
+			assert.Empty(t, warnings)
+			assert.YAMLEq(t, "a: b", string(settings.Kubeconfig))
+			assert.Equal(t, "2024", settings.Namespace)
+			assert.Equal(t, wantNodes, nodes)
+		})
+	}
+}
+
+func TestErrorsNameTheLineAndNeverTheValue(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                                      "f: the cloud-config is empty",
+		"---\n# comment\n":                      "f: the cloud-config is empty",
+		"{}":                                    "f: the cloud-config is empty",
+		"\nSECRET":                              "f:2: the cloud-config is a single value",
+		"- SECRET":                              "f:1: the cloud-config is a list",
+		"a: b\n---\nc: SECRET":                  "f:3: a second YAML document",
+		"a: b\nc: *SECRET":                      "f:2: invalid YAML: a value begins with `*`",
+		"```yaml\na: SECRET\n```":               "f:1: invalid YAML: this is a Markdown fence",
+		"a: @SECRET":                            "f:1: invalid YAML",
+		"a: b\nc: \"SECRET\nd: e\n":             "f:2: invalid YAML",
+		"a: b\nc:\n  d: e\n  f: g\n h: SECRET":  "f:5: invalid YAML",
+		"a:\n\tb: SECRET":                       "f:2: invalid YAML: the line is indented with a tab",
+		"a: b\nc: SECRET\x00d":                  "f:2: this is not UTF-8 text",
+		"a: b\nc: SECRET\xfc":                   "f:2: this is not UTF-8 text",
+		"namespace: a\nnamespace: SECRET":       "f:2: namespace: also set on line 1",
+		"namespace: [SECRET]":                   "f:1: namespace: this is a list",
+		"retries: SECRET":                       "f:1: retries: write a whole number",
+		"labels:\n  a: [SECRET]":                "f:2: labels.a: this is a list",
+		"nodes: SECRET":                         "f:1: nodes: this is a single value",
+		"nodes:\n  confirmAfter: -1s":           "f:2: nodes.confirmAfter: not a duration",
+		"nodes:\n  matchBy:\n  - SECRET":        "f:3: nodes.matchBy[0]: no such rule",
+		"nodes:\n  unmanaged: ['']":             "f:2: nodes.unmanaged[0]: not a label selector",
+		"nodes: {addresses: {exclude: SECRET}}": "f:1: nodes.addresses.exclude[0]: not an address range",
+	} {
+		_, _, _, err := decode(text)
+		if assert.ErrorContains(t, err, want, text) {
+			assert.NotContains(t, err.Error(), "SECRET")
+		}
+	}
+}
+
+func TestUnknownKeysWarnWithTheNearest(t *testing.T) {
+	_, nodes, warnings, err := decode("NameSpace: a\nnodes:\n  delet: false\nuser=SECRET!: x\n")
+	require.NoError(t, err)
+	assert.True(t, nodes.Delete)
+	require.Len(t, warnings, 3)
+	assert.Equal(t, `f:1: NameSpace: unknown key, ignored; the nearest known key is "namespace"`, warnings[0])
+	assert.Equal(t, `f:3: nodes.delet: unknown key, ignored; the nearest known key is "delete"`, warnings[1])
+	assert.NotContains(t, warnings[2], "SECRET")
+}
+
+func TestProvider(t *testing.T) {
+	const kubeconfig, proxmox = "clusters:\n- cluster: {server: x}\n", "clusters:\n- url: x\n"
+	for _, c := range []struct{ text, flag, want, err string }{
+		{text: "kubeconfig: ''", flag: "external", want: KubeVirt},
+		{text: "global: {kubeconfig: x}", want: KubeVirt},
+		{text: kubeconfig, want: Harvester},
+		{text: kubeconfig, flag: "kubevirt", want: KubeVirt},
+		{text: "namespace: a\nprovider: Harvester", want: Harvester},
+		{text: proxmox, want: Proxmox},
+		{text: `{"TenantID": "x"}`, want: Azure},
+		{text: "provider: external\nnamespace: a", flag: "kubevirt", want: KubeVirt},
+		{text: "nodes: {}", flag: "kubevirt", want: KubeVirt},
+		{text: "nodes: {}", err: "f:1: no key shows which platform"},
+		{text: proxmox, flag: "kubevirt", err: "f:1: clusters: this makes it a cloud-config for proxmox, but --cloud-provider says kubevirt"},
+		{text: "provider: azure", flag: "proxmox", err: "f:1: provider: the file says azure, but --cloud-provider says proxmox"},
+		{text: "namespace: a\ntenantId: b", err: "f:2: tenantId: this key is for azure, but line 1 has one for kubevirt"},
+		{text: "namespace: a", flag: "aws", err: "--cloud-provider=aws is unknown"},
+		{text: "provider: [kubevirt]", err: "f:1: provider: no such provider"},
+		{text: "write_files: []", err: "cloud-init user data"},
+		{text: "kind: Secret", err: "manifest of a Secret"},
+	} {
+		file, err := Parse("f", []byte(c.text))
+		require.NoError(t, err)
+		got, err := file.Provider(c.flag)
+		assert.Equal(t, c.want, got, c.text)
+		if c.err != "" {
+			assert.ErrorContains(t, err, c.err)
+		}
+	}
+}
+
+func TestEverySampleIsRecognised(t *testing.T) {
+	paths, _ := filepath.Glob("../../shared/samples/*/*")
+	if len(paths) == 0 {
+		t.Skip("needs the samples of other projects' cloud-configs, which are not part of this one")
+	}
+	for _, path := range paths {
+		want := filepath.Base(filepath.Dir(path))
+		switch name := filepath.Base(path); {
+		case want == "machine-controller":
+			want, _, _ = strings.Cut(name, "-")
+		case name == "infra-kubeconfig.yaml":
+			want = Harvester
+		case name == "generate-addon-user-data.yaml":
+			want = ""
+		}
+		file, err := Read(path)
+		require.NoError(t, err)
+		got, _ := file.Provider("external")
+		assert.Equal(t, want, got, path)
+	}
+}
+
+func TestSizeLimit(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "f")
+	atLimit := "namespace: a\n#" + strings.Repeat("x", 4<<20-14)
+	require.NoError(t, os.WriteFile(path, []byte(atLimit), 0o600))
+	_, err := Read(path)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path, []byte(atLimit+"x"), 0o600))
+	_, err = Read(path)
+	require.ErrorContains(t, err, "larger than 4 MiB")
+}
+
+func FuzzDecode(f *testing.F) {
+	for _, seed := range []string{plain, "&a {<<: *a, nodes: *a}", "kubeconfig: &k [*k]", "? [a]\n: b", "nodes:\n  matchBy: &m [*m]", "\xff\xfea\x00"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if file, err := Parse("f", []byte(text)); err == nil {
+			provider, err := file.Provider("")
+			require.Equal(t, err == nil, provider != "")
+		}
+		_, _, lines, err := decode(text)
+		if err != nil {
+			lines = strings.Split(err.Error(), "\n")
+		}
+		for _, line := range lines {
+			require.Regexp(t, `^f(:\d+)?: [[:print:]]+$`, line)
+		}
+	})
+}

@@ -1,0 +1,112 @@
+package address
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	"pgregory.net/rapid"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// offer reads "ip" or "ip@device"; only the device eth1 is not primary.
+func offer(text string) []core.Address {
+	var offered []core.Address
+	for field := range strings.FieldsSeq(text) {
+		ip, device, _ := strings.Cut(field, "@")
+		offered = append(offered, core.Address{IP: netip.MustParseAddr(ip), Device: device, Primary: device != "eth1"})
+	}
+	return offered
+}
+
+// addresses reads "ip", "ext:ip" and "host:name".
+func addresses(text string) []v1.NodeAddress {
+	var list []v1.NodeAddress
+	for field := range strings.FieldsSeq(text) {
+		address := v1.NodeAddress{Type: v1.NodeInternalIP, Address: field}
+		if ip, ok := strings.CutPrefix(field, "ext:"); ok {
+			address = v1.NodeAddress{Type: v1.NodeExternalIP, Address: ip}
+		} else if name, ok := strings.CutPrefix(field, "host:"); ok {
+			address = v1.NodeAddress{Type: v1.NodeHostName, Address: name}
+		}
+		list = append(list, address)
+	}
+	return list
+}
+
+func ranges(texts ...string) (cidrs []core.CIDR) {
+	for _, text := range texts {
+		cidrs = append(cidrs, core.CIDR{Prefix: netip.MustParsePrefix(text)})
+	}
+	return cidrs
+}
+
+func isVIP(ip netip.Addr) bool { return ip.String() == "10.0.0.200" }
+
+func TestPick(t *testing.T) {
+	for name, c := range map[string]struct {
+		policy                           core.AddressPolicy
+		offered, current, provided, want string
+	}{
+		"as offered":                {offered: "10.0.0.2 10.0.0.1 fd00::1", current: "host:a", want: "10.0.0.2 10.0.0.1 fd00::1 host:a"},
+		"unusable":                  {offered: "127.0.0.1 ::1 fe80::1%eth0 169.254.1.1 224.0.0.1 0.0.0.0 255.255.255.255 10.0.0.1", want: "10.0.0.1"},
+		"repeated":                  {offered: "10.0.0.1 ::ffff:10.0.0.1", want: "10.0.0.1"},
+		"CNI devices":               {offered: "10.244.0.1@cni0 10.244.0.2@cilium_host 10.96.0.1@kube-ipvs0 10.0.0.1@br-ex", want: "10.0.0.1"},
+		"Service address":           {offered: "10.0.0.200 10.0.0.1", current: "10.0.0.200", want: "10.0.0.1"},
+		"other network":             {offered: "10.1.0.1@eth1 10.0.0.1@eth0", want: "10.0.0.1"},
+		"named network":             {policy: core.AddressPolicy{Network: "eth1"}, offered: "10.1.0.1@eth1 10.0.0.1@eth0", want: "10.1.0.1"},
+		"empty keeps":               {offered: "fe80::1", current: "10.0.0.1 ext:1.2.3.4 host:a", want: "10.0.0.1 ext:1.2.3.4 host:a"},
+		"first stays first":         {offered: "fd00::1 fd00::2 10.0.0.1 10.0.0.2", current: "10.0.0.2 fd00::2", want: "10.0.0.2 fd00::2 fd00::1 10.0.0.1"},
+		"first family stays first":  {offered: "fd00::1 10.0.0.9", current: "10.0.0.1 fd00::1", want: "10.0.0.9 fd00::1"},
+		"prefer beats the present":  {policy: core.AddressPolicy{Prefer: ranges("fd00::/8")}, offered: "10.0.0.1 fd00::1", current: "10.0.0.1", want: "fd00::1 10.0.0.1"},
+		"exclude":                   {policy: core.AddressPolicy{Exclude: ranges("::/0")}, offered: "fd00::1 10.0.0.1", want: "10.0.0.1"},
+		"external":                  {policy: core.AddressPolicy{External: ranges("1.0.0.0/8")}, offered: "1.2.3.4 10.0.0.1", want: "10.0.0.1 ext:1.2.3.4"},
+		"provided displaces":        {offered: "10.0.0.1 10.0.0.2", provided: "10.0.0.2", current: "host:a", want: "10.0.0.2 host:a"},
+		"provided though unseen":    {provided: "10.0.0.7,fd00::7", want: "10.0.0.7 fd00::7"},
+		"provided though a Service": {offered: "10.0.0.200", provided: "10.0.0.200", want: "10.0.0.200"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			node := &v1.Node{Status: v1.NodeStatus{Addresses: addresses(c.current)}}
+			if c.provided != "" {
+				node.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": c.provided}
+			}
+			got, err := Pick(c.policy, offer(c.offered), node, isVIP)
+			require.NoError(t, err)
+			assert.Equal(t, addresses(c.want), got)
+		})
+	}
+}
+
+func TestSameIgnoresOnlyTheOrderOfTypes(t *testing.T) {
+	assert.True(t, Same(addresses("host:a 10.0.0.1 10.0.0.2"), addresses("10.0.0.1 10.0.0.2 host:a")))
+	assert.False(t, Same(addresses("10.0.0.1 10.0.0.2"), addresses("10.0.0.2 10.0.0.1")))
+	assert.False(t, Same(addresses("10.0.0.1"), addresses("ext:10.0.0.1")))
+}
+
+// A second write would follow each write for ever if this did not hold.
+func TestPickSettlesAtOnceInAnyOrder(t *testing.T) {
+	pool := strings.Fields("10.0.0.1 10.0.0.2 10.0.0.200 1.2.3.4 fd00::1 fd00::2 fe80::1")
+	some := rapid.SliceOfDistinct(rapid.SampledFrom(pool), rapid.ID)
+	someRanges := rapid.SliceOfN(rapid.SampledFrom(ranges("10.0.0.2/32", "1.0.0.0/8", "fd00::/8")), 0, 2)
+	rapid.Check(t, func(t *rapid.T) {
+		policy := core.AddressPolicy{Prefer: someRanges.Draw(t, "prefer"), External: someRanges.Draw(t, "external"), Exclude: someRanges.Draw(t, "exclude")}
+		offered := offer(strings.Join(some.Draw(t, "offered"), " "))
+		node := &v1.Node{Status: v1.NodeStatus{Addresses: addresses(strings.Join(some.Draw(t, "current"), " "))}}
+		if rapid.Bool().Draw(t, "provided") {
+			node.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": rapid.SampledFrom(pool).Draw(t, "nodeIP")}
+		}
+		first, err := Pick(policy, offered, node, isVIP)
+		require.NoError(t, err)
+
+		node.Status.Addresses = first
+		slices.Reverse(offered)
+		second, err := Pick(policy, offered, node, isVIP)
+		require.NoError(t, err)
+		require.True(t, Same(first, second), "%v, then %v", first, second)
+	})
+}

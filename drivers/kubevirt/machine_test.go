@@ -1,0 +1,116 @@
+package kubevirt
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// parse builds a machine from the inside of two YAML flow mappings, trimmed as in
+// the driver. "-" stands for no object.
+func parse(t *testing.T, vm, vmi string) (m machine) {
+	t.Helper()
+	if vm != "-" {
+		require.NoError(t, utilyaml.Unmarshal([]byte("{"+vm+"}"), &m.vm))
+		m.vm = trimVM(m.vm)
+	}
+	if vmi != "-" {
+		require.NoError(t, utilyaml.Unmarshal([]byte("{"+vmi+"}"), &m.vmi))
+		m.vmi = trimVMI(m.vmi)
+	}
+	return m
+}
+
+func TestState(t *testing.T) {
+	const (
+		always, halted   = "spec: {runStrategy: Always}", "spec: {runStrategy: Halted}"
+		manual, once     = "spec: {runStrategy: Manual}", "spec: {runStrategy: Once}"
+		rerun            = "spec: {runStrategy: RerunOnFailure}"
+		failed, finished = "status: {phase: Failed}", "status: {phase: Succeeded}"
+		deleting         = ", metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}"
+	)
+	for _, c := range []struct {
+		vm, vmi string
+		want    core.State
+	}{
+		{always, "status: {phase: Running}", core.Running},
+		{always, "status: {phase: Running, migrationState: {completed: true}}", core.Running},
+		{always, "status: {phase: Running, migrationState: {targetNode: b}}", core.Changing},
+		{always, "status: {phase: Running, conditions: [{type: Paused, status: 'True'}]}", core.Changing},
+		{always, "status: {phase: WaitingForSync}", core.Changing},
+		{always, "status: {phase: Unknown}", core.Unknown},
+		{always, failed, core.Changing},
+		{always + ", status: {printableStatus: Stopped}", "-", core.Changing},
+		{"spec: {running: true}", finished, core.Changing},
+		{"spec: {running: false}", "-", core.Stopped},
+		{halted, "status: {phase: Running}" + deleting, core.Changing},
+		{halted + ", status: {stateChangeRequests: [{action: Start}]}", "-", core.Changing},
+		{halted + ", status: {restoreInProgress: r}", "-", core.Changing},
+		{manual, failed, core.Stopped},
+		{manual + ", status: {stateChangeRequests: [{action: Stop}]}", "-", core.Stopped},
+		{manual + ", status: {stateChangeRequests: [{action: Stop}, {action: Start}]}", finished, core.Changing},
+		{once, failed, core.Stopped},
+		{once, failed + deleting, core.Changing},
+		{once, "-", core.Changing},
+		{rerun, finished, core.Stopped},
+		{rerun, failed, core.Changing},
+		{rerun, "-", core.Changing},
+		{rerun + ", status: {printableStatus: Stopped, runStrategy: RerunOnFailure}", "-", core.Stopped},
+		{rerun + ", status: {printableStatus: Stopped, runStrategy: Halted}", "-", core.Changing},
+		{rerun + ", status: {printableStatus: Stopped, startFailure: {consecutiveFailCount: 1}}", "-", core.Changing},
+		{"spec: {runStrategy: WaitAsReceiver}", "-", core.Changing},
+		{"spec: {runStrategy: SomethingNew}", "-", core.Unknown},
+		{"spec: {runStrategy: Halted, running: true}", "-", core.Unknown},
+		{"-", finished, core.Stopped},
+		{"-", "", core.Changing},
+	} {
+		assert.Equal(t, c.want, parse(t, c.vm, c.vmi).state(), "VM {%s}, VMI {%s}", c.vm, c.vmi)
+	}
+}
+
+func TestIdentity(t *testing.T) {
+	const template = "spec: {template: {spec: {hostname: next, domain: {firmware: {uuid: next}}}}}"
+	assert.Equal(t, "5a9fc181-957e-5c32-9e5a-2de5e9673531", parse(t, "", "-").uuid("testvm"))
+	assert.Equal(t, "next", parse(t, template, "-").uuid("testvm"))
+	assert.Equal(t, "now", parse(t, template, "spec: {domain: {firmware: {uuid: now}}}").uuid("testvm"))
+	assert.Empty(t, parse(t, "-", "").uuid("testvm"))
+	assert.Equal(t, "next", parse(t, template, "-").hostname("web.prod"))
+	assert.Equal(t, "web", parse(t, template, "").hostname("web.prod"))
+}
+
+func TestPrimaryAddresses(t *testing.T) {
+	const status = `, status: {interfaces: [{interfaceName: cni0, ipAddress: 10.0.0.9}, {name: a, ipAddress: 10.0.0.1/24},
+		{name: b, ipAddress: 10.0.0.2, ipAddresses: [10.0.0.2, nonsense, "fd00::2"]}, {name: default, ipAddress: 10.0.0.3}, {name: c}]}`
+	for networks, want := range map[string][]string{
+		"{name: a, pod: {}}, {name: default, multus: {}}":           {"10.0.0.3"},
+		"{name: a, multus: {}}, {name: b, pod: {}}":                 {"10.0.0.2", "fd00::2"},
+		"{name: a, multus: {}}, {name: b, multus: {default: true}}": {"10.0.0.2", "fd00::2"},
+		"{name: a, multus: {}}, {name: b, multus: {}}":              {"10.0.0.1"},
+		"":                   {"10.0.0.3"},
+		"{name: c, pod: {}}": nil,
+	} {
+		var got []string
+		for _, address := range parse(t, "-", "spec: {networks: ["+networks+"]}"+status).addresses() {
+			if address.Primary {
+				got = append(got, address.IP.String())
+			}
+		}
+		assert.Equal(t, want, got, networks)
+	}
+}
+
+func TestCloudInitIsNotKept(t *testing.T) {
+	const spec = "spec: {volumes: [{name: a, cloudInitNoCloud: {userData: SECRET}}]}"
+	const meta = "metadata: {annotations: {kubectl.kubernetes.io/last-applied-configuration: SECRET, " + virtv1.InstancetypeAnnotation + ": small}}, "
+	m := parse(t, meta+"spec: {template: {"+spec+"}}", meta+spec)
+	kept, err := json.Marshal([]object{m.vm, m.vmi})
+	require.NoError(t, err)
+	assert.NotContains(t, string(kept), "SECRET")
+	assert.Equal(t, "small", m.instanceType())
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/hyperccm/hyperccm/e2e/internal/harness"
+)
+
+// platform is what the show needs of a virtualisation platform.
+type platform interface {
+	// Populate creates VMs, and returns at least four Nodes that each find one.
+	Populate() []member
+	CloudConfig() string
+	Stop(vm string)
+	Delete(vm string)
+	// Outage makes every call fail until end is called.
+	Outage() (end func())
+	// Access says how to look at the platform by hand.
+	Access() string
+}
+
+// member is a Node, and what gives its VM away.
+type member struct {
+	harness.Kubelet
+	clue string
+}
+
+func perform(s *stage, keep bool) {
+	step("Starting etcd and kube-apiserver for the guest cluster, and the platform")
+	guest := harness.NewGuest(s, startCluster(s))
+	vms := newKubeVirt(s)
+
+	step("Creating VMs, and Nodes that wait to be told which VM they are")
+	members := vms.Populate()
+	table := newTable("NODE", "WHAT GIVES ITS VM AWAY")
+	for _, m := range members {
+		guest.Register(m.Kubelet)
+		fmt.Fprintf(table, "  %s\t%s\n", m.Name, m.clue)
+	}
+	const stranger = "stranger"
+	guest.Register(harness.Kubelet{Name: stranger})
+	fmt.Fprintf(table, "  %s\tnothing: it has no VM\n", stranger)
+	require.NoError(s, table.Flush())
+
+	step("Starting hyperccm (confirming after 2s, not 10s, to keep this short)")
+	ccm := guest.Start(vms.CloudConfig()+"nodes:\n  confirmAfter: 2s\n", "--node-monitor-period=1s")
+	for _, m := range members {
+		guest.Await(m.Name, harness.Initialised, harness.HasIP)
+	}
+	guest.Await(stranger, harness.Problem("VMNotFound"))
+	printNodes(s, guest)
+	explain(guest.Node(stranger))
+
+	stopped, deleted, cutOff := guest.Node(members[0].Name), guest.Node(members[1].Name), guest.Node(members[2].Name)
+	step("Stopping VM %s and deleting VM %s; their kubelets fall silent", stopped.Record().Name, deleted.Record().Name)
+	vms.Stop(stopped.Record().Name)
+	vms.Delete(deleted.Record().Name)
+	guest.SetReady(false, stopped.Name, deleted.Name)
+	guest.Await(stopped.Name, harness.ShutDown)
+	guest.AwaitDeleted(deleted.Name)
+	printNodes(s, guest)
+	fmt.Printf("\n  %s is kept, with the shutdown taint. %s is removed.\n", stopped.Name, deleted.Name)
+
+	step("An outage: the platform fails every call, and %s falls silent too", cutOff.Name)
+	end := vms.Outage()
+	guest.SetReady(false, cutOff.Name)
+	guest.Await(cutOff.Name, harness.Problem("PlatformUnreadable"))
+	guest.Hold(6*time.Second, harness.NotShutDown, cutOff.Name)
+	printNodes(s, guest)
+	explain(guest.Node(cutOff.Name))
+
+	step("The outage ends; it removed nothing")
+	end()
+	guest.SetReady(true, cutOff.Name)
+	for _, name := range []string{cutOff.Name, stopped.Name} {
+		guest.Await(name, harness.Problem(""))
+	}
+	guest.Await(stranger, harness.Problem("VMNotFound"))
+	printNodes(s, guest)
+
+	if keep {
+		step("Everything stays up until Ctrl-C")
+		fmt.Printf("  Guest cluster:  export KUBECONFIG=%s\n", harness.WriteFile(s, "guest.kubeconfig", guest.AdminKubeconfig()))
+		fmt.Printf("  Platform:       %s\n  hyperccm's log: %s\n", vms.Access(), ccm.LogFile)
+		<-s.Context().Done()
+	}
+}
+
+func startCluster(s *stage, crds ...*apiextensionsv1.CustomResourceDefinition) *harness.Cluster {
+	cluster, err := harness.StartCluster(crds...)
+	require.NoError(s, err)
+	s.Cleanup(func() { require.NoError(s, cluster.Stop()) })
+	return cluster
+}
+
+func step(format string, args ...any) { fmt.Printf("\n==> "+format+"\n", args...) }
+
+func newTable(columns ...string) *tabwriter.Writer {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "\n  %s\n", strings.Join(columns, "\t"))
+	return table
+}
+
+func printNodes(s *stage, guest *harness.Guest) {
+	nodes, err := guest.Client.CoreV1().Nodes().List(s.Context(), metav1.ListOptions{})
+	require.NoError(s, err)
+	table := newTable("NODE", "PROVIDER ID", "BOUND BY", "ADDRESS", "ZONE", "TAINT", "PROBLEM")
+	for i := range nodes.Items {
+		node, taint := harness.Node{Node: &nodes.Items[i]}, ""
+		if node.HasTaint(harness.UninitializedTaint) {
+			taint = "uninitialized"
+		} else if node.HasTaint(harness.ShutdownTaint) {
+			taint = "shutdown"
+		}
+		cells := []string{
+			node.Name, node.Spec.ProviderID, node.Record().Rule, strings.Join(node.Addresses(v1.NodeInternalIP), ","),
+			node.Labels[v1.LabelTopologyZone], taint, node.Problem().Reason,
+		}
+		for j, cell := range cells {
+			cells[j] = cmp.Or(cell, "-")
+		}
+		fmt.Fprintf(table, "  %s\n", strings.Join(cells, "\t"))
+	}
+	require.NoError(s, table.Flush())
+}
+
+func explain(node harness.Node) {
+	fmt.Printf("\n  `kubectl describe node %s` says why:\n    %s\n", node.Name, strings.ReplaceAll(node.Problem().Message, ". ", ".\n    "))
+}

@@ -1,0 +1,308 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
+)
+
+func TestDeletedVMLosesItsNode(t *testing.T) {
+	r := newKubeVirtRig(t)
+	r.start("")
+	r.join("worker", "still-ready", "witness-1", "witness-2")
+	r.vms.Create(kubevirtsim.Machine{Name: "standalone", Standalone: true, IPs: anIP})
+	r.Register(Kubelet{Name: "standalone"})
+	r.Await("standalone", Initialised)
+
+	for _, name := range []string{"worker", "standalone", "still-ready"} {
+		r.vms.Delete(name)
+	}
+	r.SetReady(false, "worker", "standalone")
+	r.AwaitDeleted("worker")
+	r.AwaitDeleted("standalone")
+	r.Hold(settle, Problem(""), "still-ready")
+}
+
+func TestOnlyAStoppedVMIsShutDown(t *testing.T) {
+	r := newKubeVirtRig(t)
+	r.start("")
+	phase := func(phase virtv1.VirtualMachineInstancePhase) func(string) {
+		return func(name string) {
+			r.vms.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) { vmi.Status.Phase = phase })
+		}
+	}
+	cases := []struct {
+		name     string
+		strategy virtv1.VirtualMachineRunStrategy
+		act      func(name string)
+		stopped  bool
+	}{
+		{"halted", virtv1.RunStrategyAlways, r.vms.Stop, true},
+		{"failed-once", virtv1.RunStrategyOnce, phase(virtv1.Failed), true},
+		{"powered-off", virtv1.RunStrategyManual, phase(virtv1.Succeeded), true},
+		{"restart-gap", virtv1.RunStrategyAlways, r.vms.DeleteVMI, false},
+		{"restart-gap-once", virtv1.RunStrategyOnce, r.vms.DeleteVMI, false},
+		{"about-to-rerun", virtv1.RunStrategyRerunOnFailure, phase(virtv1.Failed), false},
+		{"starting", virtv1.RunStrategyAlways, phase(virtv1.Scheduling), false},
+		{"unknown", virtv1.RunStrategyAlways, phase(virtv1.Unknown), false},
+		{"restart-requested", virtv1.RunStrategyManual, func(name string) {
+			r.vms.EditStatus(name, func(status *virtv1.VirtualMachineStatus) {
+				status.StateChangeRequests = []virtv1.VirtualMachineStateChangeRequest{{Action: virtv1.StartRequest}}
+			})
+			r.vms.DeleteVMI(name)
+		}, false},
+		{"paused", virtv1.RunStrategyAlways, func(name string) {
+			r.vms.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) {
+				vmi.Status.Conditions = []virtv1.VirtualMachineInstanceCondition{{Type: virtv1.VirtualMachineInstancePaused, Status: v1.ConditionTrue}}
+			})
+		}, false},
+		{"migrating", virtv1.RunStrategyAlways, func(name string) {
+			r.vms.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) {
+				vmi.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{TargetNode: "elsewhere"}
+			})
+		}, false},
+	}
+	var untouched []string
+	for _, c := range cases {
+		r.vms.Create(kubevirtsim.Machine{Name: c.name, Strategy: c.strategy, IPs: anIP})
+		r.Register(Kubelet{Name: c.name})
+		r.Await(c.name, Initialised, InternalIPs(anIP...))
+		c.act(c.name)
+		r.SetReady(false, c.name)
+		if !c.stopped {
+			untouched = append(untouched, c.name)
+		}
+	}
+	for _, c := range cases {
+		if c.stopped {
+			r.Await(c.name, ShutDown, InternalIPs(anIP...))
+		}
+	}
+	r.Hold(settle, NotShutDown, untouched...)
+
+	reads := r.vms.Requests("/halted")
+	r.Hold(settle, ShutDown, "halted")
+	assert.Equal(t, reads, r.vms.Requests("/halted"), "a Node that has the taint costs no more reads")
+	assert.Zero(t, r.vms.Requests("/paused"), "a VM that the watch shows alive costs no read")
+
+	r.vms.Start("halted")
+	r.SetReady(true, "halted")
+	r.Await("halted", NotShutDown)
+}
+
+// Each fault strikes while one VM lives and one is gone. That the second Node goes
+// once the fault ends shows that only the fault kept it.
+func TestNoFaultCostsANode(t *testing.T) {
+	t.Parallel()
+	for _, fault := range kubevirtsim.Faults {
+		t.Run(fault.Name, func(t *testing.T) {
+			r := newKubeVirtRig(t)
+			ccm := r.start("")
+			r.join("alive", "gone")
+
+			r.vms.Break(fault.Fault)
+			r.vms.Delete("gone")
+			r.SetReady(false, "alive", "gone")
+			r.Await("gone", Problem("PlatformUnreadable"), ProblemSays(fault.Cause))
+			r.Hold(settle, NotShutDown, "alive", "gone")
+			assert.Contains(t, r.AwaitWarning("alive", "PlatformUnreadable"), fault.Cause)
+			assert.Positive(t, ccm.Metric("hyperccm_node_deletions_refused_total", `reason="PlatformUnreadable"`))
+			assert.Positive(t, ccm.Metric("hyperccm_inventory_age_seconds"))
+
+			r.vms.Break(nil)
+			r.AwaitDeleted("gone")
+			r.Await("alive", Problem(""), NotShutDown, InternalIPs(anIP...))
+			assert.NotContains(t, ccm.Log(), r.vms.Token)
+			for _, event := range r.Warnings("alive") {
+				assert.NotContains(t, event.Message, r.vms.Token)
+			}
+		})
+	}
+}
+
+func TestAClusterWithoutKubeVirtCostsNoNode(t *testing.T) {
+	r := newKubeVirtRig(t)
+	first := r.start("")
+	r.join("worker")
+	first.Stop()
+
+	r.SetReady(false, "worker")
+	r.Register(Kubelet{Name: "new"})
+	// The commonest slip: the guest cluster's own kubeconfig.
+	r.Start(kubevirtsim.CloudConfig(r.AdminKubeconfig(), r.vms.Name)+quickNodes, quickFlags...)
+	r.Await("worker", Problem("PlatformUnreadable"), ProblemSays("does not serve KubeVirt's API"))
+	r.Await("new", Waiting, Problem("PlatformUnreadable"))
+	r.Hold(settle, NotShutDown, "worker")
+}
+
+func TestWrongNamespaceCostsNoNode(t *testing.T) {
+	t.Parallel()
+	startIn := func(r kubevirtRig, wrong *kubevirtsim.Namespace) *Process {
+		return r.Start(wrong.CloudConfig()+quickNodes+"  deletionGrace: 0s\n", quickFlags...)
+	}
+
+	t.Run("Recorded", func(t *testing.T) {
+		r := newKubeVirtRig(t)
+		first := r.start("")
+		r.join("a", "b", "c")
+		first.Stop()
+
+		// The other tenant has VMs of the same names, one running and one stopped.
+		wrong := newNamespace(t)
+		wrong.Create(kubevirtsim.Machine{Name: "a", IPs: []string{"198.51.100.1"}})
+		wrong.Create(kubevirtsim.Machine{Name: "b"})
+		wrong.Stop("b")
+		r.SetReady(false, "a", "b", "c")
+		second := startIn(r, wrong)
+		for _, name := range []string{"a", "b", "c"} {
+			r.Await(name, Problem("WrongScope"), ProblemSays(r.vms.Name), ProblemSays(wrong.Name))
+		}
+		r.Hold(settle, NotShutDown, "a", "b", "c")
+		r.Await("a", InternalIPs(anIP...))
+
+		second.Stop()
+		r.start("")
+		r.Await("a", Problem(""))
+	})
+
+	t.Run("NoRecordAndEveryNodeNotReady", func(t *testing.T) {
+		r := newKubeVirtRig(t)
+		for _, name := range []string{"a", "b"} {
+			r.Register(Kubelet{Name: name, ProviderID: "kubevirt://" + name, Initialised: true, NotReady: true})
+		}
+		ccm := startIn(r, r.vms)
+		r.Await("a", Problem("VMNeverSeen"), ProblemSays(r.vms.Name))
+		r.Hold(settle, NotShutDown, "a", "b")
+		assert.Contains(t, ccm.Log(), "sees no VM")
+	})
+
+	t.Run("NoRecordAndOneNameInCommon", func(t *testing.T) {
+		r := newKubeVirtRig(t)
+		r.vms.Create(kubevirtsim.Machine{Name: "common", UUID: otherUUID})
+		r.vms.Stop("common")
+		for name, ready := range map[string]bool{"common": false, "down": false, "up-1": true, "up-2": true} {
+			r.Register(Kubelet{Name: name, UUID: someUUID, ProviderID: "kubevirt://" + name, Initialised: true, NotReady: !ready})
+		}
+		startIn(r, r.vms)
+		r.Await("down", Problem("ViewContradicted"))
+		r.Await("common", Problem("UUIDMismatch"))
+		r.Hold(settle, NotShutDown, "down", "common")
+	})
+}
+
+func TestNodeOfAnEarlierCCMGoesOnlyAfterItsGrace(t *testing.T) {
+	r := newKubeVirtRig(t)
+	r.vms.Create(kubevirtsim.Machine{Name: "witness", IPs: anIP})
+	r.Register(Kubelet{Name: "witness", ProviderID: "kubevirt://witness", Initialised: true})
+	r.Register(Kubelet{Name: "orphan", ProviderID: "kubevirt://orphan", Initialised: true, NotReady: true})
+	first := r.start("")
+	assert.Equal(t, "providerID", r.Await("witness", Recorded).Record().Rule)
+	r.Await("orphan", Problem("VMNeverSeen"), ProblemSays("deletionGrace"))
+	r.Hold(settle, NotShutDown, "orphan")
+
+	first.Stop()
+	r.start("  deletionGrace: 1s\n")
+	r.AwaitDeleted("orphan")
+}
+
+func TestRestartWithAColdCacheCostsNoNode(t *testing.T) {
+	r := newKubeVirtRig(t)
+	first := r.start("")
+	r.join("a", "b", "gone")
+	first.Stop()
+	r.SetReady(false, "a", "b", "gone")
+	r.vms.Delete("gone")
+
+	r.vms.Break(kubevirtsim.Hang)
+	r.start("").AwaitLog(`Started "cloud-node-lifecycle-controller"`)
+	r.Hold(settle, NotShutDown, "a", "b", "gone")
+
+	r.vms.Break(nil)
+	r.AwaitDeleted("gone")
+	r.Hold(settle, NotShutDown, "a", "b")
+}
+
+func TestAStalledWatchCostsNoNode(t *testing.T) {
+	r := newKubeVirtRig(t)
+	r.vms.Break(kubevirtsim.StalledWatches)
+	r.vms.Create(kubevirtsim.Machine{Name: "witness", IPs: anIP})
+	r.Register(Kubelet{Name: "witness"})
+	r.start("  deletionGrace: 0s\n")
+	r.Await("witness", Initialised)
+
+	// The watch misses a new VM, and the restored twin of another.
+	r.vms.Create(kubevirtsim.Machine{Name: "unseen"})
+	r.Register(Kubelet{Name: "unseen", ProviderID: "kubevirt://unseen", Initialised: true, NotReady: true})
+	r.vms.Create(kubevirtsim.Machine{Name: "restored", UUID: someUUID})
+	r.Register(Kubelet{Name: "lost", UUID: someUUID, ProviderID: "kubevirt://lost", Initialised: true, NotReady: true})
+	r.Await("lost", Problem("PossibleRestore"), ProblemSays("restored"))
+	r.Hold(settle, NotShutDown, "unseen", "lost")
+}
+
+func TestDeletionCanBeTurnedOff(t *testing.T) {
+	r := newKubeVirtRig(t)
+	first := r.start("  delete: false\n")
+	r.join("worker", "pet")
+	r.Edit("pet", func(node *v1.Node) { metav1.SetMetaDataAnnotation(&node.ObjectMeta, "hyperccm.io/keep", "true") })
+	r.SetReady(false, "worker", "pet")
+	r.vms.Delete("worker")
+	r.vms.Delete("pet")
+	r.Await("worker", Problem("DeletionDisabled"), ProblemSays("nodes.delete"))
+	r.Hold(settle, NotShutDown, "worker", "pet")
+	assert.InDelta(t, 2, first.Metric("hyperccm_node_deletions_refused_total"), 0, "a standing refusal counts once")
+	assert.Len(t, r.Warnings("worker"), 1)
+
+	first.Stop()
+	r.start("")
+	r.AwaitDeleted("worker")
+	r.Await("pet", Problem("DeletionDisabled"), ProblemSays("hyperccm.io/keep"))
+	r.Edit("pet", func(node *v1.Node) { delete(node.Annotations, "hyperccm.io/keep") })
+	r.AwaitDeleted("pet")
+}
+
+func TestRestoredVMKeepsItsNode(t *testing.T) {
+	r := newKubeVirtRig(t)
+	first := r.start("")
+	r.join("worker")
+	uuid := r.Node("worker").Record().UUID
+
+	r.vms.Delete("worker")
+	r.vms.Create(kubevirtsim.Machine{Name: "worker-restored", UUID: uuid, IPs: []string{"192.0.2.77"}})
+	r.SetReady(false, "worker")
+	node := r.Await("worker", InternalIPs("192.0.2.77"), Problem("StaleProviderID"), ProblemSays("CSI"))
+	assert.Equal(t, "kubevirt://worker", node.Spec.ProviderID)
+	assert.Equal(t, Record{Backend: "kubevirt", Scope: r.vms.Name, ID: "worker-restored", Name: "worker-restored", UUID: uuid, Rule: "successor"}, node.Record())
+	r.AwaitWarning("worker", "StaleProviderID")
+
+	first.Stop()
+	r.start("")
+	r.vms.Stop("worker-restored")
+	r.Await("worker", ShutDown)
+	r.vms.Delete("worker-restored")
+	r.AwaitDeleted("worker")
+}
+
+func TestUnreadableRecordKeepsTheNodeUntilRemoved(t *testing.T) {
+	r := newKubeVirtRig(t)
+	r.start("")
+	r.join("worker", "gone")
+	for _, name := range []string{"worker", "gone"} {
+		r.Edit(name, func(node *v1.Node) {
+			node.Annotations[RecordAnnotation] = strings.TrimSuffix(node.Annotations[RecordAnnotation], "}")
+		})
+		r.Await(name, Problem("InvalidRecord"))
+	}
+	r.SetReady(false, "gone")
+	r.vms.Delete("gone")
+	r.Hold(settle, NotShutDown, "gone")
+
+	r.Edit("worker", func(node *v1.Node) { delete(node.Annotations, RecordAnnotation) })
+	r.Await("worker", Recorded, Problem(""))
+}
