@@ -55,6 +55,10 @@ linters:
           files: ["!**/e2e/**"]
           deny:
             - { pkg: github.com/hyperccm/hyperccm/e2e, desc: the product never imports its test rig }
+        simulators:
+          files: ["!**/e2e/**", "!$test"]
+          deny:
+            - { pkg: github.com/hyperccm/hyperccm/drivers/proxmox/pvesim, desc: a simulator is not linked into the product }
   exclusions:
     presets: [std-error-handling]
     rules:

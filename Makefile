@@ -20,9 +20,9 @@ help: ## List these targets
 build: ## Build bin/hyperccm
 	@hack/build.sh hyperccm -o $(BIN)/hyperccm ./cmd/hyperccm
 
-demo: build controlplane ## Show hyperccm at work on a local control plane; KEEP=1 leaves it up
+demo: build controlplane ## Show hyperccm at work on a local control plane; PLATFORM=<driver>, KEEP=1
 	@hack/build.sh "the demo" -o $(BIN)/demo ./e2e/demo
-	@$(BIN)/demo $(if $(KEEP),-keep)
+	@$(BIN)/demo $(if $(KEEP),-keep) $(if $(PLATFORM),-platform=$(PLATFORM))
 
 test: unit e2e ## Run every test
 

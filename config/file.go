@@ -84,17 +84,26 @@ func Parse(name string, data []byte) (*File, error) {
 // Has reports whether Decode found a value for a key, given as a dotted path.
 func (f *File) Has(key string) bool { return f.lines[key] > 0 }
 
+// Line returns the line of a key or, if the file lacks it, of the section that
+// should hold it. It is 0 if there is neither.
+func (f *File) Line(key string) int {
+	for !f.Has(key) && key != "" {
+		key = key[:max(strings.LastIndexAny(key, ".["), 0)]
+	}
+	return f.lines[key]
+}
+
 // Errorf notes an error about a key, unless it has one already. The empty key
 // stands for the whole file.
 func (f *File) Errorf(key, format string, args ...any) {
 	if key == "" || !slices.ContainsFunc(f.errors, func(e finding) bool { return e.key == key }) {
-		f.errors = append(f.errors, finding{line: f.lines[key], key: key, message: fmt.Sprintf(format, args...)})
+		f.errors = append(f.errors, finding{line: f.Line(key), key: key, message: fmt.Sprintf(format, args...)})
 	}
 }
 
 // Warnf notes something about a key that does not stop start-up.
 func (f *File) Warnf(key, format string, args ...any) {
-	f.warnings = append(f.warnings, finding{line: f.lines[key], key: key, message: fmt.Sprintf(format, args...)})
+	f.warnings = append(f.warnings, finding{line: f.Line(key), key: key, message: fmt.Sprintf(format, args...)})
 }
 
 // Warnings returns one line for each warning.

@@ -33,7 +33,7 @@ type Driver interface {
 	// Scopes returns the places where the driver is configured to look.
 	Scopes() []Scope
 	// Parse reports whether a providerID is this driver's, and what it points
-	// at. It makes no call.
+	// at. It makes no call. The Ref is zero for an ID that only a Locator can read.
 	Parse(providerID string) (Ref, bool)
 	// List asks the platform for the VMs of one scope. A list that fails
 	// midway is an error. A VM missing from the list is not thereby gone.
@@ -46,8 +46,6 @@ type Driver interface {
 type Traits struct {
 	// ScopeKind is the platform's word for a scope, such as "namespace".
 	ScopeKind string
-	// PollEvery is the time between lists for a driver that is no Watcher.
-	PollEvery time.Duration
 	// ReusesIDs says that a deleted VM's ID soon goes to another, so that a
 	// different UUID under the same ID proves the first one gone.
 	ReusesIDs bool
@@ -77,6 +75,35 @@ type GuestNamer interface {
 	// GuestHostname asks the guest agent. It wraps ErrDenied when the right
 	// to ask is lacking.
 	GuestHostname(ctx context.Context, vm VM) (string, error)
+}
+
+// GuestAddresser is a Driver whose VMs' addresses only their guests know. It is
+// asked about the VMs of Nodes alone.
+type GuestAddresser interface {
+	// GuestAddresses asks the guest agent. It wraps ErrDenied when the right
+	// to ask is lacking.
+	GuestAddresses(ctx context.Context, vm VM) ([]Address, error)
+}
+
+// Completer is a Driver whose lists leave facts out, or repeat them from an
+// earlier read. It is asked before a Node is bound for good.
+type Completer interface {
+	// Complete returns the VM with those facts as they stood at since or later.
+	Complete(ctx context.Context, vm VM, since time.Time) (VM, error)
+}
+
+// Locator is a Driver that finds further clues on a Node.
+type Locator interface {
+	// Locate makes no call. The providerID may be empty, or another driver's.
+	Locate(providerID string, labels, annotations map[string]string) Clue
+}
+
+// Clue says where to look for a Node's VM. Any part may be empty.
+type Clue struct {
+	// UUID is the one that a providerID gives in place of a Ref.
+	UUID string
+	// Ref is what labels and annotations give.
+	Ref Ref
 }
 
 // Backend is one configured platform.

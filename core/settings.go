@@ -23,6 +23,8 @@ type NodeSettings struct {
 	DeletionGrace time.Duration `yaml:"deletionGrace"`
 	// FollowMigration moves the zone and region labels when the VM moves.
 	FollowMigration bool `yaml:"followMigration"`
+	// PollInterval is the time between lists of a platform that cannot be watched.
+	PollInterval time.Duration `yaml:"pollInterval"`
 	// Unmanaged selects Nodes that are no VMs of ours. Any one selector is enough.
 	Unmanaged []Selector `yaml:"unmanaged"`
 	// Addresses picks a Node's addresses from those of its VM.
@@ -41,6 +43,13 @@ type AddressPolicy struct {
 	Exclude []CIDR `yaml:"exclude"`
 	// Wait is how long a new Node waits for the platform to report an address.
 	Wait time.Duration `yaml:"wait"`
+
+	// The rest is set by drivers, to do as their platform's own CCM does.
+
+	// AddHostname gives a Node that has no Hostname address its name as one.
+	AddHostname bool
+	// AlwaysAskGuest asks a GuestAddresser even about a Node with --node-ip, and often.
+	AlwaysAskGuest bool
 }
 
 // DefaultNodeSettings returns the settings that a driver starts from.
@@ -50,6 +59,7 @@ func DefaultNodeSettings() NodeSettings {
 		Delete:        true,
 		ConfirmAfter:  10 * time.Second,
 		DeletionGrace: 2 * time.Minute,
+		PollInterval:  30 * time.Second,
 		Addresses:     AddressPolicy{Wait: time.Minute},
 	}
 }

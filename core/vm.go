@@ -41,9 +41,12 @@ type VM struct {
 	UUID string
 	// UUIDUnread says that the VM may have a UUID that has not been read yet.
 	UUIDUnread bool
+	// UUIDDue adds that it soon will be. Until then the VM could be any Node's
+	// successor, and no Node is deleted.
+	UUIDDue bool
 	// Hostname is the one that the platform offers to the guest.
 	Hostname string
-	// GuestAgent says that the guest is worth asking for its hostname.
+	// GuestAgent says that the guest has an agent that is worth asking.
 	GuestAgent bool
 	State      State
 	// Addresses are candidates, in the platform's order. The core picks.
@@ -60,6 +63,8 @@ type VM struct {
 	// Awaiting names a fact that the driver is still trying to read. A new
 	// Node waits for it as it waits for an address.
 	Awaiting string
+	// Blocked keeps a new Node waiting for as long as it is set.
+	Blocked *Problem
 	// Warnings are given to the VM's Node when it is initialised.
 	Warnings []Problem
 }

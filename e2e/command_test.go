@@ -121,6 +121,19 @@ func TestAMissingRightCostsOneFeatureAndOneWarning(t *testing.T) {
 	assert.NotContains(t, ccm.Log(), "Server rejected event")
 }
 
+func TestARefusedUpdateIsExplainedAndRetried(t *testing.T) {
+	r := newKubeVirtRig(t)
+	account := r.NewAccount(t, metav1.NamespaceSystem)
+	r.Grant(t, metav1.NamespaceSystem, account, "", Rule("get list watch create patch", "", "nodes nodes/status events services"))
+	r.vms.Create(kubevirtsim.Machine{Name: "worker", IPs: anIP})
+	r.Register(Kubelet{Name: "worker"})
+	r.start("", "--kubeconfig="+r.KubeconfigFor(account))
+	r.Await("worker", Waiting, Problem("UpdateRefused"), ProblemSays("cannot update"))
+
+	r.Grant(t, metav1.NamespaceSystem, account, "", Rule("update", "", "nodes"))
+	r.Await("worker", Initialised, Problem(""))
+}
+
 func TestBadInputStopsStartUp(t *testing.T) {
 	t.Parallel()
 	const secret = "hunter2hunter2"

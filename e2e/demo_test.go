@@ -3,26 +3,38 @@ package e2e
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
-	scratch := t.TempDir()
-	demo := exec.CommandContext(t.Context(), "make", "-s", "-C", harness.Root(), "-o", "build", "-o", "controlplane", "demo")
-	demo.Env = append(os.Environ(), "TMPDIR="+scratch)
-	output, err := demo.CombinedOutput()
+	binary := filepath.Join(t.TempDir(), "demo")
+	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", binary, "./demo").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
-	for _, rule := range []string{"providerID", "instanceID", "uuid", "name", "hostname", "guestHostname"} {
-		assert.Regexp(t, `://\S+ +`+rule+` `, string(output))
+	for platform, rules := range map[string]string{
+		"kubevirt": "providerID instanceID uuid name hostname guestHostname",
+		"proxmox":  "providerID instanceID uuid name guestHostname",
+	} {
+		t.Run(platform, func(t *testing.T) {
+			t.Parallel()
+			scratch := t.TempDir()
+			demo := exec.CommandContext(t.Context(), binary, "-platform="+platform)
+			demo.Env = append(os.Environ(), "TMPDIR="+scratch)
+			output, err := demo.CombinedOutput()
+			require.NoError(t, err, "%s", output)
+
+			for rule := range strings.FieldsSeq(rules) {
+				assert.Regexp(t, platform+`://\S+ +`+rule+` `, string(output))
+			}
+			left, err := os.ReadDir(scratch)
+			require.NoError(t, err)
+			assert.Empty(t, left, "the demo cleans up after itself")
+		})
 	}
-	left, err := os.ReadDir(scratch)
-	require.NoError(t, err)
-	assert.Empty(t, left, "the demo cleans up after itself")
 }

@@ -183,17 +183,33 @@ func TestWrongNamespaceCostsNoNode(t *testing.T) {
 		assert.Contains(t, ccm.Log(), "sees no VM")
 	})
 
-	t.Run("NoRecordAndOneNameInCommon", func(t *testing.T) {
+	t.Run("NoRecordAndNamesInCommon", func(t *testing.T) {
 		r := newKubeVirtRig(t)
-		r.vms.Create(kubevirtsim.Machine{Name: "common", UUID: otherUUID})
-		r.vms.Stop("common")
-		for name, ready := range map[string]bool{"common": false, "down": false, "up-1": true, "up-2": true} {
-			r.Register(Kubelet{Name: name, UUID: someUUID, ProviderID: "kubevirt://" + name, Initialised: true, NotReady: !ready})
+		r.vms.Create(kubevirtsim.Machine{Name: "running", IPs: anIP})
+		r.vms.Create(kubevirtsim.Machine{Name: "stopped"})
+		r.vms.Stop("stopped")
+		for _, name := range []string{"running", "stopped", "other"} {
+			r.Register(Kubelet{Name: name, UUID: someUUID, ProviderID: "kubevirt://" + name, Initialised: true, NotReady: true})
 		}
 		startIn(r, r.vms)
+		r.Await("other", Problem("VMNeverSeen"))
+		r.Await("stopped", Problem("UUIDMismatch"))
+		r.Hold(settle, NotShutDown, "running", "stopped", "other")
+		assert.NotContains(t, r.Await("running", Problem("UUIDMismatch"), InternalIPs()).Annotations, RecordAnnotation)
+	})
+
+	t.Run("MostReadyNodesHaveNoVM", func(t *testing.T) {
+		r := newKubeVirtRig(t)
+		r.start("")
+		r.join("down", "up-1", "up-2", "up-3")
+		for _, name := range []string{"down", "up-1", "up-2"} {
+			r.vms.Delete(name)
+		}
+		r.SetReady(false, "down")
 		r.Await("down", Problem("ViewContradicted"))
-		r.Await("common", Problem("UUIDMismatch"))
-		r.Hold(settle, NotShutDown, "down", "common")
+		r.Hold(settle, NotShutDown, "down")
+		r.SetReady(false, "up-1")
+		r.AwaitDeleted("down")
 	})
 }
 

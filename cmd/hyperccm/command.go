@@ -61,6 +61,9 @@ func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
 			return err
 		}
 		flags.Name = opened.provider
+		if lease := drivers[opened.provider].lease; lease != "" && !command.Flags().Changed("leader-elect-resource-name") {
+			options.Generic.LeaderElection.ResourceName = lease
+		}
 		if err := completeOptions(options); err != nil {
 			return err
 		}

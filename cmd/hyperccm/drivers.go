@@ -10,10 +10,19 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/provider"
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
+	"github.com/hyperccm/hyperccm/drivers/proxmox"
 )
 
-var drivers = map[string]func(*config.File, core.Instrument) (core.Backend, error){
-	config.KubeVirt: kubevirt.Open,
+type driver struct {
+	open func(*config.File, core.Instrument) (core.Backend, error)
+	// lease is that of the platform's own CCM, where it is not the framework's.
+	// Sharing it keeps the two from ever running at once.
+	lease string
+}
+
+var drivers = map[string]driver{
+	config.KubeVirt: {open: kubevirt.Open},
+	config.Proxmox:  {open: proxmox.Open, lease: "cloud-controller-manager-proxmox"},
 }
 
 // platform is what a cloud-config describes.
@@ -35,12 +44,12 @@ func openPlatform(path, providerFlag string) (platform, error) {
 	if err != nil {
 		return platform{}, err
 	}
-	open, ok := drivers[name]
+	driver, ok := drivers[name]
 	if !ok {
 		file.Errorf("", "this is a cloud-config for %s, and this release has drivers for %s only",
 			name, strings.Join(slices.Sorted(maps.Keys(drivers)), ", "))
 		return platform{}, file.Err()
 	}
-	backend, err := open(file, provider.Instrument(name))
+	backend, err := driver.open(file, provider.Instrument(name))
 	return platform{provider: name, backend: backend, warnings: file.Warnings()}, err
 }

@@ -42,8 +42,8 @@ var (
 
 func parsesOnlyItsOwn(_ context.Context, p Platform) error {
 	d := p.Driver()
-	if _, watched := d.(core.Watcher); d.Traits().ScopeKind == "" || !watched && d.Traits().PollEvery <= 0 {
-		return errors.New("the Traits need a ScopeKind and, without Watch, a PollEvery")
+	if d.Traits().ScopeKind == "" {
+		return errors.New("the Traits need a ScopeKind")
 	}
 	for _, foreign := range []string{"", "first", "://", "rke2://first", "k3s://first", "aws:///eu-west-1a/i-0abc", "kubermatic://kubevirt/" + first.UUID} {
 		if ref, ok := d.Parse(foreign); ok {
@@ -66,6 +66,16 @@ func describes(ctx context.Context, p Platform) error {
 		listed, err := find(ctx, p.Driver(), ref)
 		if err != nil {
 			return err
+		}
+		if completer, ok := p.Driver().(core.Completer); ok {
+			if listed, err = completer.Complete(ctx, listed, time.Now()); err != nil {
+				return err
+			}
+		}
+		if guests, ok := p.Driver().(core.GuestAddresser); ok {
+			if listed.Addresses, err = guests.GuestAddresses(ctx, listed); err != nil {
+				return err
+			}
 		}
 		for _, vm := range []core.VM{got, listed} {
 			if vm.Ref != ref || vm.ProviderID != providerID || vm.Name != first.Name || !smbios.Same(vm.UUID, first.UUID) {
@@ -168,7 +178,8 @@ func feedsInventory(ctx context.Context, p Platform) error {
 	if err != nil {
 		return err
 	}
-	inv := inventory.New("conformance", p.Driver(), inventory.Listener{VM: func(core.Ref) {}, View: func() {}})
+	inv := inventory.New(core.Backend{Name: "conformance", Driver: p.Driver(), Nodes: core.DefaultNodeSettings()},
+		inventory.Listener{VM: func(core.Ref) {}, View: func() {}})
 	ctx, cancel := context.WithCancel(ctx)
 	stopped := make(chan struct{})
 	go func() { inv.Run(ctx); close(stopped) }()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -56,8 +57,11 @@ func (n guardedNodes) Update(ctx context.Context, node *v1.Node, options metav1.
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
 	}
 	updated, err := n.NodeInterface.Update(ctx, node, options)
-	if err == nil {
+	switch {
+	case err == nil:
 		prepared.announce.Do(func() { n.cloud.initialised(ctx, updated, prepared) })
+	case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
+		n.cloud.initialisationFailed(entry, node, err)
 	}
 	return updated, err
 }

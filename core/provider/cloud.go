@@ -43,12 +43,16 @@ func New(name string, backends ...core.Backend) cloudprovider.Interface {
 		if backend.IgnoreNodes {
 			continue
 		}
-		inv := inventory.New(backend.Name, backend.Driver, inventory.Listener{
+		inv := inventory.New(backend, inventory.Listener{
 			VM:   func(ref core.Ref) { c.vmChanged(match.Key{Backend: backend.Name, Ref: ref}) },
 			View: c.agenda.wake,
 		})
 		c.inventories[backend.Name] = inv
-		c.view.Backends = append(c.view.Backends, &match.Backend{Backend: backend, Index: inv.Index, Guests: inv.Guests})
+		known := &match.Backend{Backend: backend, Index: inv.Index}
+		if inv.Hostnames != nil {
+			known.GuestHostname = inv.Hostnames.Answer
+		}
+		c.view.Backends = append(c.view.Backends, known)
 	}
 	return c
 }

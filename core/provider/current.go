@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node
 	facts, err := c.followSuccession(ctx, entry, node)
 	target := c.view.Locate(facts)
 	if target.Backend == nil {
-		return standing{settled: target.Doubt == nil, problem: target.Doubt}, nil
+		return standing{settled: !target.Owned, problem: target.Doubt, undecided: target.Owned && target.Doubt == nil}, nil
 	}
 	vm := target.VM()
 	if facts.Ready || seenAlive(target) {
@@ -34,6 +35,7 @@ func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node
 
 	now := standing{settled: vm != nil, problem: entry.vigil.problem()}
 	if vm == nil {
+		now.problem = cmp.Or(target.Mismatch(), now.problem)
 		// The life cycle has yet to judge, and an earlier leader's words may still hold.
 		now.undecided = now.problem == nil && target.Owned && !facts.Ready
 		return now, err
@@ -45,7 +47,7 @@ func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node
 		c.roster.remember(entry, recorded)
 		announceBinding(ctx, node, recorded)
 	}
-	if now.problem == nil && recorded.IsSuccessor() && vm.ProviderID != node.Spec.ProviderID {
+	if now.problem == nil && target.Stale() {
 		now.problem = reason.New(reason.StaleProviderID,
 			"The VM of providerID %q is gone, and VM %s was restored in its place. CSI drivers rely on the providerID, which cannot be changed. "+
 				"To renew it, drain and delete this Node, then restart its kubelet.",
@@ -60,13 +62,14 @@ func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node
 		offered, _ := validLabels(vm)
 		labels = offered.changes(node, target.Backend.Nodes.FollowMigration)
 		maps.Copy(annotations, missingFrom(node.Annotations, maps.Clone(vm.Annotations)))
-		err = c.keepAddresses(ctx, entry, node, target.Backend.Nodes.Addresses, vm)
+		err = c.keepAddresses(ctx, entry, node, match.Candidate{Backend: target.Backend, VM: vm})
 	}
 	return now, errors.Join(err, c.writer.setMetadata(ctx, node, labels, annotations))
 }
 
-func (c *cloud) keepAddresses(ctx context.Context, entry *entry, node *v1.Node, policy core.AddressPolicy, vm *core.VM) error {
-	wanted, err := address.Pick(policy, vm.Addresses, node, c.serviceIPs.has)
+func (c *cloud) keepAddresses(ctx context.Context, entry *entry, node *v1.Node, found match.Candidate) error {
+	offered, _ := c.offeredAddresses(entry, node, found)
+	wanted, err := address.Pick(found.Backend.Nodes.Addresses, offered, node, c.serviceIPs.has)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
 
@@ -58,10 +59,13 @@ func (c *cloud) syncNew(ctx context.Context, entry *entry, node *v1.Node) (stand
 	if _, problem := c.prepare(entry, node); problem != nil {
 		return standing{waiting: true, problem: problem}, err
 	}
-	// A second admission of the same Node would initialise it twice. If the first
-	// fails, the framework retries by itself.
-	if last := entry.admitted.Swap(&node.ResourceVersion); last == nil || *last != node.ResourceVersion {
+	// A second admission of the same Node would initialise it twice.
+	if last := entry.admitted.Load(); last == nil || *last != node.ResourceVersion {
+		entry.admitted.Store(&node.ResourceVersion)
 		c.gate.Load().admit(node)
+	}
+	if failure := entry.writeFailure.Load(); failure != nil {
+		return standing{settled: true, waiting: true, problem: failure}, err
 	}
 	// Clearing the condition now would conflict with the framework's write.
 	return standing{settled: true, undecided: true}, err
@@ -81,16 +85,25 @@ func (c *cloud) prepare(entry *entry, node *v1.Node) (prepared *handover, proble
 		return nil, found.Problem
 	}
 
+	if found.VM, problem = c.complete(entry, node, found.Candidate); problem != nil {
+		return nil, problem
+	}
 	vm, policy := found.VM, found.Backend.Nodes.Addresses
-	addresses, err := address.Pick(policy, vm.Addresses, node, c.serviceIPs.has)
+	if vm.Blocked != nil {
+		c.lookAgain(entry, node, nil)
+		return nil, vm.Blocked
+	}
+
+	candidates, noSource := c.offeredAddresses(entry, node, found.Candidate)
+	addresses, err := address.Pick(policy, candidates, node, c.serviceIPs.has)
 	if err != nil {
 		return nil, reason.New(reason.InvalidNodeIP, "The kubelet's --node-ip is invalid: %v. Correct it and restart the kubelet.", err)
 	}
 	offered, warnings := validLabels(vm)
 	warnings = append(warnings, vm.Warnings...)
 
-	if wait, late := lacks(found.Candidate, addresses); wait != nil {
-		if left := policy.Wait - time.Since(since); left > 0 {
+	if wait, late := lacks(found.Candidate, addresses, noSource); late != nil {
+		if left := policy.Wait - time.Since(since); wait != nil && left > 0 {
 			c.lookAgain(entry, node, nil)
 			c.syncAfter(node, left)
 			return nil, wait
@@ -121,10 +134,13 @@ func (c *cloud) prepare(entry *entry, node *v1.Node) (prepared *handover, proble
 }
 
 // lacks says what a Node would do better to wait for: once as the reason to
-// wait, and once as the warning for when the wait is over.
-func lacks(found match.Candidate, addresses []v1.NodeAddress) (wait, late *core.Problem) {
+// wait, unless that is in vain, and once as the warning for when the wait is over.
+func lacks(found match.Candidate, addresses []v1.NodeAddress, noSource error) (wait, late *core.Problem) {
 	limit := found.Backend.Nodes.Addresses.Wait
 	switch {
+	case len(address.IPs(addresses)) == 0 && noSource != nil:
+		return nil, reason.New(reason.NoAddress,
+			"Initialised with no IP address, as the guest of VM %s cannot be asked: %v. Or give the kubelet --node-ip.", found, noSource)
 	case len(address.IPs(addresses)) == 0:
 		const cure = "Check its network and guest agent and the nodes.addresses settings, or give the kubelet --node-ip."
 		return reason.New(reason.WaitingForAddress, "VM %s reports no usable address yet; waiting up to %s. %s", found, limit, cure),
@@ -151,21 +167,24 @@ func (c *cloud) findAndClaim(entry *entry, facts *match.Node) (match.Outcome, ti
 	return found, since
 }
 
-// lookAgain asks for fresher facts on behalf of a waiting Node: often at first,
-// and rarely for a Node that has long been waiting in vain.
-func (c *cloud) lookAgain(entry *entry, node *v1.Node, guests []match.Candidate) {
-	patience := min(max(time.Since(entry.registered)/4, 2*time.Second), 2*time.Minute)
-	since := time.Now().Add(-patience)
-	if since.Before(entry.registered) {
-		since = entry.registered
+// initialisationFailed admits the Node again later, and sooner than the framework
+// would. A webhook that refuses Nodes may itself be waiting for one.
+func (c *cloud) initialisationFailed(entry *entry, node *v1.Node, err error) {
+	cause := "it gave no answer"
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		cause = fmt.Sprintf("%.300q", status.Status().Message)
 	}
-	for _, inv := range c.inventories {
-		inv.Refresh(since)
+	problem := reason.New(reason.UpdateRefused,
+		"The VM is known, but the API server did not take the update of this Node: %s. Check hyperccm's right to update Nodes, and any admission webhook.", cause)
+	if first := entry.writeFailure.CompareAndSwap(nil, problem); first {
+		c.agenda.Add(node.Name)
 	}
-	for _, guest := range guests {
-		c.inventories[guest.Backend.Name].Guests.Ask(guest.VM, since)
-	}
-	c.syncAfter(node, patience/2)
+	failed := entry.admitted.Load()
+	time.AfterFunc(patience(entry.registered), func() {
+		if failed != nil && entry.admitted.CompareAndSwap(failed, nil) {
+			c.agenda.Add(node.Name)
+		}
+	})
 }
 
 // initialised runs once the framework has lifted a Node's taint.

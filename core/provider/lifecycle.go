@@ -83,7 +83,7 @@ func (c *cloud) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, erro
 		Owned:        target.Owned,
 		Readings:     found.readings,
 		ConfirmAfter: target.Backend.Nodes.ConfirmAfter,
-		OtherUUID:    target.Backend.RefusesByUUID(match.NodeFacts(node), &found.vm),
+		OtherUUID:    target.Contradicts(&found.vm),
 	})
 	c.refuse(entry, node, refusal)
 	return shutDown && found.fresh(), nil
@@ -96,7 +96,7 @@ func (c *cloud) subject(node *v1.Node) (*entry, match.Target) {
 		return nil, match.Target{}
 	}
 	target := c.view.Locate(c.roster.factsOf(entry, node))
-	if !target.Owned {
+	if !target.Owned || target.Backend == nil && target.Doubt == nil {
 		return nil, match.Target{}
 	}
 	if target.Backend != nil {
@@ -195,13 +195,14 @@ func (c *cloud) caseFor(view match.View, entry *entry, asked, now *v1.Node, foun
 // lookLast decides again without any cache, and on "delete" notes which version
 // of the Node that was.
 func (c *cloud) lookLast(ctx context.Context, entry *entry, node *v1.Node, target match.Target, found evidence) (lifecycle.Verdict, error) {
-	since := time.Now().Add(-lastLookAge)
-	if since.Before(found.readings.First) {
-		since = found.readings.First
-	}
-	listed, err := c.inventories[target.Backend.Name].ListedSince(ctx, target.Ref.Scope, since)
+	listed, err := c.inventories[target.Backend.Name].ListedSince(ctx, target.Ref.Scope, notBefore(found.readings.First, lastLookAge))
 	if err != nil {
 		return lifecycle.Verdict{}, c.keepUnread(entry, node, target, err)
+	}
+	if !found.fresh() { // The list was slow, and the VM may be back.
+		if _, err := c.readLive(ctx, target); !errors.Is(err, core.ErrGone) {
+			return lifecycle.Verdict{}, c.keepUnread(entry, node, target, err)
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
 	defer cancel()
@@ -214,6 +215,9 @@ func (c *cloud) lookLast(ctx context.Context, entry *entry, node *v1.Node, targe
 	backend.Index = listed
 	view := match.View{Backends: []*match.Backend{&backend}, Holders: c.view.Holders}
 	verdict := lifecycle.Decide(c.caseFor(view, entry, node, live, found))
+	if verdict.Delete { // A watch may be ahead of the list.
+		verdict = lifecycle.Decide(c.caseFor(c.view, entry, node, live, found))
+	}
 	if verdict.Delete {
 		entry.deletable.Store(&metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion})
 	}
@@ -223,7 +227,7 @@ func (c *cloud) lookLast(ctx context.Context, entry *entry, node *v1.Node, targe
 // keepUnread says on the Node that the platform failed, and returns that failure.
 func (c *cloud) keepUnread(entry *entry, node *v1.Node, target match.Target, err error) error {
 	if err == nil {
-		return nil // The vigil ended during the read.
+		return nil // The VM was seen after all.
 	}
 	c.refuseDeletion(entry, node, reason.New(reason.PlatformUnreadable,
 		"The Node is kept, as VM %q in %s cannot be read: %v", target.Ref.ID, target.Backend.Place(target.Ref.Scope), err))

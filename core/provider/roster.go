@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/metrics"
@@ -39,9 +40,13 @@ type entry struct {
 	// claim is the VM that a new Node was matched to, since claimedAt.
 	claim     match.Key
 	claimedAt time.Time
-	// boundTo is the entry's place in byVM.
+	// target is where the providerID leads, and boundTo the entry's place in byVM.
+	target  match.Target
 	boundTo match.Key
 	waiting bool
+	// bootID is the guest's, which we first saw at bootedAt.
+	bootID   string
+	bootedAt time.Time
 
 	// These pass a decision from InstancesV2 to the write that follows it.
 	handover  atomic.Pointer[handover]
@@ -49,7 +54,9 @@ type entry struct {
 
 	// admitted is the version of the Node that the gate last let through.
 	admitted atomic.Pointer[string]
-	vigil    vigil
+	// writeFailure is why the API server last refused to initialise the Node.
+	writeFailure atomic.Pointer[core.Problem]
+	vigil        vigil
 	// told belongs to the follower, which syncs a Node on one worker at a time.
 	told told
 }
@@ -71,6 +78,9 @@ func (r *roster) observe(node *v1.Node) (freed bool) {
 	}
 	if e.unsaved != nil && facts.Record != nil && *facts.Record == *e.unsaved {
 		e.unsaved = nil
+	}
+	if bootID := node.Status.NodeInfo.BootID; e.bootedAt.IsZero() || e.bootID != bootID {
+		e.bootID, e.bootedAt = bootID, time.Now()
 	}
 	if !isNew(node) {
 		e.claim = match.Key{}
@@ -107,6 +117,18 @@ func (r *roster) names() []string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return slices.Collect(maps.Keys(r.entries))
+}
+
+func (r *roster) size() int {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return len(r.entries)
+}
+
+func (r *roster) bootedAt(e *entry) time.Time {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return e.bootedAt
 }
 
 // factsOf reads a Node, with the record that it ought to have.
@@ -156,7 +178,9 @@ func (r *roster) neighbours(self *entry, target match.Target) lifecycle.Neighbou
 		if e == self || e.boundTo.Backend != target.Backend.Name || e.boundTo.Ref.Scope != target.Ref.Scope {
 			continue
 		}
-		visible := target.Backend.Index.Get(e.boundTo.Ref) != nil
+		// In the wrong place, other machines may have the same IDs.
+		vm := target.Backend.Index.Get(e.boundTo.Ref)
+		visible := vm != nil && (e.target.Backend == nil || !e.target.Contradicts(vm))
 		if visible {
 			count.Visible++
 		}
@@ -201,8 +225,8 @@ func (r *roster) rebind(e *entry) (freed bool) {
 	if !r.holds(e) {
 		return false
 	}
-	if target := r.locate(withRecord(e.facts, e.unsaved)); target.Backend != nil {
-		return r.move(e, target.Key())
+	if e.target = r.locate(withRecord(e.facts, e.unsaved)); e.target.Backend != nil {
+		return r.move(e, e.target.Key())
 	}
 	return r.move(e, e.claim)
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -18,7 +19,11 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-const providerIDPrefix = "kubevirt://"
+const (
+	providerIDPrefix = "kubevirt://"
+	// hostsBudget keeps slow hosts from ageing a read that a deletion rests on.
+	hostsBudget = 2 * time.Second
+)
 
 type options struct {
 	namespace            string
@@ -99,6 +104,8 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 		machines[vmi.Name] = machine{vm: machines[vmi.Name].vm, vmi: vmi}
 	}
 
+	ctx, cancel := context.WithTimeout(ctx, hostsBudget)
+	defer cancel()
 	listed := make([]core.VM, 0, len(machines))
 	for name, m := range machines {
 		listed = append(listed, d.describeNow(ctx, name, m))
@@ -124,12 +131,16 @@ func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 	if vm == nil && vmi == nil {
 		return core.VM{}, core.ErrGone
 	}
+	ctx, cancel := context.WithTimeout(ctx, hostsBudget)
+	defer cancel()
 	return d.describeNow(ctx, ref.ID, machine{vm: vm, vmi: vmi}), nil
 }
 
 // GuestHostname avoids the client's own GuestOsInfo, which logs the response of
 // every failure through a logger of its own.
 func (d *driver) GuestHostname(ctx context.Context, vm core.VM) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	body, err := d.client.RESTClient().Get().
 		AbsPath("/apis", virtv1.SubresourceGroupName, "v1").
 		Namespace(d.namespace).Resource(vmiResource).Name(vm.Name).SubResource("guestosinfo").
@@ -155,7 +166,7 @@ func (d *driver) checkScope(scope core.Scope) error {
 
 // describeNow reads the machine's host first, unless that was done lately.
 func (d *driver) describeNow(ctx context.Context, name string, m machine) core.VM {
-	if host := m.host(); d.zones && host != "" {
+	if host := m.host(); d.zones && host != "" && ctx.Err() == nil {
 		d.hosts.refresh(ctx, host)
 	}
 	return d.describe(name, m)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -101,9 +102,12 @@ func fromText(text, path string) (connection, error) {
 	if err := clientcmd.ResolveLocalPaths(kubeconfig); err != nil {
 		return connection{}, fmt.Errorf("finding the files that the kubeconfig names: %w", err)
 	}
+	if err := checkReferences(kubeconfig.Clusters[current.Cluster], kubeconfig.AuthInfos[current.AuthInfo]); err != nil {
+		return connection{}, err
+	}
 	restConfig, err := clientcmd.NewNonInteractiveClientConfig(*kubeconfig, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
 	if err != nil {
-		return connection{}, fmt.Errorf("the kubeconfig cannot be used: %s", withoutLogins(err))
+		return connection{}, errUnusable
 	}
 	return connection{rest: restConfig, namespace: cmp.Or(current.Namespace, metav1.NamespaceDefault)}, nil
 }
@@ -125,7 +129,23 @@ func currentContext(kubeconfig *clientcmdapi.Config) (*clientcmdapi.Context, err
 	return current, nil
 }
 
-var urlLogin = regexp.MustCompile(`[^\s"/]+:[^\s"]*@`)
+// errUnusable stands for any error of client-go, whose words quote the values.
+var errUnusable = errors.New("the kubeconfig's certificates or credentials cannot be used; try it with `kubectl version`")
 
-// withoutLogins removes the `user:password@` of any URL in an error.
-func withoutLogins(err error) string { return urlLogin.ReplaceAllString(err.Error(), "") }
+// checkReferences names the field whose URL or file is wrong. The commonest slip
+// is a secret in the place of its path.
+func checkReferences(cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) error {
+	if _, _, err := rest.DefaultServerURL(cluster.Server, "", schema.GroupVersion{}, true); err != nil {
+		return errors.New("the kubeconfig's server is no URL; write one such as https://kubevirt.example.com:6443")
+	}
+	user = cmp.Or(user, &clientcmdapi.AuthInfo{})
+	for _, file := range []struct{ field, path string }{
+		{"certificate-authority", cluster.CertificateAuthority}, {"client-certificate", user.ClientCertificate},
+		{"client-key", user.ClientKey}, {"tokenFile", user.TokenFile},
+	} {
+		if _, err := config.ReadLimited(file.path); file.path != "" && err != nil {
+			return fmt.Errorf("the kubeconfig's %s must be the path of a file, which cannot be read: %w", file.field, err)
+		}
+	}
+	return nil
+}

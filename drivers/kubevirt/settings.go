@@ -104,7 +104,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		instanceTypes: s.OldInstances.EnableInstanceTypes,
 	})
 	if err != nil {
-		file.Errorf(kubeconfigKey, "its certificates or credentials cannot be used: %s", withoutLogins(err))
+		file.Errorf(kubeconfigKey, "%v", errUnusable)
 		return core.Backend{}, file.Err()
 	}
 	if s.LoadBalancer.Enabled && s.OldLoadBalancer.Enabled {

@@ -98,7 +98,10 @@ func TestBadKubeconfigNamesTheCauseAndNoSecret(t *testing.T) {
 		edited("SECRET}}]", "SECRET"):                                   "not valid YAML near its own line",
 		edited("token: SECRET", "token: *SECRET"):                       "malformed",
 		edited("token: SECRET", "client-key-data: SECRET"):              "malformed",
-		edited("https://", "https://u:SECRET@[/"):                       "cannot be used",
+		edited("https://", "https://u:SECRET@[/"):                       "server is no URL",
+		edited("https://", "bob:SECRET/pw@"):                            "server is no URL",
+		edited("token: ", "client-key: "):                               "client-key must be the path",
+		edited("token: ", "tokenFile: "):                                "tokenFile must be the path",
 		edited(`:1"`, `:1", certificate-authority-data: U0VDUkVU`):      "cannot be used",
 		inline(testKubeconfig) + "namespace: a\nglobal: {namespace: b}": "global.namespace: this differs",
 	} {

@@ -13,7 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 )
+
+// watchLife bounds how long a watch can stall unnoticed. The next resumes where it left off.
+const watchLife = 2 * time.Minute
 
 // retries is far below client-go's 30 s, as new Nodes wait while a watch is down.
 var retries = wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 5, Cap: 3 * time.Second}
@@ -71,7 +75,8 @@ func (s *store[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Obje
 
 // watch bounds the wait for the server's first answer, and the life of the watch.
 func (s *store[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	callCtx, cancel := context.WithTimeout(ctx, time.Duration(*options.TimeoutSeconds)*time.Second+callTimeout)
+	options.TimeoutSeconds = ptr.To(int64(watchLife.Seconds()))
+	callCtx, cancel := context.WithTimeout(ctx, watchLife+callTimeout)
 	unanswered := time.AfterFunc(callTimeout, cancel)
 	stream, err := s.resource.watch(callCtx, options)
 	unanswered.Stop()

@@ -6,14 +6,24 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 )
 
+var platforms = map[string]func(*stage) platform{"kubevirt": newKubeVirt, "proxmox": newProxmox}
+
 func main() {
 	keep := flag.Bool("keep", false, "keep everything running afterwards, and print the kubeconfigs")
+	name := flag.String("platform", "kubevirt", "the platform to show")
 	flag.Parse()
+	start, ok := platforms[*name]
+	if !ok {
+		fmt.Fprintf(os.Stderr, "No platform %q; choose from %v.\n", *name, slices.Sorted(maps.Keys(platforms)))
+		os.Exit(2)
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// A closed pipe, as after `| head`, must not end the demo before its cleanup.
@@ -21,7 +31,7 @@ func main() {
 	s := &stage{ctx: ctx}
 	finished := false
 	s.run(func() {
-		perform(s, *keep)
+		perform(s, start, *keep)
 		finished = true
 	})
 	stop()

@@ -35,10 +35,10 @@ type member struct {
 	clue string
 }
 
-func perform(s *stage, keep bool) {
+func perform(s *stage, startPlatform func(*stage) platform, keep bool) {
 	step("Starting etcd and kube-apiserver for the guest cluster, and the platform")
 	guest := harness.NewGuest(s, startCluster(s))
-	vms := newKubeVirt(s)
+	vms := startPlatform(s)
 
 	step("Creating VMs, and Nodes that wait to be told which VM they are")
 	members := vms.Populate()
@@ -52,8 +52,8 @@ func perform(s *stage, keep bool) {
 	fmt.Fprintf(table, "  %s\tnothing: it has no VM\n", stranger)
 	require.NoError(s, table.Flush())
 
-	step("Starting hyperccm (confirming after 2s, not 10s, to keep this short)")
-	ccm := guest.Start(vms.CloudConfig()+"nodes:\n  confirmAfter: 2s\n", "--node-monitor-period=1s")
+	step("Starting hyperccm (with short intervals, to keep this brief)")
+	ccm := guest.Start(vms.CloudConfig()+"nodes:\n  confirmAfter: 2s\n  pollInterval: 2s\n", "--node-monitor-period=1s")
 	for _, m := range members {
 		guest.Await(m.Name, harness.Initialised, harness.HasIP)
 	}

@@ -32,7 +32,7 @@ func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isSe
 	for _, candidate := range offered {
 		ip := candidate.IP.Unmap().WithZone("")
 		if wanted(policy, candidate) && ip.IsGlobalUnicast() && !within(policy.Exclude, ip) &&
-			!isServiceIP(ip) && !slices.Contains(ips, ip) {
+			(!isServiceIP(ip) || leadsFamily(node, ip)) && !slices.Contains(ips, ip) {
 			ips = append(ips, ip)
 		}
 	}
@@ -41,8 +41,10 @@ func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isSe
 	for _, kind := range []v1.NodeAddressType{v1.NodeInternalIP, v1.NodeExternalIP} {
 		ofKind := slices.DeleteFunc(slices.Clone(ips), func(ip netip.Addr) bool { return typed(policy, ip).Type != kind })
 		order(ofKind, IPs(only(node.Status.Addresses, func(a v1.NodeAddress) bool { return a.Type == kind })), policy.Prefer)
-		for _, ip := range ofKind {
-			picked = append(picked, typed(policy, ip))
+		for i, ip := range ofKind {
+			if !isServiceIP(ip) || kind == v1.NodeInternalIP && firstOfFamily(ofKind, ip) == i {
+				picked = append(picked, typed(policy, ip))
+			}
 		}
 	}
 	// An empty reading is more often a silent agent than a VM with no address.
@@ -50,7 +52,10 @@ func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isSe
 		picked = only(node.Status.Addresses, isIP)
 	}
 	picked = append(picked, only(node.Status.Addresses, isHostname)...)
-	return withProvidedIPs(policy, picked, node)
+	if policy.AddHostname && !slices.ContainsFunc(picked, isHostname) {
+		picked = append(picked, v1.NodeAddress{Type: v1.NodeHostName, Address: node.Name})
+	}
+	return withProvidedIPs(picked, node)
 }
 
 // IPs returns the IP addresses among a Node's addresses.
@@ -71,6 +76,19 @@ func Same(a, b []v1.NodeAddress) bool {
 	return slices.Equal(slices.SortedStableFunc(slices.Values(a), byType), slices.SortedStableFunc(slices.Values(b), byType))
 }
 
+// leadsFamily reports whether ip is the Node's first InternalIP of its family.
+// Some load balancers publish just that address, and would then take turns with
+// us in dropping it.
+func leadsFamily(node *v1.Node, ip netip.Addr) bool {
+	internal := IPs(only(node.Status.Addresses, func(a v1.NodeAddress) bool { return a.Type == v1.NodeInternalIP }))
+	first := firstOfFamily(internal, ip)
+	return first >= 0 && internal[first] == ip
+}
+
+func firstOfFamily(ips []netip.Addr, like netip.Addr) int {
+	return slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Is4() == like.Is4() })
+}
+
 func wanted(policy core.AddressPolicy, candidate core.Address) bool {
 	if policy.Network != "" {
 		return policy.Network == candidate.Network || policy.Network == candidate.Device
@@ -80,8 +98,9 @@ func wanted(policy core.AddressPolicy, candidate core.Address) bool {
 	})
 }
 
-// order puts preferred ranges first, then what the Node has, then the rest as
-// offered. CNI plugins and the kubelet take the first address of a family, and
+// order puts preferred ranges first, then what the Node has, then the rest:
+// ascending within a preferred range, and otherwise as offered.
+// CNI plugins and the kubelet take the first address of a family, and
 // the first family, so neither may move without cause.
 func order(ips, current []netip.Addr, prefer []core.CIDR) {
 	rank := func(ip netip.Addr) int {
@@ -91,17 +110,25 @@ func order(ips, current []netip.Addr, prefer []core.CIDR) {
 		return cmp.Or(
 			cmp.Compare(rank(a), rank(b)),
 			cmp.Compare(lastIfAbsent(slices.Index(current, a), len(current)), lastIfAbsent(slices.Index(current, b), len(current))),
+			ascendingIf(rank(a) < len(prefer), a, b),
 		)
 	})
 	if len(ips) == 0 || len(current) == 0 {
 		return
 	}
-	first := slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Is4() == current[0].Is4() })
+	first := firstOfFamily(ips, current[0])
 	if first > 0 && rank(ips[first]) == rank(ips[0]) {
 		leader := ips[first]
 		copy(ips[1:], ips[:first])
 		ips[0] = leader
 	}
+}
+
+func ascendingIf(condition bool, a, b netip.Addr) int {
+	if condition {
+		return a.Compare(b)
+	}
+	return 0
 }
 
 func lastIfAbsent(index, length int) int {
@@ -111,9 +138,9 @@ func lastIfAbsent(index, length int) int {
 	return index
 }
 
-// withProvidedIPs publishes the kubelet's --node-ip whatever the platform says,
-// and then shapes the list as the framework would.
-func withProvidedIPs(policy core.AddressPolicy, picked []v1.NodeAddress, node *v1.Node) ([]v1.NodeAddress, error) {
+// withProvidedIPs publishes the kubelet's --node-ip as InternalIP whatever the
+// platform says, and then shapes the list as the framework would.
+func withProvidedIPs(picked []v1.NodeAddress, node *v1.Node) ([]v1.NodeAddress, error) {
 	annotation, ok := node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr]
 	if !ok {
 		return picked, nil
@@ -123,10 +150,8 @@ func withProvidedIPs(policy core.AddressPolicy, picked []v1.NodeAddress, node *v
 		return nil, fmt.Errorf("annotation %s: %w", cloudapi.AnnotationAlphaProvidedIPAddr, err)
 	}
 	for _, raw := range provided {
-		ip, _ := netip.AddrFromSlice(raw)
-		if ip = ip.Unmap(); !slices.Contains(IPs(picked), ip) {
-			picked = append(picked, typed(policy, ip))
-		}
+		picked = slices.DeleteFunc(picked, func(a v1.NodeAddress) bool { return isIP(a) && a.Address == raw.String() })
+		picked = append(picked, v1.NodeAddress{Type: v1.NodeInternalIP, Address: raw.String()})
 	}
 	return cloudhelpers.GetNodeAddressesFromNodeIP(annotation, picked)
 }

@@ -29,7 +29,7 @@ type Driver struct {
 // New returns a platform with no VMs.
 func New(scopes ...core.Scope) *Driver {
 	return &Driver{
-		Character: core.Traits{ScopeKind: "region", PollEvery: time.Minute},
+		Character: core.Traits{ScopeKind: "region"},
 		scopes:    scopes,
 		vms:       map[core.Ref]core.VM{},
 		hostnames: map[core.Ref]string{},

@@ -42,6 +42,7 @@ type Index struct {
 	byID       lookup[string]
 	byName     lookup[string]
 	byHostname lookup[string]
+	uuidDue    lookup[bool]
 }
 
 // NewIndex returns an index in which no scope has been read.
@@ -53,6 +54,7 @@ func NewIndex(scopes ...core.Scope) *Index {
 		byID:       lookup[string]{},
 		byName:     lookup[string]{},
 		byHostname: lookup[string]{},
+		uuidDue:    lookup[bool]{},
 	}
 	for _, scope := range scopes {
 		x.status[scope] = Status{Err: ErrNotRead}
@@ -98,6 +100,9 @@ func (x *Index) All() []*core.VM {
 
 // ByUUID returns the VMs with this UUID, in any spelling and either byte order.
 func (x *Index) ByUUID(uuid string) []*core.VM { return find(x, x.byUUID, smbios.KeyOf(uuid)) }
+
+// UUIDsDue returns the VMs whose UUID is about to be read.
+func (x *Index) UUIDsDue() []*core.VM { return find(x, x.uuidDue, true) }
 
 // ByID returns the VMs with this platform ID, across scopes.
 func (x *Index) ByID(id string) []*core.VM { return find(x, x.byID, strings.ToLower(id)) }
@@ -158,6 +163,7 @@ func (x *Index) put(vm *core.VM) bool {
 	x.byUUID.add(smbios.KeyOf(vm.UUID), vm)
 	x.byID.add(strings.ToLower(vm.Ref.ID), vm)
 	x.byName.add(strings.ToLower(vm.Name), vm)
+	x.uuidDue.add(vm.UUIDDue, vm)
 	x.byHostname.add(firstLabel(vm.Hostname), vm)
 	return true
 }
@@ -171,6 +177,7 @@ func (x *Index) remove(ref core.Ref) bool {
 	x.byUUID.drop(smbios.KeyOf(vm.UUID), vm)
 	x.byID.drop(strings.ToLower(vm.Ref.ID), vm)
 	x.byName.drop(strings.ToLower(vm.Name), vm)
+	x.uuidDue.drop(vm.UUIDDue, vm)
 	x.byHostname.drop(firstLabel(vm.Hostname), vm)
 	return true
 }

@@ -23,10 +23,10 @@ const (
 
 // Listener hears of changes to an inventory. Its functions must not block.
 type Listener struct {
-	// VM is called when a VM appeared, changed or went.
+	// VM is called when a VM appeared, changed or went, or an answer about it came.
 	VM func(core.Ref)
 	// View is called when something other than a VM changed what can be
-	// concluded: a scope was read or lost, or guests answered.
+	// concluded: a scope was read or lost.
 	View func()
 }
 
@@ -34,8 +34,10 @@ type Listener struct {
 type Inventory struct {
 	// Index is fed by a watch or by polling.
 	Index *Index
-	// Guests holds the hostnames that guest agents gave.
-	Guests *Guests
+	// Each of these is nil if the driver does not offer it.
+	Hostnames   *Asker[string]
+	Addresses   *Asker[[]core.Address]
+	Completions *Asker[core.VM]
 
 	name     string
 	driver   core.Driver
@@ -46,7 +48,8 @@ type Inventory struct {
 }
 
 // New returns an inventory that has read nothing yet.
-func New(name string, driver core.Driver, listener Listener) *Inventory {
+func New(backend core.Backend, listener Listener) *Inventory {
+	name, driver := backend.Name, backend.Driver
 	inv := &Inventory{
 		Index:    NewIndex(driver.Scopes()...),
 		name:     name,
@@ -56,10 +59,22 @@ func New(name string, driver core.Driver, listener Listener) *Inventory {
 		log:      klog.Background().WithValues("backend", name),
 	}
 	inv.watcher, _ = driver.(core.Watcher)
-	inv.Guests = newGuests(driver, listener.View, inv.log)
+	if guests, ok := driver.(core.GuestNamer); ok {
+		inv.Hostnames = newAsker("guest hostname", listener.VM, func(ctx context.Context, vm core.VM, _ time.Time) (string, error) {
+			return guests.GuestHostname(ctx, vm)
+		})
+	}
+	if guests, ok := driver.(core.GuestAddresser); ok {
+		inv.Addresses = newAsker("guest addresses", listener.VM, func(ctx context.Context, vm core.VM, _ time.Time) ([]core.Address, error) {
+			return guests.GuestAddresses(ctx, vm)
+		})
+	}
+	if completer, ok := driver.(core.Completer); ok {
+		inv.Completions = newAsker("details", listener.VM, completer.Complete)
+	}
 	var pollEvery time.Duration
 	if inv.watcher == nil {
-		pollEvery = driver.Traits().PollEvery
+		pollEvery = max(backend.Nodes.PollInterval, listPause)
 	}
 	for _, scope := range driver.Scopes() {
 		inv.listers[scope] = newLister(pollEvery, func(ctx context.Context, start time.Time) (*Index, error) {
@@ -72,14 +87,17 @@ func New(name string, driver core.Driver, listener Listener) *Inventory {
 // Run keeps the inventory current until ctx ends. Each scope is read on its
 // own, so that one which hangs holds up no other.
 func (inv *Inventory) Run(ctx context.Context) {
+	ctx = klog.NewContext(ctx, inv.log)
 	var group sync.WaitGroup
 	for _, l := range inv.listers {
 		group.Go(func() { l.run(ctx) })
 	}
 	if inv.watcher != nil {
-		group.Go(func() { inv.watcher.Watch(klog.NewContext(ctx, inv.log), sink{inv}) })
+		group.Go(func() { inv.watcher.Watch(ctx, sink{inv}) })
 	}
-	group.Go(func() { inv.Guests.run(ctx) })
+	group.Go(func() { inv.Hostnames.run(ctx) })
+	group.Go(func() { inv.Addresses.run(ctx) })
+	group.Go(func() { inv.Completions.run(ctx) })
 	started := time.Now()
 	wait.UntilWithContext(ctx, func(context.Context) { inv.reportAge(started) }, time.Second)
 	group.Wait()
@@ -97,7 +115,7 @@ func (inv *Inventory) Refresh(t time.Time) {
 }
 
 // ListedSince waits for an index in which the scope comes from a list that began
-// at t or later. A watch can stall unnoticed, so nothing final rests on one.
+// at t or later. A watch can stall unnoticed, so no deletion rests on one.
 func (inv *Inventory) ListedSince(ctx context.Context, scope core.Scope, t time.Time) (*Index, error) {
 	l, ok := inv.listers[scope]
 	if !ok {
@@ -114,7 +132,7 @@ func (inv *Inventory) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 }
 
 func (inv *Inventory) list(ctx context.Context, scope core.Scope, start time.Time) (*Index, error) {
-	ctx, cancel := context.WithTimeout(klog.NewContext(ctx, inv.log), listTimeout)
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	vms, err := inv.driver.List(ctx, scope)
 	if inv.watcher != nil {
@@ -136,10 +154,15 @@ func (inv *Inventory) list(ctx context.Context, scope core.Scope, start time.Tim
 	return inv.Index, err
 }
 
+// CanAsk reports whether a VM's guest could give its hostname now.
+func CanAsk(vm *core.VM) bool { return vm.GuestAgent && vm.State == core.Running }
+
 func (inv *Inventory) changed(ref core.Ref) {
 	if vm := inv.Index.Get(ref); vm == nil || !CanAsk(vm) {
-		inv.Guests.forget(ref)
+		inv.Hostnames.forget(ref)
 	}
+	inv.Addresses.forget(ref)
+	inv.Completions.forget(ref)
 	inv.listener.VM(ref)
 }
 

@@ -23,7 +23,7 @@ const someUUID = "aaaaaaa1-0000-4000-8000-000000000001"
 // run starts an inventory, and lets the fake clock pass its first list.
 func run(t *testing.T, driver core.Driver) (inv *Inventory, changes *atomic.Int32) {
 	changes = new(atomic.Int32)
-	inv = New("lab", driver, Listener{VM: func(core.Ref) { changes.Add(1) }, View: func() {}})
+	inv = New(core.Backend{Name: "lab", Driver: driver, Nodes: core.DefaultNodeSettings()}, Listener{VM: func(core.Ref) { changes.Add(1) }, View: func() {}})
 	var group sync.WaitGroup
 	group.Go(func() { inv.Run(t.Context()) })
 	t.Cleanup(group.Wait)
@@ -123,12 +123,12 @@ func TestGuestsAreAskedAFewAtATimeAndOnce(t *testing.T) {
 		for range 3 {
 			for i := range 20 {
 				vm := fake.VM("eu", strconv.Itoa(i), "")
-				inv.Guests.Ask(&vm, since)
+				inv.Hostnames.Ask(&vm, since)
 			}
 			time.Sleep(time.Second)
-			assert.Equal(t, guestWorkers, driver.Calls("GuestHostname"))
+			assert.Equal(t, askWorkers, driver.Calls("GuestHostname"))
 		}
-		time.Sleep(time.Minute)
+		time.Sleep(time.Hour)
 		assert.Equal(t, 20, driver.Calls("GuestHostname"))
 	})
 }
@@ -141,19 +141,19 @@ func TestAFailingGuestKeepsItsHostname(t *testing.T) {
 		inv, _ := run(t, driver)
 		askUnder := func(fault error) {
 			driver.SetFault("eu", func(context.Context) error { return fault })
-			inv.Guests.Ask(&vm, time.Now())
+			inv.Hostnames.Ask(&vm, time.Now())
 			time.Sleep(time.Second)
 		}
 		askUnder(nil)
 		askUnder(errors.New("agent away"))
-		assert.Equal(t, "web", inv.Guests.Answer(vm.Ref).Hostname)
+		assert.Equal(t, "web", inv.Hostnames.Answer(vm.Ref).Value)
 
 		askUnder(fmt.Errorf("403: %w", core.ErrDenied))
 		askUnder(nil)
-		require.ErrorIs(t, inv.Guests.Denied(), core.ErrDenied)
+		assert.True(t, inv.Hostnames.Answer(vm.Ref).Denied())
 		assert.Equal(t, 3, driver.Calls("GuestHostname"))
 		time.Sleep(deniedFor)
 		askUnder(nil)
-		assert.NoError(t, inv.Guests.Denied())
+		assert.NoError(t, inv.Hostnames.Answer(vm.Ref).Err)
 	})
 }

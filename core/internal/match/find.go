@@ -1,6 +1,7 @@
 package match
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,8 +41,11 @@ func (v View) Find(node *Node, registered time.Time) Outcome {
 }
 
 func (v View) findByProviderID(t Target, registered time.Time) Outcome {
-	if t.Doubt != nil {
-		return Outcome{Problem: t.Doubt}
+	// An ID that is only a UUID could be in any scope, so all must have been read.
+	if reading, unreadable := v.gaps(registered); reading != nil && t.uuid != "" {
+		return Outcome{Problem: reading}
+	} else if t.Backend == nil {
+		return Outcome{Problem: cmp.Or(t.Doubt, unreadable, reason.New(reason.ReadingPlatform, "Still reading the platform."))}
 	}
 	if problem := t.Backend.gap(t.Ref.Scope, registered); problem != nil {
 		return Outcome{Problem: problem}
@@ -54,6 +58,20 @@ func (v View) findByProviderID(t Target, registered time.Time) Outcome {
 			t.node.ProviderID, t.Backend.Place(t.Ref.Scope))}
 	}
 	return Outcome{Candidate: Candidate{Backend: t.Backend, VM: vm}, Rule: core.ByProviderID}
+}
+
+// gaps finds a scope that is still being read, and one that cannot be.
+func (v View) gaps(t time.Time) (reading, unreadable *core.Problem) {
+	for _, backend := range v.Backends {
+		for _, scope := range backend.Index.Scopes() {
+			if gap := backend.gap(scope, t); gap != nil && gap.Reason == reason.ReadingPlatform {
+				reading = cmp.Or(reading, gap)
+			} else {
+				unreadable = cmp.Or(unreadable, gap)
+			}
+		}
+	}
+	return reading, unreadable
 }
 
 // gap says why a scope is not known as it stood at t, or returns nil.
@@ -87,22 +105,16 @@ type search struct {
 }
 
 func (s *search) run() Outcome {
-	var unreadable *core.Problem
-	for _, backend := range s.Backends {
-		for _, scope := range backend.Index.Scopes() {
-			switch gap := backend.gap(scope, s.registered); {
-			case gap == nil:
-			case gap.Reason == reason.ReadingPlatform:
-				return Outcome{Problem: gap}
-			case unreadable == nil:
-				unreadable = gap
-			}
-		}
+	reading, unreadable := s.gaps(s.registered)
+	if reading != nil {
+		return Outcome{Problem: reading}
 	}
-
 	for _, rule := range s.rules() {
 		// A name may repeat in the part that cannot be read; a UUID hardly does.
 		if unreadable != nil && rule.name != core.ByUUID {
+			if rule.name == core.ByInstanceID && s.node.InstanceID == "" {
+				continue
+			}
 			return Outcome{Problem: unreadable}
 		}
 		found := rule.find()
@@ -113,7 +125,7 @@ func (s *search) run() Outcome {
 			return Outcome{Candidate: found[0], Rule: rule.name}
 		case len(found) > 1:
 			s.tied = found
-		case rule.name == core.ByInstanceID:
+		case rule.name == core.ByInstanceID && s.node.InstanceID != "":
 			return Outcome{Problem: reason.New(reason.VMNotFound,
 				"The label %s names %q, but %s has no VM of that name or ID. Correct or remove the label.",
 				InstanceIDLabel, s.node.InstanceID, s.places())}

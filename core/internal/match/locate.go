@@ -1,9 +1,11 @@
 package match
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/inventory"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
 	"github.com/hyperccm/hyperccm/core/internal/record"
 	"github.com/hyperccm/hyperccm/core/internal/smbios"
@@ -15,7 +17,8 @@ type Target struct {
 	// Owned says that the providerID is one of our backends'. No other Node is
 	// ever deleted or called shut down.
 	Owned bool
-	// Backend is nil when the Node points at no VM, or when Doubt is set.
+	// Backend is nil when the Node points at no VM, or at none that is known yet,
+	// or when Doubt is set.
 	Backend *Backend
 	Ref     core.Ref
 	// Record is the Node's record, if it is about this VM.
@@ -24,6 +27,8 @@ type Target struct {
 	Doubt *core.Problem
 
 	node *Node
+	// uuid is set if the providerID names its VM by UUID alone.
+	uuid string
 }
 
 // Locate follows a Node's providerID, which is final, and its record.
@@ -31,7 +36,12 @@ func (v View) Locate(node *Node) Target {
 	var owners []Target
 	for _, backend := range v.Backends {
 		if ref, ok := backend.Driver.Parse(node.ProviderID); ok {
-			owners = append(owners, Target{Owned: true, Backend: backend, Ref: ref, node: node})
+			owner := Target{Owned: true, Backend: backend, Ref: ref, node: node}
+			if ref == (core.Ref{}) {
+				clue := backend.Clue(node)
+				owner.Ref, owner.uuid = clue.Ref, clue.UUID
+			}
+			owners = append(owners, owner)
 		}
 	}
 	switch {
@@ -42,8 +52,10 @@ func (v View) Locate(node *Node) Target {
 			"The annotation %s cannot be read: %v. Remove it, and hyperccm writes it again.", record.Annotation, node.RecordErr))
 	case node.Record != nil:
 		return locateRecorded(node.Record, owners)
-	case len(owners) == 1:
+	case len(owners) == 1 && owners[0].Ref.ID != "":
 		return owners[0]
+	case owners[0].uuid != "":
+		return locateByUUID(owners)
 	}
 	owners = slices.DeleteFunc(owners, func(t Target) bool { return t.VM() == nil })
 	if len(owners) != 1 {
@@ -55,6 +67,43 @@ func (v View) Locate(node *Node) Target {
 }
 
 func doubt(problem *core.Problem) Target { return Target{Owned: true, Doubt: problem} }
+
+// locateByUUID searches for the VM of a providerID that gives no place.
+func locateByUUID(owners []Target) Target {
+	var found, active []Candidate
+	unknown := Target{Owned: true, uuid: owners[0].uuid}
+	allRead := true
+	for _, t := range owners {
+		for _, scope := range t.Backend.Index.Scopes() {
+			status, _ := t.Backend.Index.Status(scope)
+			if errors.Is(status.Err, inventory.ErrNotRead) {
+				return unknown
+			}
+			allRead = allRead && status.Err == nil
+		}
+		for _, vm := range t.Backend.Index.ByUUID(t.uuid) {
+			found = append(found, Candidate{Backend: t.Backend, VM: vm})
+			if vm.State != core.Stopped {
+				active = append(active, Candidate{Backend: t.Backend, VM: vm})
+			}
+		}
+	}
+	if len(active) == 1 {
+		found = active
+	}
+	switch {
+	case len(found) == 1:
+		return Target{Owned: true, Backend: found[0].Backend, Ref: found[0].VM.Ref, node: owners[0].node, uuid: unknown.uuid}
+	case len(found) > 1:
+		unknown.Doubt = reason.New(reason.VMAmbiguous, "The UUID in the providerID is that of %d VMs: %s. Give each VM its own.",
+			len(found), describe(found))
+	case allRead:
+		unknown.Doubt = reason.New(reason.VMNotFound,
+			"No visible VM has the UUID in the providerID. As the VM's ID is not known, it cannot be proven gone, and the Node is kept. "+
+				"Check that the credentials see the VM. If it is really gone, delete the Node by hand.")
+	}
+	return unknown
+}
 
 // locateForeign follows the record of a Node that we initialised under another
 // provider's ID.
@@ -72,7 +121,9 @@ func locateRecorded(recorded *record.Record, owners []Target) Target {
 		_, covered := t.Backend.Index.Status(recorded.Ref().Scope)
 		switch {
 		case t.Backend.Name != recorded.Backend:
-		case recorded.Ref() == t.Ref, recorded.IsSuccessor() && covered:
+		case recorded.IsSuccessor() && covered && recorded.Ref() != t.Ref && t.isBack(recorded):
+			return t
+		case recorded.Ref() == t.Ref, (recorded.IsSuccessor() || t.uuid != "") && covered:
 			t.Ref, t.Record = recorded.Ref(), recorded
 			return t
 		case recorded.Ref().Scope == t.Ref.Scope:
@@ -80,11 +131,20 @@ func locateRecorded(recorded *record.Record, owners []Target) Target {
 		}
 	}
 	now := owners[0]
+	if now.Ref.Scope == "" {
+		now.Ref.Scope = now.Backend.Index.Scopes()[0]
+	}
 	return doubt(reason.New(reason.WrongScope,
 		"This Node's VM was recorded in %s of backend %q, but hyperccm now looks in %s of backend %q, so it leaves the Node alone. "+
 			"Correct the cloud-config; if the VM really moved, remove the Node's %s annotation.",
 		now.Backend.Place(recorded.Ref().Scope), recorded.Backend, now.Backend.Place(now.Ref.Scope), now.Backend.Name,
 		record.Annotation))
+}
+
+// isBack reports whether the providerID's own VM runs again, after a successor was recorded.
+func (t Target) isBack(successor *record.Record) bool {
+	vm := t.Backend.Index.Get(t.Ref)
+	return vm != nil && vm.State != core.Stopped && (smbios.Same(vm.UUID, successor.UUID) || smbios.Same(vm.UUID, t.node.SystemUUID))
 }
 
 // Key identifies the target's VM.
@@ -95,67 +155,63 @@ func (t Target) VM() *core.VM {
 	if t.Backend == nil {
 		return nil
 	}
-	if vm := t.Backend.Index.Get(t.Ref); vm != nil && !t.ReplacedBy(vm) {
+	if vm := t.Backend.Index.Get(t.Ref); vm != nil && !t.Unlike(vm) {
 		return vm
 	}
 	return nil
 }
 
-// ReplacedBy reports whether vm, though it has the target's ID, is another machine.
-func (t Target) ReplacedBy(vm *core.VM) bool {
-	if !t.Backend.Driver.Traits().ReusesIDs || smbios.Same(t.node.SystemUUID, vm.UUID) {
+// Stale reports whether the providerID no longer leads to the target's VM.
+func (t Target) Stale() bool {
+	if t.Record == nil || !t.Record.IsSuccessor() {
 		return false
 	}
-	if t.Record != nil {
-		return smbios.Differ(t.Record.UUID, vm.UUID)
-	}
-	return smbios.FromFirmware(t.node.SystemUUID) && smbios.Differ(t.node.SystemUUID, vm.UUID)
+	ref, _ := t.Backend.Driver.Parse(t.node.ProviderID)
+	return ref != t.Ref && !smbios.Same(t.uuid, t.Record.UUID)
 }
 
-// Heirs returns the VMs that may have been restored in place of an owned
-// target's. Any one of them keeps the Node.
-func (v View) Heirs(t Target) []Candidate {
-	index := t.Backend.Index
-	vms := index.ByUUID(t.node.SystemUUID)
-	name := t.node.Name
-	if t.Record != nil {
-		vms = append(vms, index.ByUUID(t.Record.UUID)...)
-		name = t.Record.Name
-	}
-	if t.Backend.Driver.Traits().RestoresByName {
-		vms = append(vms, index.ByName(name)...)
-	}
-	// Once a successor is gone too, the providerID's own VM may be back.
-	if ref, _ := t.Backend.Driver.Parse(t.node.ProviderID); ref != t.Ref {
-		if vm := index.Get(ref); vm != nil && !t.ReplacedBy(vm) {
-			vms = append(vms, vm)
-		}
-	}
-
-	var heirs []Candidate
-	for _, vm := range vms {
-		heir := Candidate{Backend: t.Backend, VM: vm}
-		if holder := v.holder(t.node, heir); (holder == nil || !holder.Ready) && !contains(heirs, heir) {
-			heirs = append(heirs, heir)
-		}
-	}
-	return heirs
+// ReplacedBy reports whether vm, though it has the target's ID, is proven to be
+// another machine.
+func (t Target) ReplacedBy(vm *core.VM) bool {
+	return t.Backend.Driver.Traits().ReusesIDs && !smbios.Same(t.node.SystemUUID, vm.UUID) && smbios.Differ(t.knownUUID(), vm.UUID)
 }
 
-// Successor returns the VM that takes the target's place once that is proven
-// gone, or nil. It is the only heir, and no other Node's VM.
-func (v View) Successor(t Target) *core.VM {
-	heirs := v.Heirs(t)
-	if len(heirs) != 1 || v.holder(t.node, heirs[0]) != nil {
+// Unlike reports whether vm, though it has the target's ID, may be another
+// machine. That proves nothing, but no fact of it may reach the Node.
+func (t Target) Unlike(vm *core.VM) bool {
+	if t.Record == nil {
+		// In the wrong place, another CCM's providerID leads to a stranger of that name.
+		return t.ReplacedBy(vm) || !t.node.New && t.Backend.RefusesByUUID(t.node, vm)
+	}
+	lostUUID := t.Record.UUID != "" && vm.UUID == "" && !vm.UUIDUnread
+	return t.ReplacedBy(vm) || lostUUID && t.Backend.Driver.Traits().ReusesIDs
+}
+
+// Contradicts reports whether anything at all speaks against vm being the Node's.
+func (t Target) Contradicts(vm *core.VM) bool {
+	return t.Unlike(vm) || t.Backend.RefusesByUUID(t.node, vm)
+}
+
+// Mismatch says why the VM that has the target's ID is not taken for the Node's, or returns nil.
+func (t Target) Mismatch() *core.Problem {
+	if vm := t.Backend.Index.Get(t.Ref); vm == nil || !t.Unlike(vm) || t.ReplacedBy(vm) {
 		return nil
 	}
-	// An operator turns the UUID rule off where UUIDs repeat.
-	if !t.Backend.uses(core.ByUUID) && !t.Backend.Driver.Traits().RestoresByName {
-		return nil
-	}
-	return heirs[0].VM
+	return reason.New(reason.UUIDMismatch,
+		"VM %q in %s does not have this Node's UUID, so the Node is left alone. "+
+			"Check that the cloud-config names the right place. If the VM was re-created, start it or delete the Node.",
+		t.Ref.ID, t.Backend.Place(t.Ref.Scope))
 }
 
-func contains(candidates []Candidate, c Candidate) bool {
-	return slices.ContainsFunc(candidates, func(other Candidate) bool { return other.Key() == c.Key() })
+// knownUUID returns the UUID that the Node's VM is known to have had, or "".
+func (t Target) knownUUID() string {
+	switch {
+	case t.Record != nil && t.Record.UUID != "":
+		return t.Record.UUID
+	case t.uuid != "":
+		return t.uuid
+	case smbios.FromFirmware(t.node.SystemUUID):
+		return t.node.SystemUUID
+	}
+	return ""
 }

@@ -27,6 +27,8 @@ type machine struct {
 	id, name, uuid, hostname, guest string
 	state                           core.State
 	unread, unasked                 bool
+	// silentFor is how long after registration its guest last failed to answer.
+	silentFor time.Duration
 	// holder is a Node that is bound to it.
 	holder *Node
 }
@@ -38,10 +40,7 @@ type world struct {
 	answers guests
 }
 
-type guests map[core.Ref]inventory.Answer
-
-func (g guests) Answer(ref core.Ref) inventory.Answer { return g[ref] }
-func (guests) Denied() error                          { return nil }
+type guests map[core.Ref]inventory.Answer[string]
 
 func newWorld(machines ...machine) world {
 	w := world{driver: fake.New("eu"), answers: guests{}}
@@ -56,8 +55,10 @@ func newWorld(machines ...machine) world {
 		if m.state != core.Unknown {
 			vm.State = m.state
 		}
-		if !m.unasked {
-			w.answers[vm.Ref] = inventory.Answer{Hostname: m.guest, AskedAt: registered}
+		if m.silentFor > 0 {
+			w.answers[vm.Ref] = inventory.Answer[string]{Err: errors.New("silent"), AskedAt: registered.Add(m.silentFor)}
+		} else if !m.unasked {
+			w.answers[vm.Ref] = inventory.Answer[string]{Value: m.guest, AskedAt: registered}
 		}
 		if m.holder != nil {
 			holders[Key{Backend: "lab", Ref: vm.Ref}] = []*Node{m.holder}
@@ -65,8 +66,9 @@ func newWorld(machines ...machine) world {
 		vms = append(vms, vm)
 	}
 	w.Backend = &Backend{
-		Backend: core.Backend{Name: "lab", Driver: w.driver, Nodes: core.DefaultNodeSettings()},
-		Index:   inventory.NewIndex("eu"), Guests: w.answers,
+		Backend:       core.Backend{Name: "lab", Driver: w.driver, Nodes: core.DefaultNodeSettings()},
+		Index:         inventory.NewIndex("eu"),
+		GuestHostname: func(ref core.Ref) inventory.Answer[string] { return w.answers[ref] },
 	}
 	w.Index.Replace("eu", vms, registered)
 	w.View = View{Backends: []*Backend{w.Backend}, Holders: func(key Key) []*Node { return holders[key] }}
@@ -75,6 +77,7 @@ func newWorld(machines ...machine) world {
 
 // result is "<VM ID> by <rule>", or the reason to wait.
 func (w world) result(node Node) string {
+	node.New = true
 	outcome := w.Find(&node, registered)
 	if outcome.Problem != nil {
 		return outcome.Problem.Reason
@@ -117,6 +120,9 @@ func TestFind(t *testing.T) {
 		"another domain":              {Node{Name: "web.a.com"}, []machine{{id: "1", hostname: "web.b.com", guest: "web.b.com"}}, "VMNotFound"},
 		"hostname beats guest":        {Node{Name: "web"}, []machine{{id: "1", hostname: "web"}, {id: "2", guest: "web"}}, "1 by hostname"},
 		"every guest is heard first":  {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", unasked: true}}, "ReadingPlatform"},
+		"a silent guest is awaited":   {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Second}}, "ReadingPlatform"},
+		"but not for ever":            {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Minute}}, "1 by guestHostname"},
+		"unless it is a clone":        {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, guest: "web"}, {id: "2", uuid: uuidA, guest: "web", silentFor: time.Hour}}, "VMAmbiguous"},
 		"a bound guest is not heard":  {Node{Name: "web"}, []machine{{id: "1", guest: "web", holder: notReady}}, "VMNotFound"},
 	} {
 		assert.Equal(t, c.want, newWorld(c.machines...).result(c.node), name)
@@ -161,12 +167,13 @@ func TestSuccessor(t *testing.T) {
 		heirs     int
 		successor string
 	}{
-		"same UUID, even if stopped": {machines: []machine{{id: "2", uuid: uuidA, state: core.Stopped}}, heirs: 1, successor: "2"},
-		"two twins":                  {machines: []machine{{id: "2", uuid: uuidA}, {id: "3", uuid: uuidA}}, heirs: 2},
-		"twin of a Ready Node":       {machines: []machine{{id: "2", uuid: uuidA, holder: ready}}},
-		"twin of a dead Node":        {machines: []machine{{id: "2", uuid: uuidA, holder: notReady}}, heirs: 1},
-		"same name":                  {machines: []machine{{id: "2", name: "old", uuid: uuidB}}},
-		"same name where it counts":  {traits: core.Traits{RestoresByName: true}, machines: []machine{{id: "2", name: "old", uuid: uuidB}}, heirs: 1, successor: "2"},
+		"same UUID":                 {machines: []machine{{id: "2", uuid: uuidA}}, heirs: 1, successor: "2"},
+		"a stopped spare":           {machines: []machine{{id: "2", uuid: uuidA, state: core.Stopped}}, heirs: 1},
+		"two twins":                 {machines: []machine{{id: "2", uuid: uuidA}, {id: "3", uuid: uuidA}}, heirs: 2},
+		"twin of a Ready Node":      {machines: []machine{{id: "2", uuid: uuidA, holder: ready}}},
+		"twin of a dead Node":       {machines: []machine{{id: "2", uuid: uuidA, holder: notReady}}, heirs: 1},
+		"same name":                 {machines: []machine{{id: "2", name: "old", uuid: uuidB}}},
+		"same name where it counts": {traits: core.Traits{RestoresByName: true}, machines: []machine{{id: "2", name: "old", uuid: uuidB}}, heirs: 1, successor: "2"},
 	} {
 		w := newWorld(c.machines...)
 		w.driver.Character = c.traits
@@ -192,7 +199,7 @@ func TestAnotherUUIDMeansAnotherVMOnlyWhereIDsAreReused(t *testing.T) {
 		"a machine-id":             {Node{SystemUUID: machineID}, false},
 	} {
 		w := newWorld(machine{id: "1", uuid: uuidB})
-		c.node.ProviderID = "fake://eu/1"
+		c.node.ProviderID, c.node.New = "fake://eu/1", true
 		assert.NotNil(t, w.Locate(&c.node).VM(), name)
 		w.driver.Character.ReusesIDs = true
 		assert.Equal(t, c.replaced, w.Locate(&c.node).VM() == nil, name)
@@ -209,4 +216,16 @@ func TestARecordFromElsewhereRaisesDoubt(t *testing.T) {
 	copied := locate(record.Record{Backend: "lab", Scope: "eu", ID: "2", Rule: "name"})
 	assert.Equal(t, "1", copied.VM().Ref.ID)
 	assert.Nil(t, copied.Record)
+}
+
+func TestTheProviderIDsOwnVMTakesBackItsNode(t *testing.T) {
+	node := &Node{ProviderID: "fake://eu/1", Record: &record.Record{Backend: "lab", Scope: "eu", ID: "2", UUID: uuidA, Rule: "successor"}}
+	for want, original := range map[string][]machine{
+		"1": {{id: "1", uuid: uuidA}},
+		"2": {{id: "1", uuid: uuidA, state: core.Stopped}, {id: "1", uuid: uuidB}},
+	} {
+		for _, m := range original {
+			assert.Equal(t, want, newWorld(m, machine{id: "2", uuid: uuidA}).Locate(node).Ref.ID)
+		}
+	}
 }

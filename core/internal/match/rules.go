@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/inventory"
@@ -26,9 +27,21 @@ func (s *search) rules() []rule {
 		{core.ByGuestHostname, s.byGuestHostname},
 	}
 	if s.node.InstanceID == "" {
-		return rules[1:]
+		rules[0].find = s.byClue
 	}
 	return rules
+}
+
+// byClue takes the VM that another CCM's annotations name. They may be left over
+// from an earlier VM of that ID, so unlike the label they can be refused.
+func (s *search) byClue() []Candidate {
+	var found []Candidate
+	for _, backend := range s.Backends {
+		if vm := backend.Index.Get(backend.Clue(s.node).Ref); vm != nil {
+			found = append(found, Candidate{Backend: backend, VM: vm})
+		}
+	}
+	return s.awaitUUIDs(s.eligible(found))
 }
 
 func (s *search) byInstanceID() []Candidate {
@@ -62,28 +75,40 @@ func (s *search) byHostname() []Candidate {
 	return s.closestHostname(found, func(c Candidate) string { return c.VM.Hostname })
 }
 
-// byGuestHostname answers only once every guest has been asked, or the second
-// of two guests with one hostname would go unnoticed.
+// silentGuestWait is how long a match waits for a guest that gives no hostname.
+const silentGuestWait = 30 * time.Second
+
+// byGuestHostname answers only once every guest has had its say, or the second of
+// two guests with one hostname would go unnoticed.
 func (s *search) byGuestHostname() []Candidate {
+	asking := reason.New(reason.ReadingPlatform, "Still asking guest agents for their hostnames.")
 	var answered []Candidate
+	var maySpeakYet bool
 	for _, c := range s.gather(core.ByGuestHostname, (*inventory.Index).All) {
-		if !inventory.CanAsk(c.VM) || s.holder(s.node, c) != nil || c.Backend.RefusesByUUID(s.node, c.VM) {
+		if c.Backend.GuestHostname == nil || !inventory.CanAsk(c.VM) || s.holder(s.node, c) != nil || c.Backend.RefusesByUUID(s.node, c.VM) {
 			continue
 		}
 		s.ask = append(s.ask, c)
-		switch denied := c.Backend.Guests.Denied(); {
-		case denied != nil:
-			s.passedOver = append(s.passedOver, fmt.Sprintf("Guest agents cannot be asked: %v", denied))
-		case c.Backend.Guests.Answer(c.VM.Ref).AskedAt.Before(s.registered):
-			s.wait = reason.New(reason.ReadingPlatform, "Still asking guest agents for their hostnames.")
+		switch answer := c.Backend.GuestHostname(c.VM.Ref); {
+		case answer.Denied():
+			s.passedOver = append(s.passedOver, fmt.Sprintf("Guest agents cannot be asked: %v", answer.Err))
+		case answer.AskedAt.Before(s.registered):
+			s.wait = asking
+		case answer.Value == "":
+			maySpeakYet = maySpeakYet || answer.AskedAt.Sub(s.registered) < silentGuestWait
 		default:
 			answered = append(answered, c)
 		}
 	}
-	if s.wait != nil {
+	// Among VMs that are tied on better evidence, silence never decides.
+	if s.wait != nil || s.tied != nil && len(answered) < len(s.ask) {
 		return nil
 	}
-	return s.closestHostname(answered, func(c Candidate) string { return c.Backend.Guests.Answer(c.VM.Ref).Hostname })
+	found := s.closestHostname(answered, func(c Candidate) string { return c.Backend.GuestHostname(c.VM.Ref).Value })
+	if len(found) == 1 && maySpeakYet {
+		s.wait = asking
+	}
+	return found
 }
 
 // closestHostname prefers the Node's whole name to its first label, and that to

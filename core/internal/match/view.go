@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/inventory"
@@ -27,19 +28,26 @@ type Node struct {
 	InstanceID string
 	SystemUUID string
 	Ready      bool
+	// New says that it still has the uninitialized taint.
+	New bool
 	// Record is nil if the Node has none. RecordErr says why it cannot be read.
 	Record    *record.Record
 	RecordErr error
+	// Labels and Annotations are the Node's own, for drivers to find clues in.
+	Labels, Annotations map[string]string
 }
 
 // NodeFacts reads a Node.
 func NodeFacts(node *v1.Node) *Node {
 	facts := &Node{
-		Name:       node.Name,
-		UID:        node.UID,
-		ProviderID: node.Spec.ProviderID,
-		InstanceID: node.Labels[InstanceIDLabel],
-		SystemUUID: node.Status.NodeInfo.SystemUUID,
+		Name:        node.Name,
+		UID:         node.UID,
+		ProviderID:  node.Spec.ProviderID,
+		Labels:      node.Labels,
+		Annotations: node.Annotations,
+		InstanceID:  node.Labels[InstanceIDLabel],
+		SystemUUID:  node.Status.NodeInfo.SystemUUID,
+		New:         slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }),
 		Ready: slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
 			return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
 		}),
@@ -51,20 +59,24 @@ func NodeFacts(node *v1.Node) *Node {
 	return facts
 }
 
-// Guests is what guest agents have said so far.
-type Guests interface {
-	Answer(core.Ref) inventory.Answer
-	Denied() error
-}
-
 // Backend is what is known of one platform.
 type Backend struct {
 	core.Backend
-	Index  *inventory.Index
-	Guests Guests
+	Index *inventory.Index
+	// GuestHostname returns what a VM's guest has said so far. It is nil on a
+	// platform with no guest agent.
+	GuestHostname func(core.Ref) inventory.Answer[string]
 }
 
 func (b *Backend) uses(rule core.Rule) bool { return slices.Contains(b.Nodes.MatchBy, rule) }
+
+// Clue returns what the driver reads from a Node beyond a plain providerID.
+func (b *Backend) Clue(node *Node) core.Clue {
+	if locator, ok := b.Driver.(core.Locator); ok {
+		return locator.Locate(node.ProviderID, node.Labels, node.Annotations)
+	}
+	return core.Clue{}
+}
 
 // Place names a scope in the platform's words.
 func (b *Backend) Place(scope core.Scope) string {

@@ -17,6 +17,7 @@ const (
 	ReadingPlatform    = "ReadingPlatform"
 	PlatformUnreadable = "PlatformUnreadable"
 	WaitingForAddress  = "WaitingForAddress"
+	UpdateRefused      = "UpdateRefused"
 	InvalidNodeIP      = "InvalidNodeIP"
 )
 

@@ -39,8 +39,7 @@ func NewGuest(t T, cluster *Cluster) *Guest {
 			cluster.Objects.DeleteAllOf(ctx, &v1.Node{}),
 			cluster.Objects.DeleteAllOf(ctx, &v1.Event{}, client.InNamespace(metav1.NamespaceDefault)),
 			cluster.Objects.DeleteAllOf(ctx, &v1.Service{}, client.InNamespace(metav1.NamespacePublic)),
-			cluster.Objects.DeleteAllOf(ctx, &coordinationv1.Lease{}, client.InNamespace(metav1.NamespaceSystem),
-				client.MatchingFields{"metadata.name": "cloud-controller-manager"}),
+			cluster.Objects.DeleteAllOf(ctx, &coordinationv1.Lease{}, client.InNamespace(metav1.NamespaceSystem)),
 		))
 	})
 	return &Guest{Cluster: cluster, t: t}

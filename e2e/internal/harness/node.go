@@ -120,3 +120,15 @@ func Label(key, value string) Check {
 func HasIP(n Node) string {
 	return want("having an InternalIP", len(n.Addresses(v1.NodeInternalIP)) > 0, true)
 }
+
+// ExternalIPs wants exactly these, in this order.
+func ExternalIPs(ips ...string) Check {
+	return func(n Node) string {
+		return want("ExternalIP", strings.Join(n.Addresses(v1.NodeExternalIP), " "), strings.Join(ips, " "))
+	}
+}
+
+// Annotation wants an annotation's value.
+func Annotation(key, value string) Check {
+	return func(n Node) string { return want("annotation "+key, n.Annotations[key], value) }
+}

@@ -1,0 +1,132 @@
+package proxmox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+)
+
+// text is any JSON scalar. Proxmox VE is written in Perl, and the same field is a
+// number in one release and a string in the next. Anything else counts as absent.
+type text string
+
+func (t *text) UnmarshalJSON(data []byte) error {
+	var quoted string
+	if json.Unmarshal(data, &quoted) == nil {
+		*t = text(quoted)
+	} else if data[0] != '{' && data[0] != '[' {
+		*t = text(data)
+	}
+	return nil
+}
+
+// number returns 0 for what is none.
+func (t text) number() int {
+	value, err := strconv.ParseFloat(string(t), 64)
+	if err != nil || !(value >= 0 && value < 1<<53) {
+		return 0
+	}
+	return int(value)
+}
+
+func (t text) isTrue() bool {
+	return t == "1" || t == "true" || t == "on" || t == "yes"
+}
+
+// resource is a row of /cluster/resources: a guest, a host or something else.
+// Type, VMID, Node and Lock are current. The rest lags by some 10 s, or is absent.
+type resource struct {
+	Type     text `json:"type"`
+	VMID     text `json:"vmid"`
+	Node     text `json:"node"`
+	Lock     text `json:"lock"`
+	Status   text `json:"status"`
+	Name     text `json:"name"`
+	Template text `json:"template"`
+	Uptime   text `json:"uptime"`
+	MaxCPU   text `json:"maxcpu"`
+	MaxMem   text `json:"maxmem"`
+	HAState  text `json:"hastate"`
+}
+
+type vmConfig struct {
+	Name     text `json:"name"`
+	SMBIOS   text `json:"smbios1"`
+	Template text `json:"template"`
+	Lock     text `json:"lock"`
+	Agent    text `json:"agent"`
+	Sockets  text `json:"sockets"`
+	Cores    text `json:"cores"`
+	VCPUs    text `json:"vcpus"`
+	Memory   text `json:"memory"`
+}
+
+type vmStatus struct {
+	Status    text `json:"status"`
+	QMPStatus text `json:"qmpstatus"`
+	Lock      text `json:"lock"`
+	HA        struct {
+		State text `json:"state"`
+	} `json:"ha"`
+}
+
+const auditVM = "VM.Audit on the VM"
+
+func vmPath(host, vmid, rest string) string {
+	return "/nodes/" + url.PathEscape(host) + "/qemu/" + vmid + rest
+}
+
+func (api *client) resources(ctx context.Context) ([]resource, error) {
+	return get[[]resource](ctx, api, call{path: "/cluster/resources", metric: "getVmInfo"})
+}
+
+// config leaves out pending edits, which the guest has not seen yet.
+func (api *client) config(ctx context.Context, host, vmid string) (vmConfig, error) {
+	return get[vmConfig](ctx, api, call{path: vmPath(host, vmid, "/config?current=1"), host: host, needs: auditVM, metric: "getVMConfig"})
+}
+
+func (api *client) status(ctx context.Context, host, vmid string) (vmStatus, error) {
+	return get[vmStatus](ctx, api, call{path: vmPath(host, vmid, "/status/current"), host: host, needs: auditVM, metric: "getVmState"})
+}
+
+// isFree reports whether no guest has the VMID. Unlike a list, it heeds no ACL.
+func (api *client) isFree(ctx context.Context, vmid string) (bool, error) {
+	offered, err := get[text](ctx, api, call{path: "/cluster/nextid?vmid=" + vmid})
+	switch {
+	case hasStatus(err, http.StatusBadRequest):
+		return false, nil
+	case err == nil && string(offered) != vmid:
+		return false, errNotProxmox
+	}
+	return err == nil, err
+}
+
+// checkQuorum fails if the host that answers is known to be cut off from the
+// majority, whose changes it then misses.
+func (api *client) checkQuorum(ctx context.Context) error {
+	rows, err := get[[]struct{ Type, Quorate text }](ctx, api, call{path: "/cluster/status"})
+	if hasStatus(err, http.StatusForbidden) {
+		return nil
+	}
+	for _, row := range rows {
+		if row.Type == "cluster" && !row.Quorate.isTrue() {
+			api.avoidEndpoint()
+			return errors.New("the host that answered has no quorum, so its view may be out of date; restore the quorum")
+		}
+	}
+	return err
+}
+
+// mayAuditVMs reports whether the credentials hold VM.Audit anywhere.
+func (api *client) mayAuditVMs(ctx context.Context) (bool, error) {
+	paths, err := get[map[string]map[string]text](ctx, api, call{path: "/access/permissions"})
+	for _, privileges := range paths {
+		if _, ok := privileges["VM.Audit"]; ok {
+			return true, nil
+		}
+	}
+	return false, err
+}

@@ -1,0 +1,184 @@
+package proxmox
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+const (
+	connectTimeout = 3 * time.Second
+	// callTimeout outlasts the 3 s of a refused login and the 8 s of a silent guest.
+	callTimeout = 9 * time.Second
+	maxBody     = 64 << 20
+
+	// A host has three API workers, and a silent guest holds one for seconds. We
+	// leave one worker to others, and one of ours free of guests.
+	callsPerHost      = 2
+	guestCallsPerHost = 1
+	// callsPerCluster spares the host that forwards them all.
+	callsPerCluster = 8
+)
+
+// client reaches one Proxmox VE cluster, through whichever of its hosts answers.
+type client struct {
+	endpoints   []string
+	http        *http.Client
+	credentials credentials
+	// current indexes the endpoint to try first.
+	current atomic.Int64
+
+	forwarded *semaphore.Weighted
+	mu        sync.Mutex
+	hosts     map[string]hostLimits
+}
+
+type hostLimits struct{ calls, guestCalls *semaphore.Weighted }
+
+// call is one request.
+type call struct {
+	path string
+	// host is the one that the request is forwarded to, if any.
+	host  string
+	guest bool
+	// form makes it a POST.
+	form url.Values
+	// needs names the privilege, for when it is lacking.
+	needs string
+	// metric is the request's name in the metrics of proxmox-cloud-controller-manager.
+	metric string
+}
+
+func newClient(endpoints []string, tlsConfig *tls.Config, credentials credentials, instrument core.Instrument) *client {
+	transport := &http.Transport{
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: connectTimeout,
+		MaxIdleConnsPerHost: callsPerCluster,
+		IdleConnTimeout:     4 * time.Second, // The server hangs up after 5 s.
+	}
+	// An unverified connection is not sent through a proxy, as with the CCM that we replace.
+	if !tlsConfig.InsecureSkipVerify {
+		transport.Proxy = http.ProxyFromEnvironment
+	}
+	return &client{
+		endpoints:   endpoints,
+		credentials: credentials,
+		http: &http.Client{
+			Transport: instrument(limitedBodies{transport}),
+			// A redirect leads to a login page, and would take the credentials along.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+		forwarded: semaphore.NewWeighted(callsPerCluster),
+		hosts:     map[string]hostLimits{},
+	}
+}
+
+type limitedBodies struct{ next http.RoundTripper }
+
+func (l limitedBodies) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := l.next.RoundTrip(request)
+	if err == nil {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxBody)
+	}
+	return response, err
+}
+
+// get makes a call, within the limits of its host, and returns the answer's data.
+func get[T any](ctx context.Context, api *client, c call) (data T, err error) {
+	for _, limit := range api.limitsOf(c) {
+		if err := limit.Acquire(ctx, 1); err != nil {
+			return data, explainTransport(err)
+		}
+		defer limit.Release(1)
+	}
+	defer observe(c.metric, time.Now(), &err)
+	for range 2 {
+		var signed pass
+		if signed, err = api.credentials.pass(ctx, api); err != nil {
+			break
+		}
+		if err = api.exchange(ctx, c, signed, &data); !hasStatus(err, http.StatusUnauthorized) || !api.credentials.refused(signed) {
+			break
+		}
+	}
+	return data, err
+}
+
+func (api *client) limitsOf(c call) []*semaphore.Weighted {
+	if c.host == "" {
+		return nil
+	}
+	api.mu.Lock()
+	defer api.mu.Unlock()
+	host, ok := api.hosts[c.host]
+	if !ok {
+		host = hostLimits{calls: semaphore.NewWeighted(callsPerHost), guestCalls: semaphore.NewWeighted(guestCallsPerHost)}
+		api.hosts[c.host] = host
+	}
+	if c.guest { // The core bounds their total.
+		return []*semaphore.Weighted{host.guestCalls, host.calls}
+	}
+	return []*semaphore.Weighted{host.calls, api.forwarded}
+}
+
+// exchange tries each endpoint until one answers, and stays with that one.
+func (api *client) exchange(ctx context.Context, c call, signed pass, data any) error {
+	first := api.current.Load()
+	failures := make([]error, len(api.endpoints))
+	for i := range int64(len(api.endpoints)) {
+		index := (first + i) % int64(len(api.endpoints))
+		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
+		status, body, err := send(callCtx, api.http, api.endpoints[index]+c.path, c.form, signed)
+		slow := callCtx.Err() != nil
+		cancel()
+		switch {
+		case slow && (c.host != "" || ctx.Err() != nil):
+			return explainTransport(os.ErrDeadlineExceeded) // The endpoint may be sound.
+		case err != nil:
+			failures[index] = explainTransport(err)
+		case status == http.StatusBadGateway, status == http.StatusServiceUnavailable, status == http.StatusGatewayTimeout:
+			failures[index] = explainStatus(status, c)
+		case status != http.StatusOK:
+			return explainStatus(status, c)
+		default:
+			return decode(body, data)
+		}
+		api.current.CompareAndSwap(index, (index+1)%int64(len(api.endpoints)))
+	}
+	return failures[0] // Always the same one, so that the message stands still.
+}
+
+// avoidEndpoint makes the next call try another endpoint first.
+func (api *client) avoidEndpoint() {
+	index := api.current.Load()
+	api.current.CompareAndSwap(index, (index+1)%int64(len(api.endpoints)))
+}
+
+// decode refuses an answer with no data, which would read as "no VMs".
+func decode(body []byte, data any) error {
+	var envelope struct {
+		Data *json.RawMessage `json:"data"`
+	}
+	if json.Unmarshal(body, &envelope) != nil || envelope.Data == nil || json.Unmarshal(*envelope.Data, data) != nil {
+		return errNotProxmox
+	}
+	return nil
+}
+
+func hasStatus(err error, status int) bool {
+	failure, ok := errors.AsType[statusError](err)
+	return ok && failure.status == status
+}

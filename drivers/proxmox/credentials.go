@@ -1,0 +1,131 @@
+package proxmox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hyperccm/hyperccm/config"
+)
+
+const (
+	// renewAfter is half the life of a ticket.
+	renewAfter = time.Hour
+	// loginPause keeps a wrong password from locking the account.
+	loginPause = 15 * time.Second
+)
+
+var tokenID = regexp.MustCompile(`^[^\s!=]+@[^\s!=]+![^\s!=]+$`)
+
+// pass is what a request is signed with: an API token, a ticket, or nothing.
+type pass struct{ tokenID, tokenSecret, ticket string }
+
+type credentials interface {
+	pass(ctx context.Context, api *client) (pass, error)
+	// refused hears that the server took a pass for invalid, and reports whether
+	// a second try could do better.
+	refused(pass) bool
+}
+
+type token struct{ id, secret *tokenPart }
+
+func (t *token) pass(context.Context, *client) (pass, error) {
+	id, idErr := t.id.read()
+	secret, secretErr := t.secret.read()
+	if idErr != nil {
+		return pass{}, idErr
+	}
+	return pass{tokenID: id, tokenSecret: secret}, secretErr
+}
+
+func (*token) refused(pass) bool { return false }
+
+// tokenPart is a value from the cloud-config, or a file that is read at each use
+// and so may be replaced at any time.
+type tokenPart struct {
+	key, path string
+
+	mu    sync.Mutex
+	value string
+}
+
+// read falls back on the last good value while a file is being replaced.
+func (p *tokenPart) read() (string, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.path == "" {
+		return p.value, nil
+	}
+	data, err := config.ReadLimited(p.path)
+	if fields := strings.Fields(config.Text(data)); len(fields) == 1 {
+		p.value = fields[0]
+	} else if err == nil {
+		err = errors.New("it must hold the one value and nothing else")
+	}
+	if p.value == "" {
+		return "", fmt.Errorf("%s_file cannot be used: %w", p.key, err)
+	}
+	return p.value, nil
+}
+
+// login trades a password for tickets.
+type login struct {
+	username, password string
+
+	mu      sync.Mutex
+	ticket  string
+	issued  time.Time
+	failure error
+	failed  time.Time
+}
+
+func (l *login) pass(ctx context.Context, api *client) (pass, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if (l.ticket == "" || time.Since(l.issued) > renewAfter) && time.Since(l.failed) > loginPause {
+		ticket, err := l.request(ctx, api)
+		if l.failure = err; err == nil {
+			l.ticket, l.issued = ticket, time.Now()
+		} else if hasStatus(err, http.StatusUnauthorized) || errors.Is(err, errSecondFactor) {
+			l.failed = time.Now()
+		}
+	}
+	if l.ticket == "" {
+		return pass{}, l.failure
+	}
+	return pass{ticket: l.ticket}, nil
+}
+
+var errSecondFactor = errors.New("the user needs a second factor; use an API token instead")
+
+func (l *login) request(ctx context.Context, api *client) (string, error) {
+	var answer struct {
+		Ticket  text `json:"ticket"`
+		NeedTFA text `json:"NeedTFA"`
+	}
+	form := url.Values{"username": {l.username}, "password": {l.password}}
+	switch err := api.exchange(ctx, call{path: "/access/ticket", form: form}, pass{}, &answer); {
+	case err != nil:
+		return "", err
+	case answer.NeedTFA.isTrue():
+		return "", errSecondFactor
+	case answer.Ticket == "":
+		return "", errNotProxmox
+	}
+	return string(answer.Ticket), nil
+}
+
+func (l *login) refused(used pass) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ticket == used.ticket {
+		l.ticket = ""
+	}
+	return true
+}

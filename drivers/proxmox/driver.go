@@ -1,0 +1,103 @@
+// Package proxmox reports the QEMU VMs of Proxmox VE 8 and 9 clusters, each of
+// which is a region. It takes the cloud-config of proxmox-cloud-controller-manager,
+// and gives Nodes the same providerIDs and labels.
+package proxmox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+const (
+	providerIDPrefix = "proxmox://"
+
+	instanceIDAnnotation = "proxmox.sinextra.dev/instance-id"
+	regionLabel          = "topology.proxmox.sinextra.dev/region"
+	zoneLabel            = "topology.proxmox.sinextra.dev/zone"
+	haGroupLabelPrefix   = "group.topology.proxmox.sinextra.dev/"
+)
+
+var vmidPattern = regexp.MustCompile(`^[1-9][0-9]{2,8}$`)
+
+type driver struct{ regions map[core.Scope]*region }
+
+var (
+	_ core.GuestNamer     = (*driver)(nil)
+	_ core.GuestAddresser = (*driver)(nil)
+	_ core.Completer      = (*driver)(nil)
+	_ core.Locator        = (*driver)(nil)
+)
+
+// Traits says that a new VM gets the lowest free VMID.
+func (d *driver) Traits() core.Traits { return core.Traits{ScopeKind: "region", ReusesIDs: true} }
+
+func (d *driver) Scopes() []core.Scope { return slices.Sorted(maps.Keys(d.regions)) }
+
+// Parse takes `proxmox://<region>/<vmid>`, and the `proxmox://<uuid>` of Cluster API.
+func (d *driver) Parse(providerID string) (core.Ref, bool) {
+	rest, ours := strings.CutPrefix(providerID, providerIDPrefix)
+	if region, vmid, _ := strings.Cut(rest, "/"); ours && region != "" && vmidPattern.MatchString(vmid) {
+		return core.Ref{Scope: core.Scope(region), ID: vmid}, true
+	}
+	return core.Ref{}, uuidOf(providerID) != ""
+}
+
+func uuidOf(providerID string) string {
+	if rest, ours := strings.CutPrefix(providerID, providerIDPrefix); ours && uuid.Validate(rest) == nil {
+		return rest
+	}
+	return ""
+}
+
+// Locate reads the VMID and the region that proxmox-cloud-controller-manager leaves on a Node.
+func (d *driver) Locate(providerID string, labels, annotations map[string]string) core.Clue {
+	clue := core.Clue{UUID: uuidOf(providerID)}
+	region, vmid := core.Scope(cmp.Or(labels[regionLabel], labels[v1.LabelTopologyRegion])), annotations[instanceIDAnnotation]
+	if d.regions[region] != nil && vmidPattern.MatchString(vmid) {
+		clue.Ref = core.Ref{Scope: region, ID: vmid}
+	}
+	return clue
+}
+
+func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) {
+	r, err := d.region(scope)
+	if err != nil {
+		return nil, err
+	}
+	return r.list(ctx)
+}
+
+func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
+	r, err := d.region(ref.Scope)
+	if err != nil {
+		return core.VM{}, err
+	}
+	return r.get(ctx, ref.ID)
+}
+
+// Complete reads the VM's config again, as its VMID may have changed hands since.
+func (d *driver) Complete(ctx context.Context, vm core.VM, since time.Time) (core.VM, error) {
+	r, err := d.region(vm.Ref.Scope)
+	if err != nil {
+		return core.VM{}, err
+	}
+	return r.complete(ctx, vm, since)
+}
+
+func (d *driver) region(scope core.Scope) (*region, error) {
+	if r := d.regions[scope]; r != nil {
+		return r, nil
+	}
+	return nil, fmt.Errorf("the cloud-config has no cluster with region %q; add it", scope)
+}

@@ -1,0 +1,66 @@
+package proxmox
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/transport"
+)
+
+// The statuses with which pveproxy says that it could not forward a call.
+const (
+	statusNoRoute       = 595
+	statusForwardFailed = 599
+)
+
+var errNotProxmox = errors.New("the answer is not that of the Proxmox VE API; check the url, and any proxy between")
+
+// statusError is a failed call in our own words. Nothing rests on the server's:
+// they are the HTTP reason phrase, which HTTP/2 and proxies lose.
+type statusError struct {
+	status  int
+	message string
+}
+
+func (e statusError) Error() string { return e.message }
+
+func (e statusError) Is(target error) bool {
+	return target == core.ErrDenied && e.status == http.StatusForbidden
+}
+
+func explainStatus(status int, c call) error {
+	var message string
+	switch {
+	case status == http.StatusUnauthorized && c.form != nil:
+		message = "the login was refused (401); check the username, its realm and the password"
+	case status == http.StatusUnauthorized:
+		message = "the credentials were refused (401); check token_id and token_secret, and that the token has not expired"
+	case status == http.StatusForbidden && c.needs != "":
+		message = "permission denied (403); grant " + c.needs
+	case status >= statusNoRoute && status <= statusForwardFailed:
+		message = fmt.Sprintf("host %q cannot be reached from the rest of its cluster (%d); check that it is up", c.host, status)
+	case status == http.StatusInternalServerError && c.guest:
+		message = "the guest agent did not answer; check that qemu-guest-agent runs in the VM"
+	case status < http.StatusInternalServerError && status != http.StatusBadRequest, status == http.StatusNotImplemented:
+		message = fmt.Sprintf("the server answered %d %s; check the url, and any proxy between", status, http.StatusText(status))
+	default:
+		message = fmt.Sprintf("the API failed (%d %s); check the health of the cluster", status, http.StatusText(status))
+	}
+	return statusError{status: status, message: message}
+}
+
+func explainTransport(err error) error {
+	return transport.Explain(err, transport.Words{
+		Server:  "the Proxmox VE API",
+		Address: "the url",
+		Trust:   "give the cluster's /etc/pve/pve-root-ca.pem as ca_file or ca_data, and use a name that is in the certificate",
+	})
+}
+
+// hostFailed reports whether further calls to the same host would fail too.
+func hostFailed(err error) bool {
+	failure, answered := errors.AsType[statusError](err)
+	return !answered && !errors.Is(err, errNotProxmox) || failure.status > http.StatusNotImplemented || failure.status == http.StatusUnauthorized
+}

@@ -1,0 +1,63 @@
+package proxmox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/netip"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+var errGuestRefused = errors.New("the guest agent refuses the command; allow it in the agent's configuration")
+
+func (d *driver) GuestHostname(ctx context.Context, vm core.VM) (string, error) {
+	answer, err := askGuest[struct {
+		Hostname text `json:"host-name"`
+	}](ctx, d, vm, "get-host-name")
+	return string(answer.Hostname), err
+}
+
+func (d *driver) GuestAddresses(ctx context.Context, vm core.VM) ([]core.Address, error) {
+	devices, err := askGuest[[]struct {
+		Name      text `json:"name"`
+		Addresses []struct {
+			IP text `json:"ip-address"`
+		} `json:"ip-addresses"`
+	}](ctx, d, vm, "network-get-interfaces")
+
+	// The guest is in control of this list, so its length is bounded.
+	const most = 256
+	var addresses []core.Address
+	for _, device := range devices {
+		for _, address := range device.Addresses {
+			if ip, err := netip.ParseAddr(string(address.IP)); err == nil && !ip.IsLinkLocalUnicast() && len(addresses) < most {
+				addresses = append(addresses, core.Address{IP: ip, Device: string(device.Name), Primary: device.Name != "lo"})
+			}
+		}
+	}
+	return addresses, err
+}
+
+func askGuest[T any](ctx context.Context, d *driver, vm core.VM, command string) (result T, err error) {
+	r, err := d.region(vm.Ref.Scope)
+	if err != nil {
+		return result, err
+	}
+	answer, err := get[struct{ Result json.RawMessage }](ctx, r.api, call{
+		path: vmPath(vm.Host, vm.Ref.ID, "/agent/"+command), host: vm.Host, guest: true, metric: "getInstanceInfo",
+		needs: "VM.GuestAgent.Audit (Proxmox VE 9) or VM.Monitor (8) on the VM",
+	})
+	if err != nil {
+		return result, err
+	}
+	// A refusal comes with status 200.
+	var refusal struct{ Error json.RawMessage }
+	if json.Unmarshal(answer.Result, &refusal) == nil && refusal.Error != nil {
+		return result, errGuestRefused
+	}
+	if json.Unmarshal(answer.Result, &result) != nil {
+		return result, errors.New("the guest agent's answer cannot be read")
+	}
+	return result, nil
+}
