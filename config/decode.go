@@ -28,6 +28,17 @@ type Ignored struct{}
 type common struct {
 	Provider Ignored            `yaml:"provider"`
 	Nodes    *core.NodeSettings `yaml:"nodes"`
+	Command  *Command           `yaml:",inline"`
+}
+
+// Command holds the keys that stand in for flags. A flag beats its key.
+type Command struct {
+	// ClusterName stands in for --cluster-name.
+	ClusterName string `yaml:"clusterName"`
+	// DisableVMIController stands in for --disable-vmi-controller.
+	DisableVMIController bool `yaml:"disableVMIController"`
+	// ShowFullHelpOnError stands in for --show-full-help-on-error.
+	ShowFullHelpOnError bool `yaml:"showFullHelpOnError"`
 }
 
 // Decode fills a driver's settings and the core's from the file, by their `yaml`
@@ -35,7 +46,7 @@ type common struct {
 // Errors and warnings collect in f.
 func Decode[Settings any](f *File, settings *Settings, nodes *core.NodeSettings) {
 	fields := fieldsOf(reflect.ValueOf(settings).Elem())
-	maps.Copy(fields, fieldsOf(reflect.ValueOf(&common{Nodes: nodes}).Elem()))
+	maps.Copy(fields, fieldsOf(reflect.ValueOf(&common{Nodes: nodes, Command: &f.Command}).Elem()))
 	f.decodeFields(f.root, "", fields)
 }
 
@@ -50,7 +61,7 @@ func fieldsOf(section reflect.Value) map[string]reflect.Value {
 	fields := map[string]reflect.Value{}
 	for field, value := range section.Fields() {
 		if key := field.Tag.Get("yaml"); key == ",inline" {
-			maps.Copy(fields, fieldsOf(value))
+			maps.Copy(fields, fieldsOf(reflect.Indirect(value)))
 		} else if key != "" {
 			fields[key] = value
 		}

@@ -24,6 +24,9 @@ const maxSize = 4 << 20
 
 // File is one cloud-config, and what has been found wrong with it so far.
 type File struct {
+	// Command is filled by Decode.
+	Command Command
+
 	name string
 	root *yaml.Node
 	// lines holds the line of each key that was decoded, by its dotted path.

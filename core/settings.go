@@ -37,6 +37,14 @@ type AddressPolicy struct {
 	Network string `yaml:"network"`
 	// Prefer puts the addresses in these ranges first, in this order.
 	Prefer []CIDR `yaml:"prefer"`
+	// Internal, if set, publishes every address outside these ranges as ExternalIP.
+	Internal []CIDR `yaml:"internal"`
+	// OneInternal publishes only the first address of each family as InternalIP, and the rest as ExternalIP.
+	OneInternal bool `yaml:"oneInternal"`
+	// HideExternal drops the ExternalIPs in these ranges, where `internal` and not --node-ip picks the InternalIP.
+	HideExternal []CIDR `yaml:"hideExternal"`
+	// IgnoreNodeIP keeps the kubelet's --node-ip from picking the InternalIP. It is still published.
+	IgnoreNodeIP bool `yaml:"ignoreNodeIP"`
 	// External publishes the addresses in these ranges as ExternalIP.
 	External []CIDR `yaml:"external"`
 	// Exclude never publishes the addresses in these ranges.
@@ -48,6 +56,8 @@ type AddressPolicy struct {
 
 	// AddHostname gives a Node that has no Hostname address its name as one.
 	AddHostname bool
+	// HideAnnotation is a Node annotation that lists, in JSON, ExternalIPs to drop where HideExternal does not apply.
+	HideAnnotation string
 	// AlwaysAskGuest asks a GuestAddresser even about a Node with --node-ip, and often.
 	AlwaysAskGuest bool
 }

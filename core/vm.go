@@ -74,6 +74,8 @@ type Address struct {
 	IP netip.Addr
 	// Network is the platform's name for the network, if it has one.
 	Network string
+	// Attachment is the namespace/name of its Multus network, if it is one.
+	Attachment string
 	// Device is the guest's name for the interface, if known.
 	Device string
 	// Primary says that the platform's own CCM would look at this interface.

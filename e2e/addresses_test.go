@@ -87,24 +87,26 @@ func TestAddressesComeFromThePrimaryNetwork(t *testing.T) {
 	assert.Equal(t, []string{"203.0.113.1"}, r.Await("worker", InternalIPs("198.51.100.1")).Addresses(v1.NodeExternalIP))
 }
 
+// announce creates a LoadBalancer Service that has an address.
+func announce(t *testing.T, guest *Guest, name, ip string) {
+	service := &v1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: name},
+		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Port: 80}}},
+	}
+	require.NoError(t, guest.Objects.Create(t.Context(), service))
+	service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}}
+	require.NoError(t, guest.Objects.Status().Update(t.Context(), service))
+}
+
 func TestServiceAddressIsNoNodeAddress(t *testing.T) {
 	r := newKubeVirtRig(t)
-	announce := func(name, ip string) {
-		service := &v1.Service{
-			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: name},
-			Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Port: 80}}},
-		}
-		require.NoError(t, r.Objects.Create(t.Context(), service))
-		service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}}
-		require.NoError(t, r.Objects.Status().Update(t.Context(), service))
-	}
-	announce("early", "192.0.2.200")
+	announce(t, r.Guest, "early", "192.0.2.200")
 	r.vms.Create(kubevirtsim.Machine{Name: "worker", IPs: []string{"192.0.2.200", "192.0.2.1", "192.0.2.201"}})
 	r.Register(Kubelet{Name: "worker"})
 	r.start("")
 	r.Await("worker", Initialised, InternalIPs("192.0.2.1", "192.0.2.201"))
 
-	announce("late", "192.0.2.201")
+	announce(t, r.Guest, "late", "192.0.2.201")
 	r.Await("worker", InternalIPs("192.0.2.1"))
 }
 

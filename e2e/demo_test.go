@@ -18,8 +18,9 @@ func TestDemo(t *testing.T) {
 	require.NoError(t, err, "%s", output)
 
 	for platform, rules := range map[string]string{
-		"kubevirt": "providerID instanceID uuid name hostname guestHostname",
-		"proxmox":  "providerID instanceID uuid name guestHostname",
+		"kubevirt":  "providerID instanceID uuid name hostname guestHostname",
+		"harvester": "providerID instanceID uuid name hostname guestHostname",
+		"proxmox":   "providerID instanceID uuid name guestHostname",
 	} {
 		t.Run(platform, func(t *testing.T) {
 			t.Parallel()

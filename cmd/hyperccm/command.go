@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
 	appconfig "k8s.io/cloud-provider/app/config"
@@ -35,6 +38,9 @@ func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
 	}
 
 	var opened platform
+	var extra harvesterFlags
+	var sections cliflag.NamedFlagSets
+	extra.addTo(sections.FlagSet("nodes"))
 	newCloud := func(*appconfig.CompletedConfig) cloudprovider.Interface {
 		// Logging is set up only now.
 		for _, warning := range opened.warnings {
@@ -43,7 +49,7 @@ func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
 		return provider.New(opened.provider, opened.backend)
 	}
 	command := app.NewCloudControllerManagerCommand(options, newCloud, provider.Controllers(),
-		names.CCMControllerAliases(), cliflag.NamedFlagSets{}, stop)
+		names.CCMControllerAliases(), sections, stop)
 	command.Use, command.Long = "hyperccm", description
 	command.Flag("cloud-config").Usage = "The path of the file that says where the VMs are. Required."
 	command.Flag("cloud-provider").Usage = `The driver. If empty or "external", the shape of the cloud-config decides.`
@@ -53,24 +59,31 @@ func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
 	})
 
 	// The cloud-config is read before the framework opens a port or calls a cluster.
+	prepare := func(given *pflag.FlagSet) error {
+		flags := options.KubeCloudShared
+		if opened, err = openPlatform(flags.CloudProvider.CloudConfigFile, flags.CloudProvider.Name); err != nil {
+			return err
+		}
+		flags.CloudProvider.Name = opened.provider
+		if lease := drivers[opened.provider].lease; lease != "" && !given.Changed("leader-elect-resource-name") {
+			options.Generic.LeaderElection.ResourceName = lease
+		}
+		if !given.Changed("cluster-name") {
+			flags.ClusterName = cmp.Or(opened.keys.ClusterName, flags.ClusterName)
+		}
+		return errors.Join(extra.applyTo(&opened, given), completeOptions(options))
+	}
 	run := command.RunE
 	command.RunE = func(command *cobra.Command, args []string) error {
 		verflag.PrintAndExitIfRequested()
-		flags := options.KubeCloudShared.CloudProvider
-		if opened, err = openPlatform(flags.CloudConfigFile, flags.Name); err != nil {
-			return err
+		err := prepare(command.Flags())
+		if err == nil && run(command, args) != nil {
+			err = errReported
 		}
-		flags.Name = opened.provider
-		if lease := drivers[opened.provider].lease; lease != "" && !command.Flags().Changed("leader-elect-resource-name") {
-			options.Generic.LeaderElection.ResourceName = lease
+		if err != nil && (extra.showFullHelpOnError || opened.keys.ShowFullHelpOnError) {
+			_ = command.Usage() // It fails only if stderr does.
 		}
-		if err := completeOptions(options); err != nil {
-			return err
-		}
-		if run(command, args) != nil {
-			return errReported
-		}
-		return nil
+		return err
 	}
 	return command, nil
 }

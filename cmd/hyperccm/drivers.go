@@ -9,6 +9,7 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/provider"
+	"github.com/hyperccm/hyperccm/drivers/harvester"
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
 	"github.com/hyperccm/hyperccm/drivers/proxmox"
 )
@@ -21,14 +22,16 @@ type driver struct {
 }
 
 var drivers = map[string]driver{
-	config.KubeVirt: {open: kubevirt.Open},
-	config.Proxmox:  {open: proxmox.Open, lease: "cloud-controller-manager-proxmox"},
+	config.KubeVirt:  {open: kubevirt.Open},
+	config.Harvester: {open: harvester.Open},
+	config.Proxmox:   {open: proxmox.Open, lease: "cloud-controller-manager-proxmox"},
 }
 
 // platform is what a cloud-config describes.
 type platform struct {
 	provider string
 	backend  core.Backend
+	keys     config.Command
 	warnings []string
 }
 
@@ -51,5 +54,5 @@ func openPlatform(path, providerFlag string) (platform, error) {
 		return platform{}, file.Err()
 	}
 	backend, err := driver.open(file, provider.Instrument(name))
-	return platform{provider: name, backend: backend, warnings: file.Warnings()}, err
+	return platform{provider: name, backend: backend, keys: file.Command, warnings: file.Warnings()}, err
 }

@@ -7,9 +7,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -19,11 +23,8 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-const (
-	providerIDPrefix = "kubevirt://"
-	// hostsBudget keeps slow hosts from ageing a read that a deletion rests on.
-	hostsBudget = 2 * time.Second
-)
+// hostsBudget keeps slow hosts from ageing a read that a deletion rests on.
+const hostsBudget = 2 * time.Second
 
 type options struct {
 	namespace            string
@@ -32,6 +33,9 @@ type options struct {
 
 type driver struct {
 	options
+	variant Variant
+	// names holds the name of each watched VM by its ID.
+	names  sync.Map
 	client *virtclient.KubevirtV1Client
 	vms    resource[*virtv1.VirtualMachine]
 	vmis   resource[*virtv1.VirtualMachineInstance]
@@ -43,7 +47,7 @@ var (
 	_ core.GuestNamer = (*driver)(nil)
 )
 
-func newDriver(restConfig *rest.Config, options options) (*driver, error) {
+func newDriver(restConfig *rest.Config, variant Variant, options options) (*driver, error) {
 	restConfig.UserAgent = "hyperccm"
 	restConfig.QPS, restConfig.Burst = 200, 400
 	httpClient, err := rest.HTTPClientFor(restConfig)
@@ -60,6 +64,7 @@ func newDriver(restConfig *rest.Config, options options) (*driver, error) {
 	}
 	return &driver{
 		options: options,
+		variant: variant,
 		client:  client,
 		vms:     virtualMachines(client.VirtualMachines(options.namespace)),
 		vmis:    virtualMachineInstances(client.VirtualMachineInstances(options.namespace)),
@@ -67,21 +72,36 @@ func newDriver(restConfig *rest.Config, options options) (*driver, error) {
 	}, nil
 }
 
-func (d *driver) Traits() core.Traits { return core.Traits{ScopeKind: "namespace"} }
+func (d *driver) Traits() core.Traits {
+	return core.Traits{ScopeKind: "namespace", RestoresByName: d.variant.IDIsUID}
+}
 
 func (d *driver) Scopes() []core.Scope { return []core.Scope{d.scope()} }
 
 func (d *driver) scope() core.Scope { return core.Scope(d.namespace) }
 
-func (d *driver) ref(name string) core.Ref { return core.Ref{Scope: d.scope(), ID: name} }
+func (d *driver) ref(id string) core.Ref { return core.Ref{Scope: d.scope(), ID: id} }
 
-// Parse takes `kubevirt://<name>`. The ID has no namespace, so it is the configured one.
+// idOf returns "" for a machine that does not exist, or has no ID.
+func (d *driver) idOf(m machine) string {
+	switch {
+	case m.vm != nil && d.variant.IDIsUID:
+		return string(m.vm.UID)
+	case m.vm != nil:
+		return m.vm.Name
+	case m.vmi != nil && !d.variant.IDIsUID:
+		return m.vmi.Name
+	}
+	return ""
+}
+
+// Parse takes `<provider>://<ID>`. That has no namespace, so it is the configured one.
 func (d *driver) Parse(providerID string) (core.Ref, bool) {
-	name, ok := strings.CutPrefix(providerID, providerIDPrefix)
-	if !ok || len(validation.IsDNS1123Subdomain(name)) > 0 {
+	id, ok := strings.CutPrefix(providerID, d.variant.Name+"://")
+	if !ok || len(validation.IsDNS1123Subdomain(id)) > 0 || d.variant.IDIsUID && uuid.Validate(id) != nil {
 		return core.Ref{}, false
 	}
-	return d.ref(name), true
+	return d.ref(id), true
 }
 
 func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) {
@@ -108,7 +128,9 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 	defer cancel()
 	listed := make([]core.VM, 0, len(machines))
 	for name, m := range machines {
-		listed = append(listed, d.describeNow(ctx, name, m))
+		if d.idOf(m) != "" {
+			listed = append(listed, d.describeNow(ctx, name, m))
+		}
 	}
 	return listed, nil
 }
@@ -118,23 +140,49 @@ func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 	if err := d.checkScope(ref.Scope); err != nil {
 		return core.VM{}, err
 	}
+	name, err := d.nameOf(ctx, ref.ID)
+	if err != nil {
+		return core.VM{}, err
+	}
 	// The VM comes first: its start request is removed only once the VMI exists,
 	// so in this order a restart cannot look like a stop.
-	vm, err := d.vms.getOrNil(ctx, ref.ID)
+	vm, err := d.vms.getOrNil(ctx, name)
 	if err != nil {
 		return core.VM{}, err
 	}
-	vmi, err := d.vmis.getOrNil(ctx, ref.ID)
+	vmi, err := d.vmis.getOrNil(ctx, name)
 	if err != nil {
 		return core.VM{}, err
 	}
-	if vm == nil && vmi == nil {
+	if d.idOf(machine{vm: vm, vmi: vmi}) != ref.ID {
 		return core.VM{}, core.ErrGone
 	}
 	ctx, cancel := context.WithTimeout(ctx, hostsBudget)
 	defer cancel()
-	return d.describeNow(ctx, ref.ID, machine{vm: vm, vmi: vmi}), nil
+	return d.describeNow(ctx, name, machine{vm: vm, vmi: vmi}), nil
 }
+
+// nameOf finds the name behind an ID. The API cannot get by UID, but a UID never
+// moves to another name, and a whole list that lacks it proves it gone.
+func (d *driver) nameOf(ctx context.Context, id string) (string, error) {
+	if !d.variant.IDIsUID {
+		return id, nil
+	}
+	if name, watched := d.names.Load(id); watched {
+		return name.(string), nil
+	}
+	vms, _, err := d.vms.listAll(ctx)
+	if err != nil {
+		return "", err
+	}
+	if i := slices.IndexFunc(vms, func(vm *virtv1.VirtualMachine) bool { return string(vm.UID) == id }); i >= 0 {
+		return vms[i].Name, nil
+	}
+	return "", core.ErrGone
+}
+
+// readsHosts reports whether zones come from the Nodes of the KubeVirt cluster.
+func (d *driver) readsHosts() bool { return d.zones && !d.variant.ZoneOnVMI }
 
 // GuestHostname avoids the client's own GuestOsInfo, which logs the response of
 // every failure through a logger of its own.
@@ -166,7 +214,7 @@ func (d *driver) checkScope(scope core.Scope) error {
 
 // describeNow reads the machine's host first, unless that was done lately.
 func (d *driver) describeNow(ctx context.Context, name string, m machine) core.VM {
-	if host := m.host(); d.zones && host != "" && ctx.Err() == nil {
+	if host := m.host(); d.readsHosts() && host != "" && ctx.Err() == nil {
 		d.hosts.refresh(ctx, host)
 	}
 	return d.describe(name, m)
@@ -174,21 +222,23 @@ func (d *driver) describeNow(ctx context.Context, name string, m machine) core.V
 
 func (d *driver) describe(name string, m machine) core.VM {
 	vm := core.VM{
-		Ref:        d.ref(name),
-		ProviderID: providerIDPrefix + name,
+		Ref:        d.ref(d.idOf(m)),
+		ProviderID: d.variant.Name + "://" + d.idOf(m),
 		Name:       name,
 		UUID:       m.uuid(name),
 		Hostname:   m.hostname(name),
 		GuestAgent: m.hasCondition(virtv1.VirtualMachineInstanceAgentConnected),
 		State:      m.state(),
-		Addresses:  m.addresses(),
+		Addresses:  m.addresses(d.namespace, d.variant.PrimaryNetwork),
 		Host:       m.host(),
 	}
-	if d.instanceTypes {
+	if d.instanceTypes && !d.variant.NoInstanceType {
 		vm.InstanceType = m.instanceType()
 	}
-	if d.zones && vm.Host != "" {
+	if d.readsHosts() && vm.Host != "" {
 		d.hosts.place(&vm)
+	} else if d.zones && d.variant.ZoneOnVMI && m.vmi != nil {
+		vm.Zone, vm.Region = m.vmi.Annotations[v1.LabelTopologyZone], m.vmi.Annotations[v1.LabelTopologyRegion]
 	}
 	return vm
 }

@@ -72,11 +72,11 @@ func (m machine) hasCondition(kind virtv1.VirtualMachineInstanceConditionType) b
 
 // addresses leaves out the devices that only the guest knows, such as CNI
 // bridges, unless nodes.addresses.network asks for one.
-func (m machine) addresses() []core.Address {
+func (m machine) addresses(namespace string, primaryOf func([]virtv1.Network) string) []core.Address {
 	if m.vmi == nil || m.vmi.IsFinal() {
 		return nil
 	}
-	primary := m.primaryNetwork()
+	primary := primaryOf(m.vmi.Spec.Networks)
 	var addresses []core.Address
 	for _, nic := range m.vmi.Status.Interfaces {
 		texts := nic.IPs
@@ -87,7 +87,8 @@ func (m machine) addresses() []core.Address {
 			text, _, _ = strings.Cut(text, "/") // Old guest agents add the prefix length.
 			if ip, err := netip.ParseAddr(text); err == nil {
 				addresses = append(addresses, core.Address{
-					IP: ip, Network: nic.Name, Device: nic.InterfaceName, Primary: nic.Name != "" && nic.Name == primary,
+					IP: ip, Network: nic.Name, Attachment: m.attachment(namespace, nic.Name), Device: nic.InterfaceName,
+					Primary: nic.Name != "" && nic.Name == primary,
 				})
 			}
 		}
@@ -95,11 +96,23 @@ func (m machine) addresses() []core.Address {
 	return addresses
 }
 
+// attachment returns the namespace/name of the Multus network behind a network, or "".
+func (m machine) attachment(namespace, network string) string {
+	i := slices.IndexFunc(m.vmi.Spec.Networks, func(n virtv1.Network) bool { return n.Name == network && n.Multus != nil })
+	if i < 0 {
+		return ""
+	}
+	name := m.vmi.Spec.Networks[i].Multus.NetworkName
+	if strings.Contains(name, "/") {
+		return name
+	}
+	return namespace + "/" + name
+}
+
 // primaryNetwork is the one named "default", as for cloud-provider-kubevirt, and
 // otherwise the one that KubeVirt itself treats as primary.
-func (m machine) primaryNetwork() string {
+func primaryNetwork(networks []virtv1.Network) string {
 	const conventional = "default"
-	networks := m.vmi.Spec.Networks
 	for _, fits := range []func(virtv1.Network) bool{
 		func(n virtv1.Network) bool { return n.Name == conventional },
 		func(n virtv1.Network) bool { return n.Pod != nil || n.Multus != nil && n.Multus.Default },

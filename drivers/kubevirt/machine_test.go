@@ -96,7 +96,7 @@ func TestPrimaryAddresses(t *testing.T) {
 		"{name: c, pod: {}}": nil,
 	} {
 		var got []string
-		for _, address := range parse(t, "-", "spec: {networks: ["+networks+"]}"+status).addresses() {
+		for _, address := range parse(t, "-", "spec: {networks: ["+networks+"]}"+status).addresses("ns", primaryNetwork) {
 			if address.Primary {
 				got = append(got, address.IP.String())
 			}

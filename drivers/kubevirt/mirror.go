@@ -15,7 +15,7 @@ import (
 
 // Watch joins the watches of VMs and of VMIs, and the reads of their hosts.
 func (d *driver) Watch(ctx context.Context, sink core.Sink) {
-	m := &mirror{driver: d, sink: sink, reading: sets.New[string](), due: map[string]time.Time{}}
+	m := &mirror{driver: d, sink: sink, reading: sets.New[string](), due: map[string]time.Time{}, ids: map[string]string{}}
 	changed := func(name string) { m.publish(ctx, name) }
 	statusChanged := func() { m.publishStatus(ctx) }
 	m.vms = newStore(d.vms, &m.mu, changed, statusChanged)
@@ -40,6 +40,8 @@ type mirror struct {
 	// joined says that both kinds have been listed. Before that, every running
 	// VM would look stopped or standalone.
 	joined bool
+	// ids holds the ID under which each name was last published.
+	ids map[string]string
 	// due holds the hosts in use, and when to read each again.
 	due     map[string]time.Time
 	reading sets.Set[string]
@@ -50,11 +52,19 @@ func (m *mirror) publish(ctx context.Context, name string) {
 		return
 	}
 	found := machine{vm: m.vms.objects[name], vmi: m.vmis.objects[name]}
-	if found == (machine{}) {
-		m.sink.Remove(m.driver.ref(name))
+	id := m.driver.idOf(found)
+	// The old ID goes last, so that its Node never seems to have no successor.
+	if old, had := m.ids[name]; had && old != id {
+		delete(m.ids, name)
+		m.driver.names.Delete(old)
+		defer m.sink.Remove(m.driver.ref(old))
+	}
+	if id == "" {
 		return
 	}
-	if host := found.host(); m.driver.zones && host != "" {
+	m.ids[name] = id
+	m.driver.names.Store(id, name)
+	if host := found.host(); m.driver.readsHosts() && host != "" {
 		m.readHost(ctx, host)
 	}
 	m.sink.Put(m.driver.describe(name, found))

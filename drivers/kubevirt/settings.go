@@ -73,7 +73,12 @@ func defaultSettings() settings {
 // Open returns the backend that a cloud-config describes. It makes no call to
 // the platform.
 func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
-	s, nodes := defaultSettings(), core.DefaultNodeSettings()
+	return OpenVariant(file, instrument, plain())
+}
+
+// OpenVariant is Open for a platform that is built on KubeVirt.
+func OpenVariant(file *config.File, instrument core.Instrument, variant Variant) (core.Backend, error) {
+	s, nodes := defaultSettings(), variant.Nodes
 	kubeconfigKey := ""
 	if file.IsKubeconfig() {
 		var bare bareKubeconfig
@@ -98,7 +103,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	}
 
 	infra.rest.Wrap(instrument)
-	d, err := newDriver(infra.rest, options{
+	d, err := newDriver(infra.rest, variant, options{
 		namespace:     namespace,
 		zones:         s.InstancesV2.ZoneAndRegionEnabled && s.OldZones.Enabled,
 		instanceTypes: s.OldInstances.EnableInstanceTypes,
@@ -109,10 +114,10 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	}
 	if s.LoadBalancer.Enabled && s.OldLoadBalancer.Enabled {
 		file.Warnf("loadBalancer", "this release does not serve LoadBalancer Services; "+
-			"keep cloud-provider-kubevirt running for them, or set loadBalancer.enabled: false")
+			"keep cloud-provider-%s running for them", variant.Name)
 	}
 	return core.Backend{
-		Name:        config.KubeVirt,
+		Name:        variant.Name,
 		Driver:      d,
 		Nodes:       nodes,
 		IgnoreNodes: !s.InstancesV2.Enabled || !s.OldInstances.Enabled,

@@ -1,6 +1,7 @@
 package kubevirt
 
 import (
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 )
@@ -8,7 +9,7 @@ import (
 // Only the fields below are kept in memory. The rest is large, and includes
 // cloud-init data with its secrets.
 
-var keptAnnotations = []string{virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation}
+var keptAnnotations = []string{virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation, v1.LabelTopologyZone, v1.LabelTopologyRegion}
 
 func trimVM(vm *virtv1.VirtualMachine) *virtv1.VirtualMachine {
 	trimmed := &virtv1.VirtualMachine{

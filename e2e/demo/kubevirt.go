@@ -12,6 +12,8 @@ type kubeVirt struct {
 	*kubevirtsim.Namespace
 	stage   *stage
 	cluster *harness.Cluster
+	// harvester plays Harvester, which is built on KubeVirt.
+	harvester bool
 }
 
 func newKubeVirt(s *stage) platform {
@@ -21,12 +23,28 @@ func newKubeVirt(s *stage) platform {
 	return kubeVirt{Namespace: vms, stage: s, cluster: cluster}
 }
 
+func newHarvester(s *stage) platform {
+	cluster := startCluster(s, kubevirtsim.CRDs()...)
+	vms := kubevirtsim.NewNamespace(s, cluster, append(kubevirtsim.HarvesterRole, kubevirtsim.AskGuests)...)
+	return kubeVirt{Namespace: vms, stage: s, cluster: cluster, harvester: true}
+}
+
+func (k kubeVirt) CloudConfig() string {
+	if k.harvester {
+		return k.Kubeconfig()
+	}
+	return k.Namespace.CloudConfig()
+}
+
 func (k kubeVirt) Populate() []member {
 	hosts := []string{k.AddHost("rack-a", "lab"), k.AddHost("rack-b", "lab")}
 	count := 0
 	create := func(m kubevirtsim.Machine) kubevirtsim.Machine {
 		count++
 		m.Host, m.IPs = hosts[count%len(hosts)], []string{fmt.Sprintf("192.0.2.%d", count)}
+		if k.harvester {
+			m.Multus, m.Annotations = []string{"default/vlan100"}, map[string]string{"topology.kubernetes.io/zone": "rack-a"}
+		}
 		return k.Create(m)
 	}
 	create(kubevirtsim.Machine{Name: "vm-1"})
@@ -35,8 +53,12 @@ func (k kubeVirt) Populate() []member {
 	create(kubevirtsim.Machine{Name: "vm-4"})
 	create(kubevirtsim.Machine{Name: "vm-5", Hostname: "echo"})
 	create(kubevirtsim.Machine{Name: "vm-6", GuestHostname: "foxtrot"})
+	providerID := "kubevirt://vm-1"
+	if k.harvester {
+		providerID = "harvester://" + string(k.VM("vm-1").UID)
+	}
 	return []member{
-		{harness.Kubelet{Name: "alpha", ProviderID: "kubevirt://vm-1"}, "the kubelet's --provider-id"},
+		{harness.Kubelet{Name: "alpha", ProviderID: providerID}, "the kubelet's --provider-id"},
 		{harness.Kubelet{Name: "bravo", Labels: map[string]string{"node.kubernetes.io/instance-id": "vm-2"}}, "an instance-id label"},
 		{harness.Kubelet{Name: "charlie", UUID: uuid}, "the UUID in its firmware"},
 		{harness.Kubelet{Name: "vm-4.example.com"}, "the VM's name, with a domain added"},

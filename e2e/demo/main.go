@@ -13,7 +13,7 @@ import (
 	"syscall"
 )
 
-var platforms = map[string]func(*stage) platform{"kubevirt": newKubeVirt, "proxmox": newProxmox}
+var platforms = map[string]func(*stage) platform{"kubevirt": newKubeVirt, "harvester": newHarvester, "proxmox": newProxmox}
 
 func main() {
 	keep := flag.Bool("keep", false, "keep everything running afterwards, and print the kubeconfigs")

@@ -4,7 +4,6 @@ package address
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	cloudapi "k8s.io/cloud-provider/api"
 	cloudhelpers "k8s.io/cloud-provider/node/helpers"
-	nodeutil "k8s.io/component-helpers/node/util"
 
 	"github.com/hyperccm/hyperccm/core"
 )
@@ -28,34 +26,54 @@ var virtualDevices = []string{
 // addresses of the cluster's LoadBalancer Services, which a guest may hold.
 // It fails only if the Node's provided-node-ip annotation is invalid.
 func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isServiceIP func(netip.Addr) bool) ([]v1.NodeAddress, error) {
-	var ips []netip.Addr
+	provided, err := providedIPs(node)
+	if err != nil {
+		return nil, err
+	}
+	var usable []netip.Addr
 	for _, candidate := range offered {
 		ip := candidate.IP.Unmap().WithZone("")
 		if wanted(policy, candidate) && ip.IsGlobalUnicast() && !within(policy.Exclude, ip) &&
-			(!isServiceIP(ip) || leadsFamily(node, ip)) && !slices.Contains(ips, ip) {
-			ips = append(ips, ip)
+			(!isServiceIP(ip) || leadsFamily(ipsOf(node, v1.NodeInternalIP), ip)) && !slices.Contains(usable, ip) {
+			usable = append(usable, ip)
 		}
 	}
+	steered := len(provided) > 0 && !policy.IgnoreNodeIP
 
-	var picked []v1.NodeAddress
-	for _, kind := range []v1.NodeAddressType{v1.NodeInternalIP, v1.NodeExternalIP} {
-		ofKind := slices.DeleteFunc(slices.Clone(ips), func(ip netip.Addr) bool { return typed(policy, ip).Type != kind })
-		order(ofKind, IPs(only(node.Status.Addresses, func(a v1.NodeAddress) bool { return a.Type == kind })), policy.Prefer)
-		for i, ip := range ofKind {
-			if !isServiceIP(ip) || kind == v1.NodeInternalIP && firstOfFamily(ofKind, ip) == i {
-				picked = append(picked, typed(policy, ip))
-			}
-		}
-	}
+	internal := without(usable, func(ip netip.Addr) bool {
+		return within(policy.External, ip) || len(policy.Internal) > 0 && !within(policy.Internal, ip) || policy.OneInternal && steered
+	})
+	order(internal, ipsOf(node, v1.NodeInternalIP), policy.Prefer)
+	internal = without(internal, func(ip netip.Addr) bool { return (policy.OneInternal || isServiceIP(ip)) && !leadsFamily(internal, ip) })
+
+	hidden := hiddenRanges(policy, node, steered)
+	external := without(usable, func(ip netip.Addr) bool {
+		return slices.Contains(internal, ip) || isServiceIP(ip) || within(hidden, ip)
+	})
+	order(external, ipsOf(node, v1.NodeExternalIP), policy.Prefer)
+
+	picked := append(as(v1.NodeInternalIP, internal...), as(v1.NodeExternalIP, external...)...)
 	// An empty reading is more often a silent agent than a VM with no address.
-	if len(picked) == 0 {
+	if len(usable) == 0 || len(picked)+len(provided) == 0 {
 		picked = only(node.Status.Addresses, isIP)
 	}
 	picked = append(picked, only(node.Status.Addresses, isHostname)...)
 	if policy.AddHostname && !slices.ContainsFunc(picked, isHostname) {
 		picked = append(picked, v1.NodeAddress{Type: v1.NodeHostName, Address: node.Name})
 	}
-	return withProvidedIPs(picked, node)
+	if len(provided) == 0 {
+		return picked, nil
+	}
+
+	// The kubelet's --node-ip is published whatever the platform says, and the list
+	// is then shaped as the framework would shape it.
+	for _, ip := range provided {
+		if steered || !slices.Contains(IPs(picked), ip) {
+			picked = slices.DeleteFunc(picked, func(a v1.NodeAddress) bool { return isIP(a) && a.Address == ip.String() })
+			picked = append(picked, as(v1.NodeInternalIP, ip)...)
+		}
+	}
+	return cloudhelpers.GetNodeAddressesFromNodeIP(node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr], picked)
 }
 
 // IPs returns the IP addresses among a Node's addresses.
@@ -76,13 +94,12 @@ func Same(a, b []v1.NodeAddress) bool {
 	return slices.Equal(slices.SortedStableFunc(slices.Values(a), byType), slices.SortedStableFunc(slices.Values(b), byType))
 }
 
-// leadsFamily reports whether ip is the Node's first InternalIP of its family.
-// Some load balancers publish just that address, and would then take turns with
-// us in dropping it.
-func leadsFamily(node *v1.Node, ip netip.Addr) bool {
-	internal := IPs(only(node.Status.Addresses, func(a v1.NodeAddress) bool { return a.Type == v1.NodeInternalIP }))
-	first := firstOfFamily(internal, ip)
-	return first >= 0 && internal[first] == ip
+// leadsFamily reports whether ip is the first of its family. A Service's address
+// that leads a Node's stays: some load balancers publish just that one, and would
+// take turns with us in dropping it.
+func leadsFamily(ips []netip.Addr, ip netip.Addr) bool {
+	first := firstOfFamily(ips, ip)
+	return first >= 0 && ips[first] == ip
 }
 
 func firstOfFamily(ips []netip.Addr, like netip.Addr) int {
@@ -91,7 +108,8 @@ func firstOfFamily(ips []netip.Addr, like netip.Addr) int {
 
 func wanted(policy core.AddressPolicy, candidate core.Address) bool {
 	if policy.Network != "" {
-		return policy.Network == candidate.Network || policy.Network == candidate.Device
+		return slices.Contains([]string{candidate.Network, candidate.Device, candidate.Attachment}, policy.Network) ||
+			candidate.Attachment == "default/"+policy.Network
 	}
 	return candidate.Primary && !slices.ContainsFunc(virtualDevices, func(prefix string) bool {
 		return strings.HasPrefix(candidate.Device, prefix)
@@ -138,29 +156,20 @@ func lastIfAbsent(index, length int) int {
 	return index
 }
 
-// withProvidedIPs publishes the kubelet's --node-ip as InternalIP whatever the
-// platform says, and then shapes the list as the framework would.
-func withProvidedIPs(picked []v1.NodeAddress, node *v1.Node) ([]v1.NodeAddress, error) {
-	annotation, ok := node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr]
-	if !ok {
-		return picked, nil
-	}
-	provided, err := nodeutil.ParseNodeIPAnnotation(annotation)
-	if err != nil {
-		return nil, fmt.Errorf("annotation %s: %w", cloudapi.AnnotationAlphaProvidedIPAddr, err)
-	}
-	for _, raw := range provided {
-		picked = slices.DeleteFunc(picked, func(a v1.NodeAddress) bool { return isIP(a) && a.Address == raw.String() })
-		picked = append(picked, v1.NodeAddress{Type: v1.NodeInternalIP, Address: raw.String()})
-	}
-	return cloudhelpers.GetNodeAddressesFromNodeIP(annotation, picked)
+func ipsOf(node *v1.Node, kind v1.NodeAddressType) []netip.Addr {
+	return IPs(only(node.Status.Addresses, func(a v1.NodeAddress) bool { return a.Type == kind }))
 }
 
-func typed(policy core.AddressPolicy, ip netip.Addr) v1.NodeAddress {
-	if within(policy.External, ip) {
-		return v1.NodeAddress{Type: v1.NodeExternalIP, Address: ip.String()}
+func as(kind v1.NodeAddressType, ips ...netip.Addr) []v1.NodeAddress {
+	var addresses []v1.NodeAddress
+	for _, ip := range ips {
+		addresses = append(addresses, v1.NodeAddress{Type: kind, Address: ip.String()})
 	}
-	return v1.NodeAddress{Type: v1.NodeInternalIP, Address: ip.String()}
+	return addresses
+}
+
+func without(ips []netip.Addr, drop func(netip.Addr) bool) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(ips), drop)
 }
 
 func within(ranges []core.CIDR, ip netip.Addr) bool {

@@ -46,6 +46,11 @@ func ranges(texts ...string) (cidrs []core.CIDR) {
 	return cidrs
 }
 
+// harvester hides 10.0.0.9 by annotation, and 10.0.0.0/29 by range.
+func harvester(internal []core.CIDR) core.AddressPolicy {
+	return core.AddressPolicy{OneInternal: true, Internal: internal, HideExternal: ranges("10.0.0.0/29"), HideAnnotation: "hide"}
+}
+
 func isVIP(ip netip.Addr) bool { return ip.String() == "10.0.0.200" }
 
 func TestPick(t *testing.T) {
@@ -67,6 +72,11 @@ func TestPick(t *testing.T) {
 		"prefer beats the present":  {policy: core.AddressPolicy{Prefer: ranges("fd00::/8")}, offered: "10.0.0.1 fd00::1", current: "10.0.0.1", want: "fd00::1 10.0.0.1"},
 		"ascending where preferred": {policy: core.AddressPolicy{Prefer: ranges("10.0.0.0/8")}, offered: "1.2.3.9 1.2.3.4 10.0.0.2 10.0.0.1", want: "10.0.0.1 10.0.0.2 1.2.3.9 1.2.3.4"},
 		"provided is internal":      {policy: core.AddressPolicy{External: ranges("1.0.0.0/8")}, offered: "1.2.3.4 1.2.3.5", provided: "1.2.3.4", want: "1.2.3.4 ext:1.2.3.5"},
+		"one internal":              {policy: harvester(nil), offered: "10.0.0.1 10.0.0.2 10.0.0.9 fd00::1", want: "10.0.0.1 fd00::1 ext:10.0.0.2"},
+		"one internal, stable":      {policy: harvester(nil), offered: "10.0.0.1 10.0.0.2", current: "10.0.0.2 ext:10.0.0.1", want: "10.0.0.2 ext:10.0.0.1"},
+		"one internal, provided":    {policy: harvester(ranges("10.0.0.1/32")), offered: "10.0.0.1 10.0.0.2 10.0.0.9 fd00::1", provided: "10.0.0.2", want: "10.0.0.2 ext:10.0.0.1 ext:fd00::1"},
+		"internal ranges":           {policy: harvester(ranges("10.0.0.2/31")), offered: "10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.9 fd00::1", want: "10.0.0.2 ext:10.0.0.9 ext:fd00::1"},
+		"provided is ignored":       {policy: core.AddressPolicy{OneInternal: true, IgnoreNodeIP: true}, offered: "10.0.0.1 10.0.0.2", provided: "10.0.0.2", want: "ext:10.0.0.2 10.0.0.1"},
 		"exclude":                   {policy: core.AddressPolicy{Exclude: ranges("::/0")}, offered: "fd00::1 10.0.0.1", want: "10.0.0.1"},
 		"external":                  {policy: core.AddressPolicy{External: ranges("1.0.0.0/8")}, offered: "1.2.3.4 10.0.0.1", want: "10.0.0.1 ext:1.2.3.4"},
 		"provided displaces":        {offered: "10.0.0.1 10.0.0.2", provided: "10.0.0.2", current: "host:a", want: "10.0.0.2 host:a"},
@@ -75,8 +85,9 @@ func TestPick(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := &v1.Node{Status: v1.NodeStatus{Addresses: addresses(c.current)}}
+			node.Annotations = map[string]string{"hide": `["10.0.0.9"]`}
 			if c.provided != "" {
-				node.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": c.provided}
+				node.Annotations["alpha.kubernetes.io/provided-node-ip"] = c.provided
 			}
 			got, err := Pick(c.policy, offer(c.offered), node, isVIP)
 			require.NoError(t, err)
@@ -98,6 +109,7 @@ func TestPickSettlesAtOnceInAnyOrder(t *testing.T) {
 	someRanges := rapid.SliceOfN(rapid.SampledFrom(ranges("10.0.0.2/32", "1.0.0.0/8", "fd00::/8")), 0, 2)
 	rapid.Check(t, func(t *rapid.T) {
 		policy := core.AddressPolicy{Prefer: someRanges.Draw(t, "prefer"), External: someRanges.Draw(t, "external"), Exclude: someRanges.Draw(t, "exclude")}
+		policy.Internal, policy.OneInternal = someRanges.Draw(t, "internal"), rapid.Bool().Draw(t, "oneInternal")
 		offered := offer(strings.Join(some.Draw(t, "offered"), " "))
 		node := &v1.Node{Status: v1.NodeStatus{Addresses: addresses(strings.Join(some.Draw(t, "current"), " "))}}
 		if rapid.Bool().Draw(t, "provided") {

@@ -42,6 +42,10 @@ func (v View) Successor(t Target) *core.VM {
 	if len(heirs) != 1 || heirs[0].VM.UUIDDue || heirs[0].VM.State == core.Stopped || v.holder(t.node, heirs[0]) != nil {
 		return nil
 	}
+	// A Node's name may be that of another cluster's VM.
+	if t.Record == nil && t.Backend.RefusesByUUID(t.node, heirs[0].VM) {
+		return nil
+	}
 	// An operator turns the UUID rule off where UUIDs repeat.
 	if !t.Backend.uses(core.ByUUID) && !t.Backend.Driver.Traits().RestoresByName {
 		return nil

@@ -135,6 +135,14 @@ series:
 	return sum
 }
 
+// MetricAbove fails unless the sum of a metric exceeds the limit.
+func (p *Process) MetricAbove(limit float64, name string, parts ...string) error {
+	if sum := p.Metric(name, parts...); sum <= limit {
+		return fmt.Errorf("%s is %v, want more than %v", name, sum, limit)
+	}
+	return nil
+}
+
 func (p *Process) scrape() (string, error) {
 	config := rest.CopyConfig(p.admin)
 	config.Insecure, config.CAData = true, nil // It makes its own certificate.

@@ -3,6 +3,7 @@ package kubevirtsim
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
@@ -26,7 +27,9 @@ type Machine struct {
 	Hostname string
 	// GuestHostname gives the guest an agent that answers so.
 	GuestHostname string
-	// IPs are on the pod network, which is named "default".
+	// Multus names the Multus networks, which come after the pod network.
+	Multus []string
+	// IPs are on the first Multus network or, without one, on the pod network.
 	IPs  []string
 	Host string
 	// Annotations go on the VMI.
@@ -57,10 +60,16 @@ func (n *Namespace) Create(m Machine) Machine {
 }
 
 func (m Machine) spec() virtv1.VirtualMachineInstanceSpec {
+	networks := []virtv1.Network{*virtv1.DefaultPodNetwork()}
+	for i, name := range m.Multus {
+		networks = append(networks, virtv1.Network{
+			Name: fmt.Sprint("nic-", i), NetworkSource: virtv1.NetworkSource{Multus: &virtv1.MultusNetwork{NetworkName: name}},
+		})
+	}
 	return virtv1.VirtualMachineInstanceSpec{
 		Hostname: m.Hostname,
 		Domain:   virtv1.DomainSpec{Firmware: &virtv1.Firmware{UUID: types.UID(m.UUID)}},
-		Networks: []virtv1.Network{*virtv1.DefaultPodNetwork()},
+		Networks: networks,
 	}
 }
 
@@ -72,6 +81,9 @@ func (n *Namespace) boot(m Machine, vm *virtv1.VirtualMachine) {
 		Status: virtv1.VirtualMachineInstanceStatus{
 			Phase: virtv1.Running, NodeName: m.Host, Interfaces: []virtv1.VirtualMachineInstanceNetworkInterface{NIC("default", "eth0", m.IPs...)},
 		},
+	}
+	if len(m.Multus) > 0 {
+		vmi.Status.Interfaces = []virtv1.VirtualMachineInstanceNetworkInterface{NIC("default", "eth0", "10.52.0.7"), NIC("nic-0", "eth1", m.IPs...)}
 	}
 	if m.GuestHostname != "" {
 		n.SetGuestHostname(m.Name, m.GuestHostname)

@@ -31,6 +31,13 @@ var (
 	AskGuests = harness.Rule("get", "subresources.kubevirt.io", "virtualmachineinstances/guestosinfo")
 )
 
+// HarvesterRole is the part of harvesterhci.io:cloudprovider that is about VMs, as
+// it was before v1.3.0 added AskGuests.
+var HarvesterRole = []rbacv1.PolicyRule{
+	harness.Rule("get list watch", "kubevirt.io", "virtualmachines virtualmachineinstances"),
+	harness.Rule("get list watch", "", "pods"),
+}
+
 // CRDs returns schemaless CRDs. As in KubeVirt, only the VM has a status subresource.
 func CRDs() []*apiextensionsv1.CustomResourceDefinition {
 	vms := CRD("kubevirt.io", "v1", "VirtualMachine", "vm")

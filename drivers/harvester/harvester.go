@@ -1,0 +1,40 @@
+// Package harvester reports the VMs of one namespace of a Harvester cluster.
+// Harvester runs KubeVirt, so this package holds only what differs.
+package harvester
+
+import (
+	"slices"
+
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/kubevirt"
+)
+
+// Open returns the backend that a cloud-config describes, with the defaults of
+// cloud-provider-harvester. It makes no call to the platform.
+func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
+	nodes := core.DefaultNodeSettings()
+	nodes.FollowMigration = true
+	nodes.Addresses.OneInternal, nodes.Addresses.AddHostname = true, true
+	nodes.Addresses.HideAnnotation = "cloudprovider.harvesterhci.io/additional-internal-ips"
+
+	return kubevirt.OpenVariant(file, instrument, kubevirt.Variant{
+		Name:    config.Harvester,
+		Nodes:   nodes,
+		IDIsUID: true,
+		// Harvester's role may not read hosts, so it copies their labels to the VMI.
+		ZoneOnVMI:      true,
+		NoInstanceType: true,
+		PrimaryNetwork: firstMultusNetwork,
+	})
+}
+
+// firstMultusNetwork skips the pod network, whose addresses mean nothing outside Harvester.
+func firstMultusNetwork(networks []virtv1.Network) string {
+	if i := slices.IndexFunc(networks, func(n virtv1.Network) bool { return n.Multus != nil }); i >= 0 {
+		return networks[i].Name
+	}
+	return ""
+}

@@ -1,0 +1,29 @@
+package kubevirt
+
+import (
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Variant is how a platform that is built on KubeVirt differs from it.
+type Variant struct {
+	// Name is the provider's, and the scheme of its providerIDs.
+	Name string
+	// Nodes holds its defaults.
+	Nodes core.NodeSettings
+	// IDIsUID names a VM by its UID, not its name. A VMI without a VM then has no
+	// ID, and a restored VM a new one.
+	IDIsUID bool
+	// ZoneOnVMI takes zone and region from the VMI's annotations, not from its host.
+	ZoneOnVMI bool
+	// NoInstanceType leaves the instance type out.
+	NoInstanceType bool
+	// PrimaryNetwork names the network that a Node's addresses come from, or none.
+	PrimaryNetwork func([]virtv1.Network) string
+}
+
+func plain() Variant {
+	return Variant{Name: config.KubeVirt, Nodes: core.DefaultNodeSettings(), PrimaryNetwork: primaryNetwork}
+}
