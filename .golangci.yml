@@ -59,6 +59,7 @@ linters:
           files: ["!**/e2e/**", "!$test"]
           deny:
             - { pkg: github.com/hyperccm/hyperccm/drivers/proxmox/pvesim, desc: a simulator is not linked into the product }
+            - { pkg: github.com/hyperccm/hyperccm/drivers/azure/armsim, desc: a simulator is not linked into the product }
   exclusions:
     presets: [std-error-handling]
     rules:

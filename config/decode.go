@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strconv"
@@ -23,6 +24,12 @@ type Document string
 
 // Ignored is the type of a key that is known and has no effect.
 type Ignored struct{}
+
+// IgnoredKeys is the type of a field, tagged `yaml:"*"`, that lists further keys
+// with no effect. They match in any case, and may hold `*`.
+type IgnoredKeys []string
+
+const ignoredKeysTag = "*"
 
 // common holds the keys that are valid in every dialect.
 type common struct {
@@ -50,6 +57,12 @@ func Decode[Settings any](f *File, settings *Settings, nodes *core.NodeSettings)
 	f.decodeFields(f.root, "", fields)
 }
 
+// DecodeAnyCase is Decode for a dialect whose keys match in any case.
+func DecodeAnyCase[Settings any](f *File, settings *Settings, nodes *core.NodeSettings) {
+	f.anyCase = true
+	Decode(f, settings, nodes)
+}
+
 // Whole returns the whole file as a Document.
 func (f *File) Whole() Document {
 	var whole Document
@@ -71,24 +84,49 @@ func fieldsOf(section reflect.Value) map[string]reflect.Value {
 
 func (f *File) decodeFields(mapping *yaml.Node, path string, fields map[string]reflect.Value) {
 	for _, p := range f.distinctPairs(mapping, path) {
-		key := join(path, p.key)
-		field, known := fields[p.key]
+		name := f.nameAmong(fields, p.key)
+		key := join(path, name)
+		field, known := fields[name]
+		known = known || ignores(fields, p.key)
 		if !known {
 			f.warnings = append(f.warnings, finding{line: p.line, key: key, message: "unknown key, ignored; " + suggest(p.key, fields)})
-		} else if !isNull(p.value) {
+		} else if field.IsValid() && !isNull(p.value) {
 			f.lines[key] = p.line
 			f.decode(p.value, key, field)
 		}
 	}
 }
 
+// nameAmong returns a key as the settings spell it.
+func (f *File) nameAmong(fields map[string]reflect.Value, key string) string {
+	for name := range fields {
+		if f.anyCase && strings.EqualFold(name, key) {
+			return name
+		}
+	}
+	return key
+}
+
+// ignores reports whether a key fits one of the patterns of an IgnoredKeys field.
+func ignores(fields map[string]reflect.Value, key string) bool {
+	field, ok := fields[ignoredKeysTag]
+	return ok && slices.ContainsFunc(field.Interface().(IgnoredKeys), func(pattern string) bool {
+		fits, _ := filepath.Match(strings.ToLower(pattern), strings.ToLower(key))
+		return fits
+	})
+}
+
 // distinctPairs reports a repeated key, as parsers disagree on which one wins.
 func (f *File) distinctPairs(mapping *yaml.Node, path string) []pair {
 	first := map[string]int{}
 	return slices.DeleteFunc(pairs(mapping), func(p pair) bool {
-		line, repeated := first[p.key]
+		name := p.key
+		if f.anyCase && path == "" {
+			name = strings.ToLower(name)
+		}
+		line, repeated := first[name]
 		if !repeated {
-			first[p.key] = p.line
+			first[name] = p.line
 		} else if !p.merged {
 			f.errors = append(f.errors, finding{line: p.line, key: join(path, p.key),
 				message: fmt.Sprintf("also set on line %d; keep one", line)})
@@ -113,7 +151,7 @@ func (f *File) decode(node *yaml.Node, key string, into reflect.Value) {
 
 func (f *File) decodeValue(node *yaml.Node, key string, into reflect.Value) error {
 	switch target := into.Addr().Interface().(type) {
-	case *Ignored:
+	case *Ignored, *IgnoredKeys:
 		return nil
 	case *Document:
 		return decodeDocument(node, target)

@@ -27,8 +27,9 @@ type File struct {
 	// Command is filled by Decode.
 	Command Command
 
-	name string
-	root *yaml.Node
+	name    string
+	root    *yaml.Node
+	anyCase bool
 	// lines holds the line of each key that was decoded, by its dotted path.
 	lines            map[string]int
 	errors, warnings []finding

@@ -51,6 +51,12 @@ type Traits struct {
 	ReusesIDs bool
 	// RestoresByName says that a restored VM keeps its name but not its ID.
 	RestoresByName bool
+	// OpenScopes says that any scope which a Node names can be listed, and not
+	// only the configured ones.
+	OpenScopes bool
+	// CallPause is the least time between two lists of a scope, or two reads of
+	// a VM, that the platform's quotas bear.
+	CallPause time.Duration
 }
 
 // Watcher is a Driver whose platform announces changes. Other drivers are
@@ -102,7 +108,7 @@ type Locator interface {
 type Clue struct {
 	// UUID is the one that a providerID gives in place of a Ref.
 	UUID string
-	// Ref is what labels and annotations give.
+	// Ref is what labels and annotations give. It may be a Scope alone.
 	Ref Ref
 }
 

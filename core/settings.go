@@ -23,6 +23,8 @@ type NodeSettings struct {
 	DeletionGrace time.Duration `yaml:"deletionGrace"`
 	// FollowMigration moves the zone and region labels when the VM moves.
 	FollowMigration bool `yaml:"followMigration"`
+	// OutOfService gives a Node that is shut down the out-of-service taint too, which evicts its Pods and frees their volumes.
+	OutOfService bool `yaml:"outOfService"`
 	// PollInterval is the time between lists of a platform that cannot be watched.
 	PollInterval time.Duration `yaml:"pollInterval"`
 	// Unmanaged selects Nodes that are no VMs of ours. Any one selector is enough.

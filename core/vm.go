@@ -80,6 +80,8 @@ type Address struct {
 	Device string
 	// Primary says that the platform's own CCM would look at this interface.
 	Primary bool
+	// Public says that the platform itself calls the address public.
+	Public bool
 }
 
 // Problem is something that an operator should know about a Node.

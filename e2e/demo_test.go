@@ -20,6 +20,7 @@ func TestDemo(t *testing.T) {
 	for platform, rules := range map[string]string{
 		"kubevirt":  "providerID instanceID uuid name hostname guestHostname",
 		"harvester": "providerID instanceID uuid name hostname guestHostname",
+		"azure":     "providerID instanceID uuid name hostname",
 		"proxmox":   "providerID instanceID uuid name guestHostname",
 	} {
 		t.Run(platform, func(t *testing.T) {

@@ -2,13 +2,11 @@ package main
 
 import (
 	"errors"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/provider"
+	"github.com/hyperccm/hyperccm/drivers/azure"
 	"github.com/hyperccm/hyperccm/drivers/harvester"
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
 	"github.com/hyperccm/hyperccm/drivers/proxmox"
@@ -24,6 +22,7 @@ type driver struct {
 var drivers = map[string]driver{
 	config.KubeVirt:  {open: kubevirt.Open},
 	config.Harvester: {open: harvester.Open},
+	config.Azure:     {open: azure.Open},
 	config.Proxmox:   {open: proxmox.Open, lease: "cloud-controller-manager-proxmox"},
 }
 
@@ -47,12 +46,6 @@ func openPlatform(path, providerFlag string) (platform, error) {
 	if err != nil {
 		return platform{}, err
 	}
-	driver, ok := drivers[name]
-	if !ok {
-		file.Errorf("", "this is a cloud-config for %s, and this release has drivers for %s only",
-			name, strings.Join(slices.Sorted(maps.Keys(drivers)), ", "))
-		return platform{}, file.Err()
-	}
-	backend, err := driver.open(file, provider.Instrument(name))
+	backend, err := drivers[name].open(file, provider.Instrument(name))
 	return platform{provider: name, backend: backend, keys: file.Command, warnings: file.Warnings()}, err
 }

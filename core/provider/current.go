@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/address"
@@ -32,6 +34,8 @@ func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node
 	if facts.Ready || seenAlive(target) {
 		entry.vigil.end()
 	}
+
+	err = errors.Join(err, c.keepOutOfService(ctx, node, facts, target))
 
 	now := standing{settled: vm != nil, problem: entry.vigil.problem()}
 	if vm == nil {
@@ -62,9 +66,23 @@ func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node
 		offered, _ := validLabels(vm)
 		labels = offered.changes(node, target.Backend.Nodes.FollowMigration)
 		maps.Copy(annotations, missingFrom(node.Annotations, maps.Clone(vm.Annotations)))
-		err = c.keepAddresses(ctx, entry, node, match.Candidate{Backend: target.Backend, VM: vm})
+		err = errors.Join(err, c.keepAddresses(ctx, entry, node, match.Candidate{Backend: target.Backend, VM: vm}))
 	}
 	return now, errors.Join(err, c.writer.setMetadata(ctx, node, labels, annotations))
+}
+
+// keepOutOfService has the out-of-service taint follow the shutdown taint. It
+// detaches volumes by force, so it is not added once the VM is known to be back.
+func (c *cloud) keepOutOfService(ctx context.Context, node *v1.Node, facts *match.Node, target match.Target) error {
+	switch has := hasTaint(node, v1.TaintNodeOutOfService); {
+	case !target.Owned || !target.Backend.Nodes.OutOfService:
+	case has && facts.Ready:
+		return c.writer.removeTaint(ctx, node, v1.TaintNodeOutOfService)
+	case !has && !facts.Ready && hasTaint(node, cloudapi.TaintNodeShutdown) && seen(target) != nil && !seenAlive(target):
+		taint := v1.Taint{Key: v1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute}
+		return c.writer.setTaints(ctx, node, append(slices.Clone(node.Spec.Taints), taint))
+	}
+	return nil
 }
 
 func (c *cloud) keepAddresses(ctx context.Context, entry *entry, node *v1.Node, found match.Candidate) error {

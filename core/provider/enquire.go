@@ -66,7 +66,7 @@ func (c *cloud) complete(entry *entry, node *v1.Node, found match.Candidate) (*c
 		c.syncAfter(node, patience(entry.registered))
 		return nil, reading
 	case answer.Err != nil:
-		completions.Ask(found.VM, c.lookAgain(entry, node, nil))
+		completions.Ask(found.VM, c.lookAgain(entry, node, nil).Add(-found.Backend.Driver.Traits().CallPause))
 		return nil, reason.New(reason.PlatformUnreadable, "VM %s fits this Node, but cannot be read: %v", found, answer.Err)
 	case answer.Value.UUID != found.VM.UUID || answer.Value.Name != found.VM.Name:
 		// The list was out of date, so the match may not stand.
@@ -75,6 +75,30 @@ func (c *cloud) complete(entry *entry, node *v1.Node, found match.Candidate) (*c
 	default:
 		return &answer.Value, nil
 	}
+}
+
+// refuseStopped reads the state of a VM that was matched by a name, if its list
+// leaves that out. A stopped VM often has the name of its replacement.
+func (c *cloud) refuseStopped(entry *entry, node *v1.Node, found match.Outcome) *core.Problem {
+	if found.VM.State != core.Unknown || found.Rule != core.ByName && found.Rule != core.ByHostname {
+		return nil
+	}
+	states := c.inventories[found.Backend.Name].States
+	var problem *core.Problem
+	switch answer := states.Answer(found.VM.Ref); {
+	case answer.AskedAt.Before(entry.registered):
+		problem = reason.New(reason.ReadingPlatform, "Still reading VM %s.", found.Candidate)
+	case answer.Err != nil:
+		problem = reason.New(reason.PlatformUnreadable, "VM %s fits this Node, but cannot be read: %v", found.Candidate, answer.Err)
+	case answer.Value.State == core.Stopped:
+		problem = reason.New(reason.VMNotFound, "VM %s fits this Node by name, but is stopped. Start it, or label the Node %s=<VM name or ID>.",
+			found.Candidate, match.InstanceIDLabel)
+	default:
+		return nil
+	}
+	c.lookAgain(entry, node, nil)
+	states.Ask(found.VM, notBefore(entry.registered, max(patience(entry.registered), found.Backend.Driver.Traits().CallPause)))
+	return problem
 }
 
 // offeredAddresses returns a VM's addresses. Where only the guest knows them, it

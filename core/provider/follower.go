@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/cache"
+	cloudapi "k8s.io/cloud-provider/api"
 	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -23,9 +24,12 @@ func (c *cloud) watchNodes(informer cache.TypedSharedIndexInformer[*v1.Node]) (c
 		return nil, err
 	}
 	changed := func(node *v1.Node) {
-		if freed := c.roster.observe(node); freed {
+		// The roster's clock starts first, so that a new scope's first list counts for the Node.
+		facts := match.NodeFacts(node)
+		if freed := c.roster.observe(node, facts); freed {
 			c.agenda.wake()
 		}
+		c.coverScopes(facts)
 		c.agenda.Add(node.Name)
 	}
 	registration, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
@@ -51,8 +55,8 @@ func (c *cloud) vmChanged(vm match.Key) {
 }
 
 func (c *cloud) resyncAll() {
-	for _, name := range c.roster.names() {
-		c.agenda.Add(name)
+	for _, node := range c.roster.all() {
+		c.agenda.Add(node.Name)
 	}
 }
 
@@ -69,6 +73,7 @@ func (c *cloud) follow(ctx context.Context, nodesSynced cache.DoneChecker) {
 			"and lift their uninitialized taint")
 	}
 	c.ready.Store(true)
+	go c.releaseScopes(ctx)
 
 	var workers sync.WaitGroup
 	for range followerWorkers {
@@ -134,7 +139,7 @@ func (c *cloud) sync(ctx context.Context, name string) error {
 	case c.unmanaged(node):
 		c.roster.claim(entry, match.Key{})
 		if isNew(node) && c.initialises() {
-			err = c.writer.liftTaint(ctx, node)
+			err = c.writer.removeTaint(ctx, node, cloudapi.TaintExternalCloudProvider) // The framework refuses to, without a providerID.
 		}
 	case isNew(node) && c.initialises():
 		now, err = c.syncNew(ctx, entry, node)

@@ -85,6 +85,9 @@ func (c *cloud) prepare(entry *entry, node *v1.Node) (prepared *handover, proble
 		return nil, found.Problem
 	}
 
+	if problem = c.refuseStopped(entry, node, found); problem != nil {
+		return nil, problem
+	}
 	if found.VM, problem = c.complete(entry, node, found.Candidate); problem != nil {
 		return nil, problem
 	}
@@ -138,6 +141,9 @@ func (c *cloud) prepare(entry *entry, node *v1.Node) (prepared *handover, proble
 func lacks(found match.Candidate, addresses []v1.NodeAddress, noSource error) (wait, late *core.Problem) {
 	limit := found.Backend.Nodes.Addresses.Wait
 	switch {
+	case found.VM.Awaiting != "":
+		return reason.New(reason.Incomplete, "Waiting up to %s for %s.", limit, found.VM.Awaiting),
+			reason.New(reason.Incomplete, "Initialised without %s. It is added once it can be read.", found.VM.Awaiting)
 	case len(address.IPs(addresses)) == 0 && noSource != nil:
 		return nil, reason.New(reason.NoAddress,
 			"Initialised with no IP address, as the guest of VM %s cannot be asked: %v. Or give the kubelet --node-ip.", found, noSource)
@@ -145,9 +151,6 @@ func lacks(found match.Candidate, addresses []v1.NodeAddress, noSource error) (w
 		const cure = "Check its network and guest agent and the nodes.addresses settings, or give the kubelet --node-ip."
 		return reason.New(reason.WaitingForAddress, "VM %s reports no usable address yet; waiting up to %s. %s", found, limit, cure),
 			reason.New(reason.NoAddress, "Initialised with no IP address, as VM %s reports none. %s", found, cure)
-	case found.VM.Awaiting != "":
-		return reason.New(reason.Incomplete, "Waiting up to %s for %s.", limit, found.VM.Awaiting),
-			reason.New(reason.Incomplete, "Initialised without %s. It is added once it can be read.", found.VM.Awaiting)
 	}
 	return nil, nil
 }

@@ -46,8 +46,16 @@ func (c *cloud) InstanceExists(ctx context.Context, node *v1.Node) (bool, error)
 	case lifecycle.Nothing:
 		return true, c.keepUnread(entry, node, target, found.err)
 	case lifecycle.Stopped:
-		return true, nil // InstanceShutdown follows, and says what stands.
-	case lifecycle.Alive, lifecycle.Gone:
+		if hasTaint(node, cloudapi.TaintNodeShutdown) {
+			c.refuse(entry, node, nil)
+		}
+		return true, nil // Otherwise InstanceShutdown follows, and says what stands.
+	case lifecycle.Gone:
+		// With no current list, nothing is known of a successor.
+		if status, _ := target.Backend.Index.Status(target.Ref.Scope); status.Err != nil {
+			return true, c.keepUnread(entry, node, target, status.Err)
+		}
+	case lifecycle.Alive:
 	}
 
 	verdict := lifecycle.Decide(c.caseFor(c.view, entry, node, node, found))
@@ -135,7 +143,7 @@ func (c *cloud) investigate(ctx context.Context, entry *entry, target match.Targ
 		if before.ref != target.Ref {
 			before = evidence{}
 		}
-		if !before.readings.Due(began, target.Backend.Nodes.ConfirmAfter) {
+		if !before.readings.Due(began, max(target.Backend.Nodes.ConfirmAfter, target.Backend.Driver.Traits().CallPause)) {
 			return before
 		}
 		vm, err := c.readLive(ctx, target)

@@ -1,7 +1,6 @@
 package provider
 
 import (
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -66,8 +65,7 @@ func newRoster(locate func(*match.Node) match.Target) *roster {
 }
 
 // observe takes note of a Node, and reports whether that may free a VM for another.
-func (r *roster) observe(node *v1.Node) (freed bool) {
-	facts := match.NodeFacts(node)
+func (r *roster) observe(node *v1.Node, facts *match.Node) (freed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e := r.entries[node.Name]
@@ -113,10 +111,14 @@ func (r *roster) named(name string) *entry {
 	return r.entries[name]
 }
 
-func (r *roster) names() []string {
+func (r *roster) all() []*match.Node {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return slices.Collect(maps.Keys(r.entries))
+	nodes := make([]*match.Node, 0, len(r.entries))
+	for _, e := range r.entries {
+		nodes = append(nodes, e.facts)
+	}
+	return nodes
 }
 
 func (r *roster) size() int {

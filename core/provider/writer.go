@@ -14,7 +14,6 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
-	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/hyperccm/hyperccm/core"
 )
@@ -104,14 +103,16 @@ func (w *nodeWriter) removeCondition(ctx context.Context, node *v1.Node, kind v1
 	return w.send(ctx, node, patch, w.patchStatus, "status")
 }
 
-// liftTaint frees a Node that has no VM, which the framework refuses to do.
-func (w *nodeWriter) liftTaint(ctx context.Context, node *v1.Node) error {
+func (w *nodeWriter) removeTaint(ctx context.Context, node *v1.Node, key string) error {
+	return w.setTaints(ctx, node, slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return taint.Key == key }))
+}
+
+// setTaints fails with a conflict if the Node has changed since it was read.
+func (w *nodeWriter) setTaints(ctx context.Context, node *v1.Node, taints []v1.Taint) error {
 	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
 	defer cancel()
 	node = node.DeepCopy()
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint v1.Taint) bool {
-		return taint.Key == cloudapi.TaintExternalCloudProvider
-	})
+	node.Spec.Taints = taints
 	_, err := w.nodes.Update(ctx, node, metav1.UpdateOptions{})
 	return err
 }

@@ -16,14 +16,14 @@ type kubeVirt struct {
 	harvester bool
 }
 
-func newKubeVirt(s *stage) platform {
+func newKubeVirt(s *stage, _ *harness.Guest) platform {
 	cluster := startCluster(s, kubevirtsim.CRDs()...)
 	vms := kubevirtsim.NewNamespace(s, cluster, append(kubevirtsim.PeerRole, kubevirtsim.AskGuests)...)
 	vms.Grant("", kubevirtsim.ReadHosts)
 	return kubeVirt{Namespace: vms, stage: s, cluster: cluster}
 }
 
-func newHarvester(s *stage) platform {
+func newHarvester(s *stage, _ *harness.Guest) platform {
 	cluster := startCluster(s, kubevirtsim.CRDs()...)
 	vms := kubevirtsim.NewNamespace(s, cluster, append(kubevirtsim.HarvesterRole, kubevirtsim.AskGuests)...)
 	return kubeVirt{Namespace: vms, stage: s, cluster: cluster, harvester: true}

@@ -11,9 +11,13 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
+
+	"github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-var platforms = map[string]func(*stage) platform{"kubevirt": newKubeVirt, "harvester": newHarvester, "proxmox": newProxmox}
+var platforms = map[string]func(*stage, *harness.Guest) platform{
+	"kubevirt": newKubeVirt, "harvester": newHarvester, "proxmox": newProxmox, "azure": newAzure,
+}
 
 func main() {
 	keep := flag.Bool("keep", false, "keep everything running afterwards, and print the kubeconfigs")

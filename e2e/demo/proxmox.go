@@ -16,7 +16,7 @@ const proxmoxToken, proxmoxSecret = "demo@pve!ccm", "demo-secret"
 
 type proxmox struct{ *pvesim.Cluster }
 
-func newProxmox(s *stage) platform {
+func newProxmox(s *stage, _ *harness.Guest) platform {
 	cluster := pvesim.Start(pvesim.Options{Version: 9, Hosts: []string{"pve1", "pve2"}, Lag: time.Second, Stall: time.Second})
 	s.Cleanup(cluster.Close)
 	cluster.SetAccount(pvesim.Account{ID: proxmoxToken, Secret: proxmoxSecret, ACL: map[string][]string{"/": {"VM.Audit", "VM.GuestAgent.Audit"}}})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -15,6 +16,9 @@ import (
 
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
+
+// longIDPart is the middle of an Azure providerID.
+var longIDPart = regexp.MustCompile(`/subscriptions/.*/Microsoft\.Compute/`)
 
 // platform is what the show needs of a virtualisation platform.
 type platform interface {
@@ -35,10 +39,10 @@ type member struct {
 	clue string
 }
 
-func perform(s *stage, startPlatform func(*stage) platform, keep bool) {
+func perform(s *stage, startPlatform func(*stage, *harness.Guest) platform, keep bool) {
 	step("Starting etcd and kube-apiserver for the guest cluster, and the platform")
 	guest := harness.NewGuest(s, startCluster(s))
-	vms := startPlatform(s)
+	vms := startPlatform(s, guest)
 
 	step("Creating VMs, and Nodes that wait to be told which VM they are")
 	members := vms.Populate()
@@ -123,7 +127,7 @@ func printNodes(s *stage, guest *harness.Guest) {
 			taint = "shutdown"
 		}
 		cells := []string{
-			node.Name, node.Spec.ProviderID, node.Record().Rule, strings.Join(node.Addresses(v1.NodeInternalIP), ","),
+			node.Name, longIDPart.ReplaceAllString(node.Spec.ProviderID, "/…/"), node.Record().Rule, strings.Join(node.Addresses(v1.NodeInternalIP), ","),
 			node.Labels[v1.LabelTopologyZone], taint, node.Problem().Reason,
 		}
 		for j, cell := range cells {

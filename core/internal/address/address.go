@@ -30,18 +30,22 @@ func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isSe
 	if err != nil {
 		return nil, err
 	}
-	var usable []netip.Addr
+	var usable, public []netip.Addr
 	for _, candidate := range offered {
 		ip := candidate.IP.Unmap().WithZone("")
 		if wanted(policy, candidate) && ip.IsGlobalUnicast() && !within(policy.Exclude, ip) &&
 			(!isServiceIP(ip) || leadsFamily(ipsOf(node, v1.NodeInternalIP), ip)) && !slices.Contains(usable, ip) {
 			usable = append(usable, ip)
 		}
+		if candidate.Public {
+			public = append(public, ip)
+		}
 	}
 	steered := len(provided) > 0 && !policy.IgnoreNodeIP
 
 	internal := without(usable, func(ip netip.Addr) bool {
-		return within(policy.External, ip) || len(policy.Internal) > 0 && !within(policy.Internal, ip) || policy.OneInternal && steered
+		return slices.Contains(public, ip) || within(policy.External, ip) ||
+			len(policy.Internal) > 0 && !within(policy.Internal, ip) || policy.OneInternal && steered
 	})
 	order(internal, ipsOf(node, v1.NodeInternalIP), policy.Prefer)
 	internal = without(internal, func(ip netip.Addr) bool { return (policy.OneInternal || isServiceIP(ip)) && !leadsFamily(internal, ip) })

@@ -84,6 +84,14 @@ func (x *Index) SetStatus(scope core.Scope, status Status) {
 	x.status[scope] = status
 }
 
+// Drop stops covering a scope.
+func (x *Index) Drop(scope core.Scope) {
+	x.Replace(scope, nil, time.Time{})
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	delete(x.status, scope)
+}
+
 // Get returns the VM, or nil if it is not seen.
 func (x *Index) Get(ref core.Ref) *core.VM {
 	x.mu.RLock()

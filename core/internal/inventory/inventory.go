@@ -34,24 +34,33 @@ type Listener struct {
 type Inventory struct {
 	// Index is fed by a watch or by polling.
 	Index *Index
+	// States holds live reads of VMs whose lists leave the state out.
+	States *Asker[core.VM]
 	// Each of these is nil if the driver does not offer it.
 	Hostnames   *Asker[string]
 	Addresses   *Asker[[]core.Address]
 	Completions *Asker[core.VM]
 
-	name     string
-	driver   core.Driver
-	watcher  core.Watcher // Nil on a polled platform.
-	listener Listener
-	listers  map[core.Scope]*lister
-	log      klog.Logger
+	name      string
+	driver    core.Driver
+	watcher   core.Watcher // Nil on a polled platform.
+	listener  Listener
+	log       klog.Logger
+	pollEvery time.Duration
+
+	mu      sync.Mutex
+	listers map[core.Scope]*lister
+	// unstarted holds the scopes whose listers Run has yet to start.
+	unstarted []core.Scope
+	added     chan struct{}
 }
 
 // New returns an inventory that has read nothing yet.
 func New(backend core.Backend, listener Listener) *Inventory {
 	name, driver := backend.Name, backend.Driver
 	inv := &Inventory{
-		Index:    NewIndex(driver.Scopes()...),
+		Index:    NewIndex(),
+		added:    make(chan struct{}, 1),
 		name:     name,
 		driver:   driver,
 		listener: listener,
@@ -72,14 +81,14 @@ func New(backend core.Backend, listener Listener) *Inventory {
 	if completer, ok := driver.(core.Completer); ok {
 		inv.Completions = newAsker("details", listener.VM, completer.Complete)
 	}
-	var pollEvery time.Duration
+	inv.States = newAsker("state", listener.VM, func(ctx context.Context, vm core.VM, _ time.Time) (core.VM, error) {
+		return inv.Get(ctx, vm.Ref)
+	})
 	if inv.watcher == nil {
-		pollEvery = max(backend.Nodes.PollInterval, listPause)
+		inv.pollEvery = max(backend.Nodes.PollInterval, listPause)
 	}
 	for _, scope := range driver.Scopes() {
-		inv.listers[scope] = newLister(pollEvery, func(ctx context.Context, start time.Time) (*Index, error) {
-			return inv.list(ctx, scope, start)
-		})
+		inv.Cover(scope)
 	}
 	return inv
 }
@@ -89,9 +98,8 @@ func New(backend core.Backend, listener Listener) *Inventory {
 func (inv *Inventory) Run(ctx context.Context) {
 	ctx = klog.NewContext(ctx, inv.log)
 	var group sync.WaitGroup
-	for _, l := range inv.listers {
-		group.Go(func() { l.run(ctx) })
-	}
+	group.Go(func() { inv.runListers(ctx) })
+	group.Go(func() { inv.States.run(ctx) })
 	if inv.watcher != nil {
 		group.Go(func() { inv.watcher.Watch(ctx, sink{inv}) })
 	}
@@ -109,6 +117,8 @@ func (inv *Inventory) Refresh(t time.Time) {
 	if inv.watcher != nil {
 		return
 	}
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
 	for _, l := range inv.listers {
 		l.ask(t)
 	}
@@ -117,10 +127,14 @@ func (inv *Inventory) Refresh(t time.Time) {
 // ListedSince waits for an index in which the scope comes from a list that began
 // at t or later. A watch can stall unnoticed, so no deletion rests on one.
 func (inv *Inventory) ListedSince(ctx context.Context, scope core.Scope, t time.Time) (*Index, error) {
+	inv.mu.Lock()
 	l, ok := inv.listers[scope]
+	inv.mu.Unlock()
 	if !ok {
 		return nil, fmt.Errorf("%s %q is not in the cloud-config", inv.driver.Traits().ScopeKind, scope)
 	}
+	ctx, cancel := context.WithTimeout(ctx, 3*listTimeout)
+	defer cancel()
 	return l.await(ctx, t)
 }
 
@@ -163,6 +177,7 @@ func (inv *Inventory) changed(ref core.Ref) {
 	}
 	inv.Addresses.forget(ref)
 	inv.Completions.forget(ref)
+	inv.States.forget(ref)
 	inv.listener.VM(ref)
 }
 

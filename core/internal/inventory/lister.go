@@ -6,12 +6,14 @@ import (
 	"time"
 )
 
-// listPause is the least time between two lists of one scope.
+// listPause is the least time between two lists of one scope, on any platform.
 const listPause = time.Second
 
 // lister runs the lists of one scope, one at a time, for all who want one.
 type lister struct {
 	pollEvery time.Duration // Zero lists on demand only.
+	pause     time.Duration
+	stop      context.CancelFunc
 	list      func(ctx context.Context, start time.Time) (*Index, error)
 	wanted    chan struct{}
 
@@ -29,8 +31,8 @@ type listing struct {
 	err   error
 }
 
-func newLister(pollEvery time.Duration, list func(context.Context, time.Time) (*Index, error)) *lister {
-	return &lister{pollEvery: pollEvery, list: list, wanted: make(chan struct{}, 1), done: make(chan struct{})}
+func newLister(pollEvery, pause time.Duration, list func(context.Context, time.Time) (*Index, error)) *lister {
+	return &lister{pollEvery: pollEvery, pause: max(pause, listPause), list: list, wanted: make(chan struct{}, 1), done: make(chan struct{})}
 }
 
 func (l *lister) run(ctx context.Context) {
@@ -52,7 +54,7 @@ func (l *lister) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(listPause):
+		case <-time.After(l.pause):
 		}
 	}
 }

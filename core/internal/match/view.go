@@ -78,6 +78,14 @@ func (b *Backend) Clue(node *Node) core.Clue {
 	return core.Clue{}
 }
 
+// NamedScope returns the scope that a Node's providerID or labels name, or "".
+func (b *Backend) NamedScope(node *Node) core.Scope {
+	if ref, ours := b.Driver.Parse(node.ProviderID); ours {
+		return ref.Scope
+	}
+	return b.Clue(node).Ref.Scope
+}
+
 // Place names a scope in the platform's words.
 func (b *Backend) Place(scope core.Scope) string {
 	return fmt.Sprintf("%s %q", b.Driver.Traits().ScopeKind, scope)

@@ -23,7 +23,9 @@ import (
 // and the operator.
 type Guest struct {
 	*Cluster
-	t T
+	// Env is the whole environment of each hyperccm that is started.
+	Env []string
+	t   T
 }
 
 // NewGuest gives a cluster the RBAC that we ship, and empties it afterwards.

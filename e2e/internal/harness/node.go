@@ -75,19 +75,16 @@ func want[V comparable](what string, got, wanted V) string {
 	return fmt.Sprintf("%s is %#v, want %#v", what, got, wanted)
 }
 
-// Initialised wants the uninitialized taint gone.
-func Initialised(n Node) string {
-	return want("uninitialized taint", n.HasTaint(UninitializedTaint), false)
+// Taint wants a taint to be there, or not.
+func Taint(key string, present bool) Check {
+	return func(n Node) string { return want("having taint "+key, n.HasTaint(key), present) }
 }
 
-// Waiting wants the uninitialized taint in place.
-func Waiting(n Node) string { return want("uninitialized taint", n.HasTaint(UninitializedTaint), true) }
-
-// ShutDown wants the shutdown taint.
-func ShutDown(n Node) string { return want("shutdown taint", n.HasTaint(ShutdownTaint), true) }
-
-// NotShutDown wants no shutdown taint.
-func NotShutDown(n Node) string { return want("shutdown taint", n.HasTaint(ShutdownTaint), false) }
+// The checks of the framework's two taints.
+var (
+	Initialised, Waiting  = Taint(UninitializedTaint, false), Taint(UninitializedTaint, true)
+	ShutDown, NotShutDown = Taint(ShutdownTaint, true), Taint(ShutdownTaint, false)
+)
 
 // Recorded wants a record.
 func Recorded(n Node) string { return want("having a record", n.Record().ID != "", true) }

@@ -51,6 +51,7 @@ func (g *Guest) Start(cloudConfig string, flags ...string) *Process {
 		"--bind-address=127.0.0.1",
 		"--secure-port=" + strconv.Itoa(p.port),
 	}, flags...)...)
+	p.command.Env = append(p.command.Env, g.Env...)
 	p.command.Cancel = nil // Cleanup stops it, and checks how.
 	// A Ctrl-C in the demo reaches the demo alone, which then stops things in order.
 	p.command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

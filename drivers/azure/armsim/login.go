@@ -1,0 +1,61 @@
+package armsim
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Audience is what a token for ARM must be asked for.
+const Audience = "https://management.sim.invalid/"
+
+func (c *Cloud) addLogins(mux *http.ServeMux) {
+	mux.HandleFunc("GET /metadata/endpoints", func(w http.ResponseWriter, _ *http.Request) {
+		describe := func(name, url string) object {
+			return object{"name": name, "resourceManager": url + "/", "authentication": object{"loginEndpoint": url + "/", "audiences": []string{Audience}}}
+		}
+		reply(w, http.StatusOK, []object{describe("OtherCloud", "https://127.0.0.1:1"), describe(Name, c.URL())})
+	})
+	mux.HandleFunc("GET /{tenant}/v2.0/.well-known/openid-configuration", func(w http.ResponseWriter, r *http.Request) {
+		if r.PathValue("tenant") != Tenant {
+			reply(w, http.StatusBadRequest, object{"error": "invalid_tenant", "error_description": "AADSTS90002: Tenant not found."})
+			return
+		}
+		base := c.URL() + "/" + Tenant
+		reply(w, http.StatusOK, object{"issuer": base + "/v2.0", "authorization_endpoint": base + "/oauth2/v2.0/authorize", "token_endpoint": base + "/oauth2/v2.0/token"})
+	})
+	mux.HandleFunc("POST /"+Tenant+"/oauth2/v2.0/token", func(w http.ResponseWriter, r *http.Request) {
+		assertion := r.PostFormValue("client_assertion")
+		proven := r.PostFormValue("client_secret") == Secret || assertion == FederatedToken || carriesChain(assertion)
+		if !proven || r.PostFormValue("client_id") != ClientID || !strings.Contains(r.PostFormValue("scope"), Audience) {
+			reply(w, http.StatusUnauthorized, object{"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret. Trace ID: " + rand.Text()})
+			return
+		}
+		reply(w, http.StatusOK, object{"access_token": c.issue(), "token_type": "Bearer", "expires_in": 3599})
+	})
+	mux.HandleFunc("GET /identity/token", func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("X-IDENTITY-HEADER") != IdentityHeader || !strings.HasPrefix(Audience, r.FormValue("resource")) {
+			reply(w, http.StatusUnauthorized, object{"message": "wrong header or resource"})
+			return
+		}
+		reply(w, http.StatusOK, object{"access_token": c.issue(), "token_type": "Bearer", "expires_on": strconv.FormatInt(time.Now().Add(time.Hour).Unix(), 10)})
+	})
+}
+
+// carriesChain accepts any certificate, as long as its chain is sent.
+func carriesChain(jwt string) bool {
+	encoded, _, _ := strings.Cut(jwt, ".")
+	text, _ := base64.RawURLEncoding.DecodeString(encoded)
+	var header struct{ X5C []string }
+	return json.Unmarshal(text, &header) == nil && len(header.X5C) > 0
+}
+
+func (c *Cloud) issue() string {
+	token := "sim-access-token-" + rand.Text()
+	c.locked(func() { c.tokens[token] = true })
+	return token
+}

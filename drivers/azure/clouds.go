@@ -1,0 +1,139 @@
+package azure
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+
+	"github.com/hyperccm/hyperccm/config"
+)
+
+type cloudSettings struct {
+	Cloud                   string `yaml:"cloud"`
+	ResourceManagerEndpoint string `yaml:"resourceManagerEndpoint"`
+	DisableAzureStackCloud  bool   `yaml:"disableAzureStackCloud"`
+	// The API versions to send, for clouds that lack the SDK's.
+	ComputeAPIVersion string `yaml:"computeAPIVersion"`
+	NetworkAPIVersion string `yaml:"networkAPIVersion"`
+}
+
+type apiVersions struct{ compute, network string }
+
+func (s cloudSettings) versions() apiVersions {
+	return apiVersions{compute: s.ComputeAPIVersion, network: s.NetworkAPIVersion}
+}
+
+// endpoints is where one cloud is.
+type endpoints struct{ login, manager, audience string }
+
+var (
+	public     = endpoints{"https://login.microsoftonline.com/", "https://management.azure.com", "https://management.core.windows.net/"}
+	china      = endpoints{"https://login.chinacloudapi.cn/", "https://management.chinacloudapi.cn", "https://management.core.chinacloudapi.cn"}
+	government = endpoints{"https://login.microsoftonline.us/", "https://management.usgovcloudapi.net", "https://management.core.usgovcloudapi.net"}
+
+	knownClouds = map[string]endpoints{
+		"": public, "azurepubliccloud": public, "azurecloud": public, "azurechinacloud": china,
+		"azureusgovernment": government, "azureusgovernmentcloud": government,
+	}
+)
+
+func (e endpoints) configuration() cloud.Configuration {
+	return cloud.Configuration{
+		ActiveDirectoryAuthorityHost: e.login,
+		Services:                     map[cloud.ServiceName]cloud.ServiceConfiguration{cloud.ResourceManager: {Endpoint: e.manager, Audience: e.audience}},
+	}
+}
+
+func (e endpoints) valid() bool { return isURL(e.manager) && isURL(e.login) && e.audience != "" }
+
+func isURL(text string) bool {
+	parsed, err := url.Parse(text)
+	return err == nil && parsed.Host != "" && parsed.User == nil && (parsed.Scheme == "https" || parsed.Scheme == "http")
+}
+
+// resolver finds a cloud's endpoints, which may take a call.
+type resolver func(context.Context, *http.Client) (endpoints, error)
+
+func (s cloudSettings) isStack() bool { return strings.EqualFold(s.Cloud, "AzureStackCloud") }
+
+// resolver never falls back on the public cloud, which would send it credentials
+// that were meant for another.
+func (s cloudSettings) resolver(file *config.File) resolver {
+	found, known := knownClouds[strings.ToLower(strings.TrimSpace(s.Cloud))]
+	switch environment := os.Getenv("AZURE_ENVIRONMENT_FILEPATH"); {
+	case s.isStack() && environment != "":
+		var err error
+		if found, err = readEnvironment(environment); err != nil {
+			file.Errorf("cloud", "the file in AZURE_ENVIRONMENT_FILEPATH cannot be used: %v", err)
+		}
+	case s.ResourceManagerEndpoint != "":
+		if !isURL(s.ResourceManagerEndpoint) {
+			file.Errorf("resourceManagerEndpoint", "write a URL, such as https://management.example.com")
+		}
+		return s.discover
+	case s.isStack():
+		file.Errorf("cloud", "AzureStackCloud needs resourceManagerEndpoint, or a file in AZURE_ENVIRONMENT_FILEPATH")
+	case !known:
+		file.Errorf("cloud", "no such cloud; write AzurePublicCloud, AzureChinaCloud, AzureUSGovernmentCloud or AzureStackCloud")
+	}
+	return func(context.Context, *http.Client) (endpoints, error) { return found, nil }
+}
+
+func readEnvironment(path string) (endpoints, error) {
+	data, err := config.ReadLimited(path)
+	if err != nil {
+		return endpoints{}, err
+	}
+	var environment struct{ ResourceManagerEndpoint, TokenAudience, ActiveDirectoryEndpoint string }
+	err = json.Unmarshal([]byte(config.Text(data)), &environment)
+	found := endpoints{login: environment.ActiveDirectoryEndpoint, manager: environment.ResourceManagerEndpoint, audience: environment.TokenAudience}
+	if err != nil || !found.valid() {
+		return endpoints{}, errors.New("it must be JSON with resourceManagerEndpoint, tokenAudience and activeDirectoryEndpoint")
+	}
+	return found, nil
+}
+
+// discover asks resourceManagerEndpoint, which describes several clouds, for the
+// one that is named or else for itself.
+func (s cloudSettings) discover(ctx context.Context, client *http.Client) (endpoints, error) {
+	base := strings.TrimRight(s.ResourceManagerEndpoint, "/")
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, base+"/metadata/endpoints?api-version=2019-05-01", nil)
+	if err != nil {
+		return endpoints{}, explain(err)
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return endpoints{}, explain(err)
+	}
+	defer response.Body.Close()
+	var clouds []struct {
+		Name, ResourceManager string
+		Authentication        struct {
+			LoginEndpoint string
+			Audiences     []string
+		}
+	}
+	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&clouds) != nil {
+		return endpoints{}, fmt.Errorf("resourceManagerEndpoint gives no list of clouds (%d); check that URL", response.StatusCode)
+	}
+
+	var found endpoints
+	for _, c := range clouds {
+		named := strings.EqualFold(c.Name, s.Cloud)
+		if itself := strings.EqualFold(strings.TrimRight(c.ResourceManager, "/"), base); len(c.Authentication.Audiences) > 0 && (named || itself && !found.valid()) {
+			found = endpoints{login: c.Authentication.LoginEndpoint, manager: c.ResourceManager, audience: c.Authentication.Audiences[0]}
+		}
+	}
+	if !found.valid() {
+		return endpoints{}, errors.New("resourceManagerEndpoint describes neither itself nor a cloud of the name in `cloud`; check both")
+	}
+	return found, nil
+}

@@ -1,0 +1,133 @@
+package azure
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+const callTimeout = 30 * time.Second
+
+// clients are the SDK's, for one subscription.
+type clients struct {
+	vms       *armcompute.VirtualMachinesClient
+	sets      *armcompute.VirtualMachineScaleSetsClient
+	instances *armcompute.VirtualMachineScaleSetVMsClient
+	nics      *armnetwork.InterfacesClient
+	publicIPs *armnetwork.PublicIPAddressesClient
+	// The network calls about scale sets have an API version of their own, which
+	// no override may replace.
+	setNICs      *armnetwork.InterfacesClient
+	setPublicIPs *armnetwork.PublicIPAddressesClient
+}
+
+// connection makes the clients at their first use, as finding the cloud may take a call.
+type connection struct {
+	subscription  string
+	resolve       resolver
+	newCredential credentialMaker
+	versions      apiVersions
+	http          *http.Client
+
+	mu   sync.Mutex
+	made *clients
+}
+
+func newConnection(subscription string, resolve resolver, newCredential credentialMaker, versions apiVersions, instrument core.Instrument) *connection {
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second,
+		MaxIdleConnsPerHost: 16,
+		IdleConnTimeout:     90 * time.Second,
+	}
+	return &connection{
+		subscription: subscription, resolve: resolve, newCredential: newCredential, versions: versions,
+		http: &http.Client{Transport: instrument(transport), Timeout: callTimeout},
+	}
+}
+
+func (c *connection) clients(ctx context.Context) (*clients, error) {
+	c.mu.Lock()
+	made := c.made
+	c.mu.Unlock()
+	if made != nil {
+		return made, nil
+	}
+	where, err := c.resolve(ctx, c.http)
+	if err != nil {
+		return nil, err
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.made == nil {
+		if c.made, err = c.connect(where); err != nil {
+			return nil, errors.New("the credentials cannot be set up; check that the login endpoint is https, and that a certificate's key is RSA")
+		}
+	}
+	return c.made, nil
+}
+
+func (c *connection) connect(where endpoints) (*clients, error) {
+	base := azcore.ClientOptions{
+		Cloud:     where.configuration(),
+		Transport: c.http,
+		// 429 is not retried here: the quota policy makes all calls share that wait.
+		Retry: policy.RetryOptions{MaxRetries: 1, RetryDelay: 200 * time.Millisecond, MaxRetryDelay: 2 * time.Second, StatusCodes: []int{408, 500, 502, 503, 504}},
+	}
+	credential, err := c.newCredential(base)
+	if err != nil {
+		return nil, err
+	}
+	manager, err := url.Parse(where.manager)
+	if err != nil {
+		return nil, err
+	}
+	base.PerCallPolicies = []policy.Policy{sameHost(manager.Host)}
+	base.PerRetryPolicies = []policy.Policy{newQuota()}
+	base.InsecureAllowCredentialWithHTTP = manager.Scheme == "http"
+	options := func(version string) *arm.ClientOptions {
+		options := &arm.ClientOptions{ClientOptions: base, DisableRPRegistration: true}
+		options.APIVersion = version
+		return options
+	}
+
+	var made clients
+	var errs [7]error
+	credential = explainedCredential{credential}
+	made.vms, errs[0] = armcompute.NewVirtualMachinesClient(c.subscription, credential, options(c.versions.compute))
+	made.sets, errs[1] = armcompute.NewVirtualMachineScaleSetsClient(c.subscription, credential, options(c.versions.compute))
+	made.instances, errs[2] = armcompute.NewVirtualMachineScaleSetVMsClient(c.subscription, credential, options(c.versions.compute))
+	made.nics, errs[3] = armnetwork.NewInterfacesClient(c.subscription, credential, options(c.versions.network))
+	made.publicIPs, errs[4] = armnetwork.NewPublicIPAddressesClient(c.subscription, credential, options(c.versions.network))
+	made.setNICs, errs[5] = armnetwork.NewInterfacesClient(c.subscription, credential, options(""))
+	made.setPublicIPs, errs[6] = armnetwork.NewPublicIPAddressesClient(c.subscription, credential, options(""))
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	return &made, nil
+}
+
+// sameHost keeps a list's nextLink from taking the token elsewhere.
+type sameHost string
+
+func (host sameHost) Do(request *policy.Request) (*http.Response, error) {
+	if !strings.EqualFold(strings.TrimSuffix(request.Raw().URL.Host, ":443"), strings.TrimSuffix(string(host), ":443")) {
+		return nil, plainError("a list's next page is on another host than the resource manager; check any proxy between")
+	}
+	return request.Next()
+}

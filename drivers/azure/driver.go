@@ -1,0 +1,124 @@
+// Package azure reports the VMs of Azure resource groups: standalone, and in Flex
+// and Uniform scale sets. It does the Node work of both cloud-provider-azure and
+// its cloud-node-manager, from Azure Resource Manager (ARM) alone.
+package azure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+	"k8s.io/utils/ptr"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+const errNotARM plainError = "the answer is not that of Azure Resource Manager; check `cloud`, and any proxy between"
+
+type driver struct {
+	*connection
+	subscription string
+	// home is the configured resource group.
+	home core.Scope
+	// zoneless says that the cloud has fault domains only.
+	zoneless bool
+}
+
+var (
+	_ core.Completer = (*driver)(nil)
+	_ core.Locator   = (*driver)(nil)
+)
+
+// Traits leaves a little of the 12 reads a minute that ARM allows for one VM.
+func (d *driver) Traits() core.Traits {
+	return core.Traits{ScopeKind: "resource group", OpenScopes: true, CallPause: 6 * time.Second}
+}
+
+func (d *driver) Scopes() []core.Scope { return []core.Scope{d.home} }
+
+func (d *driver) Parse(providerID string) (core.Ref, bool) {
+	if len(providerID) < len(providerIDPrefix) || !strings.EqualFold(providerID[:len(providerIDPrefix)], providerIDPrefix) {
+		return core.Ref{}, false
+	}
+	return refOf(providerID[len(providerIDPrefix):])
+}
+
+// Locate reads the label of a Node whose VM is in another group.
+func (d *driver) Locate(_ string, labels, _ map[string]string) core.Clue {
+	if group := labels[groupLabel]; groupPattern.MatchString(group) {
+		return core.Clue{Ref: core.Ref{Scope: scopeOf(d.subscription, group)}}
+	}
+	return core.Clue{}
+}
+
+// reach returns the clients for a scope, and its group.
+func (d *driver) reach(ctx context.Context, scope core.Scope) (*clients, string, error) {
+	subscription, group, _ := strings.Cut(string(scope), "/")
+	if subscription != d.subscription {
+		return nil, "", fmt.Errorf("the cloud-config names subscription %s; check subscriptionId", d.subscription)
+	}
+	arm, err := d.clients(ctx)
+	return arm, group, err
+}
+
+// Get leaves the addresses out, as nothing that needs a live read needs them.
+func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
+	arm, group, err := d.reach(ctx, ref.Scope)
+	if err != nil {
+		return core.VM{}, err
+	}
+	withState := ptr.To(armcompute.InstanceViewTypesInstanceView)
+	var found machine
+	if set, instanceID, uniform := strings.Cut(ref.ID, "/"); uniform {
+		var response armcompute.VirtualMachineScaleSetVMsClientGetResponse
+		response, err = arm.instances.Get(ctx, group, set, instanceID, &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: withState})
+		if found = instanceOf(&response.VirtualMachineScaleSetVM); hasCode(err, "NotFound", "ResourceNotFound") {
+			if doubt := checkUniform(ctx, arm, group, set); doubt != nil {
+				return core.VM{}, doubt
+			}
+		}
+	} else {
+		var response armcompute.VirtualMachinesClientGetResponse
+		response, err = arm.vms.Get(ctx, group, ref.ID, &armcompute.VirtualMachinesClientGetOptions{Expand: withState})
+		found = machineOf(&response.VirtualMachine)
+	}
+
+	switch vm, ok := d.describe(found); {
+	case provesAbsent(err):
+		return core.VM{}, core.ErrGone
+	case err != nil:
+		return core.VM{}, explain(err)
+	case !ok || vm.Ref != ref:
+		return core.VM{}, errNotARM
+	default:
+		return vm, nil
+	}
+}
+
+// checkUniform guards against an ID in the Uniform form whose set is a Flex one.
+// Its members are not found that way, though they exist.
+func checkUniform(ctx context.Context, arm *clients, group, name string) error {
+	response, err := arm.sets.Get(ctx, group, name, nil)
+	switch {
+	case provesAbsent(err):
+	case err != nil:
+		return explain(err)
+	case !isUniform(&response.VirtualMachineScaleSet):
+		return errors.New("its providerID has the form for a Uniform scale set, but the set is Flexible; register the Node again")
+	}
+	return nil
+}
+
+// Complete reads the fault domain of a VM that is in no availability zone. Lists
+// have it only for Uniform scale sets.
+func (d *driver) Complete(ctx context.Context, vm core.VM, _ time.Time) (core.VM, error) {
+	if vm.Zone != "" || strings.Contains(vm.Ref.ID, "/") {
+		return vm, nil
+	}
+	live, err := d.Get(ctx, vm.Ref)
+	vm.Zone, vm.UUID = live.Zone, live.UUID
+	return vm, err
+}

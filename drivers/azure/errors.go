@@ -1,0 +1,93 @@
+package azure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/transport"
+)
+
+const groupNotFound = "ResourceGroupNotFound"
+
+var (
+	plainCode = regexp.MustCompile(`^[A-Za-z]{1,64}$`)
+	loginCode = regexp.MustCompile(`AADSTS\d{1,10}`)
+)
+
+// plainError is in our own words already.
+type plainError string
+
+func (e plainError) Error() string { return string(e) }
+
+// NonRetriable tells the SDK not to try again.
+func (plainError) NonRetriable() {}
+
+// explain names the cause and the cure. The SDK's errors hold whole responses,
+// with request IDs that differ each time.
+func explain(err error) error {
+	if plain, ok := errors.AsType[plainError](err); ok {
+		return plain
+	}
+	response, ok := errors.AsType[*azcore.ResponseError](err)
+	if !ok {
+		return transport.Explain(err, transport.Words{Server: "Azure", Address: "`cloud` and the network", Trust: "give its authority in SSL_CERT_FILE"})
+	}
+
+	status, causes := fmt.Sprint(response.StatusCode), []error{err}
+	if plainCode.MatchString(response.ErrorCode) {
+		status += " " + response.ErrorCode
+	}
+	var format string
+	switch {
+	case response.StatusCode == http.StatusTooManyRequests:
+		return errThrottled
+	case response.ErrorCode == "SubscriptionNotFound":
+		format = "the subscription is not found (%s); check subscriptionId, and that it belongs to the tenant"
+	case response.ErrorCode == groupNotFound:
+		format = "the resource group is not found (%s); check resourceGroup"
+	case response.StatusCode == http.StatusUnauthorized:
+		format = "Azure refused the token (%s); check that tenantId is the subscription's tenant"
+	case response.StatusCode == http.StatusForbidden:
+		format, causes = "permission denied (%s); give the identity a role that reads VMs, scale sets, NICs and public IPs in this group", append(causes, core.ErrDenied)
+	case response.ErrorCode == "NoRegisteredProviderFound", response.ErrorCode == "InvalidApiVersionParameter":
+		format = "this cloud lacks the API version (%s); set computeAPIVersion and networkAPIVersion"
+	default:
+		format = "Azure failed (%s); check its status"
+	}
+	return transport.Error{Message: fmt.Sprintf(format, status), Causes: causes}
+}
+
+// hasCode reports whether ARM answered 404 with one of the codes. A 404 alone may
+// come from a proxy, or be about the subscription.
+func hasCode(err error, codes ...string) bool {
+	response, ok := errors.AsType[*azcore.ResponseError](err)
+	return ok && response.StatusCode == http.StatusNotFound && slices.Contains(codes, response.ErrorCode)
+}
+
+func provesAbsent(err error) bool {
+	return hasCode(err, "ResourceNotFound", "NotFound", "ParentResourceNotFound", groupNotFound)
+}
+
+// explainedCredential words the failures of a login, of which only the code is safe to repeat.
+type explainedCredential struct{ azcore.TokenCredential }
+
+func (c explainedCredential) GetToken(ctx context.Context, options policy.TokenRequestOptions) (azcore.AccessToken, error) {
+	token, err := c.TokenCredential.GetToken(ctx, options)
+	if err == nil {
+		return token, nil
+	}
+	const cure = "check tenantId, aadClientId, and the secret, certificate or identity"
+	if refusal, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok && refusal.RawResponse != nil {
+		return token, plainError(fmt.Sprintf("the login was refused (%d %s); %s", refusal.RawResponse.StatusCode, loginCode.FindString(err.Error()), cure))
+	}
+	return token, plainError("no token could be had; check that the login endpoint is reachable and trusted, that any token file exists, and " + cure[len("check "):])
+}

@@ -1,0 +1,93 @@
+package azure
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+
+	"github.com/hyperccm/hyperccm/config"
+)
+
+var tenantPattern = regexp.MustCompile(`^[A-Za-z0-9.-]+$`)
+
+type identitySettings struct {
+	TenantID string `yaml:"tenantId"`
+	ClientID string `yaml:"aadClientId"`
+
+	UseWorkloadIdentity bool   `yaml:"useFederatedWorkloadIdentityExtension"`
+	FederatedTokenFile  string `yaml:"aadFederatedTokenFile"`
+	UseManagedIdentity  bool   `yaml:"useManagedIdentityExtension"`
+	UserAssignedID      string `yaml:"userAssignedIdentityID"`
+	ClientSecret        string `yaml:"aadClientSecret"`
+	CertificatePath     string `yaml:"aadClientCertPath"`
+	CertificatePassword string `yaml:"aadClientCertPassword"`
+	DataPlanePath       string `yaml:"aadMSIDataPlaneIdentityPath"`
+}
+
+// credentialMaker is called once the cloud's endpoints are known.
+type credentialMaker func(azcore.ClientOptions) (azcore.TokenCredential, error)
+
+// credential picks the first kind that is set, in cloud-provider-azure's order.
+// Instance discovery is off, as it would call the public cloud about any other.
+func (s identitySettings) credential(file *config.File) credentialMaker {
+	if s.UseManagedIdentity && !s.UseWorkloadIdentity {
+		return s.managedIdentity
+	}
+	if !tenantPattern.MatchString(s.TenantID) {
+		file.Errorf("tenantId", "write the ID of the tenant, here or in AZURE_TENANT_ID")
+	}
+	if s.ClientID == "" {
+		file.Errorf("aadClientId", "write the ID of the application, here or in AZURE_CLIENT_ID")
+	}
+
+	switch {
+	case s.UseWorkloadIdentity:
+		if s.FederatedTokenFile == "" {
+			file.Errorf("aadFederatedTokenFile", "workload identity needs the path of its token, here or in AZURE_FEDERATED_TOKEN_FILE")
+		}
+		return func(options azcore.ClientOptions) (azcore.TokenCredential, error) {
+			return azidentity.NewWorkloadIdentityCredential(&azidentity.WorkloadIdentityCredentialOptions{
+				ClientOptions: options, DisableInstanceDiscovery: true, TenantID: s.TenantID, ClientID: s.ClientID, TokenFilePath: s.FederatedTokenFile,
+			})
+		}
+	case s.ClientSecret != "":
+		return func(options azcore.ClientOptions) (azcore.TokenCredential, error) {
+			return azidentity.NewClientSecretCredential(s.TenantID, s.ClientID, s.ClientSecret,
+				&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
+		}
+	case s.CertificatePath != "":
+		return s.certificate(file)
+	case s.DataPlanePath != "":
+		file.Errorf("aadMSIDataPlaneIdentityPath", "this kind of identity is not supported; use a workload or managed identity, a secret or a certificate")
+	default:
+		file.Errorf("aadClientSecret", "give this, aadClientCertPath, useManagedIdentityExtension or useFederatedWorkloadIdentityExtension")
+	}
+	return nil
+}
+
+func (s identitySettings) managedIdentity(options azcore.ClientOptions) (azcore.TokenCredential, error) {
+	identity := &azidentity.ManagedIdentityCredentialOptions{ClientOptions: options}
+	if strings.Contains(strings.ToLower(s.UserAssignedID), "/subscriptions/") {
+		identity.ID = azidentity.ResourceID(s.UserAssignedID)
+	} else if s.UserAssignedID != "" {
+		identity.ID = azidentity.ClientID(s.UserAssignedID)
+	}
+	return azidentity.NewManagedIdentityCredential(identity)
+}
+
+func (s identitySettings) certificate(file *config.File) credentialMaker {
+	data, err := config.ReadLimited(s.CertificatePath)
+	if err != nil {
+		file.Errorf("aadClientCertPath", "cannot be read: %v", err)
+	}
+	chain, key, err := azidentity.ParseCertificates(data, []byte(s.CertificatePassword))
+	if err != nil {
+		file.Errorf("aadClientCertPath", "this must hold a certificate and its RSA key, as PEM or as PKCS#12 with aadClientCertPassword")
+	}
+	return func(options azcore.ClientOptions) (azcore.TokenCredential, error) {
+		return azidentity.NewClientCertificateCredential(s.TenantID, s.ClientID, chain, key,
+			&azidentity.ClientCertificateCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true, SendCertificateChain: true})
+	}
+}

@@ -1,0 +1,70 @@
+package azure
+
+import (
+	"cmp"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// settings is the azure.json of cloud-provider-azure and machine-controller.
+type settings struct {
+	SubscriptionID string `yaml:"subscriptionId"`
+	ResourceGroup  string `yaml:"resourceGroup"`
+	NotFoundGrace  int    `yaml:"nodeInstanceNotFoundGracePeriodInSeconds"`
+
+	cloudSettings    `yaml:",inline"`
+	identitySettings `yaml:",inline"`
+
+	Unused config.IgnoredKeys `yaml:"*"`
+}
+
+// unusedKeys tune what we do otherwise, or are about load balancers and routes.
+var unusedKeys = config.IgnoredKeys{
+	"location", "vmType", "enableVmssFlexNodes", "disableAvailabilitySetNodes", "primary*SetName", "useInstanceMetadata",
+	"cloudConfigType", "cloudProviderBackoff*", "*RateLimit*", "*CacheTTLInSeconds", "routeUpdate*", "putVMSSVMBatchSize", "userAgent",
+
+	"loadBalancer*", "vnet*", "subnetName", "securityGroup*", "routeTable*", "excludeMasterFromStandardLB", "disableOutboundSNAT",
+	"maximumLoadBalancerRuleCount", "preConfiguredBackendPoolLoadBalancerTypes", "clusterService*", "tags", "tagsMap", "systemTags",
+	"networkResource*", "multipleStandardLoadBalancerConfigurations", "serviceGatewayEnabled", "auxiliaryTokenProvider", "extendedLocation*",
+}
+
+// Open returns the backend that a cloud-config describes. It makes no call to
+// the platform.
+func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
+	s, nodes := settings{Unused: unusedKeys}, core.DefaultNodeSettings()
+	nodes.PollInterval, nodes.OutOfService, nodes.Addresses.AddHostname = time.Minute, true, true
+	config.DecodeAnyCase(file, &s, &nodes)
+	nodes.Unmanaged = append(nodes.Unmanaged, core.Selector{Selector: labels.SelectorFromSet(labels.Set{managedLabel: "false"})})
+	if !file.Has("nodes.deletionGrace") {
+		nodes.DeletionGrace = max(nodes.DeletionGrace, time.Duration(s.NotFoundGrace)*time.Second)
+	}
+
+	s.TenantID = strings.TrimSpace(cmp.Or(os.Getenv("AZURE_TENANT_ID"), s.TenantID))
+	s.ClientID = strings.TrimSpace(cmp.Or(os.Getenv("AZURE_CLIENT_ID"), s.ClientID))
+	s.ClientSecret = cmp.Or(os.Getenv("AZURE_CLIENT_SECRET"), s.ClientSecret)
+	if tokenFile := os.Getenv("AZURE_FEDERATED_TOKEN_FILE"); tokenFile != "" {
+		s.UseWorkloadIdentity, s.FederatedTokenFile = true, tokenFile
+	}
+
+	subscription, group := strings.ToLower(strings.TrimSpace(s.SubscriptionID)), strings.TrimSpace(s.ResourceGroup)
+	if uuid.Validate(subscription) != nil {
+		file.Errorf("subscriptionId", "write the ID of the subscription, as `az account show` gives it")
+	}
+	if !groupPattern.MatchString(group) {
+		file.Errorf("resourceGroup", "write the name of the resource group that holds the VMs")
+	}
+	d := &driver{
+		subscription: subscription,
+		home:         scopeOf(subscription, group),
+		zoneless:     s.isStack() && !s.DisableAzureStackCloud,
+		connection:   newConnection(subscription, s.cloudSettings.resolver(file), s.identitySettings.credential(file), s.versions(), instrument),
+	}
+	return core.Backend{Name: config.Azure, Driver: d, Nodes: nodes}, file.Err()
+}
