@@ -63,8 +63,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      # Tests and their rig run programs and read files of their own making.
-      - path: (_test\.go$|^e2e/)
+      # Tests, their rig and the packager run programs and read files of their own making.
+      - path: (_test\.go$|^e2e/|^tools/)
         linters: [gosec]
       - path: ^e2e/
         linters: [revive]

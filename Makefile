@@ -12,13 +12,35 @@ KUBERNETES_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' too
 VERSION_FLAG := -X k8s.io/component-base/version.gitVersion
 
 .DEFAULT_GOAL := help
-.PHONY: help build controlplane demo test unit e2e lint bench fuzz clean
+VERSION := $(shell awk '$$1 == "version:" { print $$2 }' charts/hyperccm/Chart.yaml)
+ARCHES ?= amd64 arm64
+DIST ?= $(CURDIR)/dist
+
+.PHONY: help build install dist push docs helm packager controlplane demo test unit e2e lint bench fuzz clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/hyperccm
 	@hack/build.sh hyperccm -o $(BIN)/hyperccm ./cmd/hyperccm
+
+install: ## Install hyperccm where `go install` puts programs
+	$(GO) install ./cmd/hyperccm
+
+dist: build packager ## Build the archives, the chart and the image into dist/; ARCHES=amd64 is quicker
+	rm -rf $(DIST)/oci $(DIST)/hyperccm-* && mkdir -p $(DIST)
+	@set -e; for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch hack/build.sh linux/$$arch -ldflags '-s -w' -o $(BIN)/linux-$$arch/hyperccm ./cmd/hyperccm; \
+	done
+	$(BIN)/hyperccm helmchart --archive > $(DIST)/hyperccm-$(VERSION).tgz
+	$(BIN)/dist pack $(DIST) $(VERSION) LICENSE $(foreach arch,$(ARCHES),$(arch)=$(BIN)/linux-$(arch)/hyperccm)
+
+push: dist ## Push the image to REGISTRY=registry.example.com[/path]
+	$(if $(REGISTRY),,$(error Give the registry, as in: make push REGISTRY=registry.example.com))
+	$(BIN)/dist push $(DIST) $(REGISTRY)/hyperccm:$(VERSION)
+
+docs: ## Generate the tables of keys and the JSON Schema from the Go types
+	$(GO) test ./cmd/hyperccm -run TestGeneratedDocs -update
 
 demo: build controlplane ## Show hyperccm at work on a local control plane; PLATFORM=<driver>, KEEP=1
 	@hack/build.sh "the demo" -o $(BIN)/demo ./e2e/demo
@@ -33,13 +55,15 @@ export RAPID_CHECKS ?= 500
 unit: ## Run the unit tests, with the race detector
 	$(if $(RACE),,@echo "No C compiler was found, so the race detector is off.")
 	CGO_ENABLED=$(if $(RACE),1,0) $(GO) test $(RACE) ./...
+	GOWORK=off $(GO) test -C tools/dist .
 
-e2e: build controlplane ## Run the end-to-end tests; RUN=<regexp> picks some
+e2e: build controlplane helm packager ## Run the end-to-end tests; RUN=<regexp> picks some
 	$(GO) test -count=1 -timeout=30m -parallel=4 -run '$(RUN)' ./e2e/...
 
 lint: ## Run golangci-lint on all code
 	@GOWORK=off hack/build.sh golangci-lint -C tools/lint -o $(BIN)/ tool
 	$(BIN)/golangci-lint run ./... ./e2e/...
+	cd tools/dist && GOWORK=off $(BIN)/golangci-lint run .
 
 bench: build controlplane ## Measure the delay from a VM change to its Node
 	$(GO) test -run '^$$' -bench . -benchtime 200x -timeout=30m ./e2e
@@ -59,5 +83,11 @@ ifndef KUBEBUILDER_ASSETS
 	@GOWORK=off hack/build.sh etcd -C tools/controlplane -o $(BIN)/controlplane/etcd go.etcd.io/etcd/server/v3
 endif
 
+helm:
+	@GOWORK=off hack/build.sh helm -C tools/helm -o $(BIN)/ tool
+
+packager:
+	@GOWORK=off hack/build.sh "the packager" -C tools/dist -o $(BIN)/dist .
+
 clean: ## Remove what was built
-	rm -rf $(BIN)
+	rm -rf $(BIN) $(CURDIR)/dist

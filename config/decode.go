@@ -33,26 +33,24 @@ const ignoredKeysTag = "*"
 
 // common holds the keys that are valid in every dialect.
 type common struct {
-	Provider Ignored            `yaml:"provider"`
+	Provider Ignored            `yaml:"provider" doc:"The driver. If absent, the shape of the file decides."`
 	Nodes    *core.NodeSettings `yaml:"nodes"`
 	Command  *Command           `yaml:",inline"`
 }
 
 // Command holds the keys that stand in for flags. A flag beats its key.
 type Command struct {
-	// ClusterName stands in for --cluster-name.
-	ClusterName string `yaml:"clusterName"`
-	// DisableVMIController stands in for --disable-vmi-controller.
-	DisableVMIController bool `yaml:"disableVMIController"`
-	// ShowFullHelpOnError stands in for --show-full-help-on-error.
-	ShowFullHelpOnError bool `yaml:"showFullHelpOnError"`
+	ClusterName          string `yaml:"clusterName" doc:"Stands in for --cluster-name."`
+	DisableVMIController bool   `yaml:"disableVMIController" doc:"Stands in for --disable-vmi-controller."`
+	ShowFullHelpOnError  bool   `yaml:"showFullHelpOnError" doc:"Stands in for --show-full-help-on-error."`
 }
 
 // Decode fills a driver's settings and the core's from the file, by their `yaml`
 // tags. What the file leaves out keeps its value, which is thus the default.
 // Errors and warnings collect in f.
 func Decode[Settings any](f *File, settings *Settings, nodes *core.NodeSettings) {
-	fields := fieldsOf(reflect.ValueOf(settings).Elem())
+	f.settings = reflect.ValueOf(settings).Elem()
+	fields := fieldsOf(f.settings)
 	maps.Copy(fields, fieldsOf(reflect.ValueOf(&common{Nodes: nodes, Command: &f.Command}).Elem()))
 	f.decodeFields(f.root, "", fields)
 }

@@ -13,6 +13,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -26,10 +27,15 @@ const maxSize = 4 << 20
 type File struct {
 	// Command is filled by Decode.
 	Command Command
+	// Offline tells drivers to open no file that this one names. The backend that
+	// they return then has no use beyond its settings.
+	Offline bool
 
 	name    string
 	root    *yaml.Node
 	anyCase bool
+	// settings points at what Decode filled.
+	settings reflect.Value
 	// lines holds the line of each key that was decoded, by its dotted path.
 	lines            map[string]int
 	errors, warnings []finding

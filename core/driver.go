@@ -98,6 +98,21 @@ type Completer interface {
 	Complete(ctx context.Context, vm VM, since time.Time) (VM, error)
 }
 
+// Checker is a Driver that can test the rights which List and Get leave untried.
+type Checker interface {
+	// CheckRights only reads. The VM is one of the scope's.
+	CheckRights(ctx context.Context, vm VM) []Right
+}
+
+// Right is the outcome of trying one permission.
+type Right struct {
+	Name string
+	// Err names the cure. It is nil if the right is held.
+	Err error
+	// Loses says what is lost without it. It is empty if nothing works then.
+	Loses string
+}
+
 // Locator is a Driver that finds further clues on a Node.
 type Locator interface {
 	// Locate makes no call. The providerID may be empty, or another driver's.

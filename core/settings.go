@@ -13,46 +13,28 @@ import (
 
 // NodeSettings is the `nodes` section of a cloud-config, valid in every dialect.
 type NodeSettings struct {
-	// MatchBy lists the optional matching rules that are on. Their order is fixed.
-	MatchBy []Rule `yaml:"matchBy"`
-	// Delete allows the removal of a Node whose VM is proven gone.
-	Delete bool `yaml:"delete"`
-	// ConfirmAfter is the time between the two reads that prove a VM gone or stopped.
-	ConfirmAfter time.Duration `yaml:"confirmAfter"`
-	// DeletionGrace is the age below which a Node with no record is never deleted.
-	DeletionGrace time.Duration `yaml:"deletionGrace"`
-	// FollowMigration moves the zone and region labels when the VM moves.
-	FollowMigration bool `yaml:"followMigration"`
-	// OutOfService gives a Node that is shut down the out-of-service taint too, which evicts its Pods and frees their volumes.
-	OutOfService bool `yaml:"outOfService"`
-	// PollInterval is the time between lists of a platform that cannot be watched.
-	PollInterval time.Duration `yaml:"pollInterval"`
-	// Unmanaged selects Nodes that are no VMs of ours. Any one selector is enough.
-	Unmanaged []Selector `yaml:"unmanaged"`
-	// Addresses picks a Node's addresses from those of its VM.
-	Addresses AddressPolicy `yaml:"addresses"`
+	MatchBy         []Rule        `yaml:"matchBy" doc:"The optional matching rules that are on. Their order is fixed."`
+	Delete          bool          `yaml:"delete" doc:"Delete a Node whose VM is proven gone."`
+	ConfirmAfter    time.Duration `yaml:"confirmAfter" doc:"Time between the two reads that prove a VM gone or stopped."`
+	DeletionGrace   time.Duration `yaml:"deletionGrace" doc:"A Node with no record is never deleted while it is younger than this."`
+	FollowMigration bool          `yaml:"followMigration" doc:"Move the zone and region labels when the VM moves. Volumes pinned to the old zone then no longer fit the Node."`
+	OutOfService    bool          `yaml:"outOfService" doc:"Give a Node that is shut down the out-of-service taint too, which evicts its Pods and frees their volumes, until it is Ready."`
+	PollInterval    time.Duration `yaml:"pollInterval" doc:"Time between lists of a platform that cannot be watched."`
+	Unmanaged       []Selector    `yaml:"unmanaged" doc:"Label selectors. A Node that any of them selects loses its uninitialized taint and is otherwise left alone."`
+	Addresses       AddressPolicy `yaml:"addresses"`
 }
 
 // AddressPolicy is the `nodes.addresses` section of a cloud-config.
 type AddressPolicy struct {
-	// Network names the network or guest device to take addresses from. Empty means the platform's primary one.
-	Network string `yaml:"network"`
-	// Prefer puts the addresses in these ranges first, in this order.
-	Prefer []CIDR `yaml:"prefer"`
-	// Internal, if set, publishes every address outside these ranges as ExternalIP.
-	Internal []CIDR `yaml:"internal"`
-	// OneInternal publishes only the first address of each family as InternalIP, and the rest as ExternalIP.
-	OneInternal bool `yaml:"oneInternal"`
-	// HideExternal drops the ExternalIPs in these ranges, where `internal` and not --node-ip picks the InternalIP.
-	HideExternal []CIDR `yaml:"hideExternal"`
-	// IgnoreNodeIP keeps the kubelet's --node-ip from picking the InternalIP. It is still published.
-	IgnoreNodeIP bool `yaml:"ignoreNodeIP"`
-	// External publishes the addresses in these ranges as ExternalIP.
-	External []CIDR `yaml:"external"`
-	// Exclude never publishes the addresses in these ranges.
-	Exclude []CIDR `yaml:"exclude"`
-	// Wait is how long a new Node waits for the platform to report an address.
-	Wait time.Duration `yaml:"wait"`
+	Network      string        `yaml:"network" doc:"The network, Multus namespace/name or guest device to take addresses from. Empty means the platform's primary one."`
+	Prefer       []CIDR        `yaml:"prefer" doc:"Ranges whose addresses come first, in this order."`
+	Internal     []CIDR        `yaml:"internal" doc:"If set, addresses outside these ranges are published as ExternalIP."`
+	OneInternal  bool          `yaml:"oneInternal" doc:"Only the first address of each family is InternalIP; the rest are ExternalIP."`
+	HideExternal []CIDR        `yaml:"hideExternal" doc:"Ranges whose ExternalIPs are dropped, where the key internal and not --node-ip picks the InternalIP."`
+	IgnoreNodeIP bool          `yaml:"ignoreNodeIP" doc:"The kubelet's --node-ip does not pick the InternalIP. It is still published."`
+	External     []CIDR        `yaml:"external" doc:"Ranges whose addresses are published as ExternalIP."`
+	Exclude      []CIDR        `yaml:"exclude" doc:"Ranges that are never published. ::/0 turns IPv6 off."`
+	Wait         time.Duration `yaml:"wait" doc:"How long a new Node waits for its VM's address and zone."`
 
 	// The rest is set by drivers, to do as their platform's own CCM does.
 

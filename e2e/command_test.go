@@ -52,7 +52,7 @@ func TestEveryKubeconfigShapeReachesThePlatform(t *testing.T) {
 		"bare":            {kubeconfig, "kubevirt"},
 		"windows":         {windows("---\n# Saved by Notepad\n" + r.vms.CloudConfig()), ""},
 	} {
-		ccm := r.Start(c.cloudConfig, "--leader-elect=false", "--secure-port=0", "--cloud-provider="+c.provider)
+		ccm := r.Start(c.cloudConfig, "--leader-elect=false", "--cloud-provider="+c.provider)
 		r.join(name)
 		assert.NotContains(t, ccm.Log(), "unknown key", name)
 		ccm.Stop()
@@ -169,9 +169,14 @@ func TestBadInputStopsStartUp(t *testing.T) {
 	}
 }
 
-func TestHelpShowsOurDefaults(t *testing.T) {
+func TestHelpIsShortAndFlagsShowOurDefaults(t *testing.T) {
 	t.Parallel()
-	command := Command(t, "--help")
+	help, err := Command(t, "--help").Output()
+	require.NoError(t, err)
+	assert.Contains(t, string(help), "hyperccm nodes")
+	assert.Less(t, strings.Count(string(help), "\n"), 25)
+
+	command := Command(t, "flags")
 	command.Stderr = os.Stderr
 	output, err := command.Output()
 	require.NoError(t, err)

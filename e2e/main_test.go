@@ -28,7 +28,7 @@ var quickFlags = []string{"--node-monitor-period=100ms", "--leader-elect=false"}
 
 func TestMain(m *testing.M) {
 	// Under a bare `go test` too, the binary must be that of this checkout.
-	build := exec.CommandContext(context.Background(), "make", "-s", "-C", harness.Root(), "build", "controlplane")
+	build := exec.CommandContext(context.Background(), "make", "-s", "-C", harness.Root(), "build", "controlplane", "helm", "packager")
 	build.Stdout, build.Stderr = os.Stderr, os.Stderr
 	if err := build.Run(); err != nil {
 		fmt.Fprintln(os.Stderr, "building hyperccm and the control plane:", err)
@@ -36,6 +36,7 @@ func TestMain(m *testing.M) {
 	}
 	code := m.Run()
 	clusters.stopAll()
+	_ = os.RemoveAll(distDir)
 	os.Exit(code)
 }
 

@@ -65,12 +65,12 @@ func newProxmoxRig(t *testing.T, version int) proxmoxRig {
 }
 
 // start runs hyperccm with further lines after the cluster's.
-func (r proxmoxRig) start(more string, flags ...string) *Process {
-	return r.startWith(r.pve.entry()+more, flags...)
+func (r proxmoxRig) start(more string) *Process {
+	return r.startWith(r.pve.entry() + more)
 }
 
-func (r proxmoxRig) startWith(clusters string, flags ...string) *Process {
-	return r.Start(quickNodes+"  pollInterval: 1s\n  deletionGrace: 0s\nclusters:\n"+clusters, append(quickFlags, flags...)...)
+func (r proxmoxRig) startWith(clusters string) *Process {
+	return r.Start(quickNodes+"  pollInterval: 1s\n  deletionGrace: 0s\nclusters:\n"+clusters, quickFlags...)
 }
 
 // add seeds a VM and registers its Node, which has nothing in common with it but the UUID.
@@ -436,3 +436,5 @@ func TestProxmoxRegionOrHostDownStopsNoOther(t *testing.T) {
 	r.AwaitDeleted("gone")
 	r.Await("far", Problem("PlatformUnreadable"), NotShutDown)
 }
+
+func (p pve) providerID(vmid int) string { return fmt.Sprintf("proxmox://%s/%d", p.region, vmid) }

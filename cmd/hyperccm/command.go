@@ -2,19 +2,22 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/apiserver/pkg/server"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
 	appconfig "k8s.io/cloud-provider/app/config"
 	"k8s.io/cloud-provider/names"
 	cliflag "k8s.io/component-base/cli/flag"
-	"k8s.io/component-base/version/verflag"
 	"k8s.io/klog/v2"
 
+	"github.com/hyperccm/hyperccm/charts"
 	"github.com/hyperccm/hyperccm/core/provider"
 )
 
@@ -24,25 +27,35 @@ It finds the VM whatever the Node is called, never deletes a Node on a guess, an
 says why in the Node's Events and its VMProblem condition.
 
 Examples:
-  # In the cluster. The file's shape chooses the driver.
-  hyperccm --cloud-config=/etc/kubernetes/cloud-config
+  hyperccm check --cloud-config=cloud.yaml        Test the config, the connection and the rights
+  hyperccm nodes --cloud-config=cloud.yaml        See what it would do with each Node
+  hyperccm nodes --cloud-config=cloud.yaml NAME   See why one Node is stuck
+  hyperccm helmchart --cloud-config=cloud.yaml    Print a manifest for RKE2 or k3s
+  hyperccm version
+  hyperccm --cloud-config=cloud.yaml              Run the controllers; add --kubeconfig outside a Pod
 
-  # Outside the cluster.
-  hyperccm --cloud-config=cloud-config.yaml --kubeconfig=guest.kubeconfig`
+The first three only read. "hyperccm COMMAND --help" describes each, and
+"hyperccm flags" lists every flag of the controllers.`
 
 // newCommand returns the framework's command, with our defaults and controllers.
-func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
+func newCommand(calledAs string) (*cobra.Command, error) {
 	options, err := newOptions()
 	if err != nil {
 		return nil, err
 	}
 
+	applyPreset(calledAs, options)
+
+	stop := make(chan struct{})
 	var opened platform
+	var old oldFlags
 	var extra harvesterFlags
 	var sections cliflag.NamedFlagSets
 	extra.addTo(sections.FlagSet("nodes"))
+	old.addTo(sections.FlagSet("nodes"))
 	newCloud := func(*appconfig.CompletedConfig) cloudprovider.Interface {
 		// Logging is set up only now.
+		klog.InfoS("Starting hyperccm", "version", charts.Version(), "driver", opened.provider)
 		for _, warning := range opened.warnings {
 			klog.Warning(warning)
 		}
@@ -54,16 +67,21 @@ func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
 	command.Flag("cloud-config").Usage = "The path of the file that says where the VMs are. Required."
 	command.Flag("cloud-provider").Usage = `The driver. If empty or "external", the shape of the cloud-config decides.`
 	command.SilenceUsage = true
-	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see hyperccm --help", err)
+	command.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
 	})
 
 	// The cloud-config is read before the framework opens a port or calls a cluster.
 	prepare := func(given *pflag.FlagSet) error {
 		flags := options.KubeCloudShared
-		if opened, err = openPlatform(flags.CloudProvider.CloudConfigFile, flags.CloudProvider.Name); err != nil {
+		warnings, err := old.check(options)
+		if err != nil {
 			return err
 		}
+		if opened, err = openPlatform(flags.CloudProvider.CloudConfigFile, flags.CloudProvider.Name, false); err != nil {
+			return err
+		}
+		opened.warnings = append(opened.warnings, warnings...)
 		flags.CloudProvider.Name = opened.provider
 		if lease := drivers[opened.provider].lease; lease != "" && !given.Changed("leader-elect-resource-name") {
 			options.Generic.LeaderElection.ResourceName = lease
@@ -75,7 +93,11 @@ func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
 	}
 	run := command.RunE
 	command.RunE = func(command *cobra.Command, args []string) error {
-		verflag.PrintAndExitIfRequested()
+		if command.Flag("version").Value.String() != "false" {
+			return printVersion(command.OutOrStdout(), textOutput)
+		}
+		// Only the controllers catch signals; a subcommand simply ends.
+		context.AfterFunc(server.SetupSignalContext(), func() { close(stop) })
 		err := prepare(command.Flags())
 		if err == nil && run(command, args) != nil {
 			err = errReported
@@ -85,5 +107,23 @@ func newCommand(stop <-chan struct{}) (*cobra.Command, error) {
 		}
 		return err
 	}
+	addSubcommands(command)
 	return command, nil
+}
+
+// addSubcommands also moves the framework's long help out of the way.
+func addSubcommands(root *cobra.Command) {
+	printFlags, plain := root.UsageFunc(), &cobra.Command{}
+	root.SetHelpFunc(func(command *cobra.Command, _ []string) { command.Println(description) })
+	root.SetOut(os.Stdout)
+	root.CompletionOptions.DisableDefaultCmd = true
+	flags := &cobra.Command{
+		Use: "flags", Short: "List every flag of the controllers", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return printFlags(root) },
+	}
+	for _, command := range []*cobra.Command{newCheckCommand(), newNodesCommand(), newHelmChartCommand(), newVersionCommand(), flags} {
+		command.SetHelpFunc(plain.HelpFunc())
+		command.SetUsageFunc(plain.UsageFunc())
+		root.AddCommand(command)
+	}
 }

@@ -30,11 +30,12 @@ var drivers = map[string]driver{
 type platform struct {
 	provider string
 	backend  core.Backend
+	file     *config.File
 	keys     config.Command
 	warnings []string
 }
 
-func openPlatform(path, providerFlag string) (platform, error) {
+func openPlatform(path, providerFlag string, offline bool) (platform, error) {
 	if path == "" {
 		return platform{}, errors.New("--cloud-config is required; give the path of the file that says where the VMs are")
 	}
@@ -42,10 +43,11 @@ func openPlatform(path, providerFlag string) (platform, error) {
 	if err != nil {
 		return platform{}, err
 	}
+	file.Offline = offline
 	name, err := file.Provider(providerFlag)
 	if err != nil {
 		return platform{}, err
 	}
 	backend, err := drivers[name].open(file, provider.Instrument(name))
-	return platform{provider: name, backend: backend, keys: file.Command, warnings: file.Warnings()}, err
+	return platform{provider: name, backend: backend, file: file, keys: file.Command, warnings: file.Warnings()}, err
 }

@@ -6,25 +6,36 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
-	"k8s.io/apiserver/pkg/server"
 	"k8s.io/component-base/cli"
 	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // Client and queue metrics.
 )
 
-// errReported is a failure that has been printed already.
-var errReported = errors.New("reported")
+var (
+	// errReported is a failure that has been printed already.
+	errReported = errors.New("reported")
+	// errFindings ends a subcommand that ran, and found something wrong.
+	errFindings = fmt.Errorf("findings %w", errReported)
+)
 
 func main() {
-	command, err := newCommand(server.SetupSignalHandler())
+	root, err := newCommand(filepath.Base(os.Args[0]))
 	if err == nil {
-		err = cli.RunNoErrOutput(command)
+		err = cli.RunNoErrOutput(root)
 	}
-	if err != nil {
-		if !errors.Is(err, errReported) {
-			fmt.Fprintln(os.Stderr, err)
+	if err == nil {
+		return
+	}
+	if !errors.Is(err, errReported) {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	// A script must tell a subcommand that could not run from one with findings.
+	if root != nil && !errors.Is(err, errFindings) {
+		if called, _, _ := root.Find(os.Args[1:]); called != root {
+			os.Exit(2)
 		}
-		os.Exit(1)
 	}
+	os.Exit(1)
 }

@@ -36,6 +36,10 @@ func Instrument(backend string) core.Instrument {
 // New returns a cloud provider for the backends. It must run with the
 // constructors of Controllers, and it calls no platform before they start.
 func New(name string, backends ...core.Backend) cloudprovider.Interface {
+	return newCloud(name, backends)
+}
+
+func newCloud(name string, backends []core.Backend) *cloud {
 	c := &cloud{name: name, inventories: map[string]*inventory.Inventory{}, agenda: newAgenda()}
 	c.roster = newRoster(func(node *match.Node) match.Target { return c.view.Locate(node) })
 	c.view.Holders = c.roster.holders

@@ -51,12 +51,7 @@ func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node
 		c.roster.remember(entry, recorded)
 		announceBinding(ctx, node, recorded)
 	}
-	if now.problem == nil && target.Stale() {
-		now.problem = reason.New(reason.StaleProviderID,
-			"The VM of providerID %q is gone, and VM %s was restored in its place. CSI drivers rely on the providerID, which cannot be changed. "+
-				"To renew it, drain and delete this Node, then restart its kubelet.",
-			node.Spec.ProviderID, match.Candidate{VM: vm})
-	}
+	now.problem = cmp.Or(now.problem, staleProviderID(node, target))
 
 	labels, annotations := map[string]string{}, map[string]string{}
 	if stored := match.NodeFacts(node).Record; stored == nil || *stored != *recorded {
@@ -69,6 +64,16 @@ func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node
 		err = errors.Join(err, c.keepAddresses(ctx, entry, node, match.Candidate{Backend: target.Backend, VM: vm}))
 	}
 	return now, errors.Join(err, c.writer.setMetadata(ctx, node, labels, annotations))
+}
+
+func staleProviderID(node *v1.Node, target match.Target) *core.Problem {
+	if !target.Stale() {
+		return nil
+	}
+	return reason.New(reason.StaleProviderID,
+		"The VM of providerID %q is gone, and VM %q was restored in its place. CSI drivers rely on the providerID, which cannot be changed. "+
+			"To renew it, drain and delete this Node, then restart its kubelet.",
+		node.Spec.ProviderID, target.Record.Name)
 }
 
 // keepOutOfService has the out-of-service taint follow the shutdown taint. It

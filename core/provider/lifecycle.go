@@ -86,15 +86,19 @@ func (c *cloud) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, erro
 	if found.readings.Finding != lifecycle.Stopped {
 		return false, nil
 	}
-	shutDown, refusal := lifecycle.IsShutDown(lifecycle.ShutdownCase{
+	shutDown, refusal := lifecycle.IsShutDown(shutdownCase(target, found))
+	c.refuse(entry, node, refusal)
+	return shutDown && found.fresh(), nil
+}
+
+func shutdownCase(target match.Target, found evidence) lifecycle.ShutdownCase {
+	return lifecycle.ShutdownCase{
 		VM:           fmt.Sprintf("%q", target.Ref.ID),
 		Owned:        target.Owned,
 		Readings:     found.readings,
 		ConfirmAfter: target.Backend.Nodes.ConfirmAfter,
 		OtherUUID:    target.Contradicts(&found.vm),
-	})
-	c.refuse(entry, node, refusal)
-	return shutDown && found.fresh(), nil
+	}
 }
 
 // subject returns a nil entry for a Node that is not ours to judge, or not yet.

@@ -17,12 +17,11 @@ import (
 )
 
 type cloudSettings struct {
-	Cloud                   string `yaml:"cloud"`
-	ResourceManagerEndpoint string `yaml:"resourceManagerEndpoint"`
-	DisableAzureStackCloud  bool   `yaml:"disableAzureStackCloud"`
-	// The API versions to send, for clouds that lack the SDK's.
-	ComputeAPIVersion string `yaml:"computeAPIVersion"`
-	NetworkAPIVersion string `yaml:"networkAPIVersion"`
+	Cloud                   string `yaml:"cloud" doc:"AzurePublicCloud if empty; AzureChinaCloud, AzureUSGovernmentCloud or AzureStackCloud. Any other name needs resourceManagerEndpoint."`
+	ResourceManagerEndpoint string `yaml:"resourceManagerEndpoint" doc:"A custom cloud. Its /metadata/endpoints must describe the named cloud, or that endpoint itself."`
+	DisableAzureStackCloud  bool   `yaml:"disableAzureStackCloud" doc:"With AzureStackCloud, use availability zones and not only fault domains."`
+	ComputeAPIVersion       string `yaml:"computeAPIVersion" doc:"The compute API version to send, for a cloud that lacks the SDK's."`
+	NetworkAPIVersion       string `yaml:"networkAPIVersion" doc:"The same for the network API."`
 }
 
 type apiVersions struct{ compute, network string }
@@ -69,6 +68,7 @@ func (s cloudSettings) isStack() bool { return strings.EqualFold(s.Cloud, "Azure
 func (s cloudSettings) resolver(file *config.File) resolver {
 	found, known := knownClouds[strings.ToLower(strings.TrimSpace(s.Cloud))]
 	switch environment := os.Getenv("AZURE_ENVIRONMENT_FILEPATH"); {
+	case s.isStack() && environment != "" && file.Offline:
 	case s.isStack() && environment != "":
 		var err error
 		if found, err = readEnvironment(environment); err != nil {

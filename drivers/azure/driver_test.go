@@ -199,7 +199,7 @@ func TestAddressesSurviveWhatCannotBeRead(t *testing.T) {
 func TestAnyFieldMayBeAbsent(t *testing.T) {
 	l := newLab(t, armsim.Options{})
 	id := "/subscriptions/" + armsim.Subscription + "/resourceGroups/" + group + "/providers/Microsoft."
-	l.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+	l.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		fmt.Fprintf(w, `{"value": [null, {}, {"name": "set"}, {"id": "%sCompute/virtualMachines/bare"},
 			{"id": "%[1]sCompute/virtualMachines/holes", "zones": [null], "properties": {"osProfile": {}, "instanceView": {"statuses": [null, {}]},
 				"networkProfile": {"networkInterfaces": [null, {}, {"id": "%[1]sNetwork/networkInterfaces/nic"}]}}},

@@ -13,17 +13,17 @@ import (
 var tenantPattern = regexp.MustCompile(`^[A-Za-z0-9.-]+$`)
 
 type identitySettings struct {
-	TenantID string `yaml:"tenantId"`
-	ClientID string `yaml:"aadClientId"`
+	TenantID string `yaml:"tenantId" doc:"Required, except for a managed identity. AZURE_TENANT_ID beats it."`
+	ClientID string `yaml:"aadClientId" doc:"Likewise. AZURE_CLIENT_ID beats it."`
 
-	UseWorkloadIdentity bool   `yaml:"useFederatedWorkloadIdentityExtension"`
-	FederatedTokenFile  string `yaml:"aadFederatedTokenFile"`
-	UseManagedIdentity  bool   `yaml:"useManagedIdentityExtension"`
-	UserAssignedID      string `yaml:"userAssignedIdentityID"`
-	ClientSecret        string `yaml:"aadClientSecret"`
-	CertificatePath     string `yaml:"aadClientCertPath"`
-	CertificatePassword string `yaml:"aadClientCertPassword"`
-	DataPlanePath       string `yaml:"aadMSIDataPlaneIdentityPath"`
+	UseWorkloadIdentity bool   `yaml:"useFederatedWorkloadIdentityExtension" doc:"Use a workload identity."`
+	FederatedTokenFile  string `yaml:"aadFederatedTokenFile" secret:"path" doc:"Its token. AZURE_FEDERATED_TOKEN_FILE beats it, and turns it on."`
+	UseManagedIdentity  bool   `yaml:"useManagedIdentityExtension" doc:"Use a managed identity."`
+	UserAssignedID      string `yaml:"userAssignedIdentityID" doc:"Its client ID or resource ID. If empty, the system's."`
+	ClientSecret        string `yaml:"aadClientSecret" secret:"always" doc:"The application's secret. AZURE_CLIENT_SECRET beats it."`
+	CertificatePath     string `yaml:"aadClientCertPath" secret:"path" doc:"Its certificate and key, as PEM or PKCS#12."`
+	CertificatePassword string `yaml:"aadClientCertPassword" secret:"always" doc:"The password of that file."`
+	DataPlanePath       string `yaml:"aadMSIDataPlaneIdentityPath" secret:"path" doc:"Not supported."`
 }
 
 // credentialMaker is called once the cloud's endpoints are known.
@@ -57,6 +57,7 @@ func (s identitySettings) credential(file *config.File) credentialMaker {
 			return azidentity.NewClientSecretCredential(s.TenantID, s.ClientID, s.ClientSecret,
 				&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
 		}
+	case s.CertificatePath != "" && file.Offline:
 	case s.CertificatePath != "":
 		return s.certificate(file)
 	case s.DataPlanePath != "":

@@ -15,9 +15,9 @@ import (
 
 // settings is the azure.json of cloud-provider-azure and machine-controller.
 type settings struct {
-	SubscriptionID string `yaml:"subscriptionId"`
-	ResourceGroup  string `yaml:"resourceGroup"`
-	NotFoundGrace  int    `yaml:"nodeInstanceNotFoundGracePeriodInSeconds"`
+	SubscriptionID string `yaml:"subscriptionId" doc:"Required."`
+	ResourceGroup  string `yaml:"resourceGroup" doc:"Required. A Node's providerID, or its label kubernetes.azure.com/resource-group, adds another group."`
+	NotFoundGrace  int    `yaml:"nodeInstanceNotFoundGracePeriodInSeconds" doc:"Raises nodes.deletionGrace."`
 
 	cloudSettings    `yaml:",inline"`
 	identitySettings `yaml:",inline"`
@@ -64,7 +64,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		subscription: subscription,
 		home:         scopeOf(subscription, group),
 		zoneless:     s.isStack() && !s.DisableAzureStackCloud,
-		connection:   newConnection(subscription, s.cloudSettings.resolver(file), s.identitySettings.credential(file), s.versions(), instrument),
+		connection:   newConnection(subscription, s.resolver(file), s.credential(file), s.versions(), instrument),
 	}
 	return core.Backend{Name: config.Azure, Driver: d, Nodes: nodes}, file.Err()
 }

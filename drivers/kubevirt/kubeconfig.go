@@ -37,22 +37,26 @@ type connection struct {
 
 // connect reads the value of `kubeconfig`: the text of one, that text in base64,
 // a path, or nothing for the cluster that this Pod runs in.
-func connect(value string) (connection, error) {
+// Offline, it gives only the namespace, and only that of a text.
+func connect(value string, offline bool) (connection, error) {
 	trimmed := strings.TrimSpace(value)
-	if trimmed == "" {
-		return inCluster()
-	}
 	if isKubeconfigText(value) {
-		return fromText(value, "")
+		return fromText(value, "", offline)
 	}
 	if text, ok := decodeBase64(trimmed); ok && isKubeconfigText(text) {
-		return fromText(text, "")
+		return fromText(text, "", offline)
+	}
+	if offline {
+		return connection{}, nil
+	}
+	if trimmed == "" {
+		return inCluster()
 	}
 
 	data, err := config.ReadLimited(trimmed)
 	switch {
 	case err == nil:
-		return fromText(config.Text(data), trimmed)
+		return fromText(config.Text(data), trimmed, false)
 	case plainPath.MatchString(trimmed):
 		return connection{}, fmt.Errorf("cannot read %s: %w", trimmed, err)
 	}
@@ -82,7 +86,7 @@ func inCluster() (connection, error) {
 }
 
 // fromText parses a kubeconfig. Files that it names are relative to path, if it came from one.
-func fromText(text, path string) (connection, error) {
+func fromText(text, path string, offline bool) (connection, error) {
 	kubeconfig, err := clientcmd.Load([]byte(text))
 	if err != nil {
 		// The parser's own words may quote the text.
@@ -94,6 +98,10 @@ func fromText(text, path string) (connection, error) {
 	current, err := currentContext(kubeconfig)
 	if err != nil {
 		return connection{}, err
+	}
+	namespace := cmp.Or(current.Namespace, metav1.NamespaceDefault)
+	if offline {
+		return connection{namespace: namespace}, nil
 	}
 	kubeconfig.Clusters[current.Cluster].LocationOfOrigin = path
 	if user := kubeconfig.AuthInfos[current.AuthInfo]; user != nil {
@@ -109,7 +117,7 @@ func fromText(text, path string) (connection, error) {
 	if err != nil {
 		return connection{}, errUnusable
 	}
-	return connection{rest: restConfig, namespace: cmp.Or(current.Namespace, metav1.NamespaceDefault)}, nil
+	return connection{rest: restConfig, namespace: namespace}, nil
 }
 
 // currentContext finds the gaps that client-go would fill with localhost or an

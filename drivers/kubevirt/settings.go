@@ -18,39 +18,39 @@ type settings struct {
 	Global access `yaml:"global"`
 
 	InstancesV2 struct {
-		Enabled              bool `yaml:"enabled"`
-		ZoneAndRegionEnabled bool `yaml:"zoneAndRegionEnabled"`
+		Enabled              bool `yaml:"enabled" doc:"False turns the Node controllers off."`
+		ZoneAndRegionEnabled bool `yaml:"zoneAndRegionEnabled" doc:"Give Nodes their VM's zone and region."`
 	} `yaml:"instancesV2"`
 	LoadBalancer loadBalancerSettings `yaml:"loadBalancer"`
-	InfraLabels  map[string]string    `yaml:"infraLabels"`
+	InfraLabels  map[string]string    `yaml:"infraLabels" doc:"Accepted, but LoadBalancer Services are not served."`
 
 	// The sections of cloud-provider-kubevirt before v0.2.0.
 	OldLoadBalancer loadBalancerSettings `yaml:"loadbalancer"`
 	OldInstances    struct {
-		Enabled             bool `yaml:"enabled"`
-		EnableInstanceTypes bool `yaml:"enableInstanceTypes"`
+		Enabled             bool `yaml:"enabled" doc:"The old name of instancesV2.enabled."`
+		EnableInstanceTypes bool `yaml:"enableInstanceTypes" doc:"Set the instance type label."`
 	} `yaml:"instances"`
 	OldZones struct {
-		Enabled bool `yaml:"enabled"`
+		Enabled bool `yaml:"enabled" doc:"The old name of instancesV2.zoneAndRegionEnabled."`
 	} `yaml:"zones"`
 }
 
 type access struct {
-	Kubeconfig config.Document `yaml:"kubeconfig"`
-	Namespace  string          `yaml:"namespace"`
+	Kubeconfig config.Document `yaml:"kubeconfig" secret:"path" doc:"The KubeVirt cluster: a kubeconfig as YAML or JSON text, that text in base64, or a path. If empty, the Pod's own cluster."`
+	Namespace  string          `yaml:"namespace" doc:"Where the VMs are. If empty, that of the kubeconfig's context, else default; with no kubeconfig, the Pod's."`
 }
 
 type loadBalancerSettings struct {
-	Enabled              bool `yaml:"enabled"`
-	CreationPollInterval int  `yaml:"creationPollInterval"`
-	CreationPollTimeout  int  `yaml:"creationPollTimeout"`
-	Selectorless         bool `yaml:"selectorless"`
-	EnableEPSController  bool `yaml:"enableEPSController"`
+	Enabled              bool `yaml:"enabled" doc:"Accepted, but LoadBalancer Services are not served."`
+	CreationPollInterval int  `yaml:"creationPollInterval" doc:"Accepted, but LoadBalancer Services are not served."`
+	CreationPollTimeout  int  `yaml:"creationPollTimeout" doc:"Accepted, but LoadBalancer Services are not served."`
+	Selectorless         bool `yaml:"selectorless" doc:"Accepted, but LoadBalancer Services are not served."`
+	EnableEPSController  bool `yaml:"enableEPSController" doc:"Accepted, but LoadBalancer Services are not served."`
 }
 
 // bareKubeconfig is a cloud-config that is itself a kubeconfig.
 type bareKubeconfig struct {
-	Namespace string `yaml:"namespace"`
+	Namespace string `yaml:"namespace" doc:"Where the VMs are. If empty, that of the current context, else default."`
 
 	APIVersion     config.Ignored `yaml:"apiVersion"`
 	Kind           config.Ignored `yaml:"kind"`
@@ -79,9 +79,9 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 // OpenVariant is Open for a platform that is built on KubeVirt.
 func OpenVariant(file *config.File, instrument core.Instrument, variant Variant) (core.Backend, error) {
 	s, nodes := defaultSettings(), variant.Nodes
+	var bare bareKubeconfig
 	kubeconfigKey := ""
 	if file.IsKubeconfig() {
-		var bare bareKubeconfig
 		config.Decode(file, &bare, &nodes)
 		s.Kubeconfig, s.Namespace = file.Whole(), bare.Namespace
 	} else {
@@ -90,16 +90,18 @@ func OpenVariant(file *config.File, instrument core.Instrument, variant Variant)
 	}
 
 	namespace, namespaceKey := topOrGlobal(file, "namespace", strings.TrimSpace(s.Namespace), strings.TrimSpace(s.Global.Namespace))
-	infra, err := connect(string(s.Kubeconfig))
+	infra, err := connect(string(s.Kubeconfig), file.Offline)
 	if err != nil {
 		file.Errorf(kubeconfigKey, "%v", err)
 	}
 	namespace = cmp.Or(namespace, infra.namespace)
-	if (namespace != "" || err == nil) && len(validation.IsDNS1123Label(namespace)) > 0 {
+	if (namespace != "" || infra.rest != nil) && len(validation.IsDNS1123Label(namespace)) > 0 {
 		file.Errorf(namespaceKey, "write the name of the namespace that holds the VMs: lower-case letters, digits and dashes")
 	}
-	if err := file.Err(); err != nil {
-		return core.Backend{}, err
+	s.Namespace, bare.Namespace = namespace, namespace
+	backend := core.Backend{Name: variant.Name, Nodes: nodes, IgnoreNodes: !s.InstancesV2.Enabled || !s.OldInstances.Enabled}
+	if err := file.Err(); err != nil || file.Offline {
+		return backend, err
 	}
 
 	infra.rest.Wrap(instrument)
@@ -116,12 +118,8 @@ func OpenVariant(file *config.File, instrument core.Instrument, variant Variant)
 		file.Warnf("loadBalancer", "this release does not serve LoadBalancer Services; "+
 			"keep cloud-provider-%s running for them", variant.Name)
 	}
-	return core.Backend{
-		Name:        variant.Name,
-		Driver:      d,
-		Nodes:       nodes,
-		IgnoreNodes: !s.InstancesV2.Enabled || !s.OldInstances.Enabled,
-	}, nil
+	backend.Driver = d
+	return backend, nil
 }
 
 // topOrGlobal returns a value that may stand at the top or under `global:`, and

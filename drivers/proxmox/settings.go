@@ -20,36 +20,35 @@ import (
 type settings struct {
 	Clusters []clusterSettings `yaml:"clusters"`
 	Features struct {
-		Provider          string          `yaml:"provider"`
-		HAGroup           bool            `yaml:"ha_group"`
-		ForceUpdateLabels bool            `yaml:"force_update_labels"`
+		Provider          string          `yaml:"provider" doc:"default, or capmox for providerIDs in the form of Cluster API."`
+		HAGroup           bool            `yaml:"ha_group" doc:"The zone is the first HA group, by name, that lists the VM's host. A new Node waits while there is none."`
+		ForceUpdateLabels bool            `yaml:"force_update_labels" doc:"The same as nodes.followMigration."`
 		Network           networkSettings `yaml:"network"`
 	} `yaml:"features"`
 }
 
 type clusterSettings struct {
-	URL          string   `yaml:"url"`
-	FallbackURLs []string `yaml:"fallback_urls"`
-	Region       string   `yaml:"region"`
+	URL          string   `yaml:"url" doc:"Required. A host's address; /api2/json may be left out."`
+	FallbackURLs []string `yaml:"fallback_urls" doc:"Other hosts of the cluster, tried when one does not answer."`
+	Region       string   `yaml:"region" doc:"Required. The region label, and part of the providerID. No two clusters may share one."`
 
-	Insecure bool   `yaml:"insecure"`
-	CAFile   string `yaml:"ca_file"`
-	CAData   string `yaml:"ca_data"`
+	Insecure bool   `yaml:"insecure" doc:"Do not verify the certificate. HTTPS_PROXY is then ignored."`
+	CAFile   string `yaml:"ca_file" secret:"path" doc:"The authority to trust, in PEM. If absent, the system's roots, or SSL_CERT_FILE."`
+	CAData   string `yaml:"ca_data" secret:"always" doc:"The same as text, which may be base64."`
 
-	TokenID         string `yaml:"token_id"`
-	TokenSecret     string `yaml:"token_secret"`
-	TokenIDFile     string `yaml:"token_id_file"`
-	TokenSecretFile string `yaml:"token_secret_file"`
-	Username        string `yaml:"username"`
-	Password        string `yaml:"password"`
+	TokenID         string `yaml:"token_id" doc:"An API token, as user@realm!name."`
+	TokenSecret     string `yaml:"token_secret" secret:"always" doc:"Its secret."`
+	TokenIDFile     string `yaml:"token_id_file" secret:"path" doc:"A file with token_id, read at each call."`
+	TokenSecretFile string `yaml:"token_secret_file" secret:"path" doc:"A file with token_secret, read at each call. A missing file stops only its region."`
+	Username        string `yaml:"username" doc:"A login in place of a token, as user@realm. Its ticket is renewed hourly."`
+	Password        string `yaml:"password" secret:"always" doc:"Its password."`
 }
 
 type networkSettings struct {
-	Mode                string `yaml:"mode"`
-	IPv6SupportDisabled bool   `yaml:"ipv6_support_disabled"`
-	// Each entry may hold several ranges, split at commas or spaces.
-	ExternalIPCIDRs []string `yaml:"external_ip_cidrs"`
-	IPSortOrder     []string `yaml:"ip_sort_order"`
+	Mode                string   `yaml:"mode" doc:"default: the kubelet's --node-ip, or without one the guest agent's addresses. qemu or auto: always ask the agent."`
+	IPv6SupportDisabled bool     `yaml:"ipv6_support_disabled" doc:"Drop the guest's IPv6 addresses."`
+	ExternalIPCIDRs     []string `yaml:"external_ip_cidrs" doc:"Ranges whose addresses are ExternalIP, split at commas or spaces."`
+	IPSortOrder         []string `yaml:"ip_sort_order" doc:"Ranges whose addresses come first, in this order. A range after ! is dropped."`
 }
 
 var (
@@ -169,6 +168,8 @@ func (c clusterSettings) tls(file *config.File, key string) *tls.Config {
 		file.Errorf(key+".insecure", "this would ignore the certificate authority beside it; remove one")
 	case c.CAFile != "" && c.CAData != "":
 		file.Errorf(authorityKey, "ca_file is set too; keep one")
+	case c.CAFile != "" && file.Offline:
+		return settings
 	case c.CAFile != "":
 		var err error
 		authorityKey = key + ".ca_file"
@@ -202,7 +203,9 @@ func (c clusterSettings) credentials(file *config.File, key string) credentials 
 	for _, part := range []*tokenPart{id, secret} {
 		if hasToken && (part.path == "") == (part.value == "") {
 			file.Errorf(key+"."+part.key, "give either this or %s_file", part.key)
-		} else if _, err := part.read(); hasToken && err != nil {
+		} else if !hasToken || file.Offline {
+			continue
+		} else if _, err := part.read(); err != nil {
 			// A Secret of one region may arrive late, and must not stop the others.
 			file.Warnf(key+"."+part.key+"_file", "%v", err)
 		}

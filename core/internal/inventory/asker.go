@@ -82,6 +82,16 @@ func (a *Asker[T]) Ask(vm *core.VM, since time.Time) {
 	a.queue.Add(vm.Ref)
 }
 
+// busy reports whether an answer is on its way.
+func (a *Asker[T]) busy() bool {
+	if a == nil {
+		return false
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.asking) > 0
+}
+
 // forget drops the answer about a VM, and any that is on its way. A nil Asker has none.
 func (a *Asker[T]) forget(ref core.Ref) {
 	if a == nil {

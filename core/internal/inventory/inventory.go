@@ -5,6 +5,7 @@ package inventory
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -136,6 +137,16 @@ func (inv *Inventory) ListedSince(ctx context.Context, scope core.Scope, t time.
 	ctx, cancel := context.WithTimeout(ctx, 3*listTimeout)
 	defer cancel()
 	return l.await(ctx, t)
+}
+
+// Busy reports whether a first read, or an answer about a VM, is still on its way.
+func (inv *Inventory) Busy() bool {
+	for _, scope := range inv.Index.Scopes() {
+		if status, _ := inv.Index.Status(scope); errors.Is(status.Err, ErrNotRead) {
+			return true
+		}
+	}
+	return inv.States.busy() || inv.Hostnames.busy() || inv.Addresses.busy() || inv.Completions.busy()
 }
 
 // Get reads one VM from the platform.

@@ -42,7 +42,7 @@ func (v View) Find(node *Node, registered time.Time) Outcome {
 
 func (v View) findByProviderID(t Target, registered time.Time) Outcome {
 	// An ID that is only a UUID could be in any scope, so all must have been read.
-	if reading, unreadable := v.gaps(registered); reading != nil && t.uuid != "" {
+	if reading, unreadable := v.Gaps(registered); reading != nil && t.uuid != "" {
 		return Outcome{Problem: reading}
 	} else if t.Backend == nil {
 		return Outcome{Problem: cmp.Or(t.Doubt, unreadable, reason.New(reason.ReadingPlatform, "Still reading the platform."))}
@@ -60,8 +60,8 @@ func (v View) findByProviderID(t Target, registered time.Time) Outcome {
 	return Outcome{Candidate: Candidate{Backend: t.Backend, VM: vm}, Rule: core.ByProviderID}
 }
 
-// gaps finds a scope that is still being read, and one that cannot be.
-func (v View) gaps(t time.Time) (reading, unreadable *core.Problem) {
+// Gaps finds a scope that is still being read, and one that cannot be.
+func (v View) Gaps(t time.Time) (reading, unreadable *core.Problem) {
 	for _, backend := range v.Backends {
 		for _, scope := range backend.Index.Scopes() {
 			if gap := backend.gap(scope, t); gap != nil && gap.Reason == reason.ReadingPlatform {
@@ -105,7 +105,7 @@ type search struct {
 }
 
 func (s *search) run() Outcome {
-	reading, unreadable := s.gaps(s.registered)
+	reading, unreadable := s.Gaps(s.registered)
 	if reading != nil {
 		return Outcome{Problem: reading}
 	}

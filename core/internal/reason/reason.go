@@ -37,7 +37,9 @@ const (
 	StaleProviderID = "StaleProviderID"
 	NoAddress       = "NoAddress"
 	Incomplete      = "VMIncomplete"
-	InvalidLabel    = "InvalidLabel"
+	// NotExternal is only ever reported by `hyperccm nodes`.
+	NotExternal  = "KubeletNotExternal"
+	InvalidLabel = "InvalidLabel"
 )
 
 // New builds a Problem.

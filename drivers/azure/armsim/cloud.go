@@ -27,7 +27,7 @@ const (
 	ClientID     = "33333333-cccc-4333-8333-333333333333"
 	Secret       = "sim~client&secret"
 	// FederatedToken and IdentityHeader are what workload and managed identities present.
-	FederatedToken = "sim-federated-token"
+	FederatedToken = "sim-federated-token" //nolint:gosec // It opens only this simulator.
 	IdentityHeader = "sim-identity-header"
 	Location       = "westeurope"
 )

@@ -82,8 +82,10 @@ func Taint(key string, present bool) Check {
 
 // The checks of the framework's two taints.
 var (
-	Initialised, Waiting  = Taint(UninitializedTaint, false), Taint(UninitializedTaint, true)
-	ShutDown, NotShutDown = Taint(ShutdownTaint, true), Taint(ShutdownTaint, false)
+	Initialised = Taint(UninitializedTaint, false)
+	Waiting     = Taint(UninitializedTaint, true)
+	ShutDown    = Taint(ShutdownTaint, true)
+	NotShutDown = Taint(ShutdownTaint, false)
 )
 
 // Recorded wants a record.

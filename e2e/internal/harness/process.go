@@ -43,14 +43,18 @@ func Command(t T, args ...string) *exec.Cmd {
 // flags come last, so they can override.
 func (g *Guest) Start(cloudConfig string, flags ...string) *Process {
 	g.t.Helper()
+	return g.Run(Binary(), append([]string{
+		"--cloud-config=" + WriteFile(g.t, "cloud-config", cloudConfig), "--kubeconfig=" + g.KubeconfigFor("hyperccm"),
+	}, flags...)...)
+}
+
+// Run runs a binary with these arguments, on a free port of loopback and outside the checkout.
+func (g *Guest) Run(binary string, args ...string) *Process {
+	g.t.Helper()
 	p := &Process{t: g.t, LogFile: filepath.Join(g.t.TempDir(), "hyperccm.log"), exited: make(chan struct{}), admin: g.Admin}
 	p.port = freePort(g.t)
-	p.command = Command(g.t, append([]string{
-		"--cloud-config=" + WriteFile(g.t, "cloud-config", cloudConfig),
-		"--kubeconfig=" + g.KubeconfigFor("hyperccm"),
-		"--bind-address=127.0.0.1",
-		"--secure-port=" + strconv.Itoa(p.port),
-	}, flags...)...)
+	p.command = Command(g.t, append(args, "--bind-address=127.0.0.1", "--secure-port="+strconv.Itoa(p.port))...)
+	p.command.Path, p.command.Args[0], p.command.Dir = binary, binary, filepath.Dir(p.LogFile)
 	p.command.Env = append(p.command.Env, g.Env...)
 	p.command.Cancel = nil // Cleanup stops it, and checks how.
 	// A Ctrl-C in the demo reaches the demo alone, which then stops things in order.

@@ -1,0 +1,33 @@
+name: CI
+on:
+  pull_request:
+  push:
+    branches: [main]
+    tags: ["v*"]
+permissions:
+  contents: read
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: { go-version: "1.26", cache-dependency-path: "**/go.sum" }
+      - run: .ci/run
+  release:
+    if: startsWith(github.ref, 'refs/tags/')
+    needs: test
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: { go-version: "1.26", cache-dependency-path: "**/go.sum" }
+      - name: Check that the tag is the chart's version
+        run: grep -qx "version:.${GITHUB_REF_NAME#v}" charts/hyperccm/Chart.yaml
+      - run: make dist
+      - run: gh release create "$GITHUB_REF_NAME" --generate-notes dist/hyperccm-* dist/SHA256SUMS
+        env:
+          GH_TOKEN: ${{ github.token }}

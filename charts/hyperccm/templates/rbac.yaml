@@ -1,0 +1,54 @@
+{{- define "hyperccm.clusterRules" }}
+{{- if .Values.useServiceAccountCredentials }}
+# The writes are made as kube-system/node-controller, which has a built-in role.
+- { apiGroups: [""], resources: [nodes], verbs: [list, watch] }
+{{- else }}
+- { apiGroups: [""], resources: [nodes], verbs: [get, list, watch, update, patch, delete] }
+- { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+{{- end }}
+- { apiGroups: [""], resources: [events], verbs: [create, patch] }
+- { apiGroups: [""], resources: [services], verbs: [list, watch] }
+- { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
+- { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
+{{- end }}
+
+{{- define "hyperccm.systemRules" }}
+- { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update] }
+- { apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get, list, watch] }
+{{- if .Values.useServiceAccountCredentials }}
+- { apiGroups: [""], resources: [serviceaccounts], verbs: [create] }
+- { apiGroups: [""], resources: [serviceaccounts], resourceNames: [node-controller], verbs: [get] }
+- { apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [node-controller], verbs: [create] }
+{{- end }}
+{{- end }}
+
+{{- define "hyperccm.kubevirtRules" }}
+- { apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch] }
+- { apiGroups: [subresources.kubevirt.io], resources: [virtualmachineinstances/guestosinfo], verbs: [get] }
+{{- end }}
+
+{{- $name := include "hyperccm.name" . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "hyperccm.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- if and .Values.hosted.kubevirtNamespace (not .Values.hosted.kubeconfigSecret) }}
+{{- fail "hosted.kubevirtNamespace needs hosted.kubeconfigSecret" }}
+{{- end }}
+{{- if and .Values.rbac.create (not .Values.hosted.kubeconfigSecret) }}
+---
+{{ include "hyperccm.grant" (dict "root" . "name" $name "rules" (include "hyperccm.clusterRules" .)) }}
+---
+{{ include "hyperccm.grant" (dict "root" . "name" $name "namespace" "kube-system" "rules" (include "hyperccm.systemRules" .)) }}
+{{- else if and .Values.rbac.create .Values.hosted.kubevirtNamespace }}
+{{- /* A hosting cluster has one release for each guest. */}}
+{{- $name = printf "%s-%s" .Release.Namespace $name }}
+---
+{{ include "hyperccm.grant" (dict "root" . "name" $name "namespace" .Values.hosted.kubevirtNamespace "rules" (include "hyperccm.kubevirtRules" .)) }}
+---
+{{ include "hyperccm.grant" (dict "root" . "name" $name "rules" `- { apiGroups: [""], resources: [nodes], verbs: [get] }`) }}
+{{- end }}

@@ -1,0 +1,76 @@
+# Where the cloud-config comes from. Set exactly one of the first three.
+cloudConfig:
+  # The file's text: --set-file cloudConfig.inline=cloud-config.yaml
+  inline: ""
+  # A Secret in the release's namespace.
+  existingSecret: ""
+  # A file on each control-plane host. Rancher's is root's alone, so with this
+  # the Pod runs as root, though with no capability.
+  hostPath: ""
+  # The key in existingSecret.
+  key: cloud-config
+
+# The driver. If empty, the shape of the cloud-config decides.
+provider: ""
+# --cluster-name. If empty, global.cattle.clusterName.
+clusterName: ""
+# --controllers. If empty, all.
+controllers: []
+# Run each controller as its own ServiceAccount of kube-system.
+useServiceAccountCredentials: false
+logLevel: 0
+extraArgs: []
+
+image:
+  # If empty, Rancher's default registry, else "localhost": the name of the
+  # image in the archive that `make dist` builds.
+  registry: ""
+  repository: hyperccm
+  # If empty, the chart's version.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# More than one needs as many hosts. One leads, and the others stand by.
+replicas: 1
+# Health checks and metrics. With the host's network, it must be free there.
+port: 10258
+
+# Where no kube-proxy serves the `kubernetes` Service: 127.0.0.1 and 6443.
+apiServer:
+  host: ""
+  port: 6443
+
+# Run outside the guest cluster, as an ordinary Pod of the cluster that hosts it.
+hosted:
+  # A Secret with the guest cluster's kubeconfig. Setting it turns this mode on.
+  kubeconfigSecret: ""
+  kubeconfigKey: value
+  # The namespace of the VMs, if they are on KubeVirt in this very cluster. The
+  # Pod's ServiceAccount is then given the rights to read them.
+  kubevirtNamespace: ""
+
+rbac:
+  create: true
+serviceAccount:
+  annotations: {}
+
+metrics:
+  # These two need the Prometheus operator.
+  serviceMonitor: false
+  alerts: false
+  labels: {}
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 96Mi
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+# If empty, control-plane Nodes; in hosted mode, any.
+nodeAffinity: {}
+extraTolerations: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

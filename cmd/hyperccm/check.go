@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/core/provider"
+)
+
+// checkResult is the JSON output of `check`.
+type checkResult struct {
+	Driver   string             `json:"driver,omitempty"`
+	Checks   []provider.Finding `json:"checks"`
+	Settings []config.Key       `json:"settings,omitempty"`
+}
+
+func newCheckCommand() *cobra.Command {
+	var i inspection
+	var offline bool
+	command := &cobra.Command{
+		Use:   "check",
+		Short: "Test the cloud-config, the connection and the rights",
+		Long: `Test the cloud-config, the connection to the platform and each right, and name the
+cure for each failure. If a kubeconfig is found, test the cluster and its Nodes too.
+Nothing is written.
+
+Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			opened, err := i.open(command, offline)
+			result := checkResult{Driver: opened.provider, Checks: configFindings(opened, err)}
+			if err == nil && offline {
+				result.Settings = slices.DeleteFunc(slices.Concat(opened.file.DriverKeys(), config.CommonKeys(opened.backend.Nodes, opened.keys)),
+					func(key config.Key) bool { return key.Value == "" })
+			} else if err == nil {
+				result.Checks = append(result.Checks, i.checkOnline(command.Context(), opened)...)
+			}
+
+			if err = result.print(command.OutOrStdout(), i.output); err == nil && provider.AnyFailed(result.Checks) {
+				return errFindings
+			}
+			return err
+		},
+	}
+	i.addTo(command)
+	command.Flags().BoolVar(&offline, "offline", false, "Read the cloud-config alone, opening no file that it names, and show the effective settings.")
+	return command
+}
+
+func configFindings(opened platform, err error) []provider.Finding {
+	const subject = "cloud-config"
+	if err != nil {
+		var findings []provider.Finding
+		for line := range strings.Lines(err.Error()) {
+			findings = append(findings, provider.Finding{Subject: subject, Status: provider.Failed, Message: strings.TrimSpace(line)})
+		}
+		return findings
+	}
+	findings := []provider.Finding{{Subject: subject, Status: provider.Passed, Message: "the driver is " + opened.provider}}
+	for _, warning := range opened.warnings {
+		findings = append(findings, provider.Finding{Subject: subject, Status: provider.Warned, Message: warning})
+	}
+	return findings
+}
+
+func (i *inspection) checkOnline(ctx context.Context, opened platform) []provider.Finding {
+	findings := provider.CheckPlatform(ctx, opened.backend, i.timeout)
+	guest, err := i.guest()
+	switch {
+	case errors.Is(err, errNoGuest):
+		return append(findings, provider.Finding{Subject: "cluster", Status: provider.Warned, Message: "not checked: " + err.Error()})
+	case err != nil:
+		return append(findings, provider.Finding{Subject: "cluster", Status: provider.Failed, Message: err.Error()})
+	case provider.AnyFailed(findings): // Every Node would only repeat it.
+		return findings
+	}
+	return append(findings, provider.CheckCluster(ctx, guest, i.timeout, opened.backend)...)
+}
+
+func (r checkResult) print(out io.Writer, output format) error {
+	if output == jsonOutput {
+		return printJSON(out, r)
+	}
+	rows := [][]string{{"STATUS", "CHECK", "RESULT"}}
+	for _, finding := range r.Checks {
+		rows = append(rows, []string{string(finding.Status), finding.Subject, finding.Message})
+	}
+	if err := printTable(out, rows); err != nil || len(r.Settings) == 0 {
+		return err
+	}
+	rows = [][]string{{"KEY", "VALUE"}}
+	for _, key := range r.Settings {
+		rows = append(rows, []string{key.Path, key.Value})
+	}
+	fmt.Fprintln(out)
+	return printTable(out, rows)
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/provider"
+)
+
+var update = flag.Bool("update", false, "write the generated docs")
+
+// smallest holds a cloud-config for each driver that sets no key with a default.
+var smallest = []struct{ provider, title, text string }{
+	{config.KubeVirt, "KubeVirt", "provider: kubevirt"},
+	{config.Harvester, "Harvester", "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: s}}]}"},
+	{config.Proxmox, "Proxmox VE", "clusters: [{region: r, url: 'https://u', token_id: a@b!c, token_secret: s}]"},
+	{config.Azure, "Azure", "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, useManagedIdentityExtension: true}"},
+}
+
+// schema is the part of JSON Schema that we write.
+type schema struct {
+	Dialect     string             `json:"$schema,omitempty"`
+	Description string             `json:"description,omitempty"`
+	Type        []string           `json:"type,omitempty"`
+	Properties  map[string]*schema `json:"properties,omitempty"`
+	Items       *schema            `json:"items,omitempty"`
+}
+
+func (s *schema) add(path string, key config.Key) {
+	name, rest, nested := strings.Cut(path, ".")
+	name, listed := strings.CutSuffix(name, "[]")
+	if s.Properties == nil {
+		s.Properties = map[string]*schema{}
+	}
+	if s.Properties[name] == nil {
+		s.Properties[name] = &schema{Type: []string{"object"}}
+		if listed {
+			s.Properties[name] = &schema{Type: []string{"array"}, Items: s.Properties[name]}
+		}
+	}
+	switch child := s.Properties[name]; {
+	case listed:
+		child.Items.add(rest, key)
+	case nested:
+		child.add(rest, key)
+	case child.Description == "":
+		types := map[string][]string{"list": {"array", "string"}, "map": {"object"}, "document": {"string", "object"}}
+		if child.Description, child.Type = key.Doc, types[key.Type]; child.Type == nil {
+			child.Type = []string{key.Type}
+		}
+	}
+}
+
+func TestGeneratedDocs(t *testing.T) {
+	for _, name := range []string{"AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE"} {
+		t.Setenv(name, "")
+	}
+	root := &schema{Dialect: "https://json-schema.org/draft/2020-12/schema", Description: "The cloud-config of hyperccm, for any driver.", Type: []string{"object"}}
+	table := func(title string, keys []config.Key, defaultOf func(config.Key) string) string {
+		text := fmt.Sprintf("\n## %s\n\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n", title)
+		for _, key := range keys {
+			path := strings.ReplaceAll(key.Path, "[0]", "[]")
+			root.add(path, key)
+			text += fmt.Sprintf("| `%s` | %s | %s | %s |\n", path, key.Type, defaultOf(key), key.Doc)
+		}
+		return text
+	}
+	code := func(value string) string { return strings.ReplaceAll("`"+value+"`", "``", "") }
+
+	common := config.CommonKeys(core.DefaultNodeSettings(), config.Command{})
+	exceptions := map[string]string{}
+	var perDriver string
+	for _, driver := range smallest {
+		file, err := config.Parse("f", []byte(driver.text))
+		require.NoError(t, err)
+		file.Offline = true
+		backend, err := drivers[driver.provider].open(file, provider.Instrument(""))
+		require.NoError(t, err)
+		for _, key := range config.CommonKeys(backend.Nodes, file.Command) {
+			if !slices.Contains(common, key) {
+				exceptions[key.Path] += "; " + driver.title + " " + code(key.Value)
+			}
+		}
+		perDriver += table(driver.title, file.DriverKeys(), func(key config.Key) string {
+			if file.Has(key.Path) || key.Path == "namespace" {
+				return ""
+			}
+			return code(key.Value)
+		})
+	}
+	page := "# Cloud-config keys\n\n<!-- Generated from the Go types by `make docs`. -->\n\n" +
+		"[cloud-config.schema.json](cloud-config.schema.json) describes the same keys for editors.\n" +
+		table("Every driver", common, func(key config.Key) string { return strings.TrimPrefix(code(key.Value)+exceptions[key.Path], "; ") }) + perDriver
+	schemaText, err := json.MarshalIndent(root, "", "  ")
+	require.NoError(t, err)
+
+	for path, want := range map[string]string{"../../docs/keys.md": page, "../../docs/cloud-config.schema.json": string(schemaText) + "\n"} {
+		if *update {
+			require.NoError(t, os.WriteFile(path, []byte(want), 0o644))
+		}
+		got, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.Equal(t, want, string(got), "run `make docs`")
+	}
+}
+
+func TestTheImageAnswersToEveryPreset(t *testing.T) {
+	for _, path := range []string{"../../Dockerfile", "../../tools/dist/image.go"} {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		for name := range presets {
+			assert.Regexp(t, `[ "]`+name+`[ ";]`, string(text), path)
+		}
+	}
+}

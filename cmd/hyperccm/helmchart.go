@@ -1,0 +1,148 @@
+package main
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"gopkg.in/yaml.v3"
+
+	"github.com/hyperccm/hyperccm/charts"
+	"github.com/hyperccm/hyperccm/config"
+)
+
+// helmChart is the object with which RKE2 and k3s install a chart.
+type helmChart struct {
+	APIVersion string `yaml:"apiVersion"`
+	Kind       string
+	Metadata   struct {
+		Name, Namespace string
+		Annotations     map[string]string
+	}
+	Spec struct {
+		Bootstrap       bool
+		TargetNamespace string `yaml:"targetNamespace"`
+		ValuesContent   string `yaml:"valuesContent"`
+		ChartContent    string `yaml:"chartContent"`
+	}
+}
+
+// values is a Helm values file, whose shape the chart's own schema checks.
+type values = map[string]any
+
+type helmChartFlags struct {
+	cloudConfig, hostPath, secret, registry, valuesFile string
+	archive                                             bool
+}
+
+func newHelmChartCommand() *cobra.Command {
+	var f helmChartFlags
+	command := &cobra.Command{
+		Use:   "helmchart",
+		Short: "Print a HelmChart manifest for RKE2 or k3s",
+		Long: `Print a HelmChart that holds the whole chart, for the server's manifests folder or
+Rancher's Additional Manifest. It installs before the cluster has a network or DNS.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return f.print(command.OutOrStdout()) },
+	}
+	flags := command.Flags()
+	flags.StringVar(&f.cloudConfig, "cloud-config", "", "A cloud-config to put into the manifest, secrets and all.")
+	flags.StringVar(&f.hostPath, "host-path", "", "Or the path of the cloud-config on each server.")
+	flags.StringVar(&f.secret, "secret", "", "Or a Secret of kube-system that has it under the key cloud-config.")
+	flags.StringVar(&f.registry, "registry", "", "The registry that the image was pushed to.")
+	flags.StringVarP(&f.valuesFile, "values", "f", "", "A file of further chart values.")
+	flags.BoolVar(&f.archive, "archive", false, "Print the packaged chart alone, as a .tgz for Helm.")
+	return command
+}
+
+func (f *helmChartFlags) print(out io.Writer) error {
+	archive, err := charts.Archive()
+	if err != nil {
+		return err
+	}
+	if f.archive {
+		_, err = out.Write(archive)
+		return err
+	}
+	chosen, err := f.values()
+	if err != nil {
+		return err
+	}
+	valuesContent, err := yaml.Marshal(chosen)
+	if err != nil {
+		return err
+	}
+
+	manifest := helmChart{APIVersion: "helm.cattle.io/v1", Kind: "HelmChart"}
+	manifest.Metadata.Name, manifest.Metadata.Namespace = "hyperccm", "kube-system"
+	// From v1.36, RKE2 passes its default registry only to charts that ask for it.
+	manifest.Metadata.Annotations = map[string]string{"rke2.cattle.io/inject-cluster-config": "true"}
+	manifest.Spec.Bootstrap, manifest.Spec.TargetNamespace = true, "kube-system"
+	manifest.Spec.ValuesContent, manifest.Spec.ChartContent = string(valuesContent), base64.StdEncoding.EncodeToString(archive)
+	return yaml.NewEncoder(out).Encode(manifest)
+}
+
+func (f *helmChartFlags) values() (values, error) {
+	chosen := values{}
+	if f.valuesFile != "" {
+		data, err := config.ReadLimited(f.valuesFile)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", f.valuesFile, err)
+		}
+		if yaml.Unmarshal([]byte(config.Text(data)), &chosen) != nil || chosen == nil {
+			return nil, fmt.Errorf("%s: this is no YAML file of chart values", f.valuesFile)
+		}
+	}
+	sectionOf := func(name string) values {
+		section, ok := chosen[name].(values)
+		if !ok {
+			section = values{}
+			chosen[name] = section
+		}
+		return section
+	}
+	set := func(section, key, value string) {
+		if value != "" {
+			// Quoted, so that no line end or indentation of a cloud-config can change.
+			sectionOf(section)[key] = &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: value}
+		}
+	}
+
+	if f.cloudConfig != "" {
+		provider, _ := chosen["provider"].(string)
+		if _, err := openPlatform(f.cloudConfig, provider, true); err != nil {
+			return nil, err
+		}
+		data, err := config.ReadLimited(f.cloudConfig)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", f.cloudConfig, err)
+		}
+		set("cloudConfig", "inline", asUTF8(data))
+	}
+	set("cloudConfig", "hostPath", f.hostPath)
+	set("cloudConfig", "existingSecret", f.secret)
+	set("image", "registry", f.registry)
+
+	sources := 0
+	for _, key := range []string{"inline", "hostPath", "existingSecret"} {
+		if value := sectionOf("cloudConfig")[key]; value != nil && value != "" {
+			sources++
+		}
+	}
+	if sources != 1 {
+		return nil, errors.New("give exactly one of --cloud-config, --host-path and --secret")
+	}
+	return chosen, nil
+}
+
+// asUTF8 changes nothing in a file that is UTF-8 already. A manifest can hold no other.
+func asUTF8(data []byte) string {
+	if utf8.Valid(data) {
+		return string(data)
+	}
+	return strings.ToValidUTF8(config.Text(data), "?")
+}

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hyperccm/hyperccm/charts"
+)
+
+func newVersionCommand() *cobra.Command {
+	var output format
+	command := &cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return printVersion(command.OutOrStdout(), output) },
+	}
+	output.addTo(command.Flags())
+	return command
+}
+
+func printVersion(out io.Writer, output format) error {
+	version := struct {
+		Version  string `json:"version"`
+		Commit   string `json:"commit,omitempty"`
+		Go       string `json:"go"`
+		Platform string `json:"platform"`
+	}{Version: charts.Version(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range build.Settings {
+			if setting.Key == "vcs.revision" {
+				version.Commit = setting.Value
+			}
+		}
+	}
+	if output == jsonOutput {
+		return printJSON(out, version)
+	}
+	_, err := fmt.Fprintf(out, "hyperccm %s %s %s %.12s\n", version.Version, version.Go, version.Platform, version.Commit)
+	return err
+}

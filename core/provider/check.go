@@ -1,0 +1,123 @@
+package provider
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Status is how a check came out.
+type Status string
+
+// The statuses. A warning costs a feature; a failure stops hyperccm or a Node.
+const (
+	Passed Status = "ok"
+	Warned Status = "warning"
+	Failed Status = "failed"
+)
+
+// Finding is the outcome of one check. Its JSON form is in `hyperccm check -o json`.
+type Finding struct {
+	Subject string `json:"subject"`
+	Status  Status `json:"status"`
+	Message string `json:"message,omitempty"`
+}
+
+// AnyFailed reports whether a check failed.
+func AnyFailed(findings []Finding) bool {
+	return slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Failed })
+}
+
+// CheckPlatform tries each call that the controllers make, in each configured scope.
+func CheckPlatform(ctx context.Context, backend core.Backend, timeout time.Duration) []Finding {
+	var findings []Finding
+	for _, scope := range backend.Driver.Scopes() {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		findings = append(findings, checkScope(ctx, backend.Driver, scope)...)
+		cancel()
+	}
+	return findings
+}
+
+func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Finding {
+	place := fmt.Sprintf("%s %s", driver.Traits().ScopeKind, scope)
+	vms, err := driver.List(ctx, scope)
+	if err != nil {
+		return []Finding{{place, Failed, err.Error()}}
+	} else if len(vms) == 0 {
+		return []Finding{{place, Failed, fmt.Sprintf("no VM is visible; check that this is the right %s", driver.Traits().ScopeKind)}}
+	}
+	findings := []Finding{{place, Passed, fmt.Sprintf("%d VMs are visible", len(vms))}}
+
+	// A running VM is the likeliest to be on a host that answers.
+	sample := vms[max(slices.IndexFunc(vms, func(vm core.VM) bool { return vm.State == core.Running }), 0)]
+	_, err = driver.Get(ctx, sample.Ref)
+	rights := []core.Right{{Name: "read one VM", Err: err}}
+	if checker, ok := driver.(core.Checker); ok {
+		rights = append(rights, checker.CheckRights(ctx, sample)...)
+	}
+	for _, right := range rights {
+		finding := Finding{Subject: place + ": " + right.Name, Status: Passed}
+		if right.Err != nil && right.Loses == "" {
+			finding.Status, finding.Message = Failed, right.Err.Error()
+		} else if right.Err != nil {
+			finding.Status, finding.Message = Warned, fmt.Sprintf("%v; without it you lose %s", right.Err, right.Loses)
+		}
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+// CheckCluster tests the rights of the cluster's kubeconfig, and names each Node
+// that has a problem.
+func CheckCluster(ctx context.Context, cluster kubernetes.Interface, timeout time.Duration, backends ...core.Backend) []Finding {
+	reports, err := Survey(ctx, cluster, "", timeout, backends...)
+	if err != nil {
+		return []Finding{{"cluster", Failed, err.Error()}}
+	}
+	findings := []Finding{{"cluster", Passed, fmt.Sprintf("%d Nodes", len(reports))}, checkClusterRights(ctx, cluster)}
+	for _, report := range reports {
+		if report.Reason != "" {
+			findings = append(findings, Finding{"Node " + report.Node, Failed, report.Reason + ": " + report.Message})
+		}
+	}
+	return findings
+}
+
+// checkClusterRights only warns, as this is often a person's kubeconfig and not
+// hyperccm's. An access review is a question, and stores nothing.
+func checkClusterRights(ctx context.Context, cluster kubernetes.Interface) Finding {
+	const subject = "cluster: rights"
+	var lacking []string
+	for _, need := range []struct{ verbs, group, resource, namespace string }{
+		{"get list watch update patch delete", "", "nodes", ""}, {"patch", "", "nodes/status", ""}, {"create patch", "", "events", ""},
+		{"list watch", "", "services", ""}, {"get create update", "coordination.k8s.io", "leases", metav1.NamespaceSystem},
+	} {
+		resource, subresource, _ := strings.Cut(need.resource, "/")
+		for verb := range strings.FieldsSeq(need.verbs) {
+			review, err := cluster.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+					Verb: verb, Group: need.group, Resource: resource, Subresource: subresource, Namespace: need.namespace,
+				}},
+			}, metav1.CreateOptions{})
+			if err != nil {
+				return Finding{subject, Warned, "not checked: " + err.Error()}
+			}
+			if !review.Status.Allowed {
+				lacking = append(lacking, verb+" "+need.resource)
+			}
+		}
+	}
+	if len(lacking) > 0 {
+		return Finding{subject, Warned, "if hyperccm is to run with this kubeconfig, grant it: " + strings.Join(lacking, ", ")}
+	}
+	return Finding{Subject: subject, Status: Passed}
+}

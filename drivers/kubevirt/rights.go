@@ -1,0 +1,43 @@
+package kubevirt
+
+import (
+	"context"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// CheckRights makes each call for real. Rights are checked before existence, so
+// any answer but a refusal will do.
+func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
+	tryWatch := func(open func(context.Context, metav1.ListOptions) (watch.Interface, error)) error {
+		stream, err := open(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + vm.Name})
+		if err != nil {
+			return explainRead(err)
+		}
+		stream.Stop()
+		return nil
+	}
+	rights := []core.Right{
+		{Name: "watch " + vmResource, Err: tryWatch(d.vms.watch)},
+		{Name: "watch " + vmiResource, Err: tryWatch(d.vmis.watch)},
+	}
+
+	guests := core.Right{Name: "ask guest agents", Loses: "matching by guest hostname"}
+	if _, err := d.GuestHostname(ctx, vm); errors.Is(err, core.ErrDenied) {
+		guests.Err = err
+	}
+	rights = append(rights, guests)
+	if d.readsHosts() {
+		hosts := core.Right{Name: "read hosts", Loses: "zones and regions"}
+		if _, err := d.hosts.nodes.Get(ctx, "any", metav1.GetOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			hosts.Err = explain(err, "get", "nodes in the KubeVirt cluster")
+		}
+		rights = append(rights, hosts)
+	}
+	return rights
+}

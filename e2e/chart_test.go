@@ -1,0 +1,203 @@
+package e2e
+
+import (
+	"encoding/base64"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/rand"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
+)
+
+var chartDir = filepath.Join(Root(), "charts", "hyperccm")
+
+func helmTemplate(t *testing.T, release, chart string, args ...string) (string, error) {
+	command := exec.CommandContext(t.Context(), filepath.Join(Root(), "bin", "helm"),
+		append([]string{"template", release, chart, "--namespace=kube-system"}, args...)...)
+	command.Env = []string{"HOME=" + t.TempDir()}
+	output, err := command.CombinedOutput()
+	return string(output), err
+}
+
+// install applies a rendered chart, and returns its Pod as the API server keeps it.
+func install(t *testing.T, cluster *Cluster, chart string, args ...string) v1.PodSpec {
+	release := "hyperccm-" + rand.String(5)
+	manifest, err := helmTemplate(t, release, chart, args...)
+	require.NoError(t, err, manifest)
+	cluster.Apply(t, manifest)
+	var deployment appsv1.Deployment
+	require.NoError(t, cluster.Objects.Get(t.Context(), client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: release}, &deployment))
+	return deployment.Spec.Template.Spec
+}
+
+// mount plays the kubelet: it writes the Pod's Secrets below a new root, and
+// returns that with the container's arguments, whose paths lead there.
+func mount(t *testing.T, cluster *Cluster, pod v1.PodSpec) (root string, args []string) {
+	root = t.TempDir()
+	for i, volume := range pod.Volumes {
+		mounted := pod.Containers[0].VolumeMounts[i]
+		require.Equal(t, volume.Name, mounted.Name)
+		secret, err := cluster.Client.CoreV1().Secrets(metav1.NamespaceSystem).Get(t.Context(), volume.Secret.SecretName, metav1.GetOptions{})
+		require.NoError(t, err)
+		require.NoError(t, os.MkdirAll(root+mounted.MountPath, 0o755))
+		for _, item := range volume.Secret.Items {
+			require.NoError(t, os.WriteFile(filepath.Join(root, mounted.MountPath, item.Path), secret.Data[item.Key], 0o600))
+		}
+	}
+	for _, arg := range pod.Containers[0].Args {
+		args = append(args, strings.Replace(arg, "=/etc/", "="+root+"/etc/", 1))
+	}
+	return root, args
+}
+
+func TestChartServesEveryDriver(t *testing.T) {
+	t.Parallel()
+	for name, newStand := range stands {
+		t.Run(name, func(t *testing.T) {
+			s := newStand(t)
+			separate := map[bool]string{true: "true", false: "false"}[name == "harvester" || name == "proxmox"]
+			pod := install(t, s.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", s.cloudConfig), "--set=useServiceAccountCredentials="+separate)
+			_, args := mount(t, s.Cluster, pod)
+			s.register(false)
+			// The kubeconfig stands in for the Pod's own token.
+			ccm := s.Run(Binary(), append(args, "--kubeconfig="+s.KubeconfigFor(pod.ServiceAccountName), "--node-monitor-period=200ms")...)
+			s.stopAndDelete()
+			s.AwaitDeleted("deleted")
+			assert.Positive(t, ccm.Metric("hyperccm_node_matches_total"))
+			assert.NotRegexp(t, "forbidden|grant hyperccm", ccm.Log())
+		})
+	}
+}
+
+func TestChartHostedBesideTheVMs(t *testing.T) {
+	r := newKubeVirtRig(t)
+	hosting, err := kubevirtCluster()
+	require.NoError(t, err)
+	guest, err := os.ReadFile(r.KubeconfigFor("hyperccm"))
+	require.NoError(t, err)
+	for name, data := range map[string]map[string][]byte{r.vms.Name + "-guest": {"value": guest}, r.vms.Name + "-config": {}} {
+		require.NoError(t, hosting.Objects.Create(t.Context(), &v1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}, Data: data}))
+	}
+	pod := install(t, hosting, chartDir, "--set=cloudConfig.existingSecret="+r.vms.Name+"-config",
+		"--set=hosted.kubeconfigSecret="+r.vms.Name+"-guest", "--set=hosted.kubevirtNamespace="+r.vms.Name)
+	assert.False(t, pod.HostNetwork)
+	assert.Nil(t, pod.Affinity.NodeAffinity)
+
+	root, args := mount(t, hosting, pod)
+	own := Kubeconfig(r.vms.URL(), r.vms.Authority(), hosting.Token(t, metav1.NamespaceSystem, pod.ServiceAccountName), r.vms.Name)
+	require.NoError(t, os.WriteFile(root+"/etc/hyperccm/cloud-config", []byte(kubevirtsim.CloudConfig(own, r.vms.Name)), 0o600))
+	r.vms.Create(kubevirtsim.Machine{Name: "vm", GuestHostname: "worker", IPs: anIP, Host: r.vms.AddHost("a", "west")})
+	r.Register(Kubelet{Name: "worker"})
+	r.Run(Binary(), args...)
+	r.Await("worker", Initialised, inZone("a"))
+}
+
+func TestChartPodSuitsAClusterWithNoNetwork(t *testing.T) {
+	t.Parallel()
+	guest := clusters.guest(t)
+	pod := install(t, guest.Cluster, chartDir, "--set=cloudConfig.existingSecret=s,replicas=2,apiServer.host=127.0.0.1",
+		"--set=global.cattle.clusterName=demo,global.cattle.systemDefaultRegistry=registry.example.com,global.prime.enabled=true")
+	container := pod.Containers[0]
+	assert.Equal(t, []any{true, v1.DNSDefault, true, true}, []any{pod.HostNetwork, pod.DNSPolicy, *pod.SecurityContext.RunAsNonRoot, *container.SecurityContext.ReadOnlyRootFilesystem})
+	assert.Contains(t, container.Args, "--cluster-name=demo")
+	assert.Regexp(t, `^registry.example.com/hyperccm:\d`, container.Image)
+	assert.Contains(t, container.Env, v1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "6443"})
+	for key, effect := range map[string]v1.TaintEffect{
+		UninitializedTaint: v1.TaintEffectNoSchedule, v1.TaintNodeNotReady: v1.TaintEffectNoExecute, v1.TaintNodeNetworkUnavailable: v1.TaintEffectNoSchedule,
+		"node-role.kubernetes.io/etcd": v1.TaintEffectNoExecute, "CriticalAddonsOnly": v1.TaintEffectNoExecute, "cattle.io/os": v1.TaintEffectNoSchedule,
+	} {
+		tolerated := false
+		for _, toleration := range pod.Tolerations {
+			tolerated = tolerated || (toleration.Key == "" || toleration.Key == key) && (toleration.Effect == "" || toleration.Effect == effect)
+		}
+		assert.True(t, tolerated, key)
+	}
+
+	pod = install(t, guest.Cluster, chartDir, "--set=cloudConfig.hostPath=/var/lib/rancher/config")
+	assert.Equal(t, []any{int64(0), "/etc/hyperccm/cloud-config"}, []any{*pod.SecurityContext.RunAsUser, pod.Containers[0].VolumeMounts[0].MountPath})
+
+	monitored, err := helmTemplate(t, "a", chartDir, "--set=cloudConfig.inline=a,metrics.serviceMonitor=true,metrics.alerts=true,metrics.labels.release=p")
+	require.NoError(t, err, monitored)
+	assert.Contains(t, monitored, `hyperccm_nodes_waiting{namespace="kube-system",service="a-hyperccm"}`)
+	assert.Contains(t, monitored, "kind: ServiceMonitor")
+}
+
+func TestWrongChartValuesFailByName(t *testing.T) {
+	t.Parallel()
+	for values, key := range map[string]string{
+		"replicas=1": "cloudConfig.inline", "cloudConfig.inline=a,cloudConfig.hostPath=/a": "cloudConfig.hostPath",
+		"cloudConfig.inline=a,replicaCount=2": "replicaCount", "cloudConfig.inline=a,provider=aws": "provider", "cloudConfig.inline=a,port=0": "port",
+		"cloudConfig.hostPath=relative": "hostPath", "cloudConfig.inline=a,hosted.kubevirtNamespace=a": "hosted.kubeconfigSecret",
+	} {
+		output, err := helmTemplate(t, "a", chartDir, "--set="+values)
+		require.Error(t, err, values)
+		assert.Contains(t, output, key)
+	}
+}
+
+func TestHelmChartManifestCarriesTheChartAndTheConfig(t *testing.T) {
+	t.Parallel()
+	guest := clusters.guest(t)
+	const cloudConfig = "\r\n# \"quotes\", 'more', {{ .Braces }}, \\n and\ttab  \r\nnamespace: demo\n\n\n"
+	printed, err := Command(t, "helmchart", "--cloud-config="+WriteFile(t, "c", cloudConfig), "--registry=registry.example.com",
+		"--values="+WriteFile(t, "v", "image: {tag: custom}\n")).Output()
+	require.NoError(t, err)
+	var manifest struct {
+		Spec struct {
+			Bootstrap                   bool
+			ChartContent, ValuesContent string
+		}
+	}
+	require.NoError(t, utilyaml.Unmarshal(printed, &manifest))
+	assert.True(t, manifest.Spec.Bootstrap)
+	archive, err := base64.StdEncoding.DecodeString(manifest.Spec.ChartContent)
+	require.NoError(t, err)
+	chart, values := WriteFile(t, "chart.tgz", string(archive)), "--values="+WriteFile(t, "v", manifest.Spec.ValuesContent)
+
+	fromArchive, _ := helmTemplate(t, "a", chart, values)
+	fromFolder, _ := helmTemplate(t, "a", chartDir, values)
+	assert.Equal(t, fromFolder, fromArchive)
+	pod := install(t, guest.Cluster, chart, values)
+	assert.Equal(t, "registry.example.com/hyperccm:custom", pod.Containers[0].Image)
+	root, _ := mount(t, guest.Cluster, pod)
+	mounted, err := os.ReadFile(root + "/etc/hyperccm/cloud-config")
+	require.NoError(t, err)
+	assert.Equal(t, cloudConfig, string(mounted))
+
+	t.Run("UnderTheControllersCRD", func(t *testing.T) {
+		crd, err := os.ReadFile(sharedPath(t, "data", "harvester", "crd-helmcharts.yaml"))
+		require.NoError(t, err)
+		guest.Apply(t, string(crd))
+		var object unstructured.Unstructured
+		require.NoError(t, utilyaml.Unmarshal(printed, &object.Object))
+		Eventually(t, func() error {
+			return guest.Objects.Create(t.Context(), &object, client.DryRunAll, client.FieldValidation("Strict"))
+		})
+	})
+}
+
+func TestShippedKubeVirtRoleIsEnough(t *testing.T) {
+	r := newKubeVirtRig(t)
+	hosting, err := kubevirtCluster()
+	require.NoError(t, err)
+	manifest, err := os.ReadFile(filepath.Join(Root(), "deploy", "kubevirt-rbac.yaml"))
+	require.NoError(t, err)
+	hosting.Apply(t, strings.ReplaceAll(string(manifest), "VM_NAMESPACE", r.vms.Name))
+	r.vms.Create(kubevirtsim.Machine{Name: "vm", GuestHostname: "worker", IPs: anIP, Host: r.vms.AddHost("a", "west")})
+	r.Register(Kubelet{Name: "worker"})
+	r.Start(strings.Replace(r.vms.CloudConfig(), r.vms.Token, hosting.Token(t, r.vms.Name, "hyperccm"), 1))
+	r.Await("worker", Initialised, inZone("a"))
+}

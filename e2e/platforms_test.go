@@ -1,0 +1,69 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
+	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
+	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
+)
+
+// stand is any one platform with its guest cluster, for tests that hold for all.
+type stand struct {
+	*Guest
+	cloudConfig string
+	// create makes a running VM, and returns its providerID.
+	create       func(name string) string
+	stop, remove func(name string)
+}
+
+// stands makes each test parallel.
+var stands = map[string]func(*testing.T) stand{
+	"kubevirt": func(t *testing.T) stand {
+		r := newKubeVirtRig(t)
+		return stand{r.Guest, r.vms.CloudConfig() + quickNodes, func(name string) string {
+			return "kubevirt://" + r.vms.Create(kubevirtsim.Machine{Name: name, IPs: anIP}).Name
+		}, r.vms.Stop, r.vms.Delete}
+	},
+	"harvester": func(t *testing.T) stand {
+		r := newHarvesterRig(t)
+		return stand{r.Guest, r.vms.Kubeconfig() + quickNodes, func(name string) string {
+			return r.vms.create(kubevirtsim.Machine{Name: name})
+		}, r.vms.Stop, r.vms.Delete}
+	},
+	"proxmox": func(t *testing.T) stand {
+		r := newProxmoxRig(t, 9)
+		return stand{r.Guest, quickNodes + "  pollInterval: 1s\nclusters:\n" + r.pve.entry(), func(name string) string {
+			return r.pve.providerID(r.pve.Seed(pvesim.Guest{Name: name}))
+		}, func(name string) { r.pve.SetStatus(r.pve.Find(name), "stopped") }, func(name string) { r.pve.Delete(r.pve.Find(name)) }}
+	},
+	"azure": func(t *testing.T) stand {
+		r, ids := newAzureRig(t, armsim.Options{}), map[string]string{}
+		return stand{r.Guest, r.cloudConfig(), func(name string) string {
+			ids[name], _ = r.seed(armsim.VM{Name: name, Zone: "1"})
+			return azureProviderID(ids[name])
+		}, func(name string) { r.arm.SetPower(ids[name], "deallocated") }, func(name string) { r.arm.Delete(ids[name]) }}
+	},
+}
+
+// register gives two VMs their Nodes, already initialised where another controller does that.
+func (s stand) register(initialised bool) {
+	for _, name := range []string{"stopped", "deleted"} {
+		kubelet, providerID := Kubelet{Name: name, NodeIP: anIP[0], Initialised: initialised}, s.create(name)
+		if initialised {
+			kubelet.ProviderID = providerID
+		}
+		s.Register(kubelet)
+	}
+}
+
+// stopAndDelete waits for the two Nodes to be bound, and then takes their VMs away.
+func (s stand) stopAndDelete() {
+	s.Await("stopped", Initialised, Recorded)
+	s.Await("deleted", Initialised, Recorded)
+	s.stop("stopped")
+	s.remove("deleted")
+	s.SetReady(false, "stopped", "deleted")
+	s.Await("stopped", ShutDown)
+}
