@@ -24,7 +24,6 @@ import (
 var distDir = filepath.Join(os.TempDir(), fmt.Sprint("hyperccm-dist-", os.Getpid()))
 
 var makeDist = sync.OnceValues(func() ([]byte, error) {
-	//nolint:noctx // Several tests share it.
 	return exec.Command("make", "-s", "-C", Root(), "-o", "build", "-o", "packager", "dist", "ARCHES="+runtime.GOARCH, "DIST="+distDir).CombinedOutput()
 })
 

@@ -41,7 +41,7 @@ func (v View) Weigh(node *Node, registered time.Time) (evidence []Evidence, ask 
 		for _, c := range rule.find() {
 			found.Fits = append(found.Fits, c.String())
 		}
-		found.NearMisses = append(s.passedOver, s.almost(rule.name)...)
+		found.NearMisses = slices.Concat(s.passedOver, s.almost(rule.name))
 		slices.Sort(found.Fits)
 		slices.Sort(found.NearMisses)
 		found.NearMisses = slices.Compact(found.NearMisses)

@@ -25,9 +25,9 @@ const (
 	Tenant       = "11111111-aaaa-4111-8111-111111111111"
 	Subscription = "22222222-bbbb-4222-8222-222222222222"
 	ClientID     = "33333333-cccc-4333-8333-333333333333"
-	Secret       = "sim~client&secret"
+	Secret       = "sim~client&secret" //nolint:gosec // It opens only this simulator.
 	// FederatedToken and IdentityHeader are what workload and managed identities present.
-	FederatedToken = "sim-federated-token" //nolint:gosec // It opens only this simulator.
+	FederatedToken = "sim-federated-token"
 	IdentityHeader = "sim-identity-header"
 	Location       = "westeurope"
 )
