@@ -125,6 +125,9 @@ func TestChartPodSuitsAClusterWithNoNetwork(t *testing.T) {
 		}
 		assert.True(t, tolerated, key)
 	}
+	for _, toleration := range pod.Tolerations {
+		assert.NotContains(t, []string{"", v1.TaintNodeUnschedulable}, toleration.Key, "a cordoned Node must repel the Pod")
+	}
 
 	pod = install(t, guest.Cluster, chartDir, "--set=cloudConfig.hostPath=/var/lib/rancher/config")
 	assert.Equal(t, []any{int64(0), "/etc/hyperccm/cloud-config"}, []any{*pod.SecurityContext.RunAsUser, pod.Containers[0].VolumeMounts[0].MountPath})
@@ -146,6 +149,21 @@ func TestWrongChartValuesFailByName(t *testing.T) {
 		require.Error(t, err, values)
 		assert.Contains(t, output, key)
 	}
+}
+
+func TestHelmChartTakesCredentialsFromThePodNotTheShell(t *testing.T) {
+	t.Parallel()
+	const id = "22222222-bbbb-4222-8222-222222222222"
+	file := "--cloud-config=" + WriteFile(t, "c", "provider: azure\nsubscriptionId: "+id+"\nresourceGroup: demo\ntenantId: "+id+"\naadClientId: "+id+"\n")
+	fromShell := Command(t, "helmchart", file)
+	fromShell.Env = append(fromShell.Env, "AZURE_CLIENT_SECRET=secret")
+	printed, err := fromShell.CombinedOutput()
+	require.Error(t, err)
+	assert.Contains(t, string(printed), "aadClientSecret")
+
+	values := WriteFile(t, "v", "extraEnv: [{name: AZURE_CLIENT_SECRET, valueFrom: {secretKeyRef: {name: azure, key: secret}}}]\n")
+	printed, err = Command(t, "helmchart", file, "--values="+values).CombinedOutput()
+	assert.NoError(t, err, string(printed))
 }
 
 func TestHelmChartManifestCarriesTheChartAndTheConfig(t *testing.T) {

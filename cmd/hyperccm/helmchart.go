@@ -1,13 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 	"gopkg.in/yaml.v3"
 
@@ -54,7 +57,7 @@ Rancher's Additional Manifest. It installs before the cluster has a network or D
 	flags.StringVar(&f.hostPath, "host-path", "", "Or the path of the cloud-config on each server.")
 	flags.StringVar(&f.secret, "secret", "", "Or a Secret of kube-system that has it under the key cloud-config.")
 	flags.StringVar(&f.registry, "registry", "", "The registry that the image was pushed to.")
-	flags.StringVarP(&f.valuesFile, "values", "f", "", "A file of further chart values.")
+	flags.StringVarP(&f.valuesFile, "values", "f", "", "A file of further chart values. Helm checks them only when it installs; try them first with --archive and helm template.")
 	flags.BoolVar(&f.archive, "archive", false, "Print the packaged chart alone, as a .tgz for Helm.")
 	return command
 }
@@ -114,6 +117,9 @@ func (f *helmChartFlags) values() (values, error) {
 
 	if f.cloudConfig != "" {
 		provider, _ := chosen["provider"].(string)
+		if err := adoptPodEnvironment(chosen); err != nil {
+			return nil, err
+		}
 		if _, err := openPlatform(f.cloudConfig, provider, true); err != nil {
 			return nil, err
 		}
@@ -137,6 +143,23 @@ func (f *helmChartFlags) values() (values, error) {
 		return nil, errors.New("give exactly one of --cloud-config, --host-path and --secret")
 	}
 	return chosen, nil
+}
+
+// adoptPodEnvironment has the cloud-config checked as the Pod will read it:
+// credentials may come from extraEnv, but never from the user's shell.
+func adoptPodEnvironment(chosen values) error {
+	os.Clearenv()
+	variables, _ := chosen["extraEnv"].([]any)
+	for _, item := range variables {
+		variable, _ := item.(values)
+		name, _ := variable["name"].(string)
+		value, _ := variable["value"].(string)
+		// Only the cluster knows a valueFrom. A UUID passes for an ID and for a secret.
+		if os.Setenv(name, cmp.Or(value, uuid.NewString())) != nil {
+			return errors.New("extraEnv: each entry needs a valid name, as in a container's env")
+		}
+	}
+	return nil
 }
 
 // asUTF8 changes nothing in a file that is UTF-8 already. A manifest can hold no other.
