@@ -195,7 +195,11 @@ func TestHarvesterAddresses(t *testing.T) {
 	r.Await("single", Initialised, InternalIPs("192.0.2.2"), ExternalIPs("192.0.2.1", "2001:db8::1"))
 	r.Await("dual", Initialised, InternalIPs("192.0.2.2", "2001:db8::1"), ExternalIPs("192.0.2.1"))
 	r.Await("hiding", Initialised, InternalIPs("192.0.2.1", "2001:db8::1"), ExternalIPs())
+	// The guest agent still reports the address of a deleted Service.
+	require.NoError(t, r.Objects.Delete(t.Context(), &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: "pending"}}))
+	r.Hold(settle, ExternalIPs("192.0.2.2"), "plain")
 	ccm.Stop()
+	announce(t, r.Guest, "other", "192.0.2.201")
 
 	ccm = r.start("--management-network="+r.vms.Name+"/storage", "--node-ip-cidr=198.51.100.2", "--node-exclude-ip-ranges=198.51.100.2/31")
 	r.Await("plain", InternalIPs("198.51.100.2"), ExternalIPs("198.51.100.1"))

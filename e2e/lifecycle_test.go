@@ -305,6 +305,18 @@ func TestRestoredVMKeepsItsNode(t *testing.T) {
 	r.AwaitDeleted("worker")
 }
 
+func TestRunningTwinPreventsTheShutdownTaint(t *testing.T) {
+	r := newKubeVirtRig(t)
+	r.start("")
+	r.join("worker")
+	r.vms.Create(kubevirtsim.Machine{Name: "worker-restored", UUID: r.Node("worker").Record().UUID})
+	r.vms.Stop("worker")
+	r.SetReady(false, "worker")
+	r.Await("worker", Problem("PossibleRestore"), ProblemSays("worker-restored"), NotShutDown)
+	r.vms.Stop("worker-restored")
+	r.Await("worker", ShutDown)
+}
+
 func TestUnreadableRecordKeepsTheNodeUntilRemoved(t *testing.T) {
 	r := newKubeVirtRig(t)
 	r.start("")

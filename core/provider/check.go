@@ -56,6 +56,13 @@ func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Fin
 		return []Finding{{place, Failed, fmt.Sprintf("no VM is visible; check that this is the right %s", driver.Traits().ScopeKind)}}
 	}
 	findings := []Finding{{place, Passed, fmt.Sprintf("%d VMs are visible", len(vms))}}
+	for _, vm := range vms {
+		for _, warning := range vm.Warnings {
+			if finding := (Finding{place + ": " + warning.Reason, Warned, warning.Message}); !slices.Contains(findings, finding) {
+				findings = append(findings, finding)
+			}
+		}
+	}
 
 	// A running VM is the likeliest to be on a host that answers.
 	sample := vms[max(slices.IndexFunc(vms, func(vm core.VM) bool { return vm.State == core.Running }), 0)]

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/address"
+	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
 	"github.com/hyperccm/hyperccm/core/internal/record"
@@ -35,7 +36,7 @@ func (c *cloud) syncInitialised(ctx context.Context, entry *entry, node *v1.Node
 		entry.vigil.end()
 	}
 
-	err = errors.Join(err, c.keepOutOfService(ctx, node, facts, target))
+	err = errors.Join(err, c.keepOutOfService(ctx, entry, node, facts, target))
 
 	now := standing{settled: vm != nil, problem: entry.vigil.problem()}
 	if vm == nil {
@@ -77,17 +78,26 @@ func staleProviderID(node *v1.Node, target match.Target) *core.Problem {
 }
 
 // keepOutOfService has the out-of-service taint follow the shutdown taint. It
-// detaches volumes by force, so it is not added once the VM is known to be back.
-func (c *cloud) keepOutOfService(ctx context.Context, node *v1.Node, facts *match.Node, target match.Target) error {
+// detaches volumes by force, so it is added only while the VM is known to be stopped.
+func (c *cloud) keepOutOfService(ctx context.Context, entry *entry, node *v1.Node, facts *match.Node, target match.Target) error {
 	switch has := hasTaint(node, v1.TaintNodeOutOfService); {
 	case !target.Owned || !target.Backend.Nodes.OutOfService:
 	case has && facts.Ready:
 		return c.writer.removeTaint(ctx, node, v1.TaintNodeOutOfService)
-	case !has && !facts.Ready && hasTaint(node, cloudapi.TaintNodeShutdown) && seen(target) != nil && !seenAlive(target):
+	case !has && !facts.Ready && hasTaint(node, cloudapi.TaintNodeShutdown) && c.knownStopped(ctx, entry, target):
 		taint := v1.Taint{Key: v1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute}
 		return c.writer.setTaints(ctx, node, append(slices.Clone(node.Spec.Taints), taint))
 	}
 	return nil
+}
+
+// knownStopped reads the VM live where its list gives no state.
+func (c *cloud) knownStopped(ctx context.Context, entry *entry, target match.Target) bool {
+	vm := seen(target)
+	if vm != nil && vm.State == core.Unknown {
+		return c.investigate(ctx, entry, target).readings.Finding == lifecycle.Stopped
+	}
+	return vm != nil && vm.State == core.Stopped
 }
 
 func (c *cloud) keepAddresses(ctx context.Context, entry *entry, node *v1.Node, found match.Candidate) error {

@@ -21,6 +21,9 @@ const (
 	paceOfFallback       = 10 * time.Second
 )
 
+// startingFor is how long after its boot a silent guest is asked more often than that.
+const startingFor = 5 * time.Minute
+
 var errNoAgent = errors.New("it has no guest agent; enable one")
 
 // patience is how old a fact may be for a Node that lacks something: little at
@@ -68,13 +71,19 @@ func (c *cloud) complete(entry *entry, node *v1.Node, found match.Candidate) (*c
 	case answer.Err != nil:
 		completions.Ask(found.VM, c.lookAgain(entry, node, nil).Add(-found.Backend.Driver.Traits().CallPause))
 		return nil, reason.New(reason.PlatformUnreadable, "VM %s fits this Node, but cannot be read: %v", found, answer.Err)
-	case answer.Value.UUID != found.VM.UUID || answer.Value.Name != found.VM.Name:
+	case answer.Value.UUID != found.VM.UUID && !onlyOneOmitsUUID(&answer.Value, found) || answer.Value.Name != found.VM.Name:
 		// The list was out of date, so the match may not stand.
-		completions.Ask(found.VM, c.lookAgain(entry, node, nil))
+		completions.Ask(found.VM, c.lookAgain(entry, node, nil).Add(-found.Backend.Driver.Traits().CallPause))
 		return nil, reading
 	default:
 		return &answer.Value, nil
 	}
+}
+
+// onlyOneOmitsUUID reports whether a list and a read differ only in that one left
+// the UUID out. Where IDs are reused, that may be another machine.
+func onlyOneOmitsUUID(read *core.VM, listed match.Candidate) bool {
+	return (read.UUID == "" || listed.VM.UUID == "") && !listed.Backend.Driver.Traits().ReusesIDs
 }
 
 // refuseStopped reads the state of a VM that was matched by a name, if its list
@@ -122,7 +131,7 @@ func (c *cloud) offeredAddresses(entry *entry, node *v1.Node, found match.Candid
 		pace = paceWhereAlwaysAsked
 	}
 	age := max(time.Minute, time.Duration(c.roster.size())*pace)
-	if !answer.Denied() && (answer.Err != nil || len(address.IPs(node.Status.Addresses)) == 0) {
+	if !answer.Denied() && time.Since(booted) < startingFor && (answer.Err != nil || len(address.IPs(node.Status.Addresses)) == 0) {
 		age = min(age, patience(booted)) // A guest that is still starting soon has more to say.
 	}
 	guests.Ask(vm, notBefore(booted, age))

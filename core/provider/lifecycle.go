@@ -86,19 +86,27 @@ func (c *cloud) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, erro
 	if found.readings.Finding != lifecycle.Stopped {
 		return false, nil
 	}
-	shutDown, refusal := lifecycle.IsShutDown(shutdownCase(target, found))
+	shutDown, refusal := lifecycle.IsShutDown(c.shutdownCase(target, found))
 	c.refuse(entry, node, refusal)
 	return shutDown && found.fresh(), nil
 }
 
-func shutdownCase(target match.Target, found evidence) lifecycle.ShutdownCase {
+func (c *cloud) shutdownCase(target match.Target, found evidence) lifecycle.ShutdownCase {
 	return lifecycle.ShutdownCase{
 		VM:           fmt.Sprintf("%q", target.Ref.ID),
 		Owned:        target.Owned,
 		Readings:     found.readings,
 		ConfirmAfter: target.Backend.Nodes.ConfirmAfter,
 		OtherUUID:    target.Contradicts(&found.vm),
+		Twins:        namesOf(c.view.Twins(target)),
 	}
+}
+
+func namesOf(candidates []match.Candidate) (names []string) {
+	for _, candidate := range candidates {
+		names = append(names, candidate.String())
+	}
+	return names
 }
 
 // subject returns a nil entry for a Node that is not ours to judge, or not yet.
@@ -183,10 +191,6 @@ func (c *cloud) caseFor(view match.View, entry *entry, asked, now *v1.Node, foun
 		return lifecycle.Case{}
 	}
 	keep, annotated := now.Annotations[lifecycle.KeepAnnotation]
-	var heirs []string
-	for _, heir := range view.Heirs(target) {
-		heirs = append(heirs, heir.String())
-	}
 	return lifecycle.Case{
 		Settings:   target.Backend.Nodes,
 		VM:         fmt.Sprintf("%q", target.Ref.ID),
@@ -195,7 +199,7 @@ func (c *cloud) caseFor(view match.View, entry *entry, asked, now *v1.Node, foun
 		Kept:       annotated && keep != "false",
 		Readings:   found.readings,
 		Listed:     seen(target) != nil,
-		Heirs:      heirs,
+		Heirs:      namesOf(view.Heirs(target)),
 		Recorded:   target.Record != nil,
 		Age:        time.Since(now.CreationTimestamp.Time),
 		Neighbours: c.roster.neighbours(entry, target),
@@ -207,7 +211,16 @@ func (c *cloud) caseFor(view match.View, entry *entry, asked, now *v1.Node, foun
 // lookLast decides again without any cache, and on "delete" notes which version
 // of the Node that was.
 func (c *cloud) lookLast(ctx context.Context, entry *entry, node *v1.Node, target match.Target, found evidence) (lifecycle.Verdict, error) {
-	listed, err := c.inventories[target.Backend.Name].ListedSince(ctx, target.Ref.Scope, notBefore(found.readings.First, lastLookAge))
+	inv := c.inventories[target.Backend.Name]
+	// A successor may be in any scope. One that cannot be read holds up only its own Nodes.
+	for _, scope := range inv.Index.Scopes() {
+		if status, _ := inv.Index.Status(scope); scope != target.Ref.Scope && (status.Err == nil || errors.Is(status.Err, inventory.ErrNotRead)) {
+			if _, err := inv.ListedSince(ctx, scope, found.readings.First); err != nil {
+				return lifecycle.Verdict{}, c.keepUnread(entry, node, target, err)
+			}
+		}
+	}
+	listed, err := inv.ListedSince(ctx, target.Ref.Scope, notBefore(found.readings.First, lastLookAge))
 	if err != nil {
 		return lifecycle.Verdict{}, c.keepUnread(entry, node, target, err)
 	}

@@ -180,7 +180,7 @@ func (c *cloud) reportLifeCycle(ctx context.Context, r *Report, entry *entry, no
 		r.setProblem(ActionKeep, verdict.Refusal)
 	default:
 		r.State = string(found.vm.State)
-		shutDown, refusal := lifecycle.IsShutDown(shutdownCase(target, found))
+		shutDown, refusal := lifecycle.IsShutDown(c.shutdownCase(target, found))
 		if shutDown && !r.Ready && !hasTaint(node, cloudapi.TaintNodeShutdown) {
 			r.Action = ActionTaint
 		}

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -21,7 +22,10 @@ const (
 	kubeVIPAnnotation = "kube-vip.io/loadbalancerIPs"
 	// servicesWait bounds how long the first Nodes wait for the list of Services.
 	servicesWait = 5 * time.Second
-	byIP         = "ip"
+	// releasedFor outlasts the time for which a platform still reports an address
+	// that its guest has let go of.
+	releasedFor = time.Hour
+	byIP        = "ip"
 )
 
 // serviceIPs knows the addresses of the cluster's LoadBalancer Services. A guest
@@ -29,6 +33,8 @@ const (
 type serviceIPs struct {
 	informer coreinformers.ServiceIndexInformer
 	denied   chan struct{}
+	// released holds the addresses that Services have lately given up.
+	released *utilcache.Expiring
 }
 
 func newServiceIPs(client kubernetes.Interface, changed func()) *serviceIPs {
@@ -36,11 +42,17 @@ func newServiceIPs(client kubernetes.Interface, changed func()) *serviceIPs {
 		informer: coreinformers.NewTypedServiceInformer(client, metav1.NamespaceAll, 0, coreinformers.ServiceIndexers{
 			byIP: func(service *v1.Service) ([]string, error) { return service.Spec.ExternalIPs, nil },
 		}),
-		denied: make(chan struct{}),
+		denied:   make(chan struct{}),
+		released: utilcache.NewExpiring(),
 	}
 	needs := newRight("list and watch services", "Addresses of LoadBalancer Services cannot be told from those of Nodes")
 	giveUp := sync.OnceFunc(func() { close(s.denied) })
 	compare := func(before, after *v1.Service) {
+		if before != nil {
+			for _, ip := range before.Spec.ExternalIPs {
+				s.released.Set(ip, nil, releasedFor)
+			}
+		}
 		if before == nil || !slices.Equal(before.Spec.ExternalIPs, after.Spec.ExternalIPs) {
 			changed()
 		}
@@ -79,7 +91,8 @@ func (s *serviceIPs) await(ctx context.Context) {
 
 func (s *serviceIPs) has(ip netip.Addr) bool {
 	keys, _ := s.informer.GetIndexer().IndexKeys(byIP, ip.String()) // The index exists.
-	return len(keys) > 0
+	_, released := s.released.Get(ip.String())
+	return len(keys) > 0 || released
 }
 
 // trimService keeps only a Service's name and, as its ExternalIPs, every address

@@ -3,6 +3,7 @@ package azure
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
@@ -56,12 +57,15 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 			if provesAbsent(err) { // The list of sets keeps a deleted one for a while.
 				return nil
 			}
+			if err != nil {
+				return fmt.Errorf("scale set %q: %w", set, explain(err))
+			}
 			parts[i] = d.withAddresses(ctx, scope, instances, setNetwork(arm, set))
-			return err
+			return nil
 		})
 	}
 	if err := tasks.Wait(); err != nil {
-		return nil, explain(err)
+		return nil, err
 	}
 	return slices.Concat(parts...), nil
 }

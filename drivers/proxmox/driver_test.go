@@ -352,3 +352,27 @@ func FuzzParseProviderID(f *testing.F) {
 		}
 	})
 }
+
+func TestARestoreOverAKnownVMHasItsUUIDDue(t *testing.T) {
+	l := newLab(t, pvesim.Options{Version: 9}, withToken)
+	vmid := l.Seed(pvesim.Guest{Status: "stopped", SMBIOS: "uuid=old"})
+	require.False(t, l.list()[vmid].UUIDDue)
+	l.Edit(vmid, func(g *pvesim.Guest) { g.Lock = "create" })
+	assert.True(t, l.list()[vmid].UUIDDue)
+	l.Edit(vmid, func(g *pvesim.Guest) { g.Lock, g.SMBIOS = "", "uuid=restored" })
+	vm := l.list()[vmid]
+	assert.False(t, vm.UUIDDue)
+	assert.Equal(t, "restored", vm.UUID)
+}
+
+func TestAHostInTheMinorityGivesWayToTheNext(t *testing.T) {
+	l := newLab(t, pvesim.Options{Version: 9}, withToken)
+	l.Seed(pvesim.Guest{Host: "pve1"})
+	l.SetHostDown("pve3", time.Hour)
+	l.list()
+	assert.Zero(t, l.driver.regions["lab"].api.current.Load())
+	l.SetHostDown("pve2", time.Hour)
+	l.list()
+	assert.EqualValues(t, 1, l.driver.regions["lab"].api.current.Load())
+	l.list() // The only host that answers still serves.
+}

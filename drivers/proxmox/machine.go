@@ -24,12 +24,15 @@ type machine struct {
 	// unreadable says that the last try failed, or that its host is down.
 	unreadable bool
 	failedAt   time.Time
+	// restored says that a restore was listed, and no config has been read since its end.
+	restored bool
 }
 
 // update takes a new row, and notes whether it gives cause to read the config.
 func (m *machine) update(row, host resource, now time.Time) {
 	old := m.row
 	m.row, m.host = row, host
+	m.restored = m.restored || row.Lock == "create"
 	// A field that only appears, as the statistics arrive, has not changed.
 	changed := func(before, after text) bool { return before != "" && after != "" && before != after }
 	// A UUID can change only with a start, and so can the VM behind a VMID.
@@ -49,6 +52,7 @@ func (m *machine) setConfig(config vmConfig, began time.Time) {
 		return
 	}
 	m.config, m.configAt, m.stale, m.unreadable, m.failedAt = config, began, false, false, time.Time{}
+	m.restored = m.row.Lock == "create"
 }
 
 // isUnfinished reports whether the config was read while a clone or a restore was writing it.
@@ -103,6 +107,8 @@ func (r *region) describe(m *machine, state core.State) core.VM {
 	} else {
 		vm.InstanceType = m.instanceType(smbios)
 	}
+	// The list shows a restore before any config does.
+	vm.UUIDDue = vm.UUIDDue || m.restored
 	if r.uuidIDs {
 		vm.ProviderID, vm.Annotations = providerIDPrefix+vm.UUID, map[string]string{instanceIDAnnotation: vmid}
 		if uuidOf(vm.ProviderID) == "" {

@@ -50,6 +50,9 @@ func (r *region) list(ctx context.Context) ([]core.VM, error) {
 	if err != nil {
 		return nil, err
 	}
+	if inMinority(rows) {
+		r.api.avoidEndpoint()
+	}
 	active, stopped, total := r.absorb(rows)
 	if total == 0 {
 		if err := r.explainEmptyList(ctx); err != nil {
@@ -75,6 +78,21 @@ func (r *region) list(ctx context.Context) ([]core.VM, error) {
 		}
 	}
 	return vms, nil
+}
+
+// inMinority reports whether the host that answered sees half of the hosts or
+// fewer. If it is the one that is cut off, it never learns of new VMs.
+func inMinority(rows []resource) bool {
+	hosts, offline := 0, 0
+	for _, row := range rows {
+		if row.Type == "node" {
+			hosts++
+			if row.Status == "offline" {
+				offline++
+			}
+		}
+	}
+	return offline > 0 && 2*offline >= hosts
 }
 
 // absorb takes in a list, and returns by host the VMs whose config is to be read.

@@ -92,6 +92,9 @@ func locateByUUID(owners []Target) Target {
 		found = active
 	}
 	switch {
+	case len(found) == 1 && len(active) == 0 && (!allRead || slices.ContainsFunc(owners, Target.hasUnreadUUIDs)):
+		unknown.Doubt = reason.New(reason.PlatformUnreadable,
+			"The stopped VM %s has the UUID in the providerID, but may be a copy of one that cannot be read now.", found[0])
 	case len(found) == 1:
 		return Target{Owned: true, Backend: found[0].Backend, Ref: found[0].VM.Ref, node: owners[0].node, uuid: unknown.uuid}
 	case len(found) > 1:
@@ -103,6 +106,11 @@ func locateByUUID(owners []Target) Target {
 				"Check that the credentials see the VM. If it is really gone, delete the Node by hand.")
 	}
 	return unknown
+}
+
+// hasUnreadUUIDs reports whether a VM of the backend may be running with any UUID.
+func (t Target) hasUnreadUUIDs() bool {
+	return slices.ContainsFunc(t.Backend.Index.All(), func(vm *core.VM) bool { return vm.UUIDUnread && vm.State != core.Stopped })
 }
 
 // locateForeign follows the record of a Node that we initialised under another

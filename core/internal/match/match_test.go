@@ -229,3 +229,13 @@ func TestTheProviderIDsOwnVMTakesBackItsNode(t *testing.T) {
 		}
 	}
 }
+
+func TestAStoppedCopyIsNotTakenWhileAUUIDIsUnread(t *testing.T) {
+	stopped := machine{id: "copy", uuid: uuidA, state: core.Stopped}
+	locate := func(w world) Target { return locateByUUID([]Target{{Backend: w.Backend, uuid: uuidA}}) }
+	assert.Equal(t, "copy", locate(newWorld(stopped, machine{id: "other", uuid: uuidB})).Ref.ID)
+
+	target := locate(newWorld(stopped, machine{id: "original", unread: true}))
+	require.NotNil(t, target.Doubt)
+	assert.Equal(t, "PlatformUnreadable", target.Doubt.Reason)
+}

@@ -53,6 +53,19 @@ func (v View) Successor(t Target) *core.VM {
 	return heirs[0].VM
 }
 
+// Twins returns the other VMs on which the Node may be running instead: those with
+// its UUID that are neither stopped nor another Node's.
+func (v View) Twins(t Target) []Candidate {
+	var twins []Candidate
+	for _, vm := range t.Backend.Index.ByUUID(t.knownUUID()) {
+		twin := Candidate{Backend: t.Backend, VM: vm}
+		if t.Backend.uses(core.ByUUID) && vm.Ref != t.Ref && vm.State != core.Stopped && v.holder(t.node, twin) == nil {
+			twins = append(twins, twin)
+		}
+	}
+	return twins
+}
+
 func contains(candidates []Candidate, c Candidate) bool {
 	return slices.ContainsFunc(candidates, func(other Candidate) bool { return other.Key() == c.Key() })
 }
