@@ -133,6 +133,8 @@ type Backend struct {
 	Name   string
 	Driver Driver
 	Nodes  NodeSettings
+	// Balancer is nil if the backend serves no LoadBalancer Services.
+	Balancer Balancer
 	// IgnoreNodes turns off all work on Nodes for this backend.
 	IgnoreNodes bool
 }

@@ -49,6 +49,12 @@ type VM struct {
 	// GuestAgent says that the guest has an agent that is worth asking.
 	GuestAgent bool
 	State      State
+	// Booted says that the guest has started, even if it is paused or migrating.
+	Booted bool
+	// Tags are those of the platform's own labels on the VM that a Balancer needs.
+	Tags map[string]string
+	// Devices holds the guest's name for the interface on each Multus network.
+	Devices map[string]string
 	// Addresses are candidates, in the platform's order. The core picks.
 	Addresses []Address
 

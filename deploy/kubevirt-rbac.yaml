@@ -19,6 +19,9 @@ rules:
   - { apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch] }
   # Optional: matching by the guest agent's hostname.
   - { apiGroups: [subresources.kubevirt.io], resources: [virtualmachineinstances/guestosinfo], verbs: [get] }
+  # Optional: LoadBalancer Services.
+  - { apiGroups: [""], resources: [services], verbs: [get, list, watch, create, update, delete] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, update, delete] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

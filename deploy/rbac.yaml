@@ -14,14 +14,16 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, update, patch, delete]
   - apiGroups: [""]
-    resources: [nodes/status]
+    resources: [nodes/status, services/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  # To keep the addresses of LoadBalancer Services off the Nodes.
   - apiGroups: [""]
     resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
     verbs: [list, watch]
   # To check who asks for /metrics.
   - apiGroups: [authentication.k8s.io]
@@ -52,6 +54,14 @@ rules:
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
     verbs: [get, list, watch]
+  # Harvester's interface map.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [harvester-nad-mapping]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -91,7 +91,7 @@ func TestAddressesComeFromThePrimaryNetwork(t *testing.T) {
 func announce(t *testing.T, guest *Guest, name, ip string) {
 	service := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: name},
-		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Port: 80}}},
+		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, LoadBalancerClass: new("example.com/other"), Ports: []v1.ServicePort{{Port: 80}}},
 	}
 	require.NoError(t, guest.Objects.Create(t.Context(), service))
 	service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}}

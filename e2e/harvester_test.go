@@ -177,7 +177,7 @@ func TestHarvesterAddresses(t *testing.T) {
 	announce(t, r.Guest, "web", "192.0.2.200")
 	require.NoError(t, r.Objects.Create(t.Context(), &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: "pending", Annotations: map[string]string{"kube-vip.io/loadbalancerIPs": "192.0.2.201"}},
-		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Port: 80}}},
+		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, LoadBalancerClass: new("example.com/other"), Ports: []v1.ServicePort{{Port: 80}}},
 	}))
 	for _, kubelet := range []Kubelet{
 		{Name: "plain"}, {Name: "single", NodeIP: "192.0.2.2"}, {Name: "dual", NodeIP: "192.0.2.2,2001:db8::1"},

@@ -50,6 +50,18 @@ hosted:
   # Pod's ServiceAccount is then given the rights to read them.
   kubevirtNamespace: ""
 
+# Announces the addresses of LoadBalancer Services on Harvester. Leave it off while
+# Harvester's own chart, which has a kube-vip, is installed.
+kubeVip:
+  enabled: false
+  image: ghcr.io/kube-vip/kube-vip:v0.9.1
+  env:
+    svc_enable: "true"
+    vip_arp: "true"
+    vip_leaderelection: "true"
+    lb_enable: "true"
+    cp_enable: "false"
+
 rbac:
   create: true
 serviceAccount:

@@ -56,16 +56,12 @@ func (f *oldFlags) check(o *options.CloudControllerManagerOptions) (warnings []s
 		warnings = append(warnings, "--enable-dynamic-reloading has no effect: the cloud-config is read once")
 	}
 
-	// Controllers of other CCMs may be turned off, but not on.
-	lacking := map[string]string{
-		"node-ipam":               podCIDRs + "remove node-ipam from --controllers",
-		"kubevirt_eps_controller": "hyperccm serves no LoadBalancer Services; remove kubevirt_eps_controller from --controllers",
-	}
+	// KubeVirt's slices are written by the Service controller. Azure's node-ipam may be turned off, but not on.
 	o.Generic.Controllers = slices.DeleteFunc(o.Generic.Controllers, func(name string) bool {
-		if cure := lacking[name]; cure != "" {
-			problems = append(problems, errors.New(cure))
+		if name == "node-ipam" {
+			problems = append(problems, errors.New(podCIDRs+"remove node-ipam from --controllers"))
 		}
-		return lacking[strings.TrimPrefix(name, "-")] != ""
+		return slices.Contains([]string{"node-ipam", "kubevirt_eps_controller"}, strings.TrimPrefix(name, "-"))
 	})
 	return warnings, errors.Join(problems...)
 }

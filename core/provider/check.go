@@ -44,6 +44,11 @@ func CheckPlatform(ctx context.Context, backend core.Backend, timeout time.Durat
 		findings = append(findings, checkScope(ctx, backend.Driver, scope)...)
 		cancel()
 	}
+	if backend.Balancer != nil && !AnyFailed(findings) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		findings = append(findings, judge("load balancers", backend.Balancer.CheckRights(ctx))...)
+	}
 	return findings
 }
 
@@ -71,6 +76,10 @@ func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Fin
 	if checker, ok := driver.(core.Checker); ok {
 		rights = append(rights, checker.CheckRights(ctx, sample)...)
 	}
+	return append(findings, judge(place, rights)...)
+}
+
+func judge(place string, rights []core.Right) (findings []Finding) {
 	for _, right := range rights {
 		finding := Finding{Subject: place + ": " + right.Name, Status: Passed}
 		if right.Err != nil && right.Loses == "" {
@@ -90,7 +99,7 @@ func CheckCluster(ctx context.Context, cluster kubernetes.Interface, timeout tim
 	if err != nil {
 		return []Finding{{"cluster", Failed, err.Error()}}
 	}
-	findings := []Finding{{"cluster", Passed, fmt.Sprintf("%d Nodes", len(reports))}, checkClusterRights(ctx, cluster)}
+	findings := []Finding{{"cluster", Passed, fmt.Sprintf("%d Nodes", len(reports))}, checkClusterRights(ctx, cluster, backends)}
 	for _, report := range reports {
 		if report.Reason != "" {
 			findings = append(findings, Finding{"Node " + report.Node, Failed, report.Reason + ": " + report.Message})
@@ -101,12 +110,17 @@ func CheckCluster(ctx context.Context, cluster kubernetes.Interface, timeout tim
 
 // checkClusterRights only warns, as this is often a person's kubeconfig and not
 // hyperccm's. An access review is a question, and stores nothing.
-func checkClusterRights(ctx context.Context, cluster kubernetes.Interface) Finding {
+func checkClusterRights(ctx context.Context, cluster kubernetes.Interface, backends []core.Backend) Finding {
 	const subject = "cluster: rights"
 	var lacking []string
+	statusVerbs := ""
+	if slices.ContainsFunc(backends, func(b core.Backend) bool { return b.Balancer != nil }) {
+		statusVerbs = "patch"
+	}
 	for _, need := range []struct{ verbs, group, resource, namespace string }{
 		{"get list watch update patch delete", "", "nodes", ""}, {"patch", "", "nodes/status", ""}, {"create patch", "", "events", ""},
-		{"list watch", "", "services", ""}, {"get create update", "coordination.k8s.io", "leases", metav1.NamespaceSystem},
+		{"list watch", "", "services", ""}, {statusVerbs, "", "services/status", ""},
+		{"get create update", "coordination.k8s.io", "leases", metav1.NamespaceSystem},
 	} {
 		resource, subresource, _ := strings.Cut(need.resource, "/")
 		for verb := range strings.FieldsSeq(need.verbs) {

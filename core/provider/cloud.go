@@ -11,6 +11,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -24,6 +25,7 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/inventory"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/metrics"
+	"github.com/hyperccm/hyperccm/core/internal/services"
 )
 
 // Instrument returns the transport wrapper for a backend's driver.
@@ -44,12 +46,12 @@ func newCloud(name string, backends []core.Backend) *cloud {
 	c.roster = newRoster(func(node *match.Node) match.Target { return c.view.Locate(node) })
 	c.view.Holders = c.roster.holders
 	for _, backend := range backends {
-		if backend.IgnoreNodes {
-			continue
-		}
 		inv := inventory.New(backend, inventory.Listener{
-			VM:   func(ref core.Ref) { c.vmChanged(match.Key{Backend: backend.Name, Ref: ref}) },
-			View: c.agenda.wake,
+			VM: func(ref core.Ref) { c.vmChanged(match.Key{Backend: backend.Name, Ref: ref}) },
+			View: func() {
+				c.agenda.wake()
+				c.tellServices()
+			},
 		})
 		c.inventories[backend.Name] = inv
 		known := &match.Backend{Backend: backend, Index: inv.Index}
@@ -70,7 +72,7 @@ type cloud struct {
 	// matching makes finding a VM and claiming it one step.
 	matching sync.Mutex
 
-	// The rest is set when the first Node controller starts.
+	// The rest is set when the first controller starts.
 	startOnce  sync.Once
 	startErr   error
 	client     kubernetes.Interface
@@ -79,6 +81,10 @@ type cloud struct {
 	serviceIPs *serviceIPs
 	// gate is nil unless the framework's cloud-node controller runs.
 	gate atomic.Pointer[gate]
+	// servesNodes is set if either Node controller runs.
+	servesNodes atomic.Bool
+	// services is nil unless our Service controller runs.
+	services atomic.Pointer[services.Controller]
 	// ready is set once the roster holds every Node.
 	ready atomic.Bool
 }
@@ -127,8 +133,11 @@ func (c *cloud) HasClusterID() bool   { return true }
 
 func (c *cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {}
 
-func (c *cloud) InstancesV2() (cloudprovider.InstancesV2, bool) { return c, len(c.view.Backends) > 0 }
+func (c *cloud) InstancesV2() (cloudprovider.InstancesV2, bool) {
+	return c, slices.ContainsFunc(c.view.Backends, func(b *match.Backend) bool { return !b.IgnoreNodes })
+}
 
+// LoadBalancer is false as our own Service controller, not the framework's, does that work.
 func (c *cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return nil, false }
 func (c *cloud) Routes() (cloudprovider.Routes, bool)             { return nil, false }
 func (c *cloud) Instances() (cloudprovider.Instances, bool)       { return nil, false }

@@ -23,9 +23,9 @@ func Controllers() map[string]app.ControllerInitFuncConstructor {
 	replace := func(name string, constructor app.InitFuncConstructor) {
 		controllers[name] = app.ControllerInitFuncConstructor{InitContext: controllers[name].InitContext, Constructor: constructor}
 	}
-	replace(names.CloudNodeController, forNodes((*cloud).startInitialising))
-	replace(names.CloudNodeLifecycleController, forNodes((*cloud).startLifecycle))
-	replace(names.ServiceLBController, unless(noLoadBalancers, app.StartServiceControllerWrapper))
+	replace(names.CloudNodeController, unless(noInstances, withCore((*cloud).startInitialising)))
+	replace(names.CloudNodeLifecycleController, unless(noInstances, withCore((*cloud).startLifecycle)))
+	replace(names.ServiceLBController, unless(noLoadBalancers, withCore((*cloud).startBalancing)))
 	replace(names.NodeRouteController, unless(noRoutes, app.StartRouteControllerWrapper))
 	return controllers
 }
@@ -34,7 +34,7 @@ func Controllers() map[string]app.ControllerInitFuncConstructor {
 type obstacle func(*appconfig.CompletedConfig, cloudprovider.Interface) string
 
 func noLoadBalancers(_ *appconfig.CompletedConfig, provider cloudprovider.Interface) string {
-	if _, ok := provider.LoadBalancer(); !ok {
+	if c, ok := provider.(*cloud); !ok || c.balancing() == nil {
 		return "the driver offers no load balancers"
 	}
 	return ""
@@ -69,18 +69,18 @@ func unless(off obstacle, constructor app.InitFuncConstructor) app.InitFuncConst
 	}
 }
 
-type nodeControllerStarter func(*cloud, context.Context, *appconfig.CompletedConfig, managerapp.ControllerContext) error
+type starter func(*cloud, context.Context, *appconfig.CompletedConfig, managerapp.ControllerContext) error
 
-// forNodes starts the follower with whichever Node controller comes first.
-func forNodes(start nodeControllerStarter) app.InitFuncConstructor {
-	return unless(noInstances, func(init app.ControllerInitContext, config *appconfig.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
+// withCore starts the inventories and the follower with whichever controller comes first.
+func withCore(start starter) app.InitFuncConstructor {
+	return func(_ app.ControllerInitContext, config *appconfig.CompletedConfig, provider cloudprovider.Interface) app.InitFunc {
 		return func(ctx context.Context, manager managerapp.ControllerContext) (controller.Interface, bool, error) {
 			c, ok := provider.(*cloud)
 			if !ok {
 				return nil, false, errors.New("these controllers need the cloud provider that New returns")
 			}
 			err := c.start(ctx, clients{
-				controller: config.ClientBuilder.ClientOrDie(init.ClientName),
+				controller: config.ClientBuilder.ClientOrDie("node-controller"),
 				informers:  config.VersionedClient,
 				nodes:      config.SharedInformers.Core().V1().Nodes(),
 			})
@@ -89,7 +89,7 @@ func forNodes(start nodeControllerStarter) app.InitFuncConstructor {
 			}
 			return nil, err == nil, err
 		}
-	})
+	}
 }
 
 func (c *cloud) startInitialising(ctx context.Context, config *appconfig.CompletedConfig, manager managerapp.ControllerContext) error {
@@ -104,6 +104,7 @@ func (c *cloud) startInitialising(ctx context.Context, config *appconfig.Complet
 		return errors.New("the cloud-node controller registered no event handler")
 	}
 	c.gate.Store(gate)
+	c.servesNodes.Store(true)
 	go c.serviceIPs.run(ctx)
 	go framework.RunWithContext(ctx, manager.ControllerManagerMetrics)
 	return nil
@@ -116,6 +117,7 @@ func (c *cloud) startLifecycle(ctx context.Context, config *appconfig.CompletedC
 	if err != nil {
 		return err
 	}
+	c.servesNodes.Store(true)
 	go framework.Run(ctx, manager.ControllerManagerMetrics)
 	return nil
 }

@@ -3,6 +3,7 @@ package provider
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
@@ -33,10 +34,18 @@ func (c *cloud) watchNodes(informer cache.TypedSharedIndexInformer[*v1.Node]) (c
 		c.agenda.Add(node.Name)
 	}
 	registration, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
-		AddFunc:    changed,
-		UpdateFunc: func(_, node *v1.Node) { changed(node) },
+		AddFunc: func(node *v1.Node) {
+			changed(node)
+			c.tellServices()
+		},
+		UpdateFunc: func(before, node *v1.Node) {
+			if changed(node); before.Spec.ProviderID != node.Spec.ProviderID || !maps.Equal(before.Annotations, node.Annotations) {
+				c.tellServices()
+			}
+		},
 		DeleteFunc: func(node cache.DeletedObject[*v1.Node]) {
 			c.roster.forget(node.GetName())
+			c.tellServices()
 			c.agenda.Add(node.GetName())
 			c.agenda.wake()
 		},
@@ -48,6 +57,7 @@ func (c *cloud) watchNodes(informer cache.TypedSharedIndexInformer[*v1.Node]) (c
 }
 
 func (c *cloud) vmChanged(vm match.Key) {
+	c.tellServices()
 	for _, node := range c.roster.holders(vm) {
 		c.agenda.Add(node.Name)
 	}
@@ -68,12 +78,16 @@ func (c *cloud) follow(ctx context.Context, nodesSynced cache.DoneChecker) {
 	}
 	if c.initialises() {
 		c.serviceIPs.await(ctx)
-	} else {
+	} else if c.servesNodes.Load() {
 		klog.FromContext(ctx).Info("The cloud-node controller is off, so another one must give Nodes their providerID and addresses, " +
 			"and lift their uninitialized taint")
 	}
 	c.ready.Store(true)
+	c.tellServices()
 	go c.releaseScopes(ctx)
+	if !c.servesNodes.Load() {
+		return
+	}
 
 	var workers sync.WaitGroup
 	for range followerWorkers {

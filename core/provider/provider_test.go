@@ -43,6 +43,7 @@ func newRig(ctx context.Context, t require.TestingT, driver *fake.Driver) (r rig
 	ctx, cancel := context.WithCancel(ctx)
 	r = rig{t: t, ctx: ctx, driver: driver, cluster: kubefake.NewSimpleClientset()}
 	r.cloud = New("fake", core.Backend{Name: "lab", Driver: driver, Nodes: core.DefaultNodeSettings()}).(*cloud)
+	r.servesNodes.Store(true)
 	factory := informers.NewSharedInformerFactory(r.cluster, 0)
 	require.NoError(t, r.start(ctx, clients{controller: r.cluster, informers: r.cluster, nodes: factory.Core().V1().Nodes()}))
 	factory.StartWithContext(ctx)

@@ -28,6 +28,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		ZoneOnVMI:      true,
 		NoInstanceType: true,
 		PrimaryNetwork: firstMultusNetwork,
+		NewBalancer:    newBalancer,
 	})
 }
 

@@ -232,6 +232,9 @@ func (d *driver) describe(name string, m machine) core.VM {
 		Addresses:  m.addresses(d.namespace, d.variant.PrimaryNetwork),
 		Host:       m.host(),
 	}
+	if m.vmi != nil {
+		vm.Booted, vm.Tags, vm.Devices = m.vmi.Status.Phase == virtv1.Running, m.vmi.Labels, m.devices(d.namespace)
+	}
 	if d.instanceTypes && !d.variant.NoInstanceType {
 		vm.InstanceType = m.instanceType()
 	}

@@ -96,6 +96,20 @@ func (m machine) addresses(namespace string, primaryOf func([]virtv1.Network) st
 	return addresses
 }
 
+// devices returns the guest's name for the interface on each Multus network.
+func (m machine) devices(namespace string) map[string]string {
+	var devices map[string]string
+	for _, nic := range m.vmi.Status.Interfaces {
+		if network := m.attachment(namespace, nic.Name); network != "" && nic.InterfaceName != "" {
+			if devices == nil {
+				devices = map[string]string{}
+			}
+			devices[network] = nic.InterfaceName
+		}
+	}
+	return devices
+}
+
 // attachment returns the namespace/name of the Multus network behind a network, or "".
 func (m machine) attachment(namespace, network string) string {
 	i := slices.IndexFunc(m.vmi.Spec.Networks, func(n virtv1.Network) bool { return n.Name == network && n.Multus != nil })

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
@@ -22,7 +23,7 @@ type settings struct {
 		ZoneAndRegionEnabled bool `yaml:"zoneAndRegionEnabled" doc:"Give Nodes their VM's zone and region."`
 	} `yaml:"instancesV2"`
 	LoadBalancer loadBalancerSettings `yaml:"loadBalancer"`
-	InfraLabels  map[string]string    `yaml:"infraLabels" doc:"Accepted, but LoadBalancer Services are not served."`
+	InfraLabels  map[string]string    `yaml:"infraLabels" doc:"Added to the Services in the KubeVirt cluster. They beat the built-in labels."`
 
 	// The sections of cloud-provider-kubevirt before v0.2.0.
 	OldLoadBalancer loadBalancerSettings `yaml:"loadbalancer"`
@@ -41,11 +42,11 @@ type access struct {
 }
 
 type loadBalancerSettings struct {
-	Enabled              bool `yaml:"enabled" doc:"Accepted, but LoadBalancer Services are not served."`
-	CreationPollInterval int  `yaml:"creationPollInterval" doc:"Accepted, but LoadBalancer Services are not served."`
-	CreationPollTimeout  int  `yaml:"creationPollTimeout" doc:"Accepted, but LoadBalancer Services are not served."`
-	Selectorless         bool `yaml:"selectorless" doc:"Accepted, but LoadBalancer Services are not served."`
-	EnableEPSController  bool `yaml:"enableEPSController" doc:"Accepted, but LoadBalancer Services are not served."`
+	Enabled              bool `yaml:"enabled" doc:"False leaves LoadBalancer Services alone."`
+	CreationPollInterval int  `yaml:"creationPollInterval" doc:"No effect: addresses are watched, not polled."`
+	CreationPollTimeout  int  `yaml:"creationPollTimeout" doc:"No effect."`
+	Selectorless         bool `yaml:"selectorless" doc:"Give the Services in the KubeVirt cluster no selector."`
+	EnableEPSController  bool `yaml:"enableEPSController" doc:"Write the EndpointSlices of those with no selector, and give none to those with the Local policy."`
 }
 
 // bareKubeconfig is a cloud-config that is itself a kubeconfig.
@@ -115,8 +116,10 @@ func OpenVariant(file *config.File, instrument core.Instrument, variant Variant)
 		return core.Backend{}, file.Err()
 	}
 	if s.LoadBalancer.Enabled && s.OldLoadBalancer.Enabled {
-		file.Warnf("loadBalancer", "this release does not serve LoadBalancer Services; "+
-			"keep cloud-provider-%s running for them", variant.Name)
+		client := dynamic.NewForConfigOrDie(infra.rest) // The driver has just made clients from it.
+		if backend.Balancer = newBalancer(client, namespace, s); variant.NewBalancer != nil {
+			backend.Balancer = variant.NewBalancer(client, namespace)
+		}
 	}
 	backend.Driver = d
 	return backend, nil

@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+
+	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
 // watchLife bounds how long a watch can stall unnoticed. The next resumes where it left off.
@@ -44,7 +46,7 @@ func (s *store[T]) run(ctx context.Context) {
 	var kind T
 	backoff := retries
 	reflector := cache.NewReflectorWithOptions(
-		plainList{&cache.ListWatch{ListWithContextFunc: s.list, WatchFuncWithContext: s.watch}}, kind, s,
+		objects.PlainList{ListWatch: &cache.ListWatch{ListWithContextFunc: s.list, WatchFuncWithContext: s.watch}}, kind, s,
 		cache.ReflectorOptions{Name: s.resource.name, TypeDescription: s.resource.name, Backoff: &backoff})
 	// The reflector would log every failed try. The core logs an outage once.
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).V(2))
@@ -53,11 +55,6 @@ func (s *store[T]) run(ctx context.Context) {
 		return false, nil
 	})
 }
-
-// plainList turns off streaming lists, which hang behind proxies that drop bookmarks.
-type plainList struct{ *cache.ListWatch }
-
-func (plainList) IsWatchListSemanticsUnSupported() bool { return true }
 
 // list ignores the reflector's options, which would ask for one unpaged list.
 func (s *store[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {

@@ -9,6 +9,8 @@ import (
 // Only the fields below are kept in memory. The rest is large, and includes
 // cloud-init data with its secrets.
 
+var keptLabels = []string{clusterNameLabel, roleLabel, "guestcluster.harvesterhci.io/name"}
+
 var keptAnnotations = []string{virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation, v1.LabelTopologyZone, v1.LabelTopologyRegion}
 
 func trimVM(vm *virtv1.VirtualMachine) *virtv1.VirtualMachine {
@@ -61,6 +63,11 @@ func trimSpec(spec virtv1.VirtualMachineInstanceSpec) virtv1.VirtualMachineInsta
 
 func trimMeta(meta metav1.ObjectMeta) metav1.ObjectMeta {
 	trimmed := metav1.ObjectMeta{Name: meta.Name, UID: meta.UID, DeletionTimestamp: meta.DeletionTimestamp}
+	for _, key := range keptLabels {
+		if value, ok := meta.Labels[key]; ok {
+			metav1.SetMetaDataLabel(&trimmed, key, value)
+		}
+	}
 	for _, key := range keptAnnotations {
 		if value, ok := meta.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&trimmed, key, value)

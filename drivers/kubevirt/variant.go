@@ -1,6 +1,7 @@
 package kubevirt
 
 import (
+	"k8s.io/client-go/dynamic"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/config"
@@ -22,6 +23,8 @@ type Variant struct {
 	NoInstanceType bool
 	// PrimaryNetwork names the network that a Node's addresses come from, or none.
 	PrimaryNetwork func([]virtv1.Network) string
+	// NewBalancer replaces KubeVirt's load balancers.
+	NewBalancer func(client dynamic.Interface, namespace string) core.Balancer
 }
 
 func plain() Variant {

@@ -1,13 +1,14 @@
 {{- define "hyperccm.clusterRules" }}
 {{- if .Values.useServiceAccountCredentials }}
-# The writes are made as kube-system/node-controller, which has a built-in role.
+# The writes are made as node-controller and service-controller, which have built-in roles.
 - { apiGroups: [""], resources: [nodes], verbs: [list, watch] }
 {{- else }}
 - { apiGroups: [""], resources: [nodes], verbs: [get, list, watch, update, patch, delete] }
-- { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+- { apiGroups: [""], resources: [nodes/status, services/status], verbs: [patch] }
 {{- end }}
 - { apiGroups: [""], resources: [events], verbs: [create, patch] }
 - { apiGroups: [""], resources: [services], verbs: [list, watch] }
+- { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
 - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
 - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
 {{- end }}
@@ -15,16 +16,20 @@
 {{- define "hyperccm.systemRules" }}
 - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update] }
 - { apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get, list, watch] }
+- { apiGroups: [""], resources: [configmaps], verbs: [create] }
+- { apiGroups: [""], resources: [configmaps], resourceNames: [harvester-nad-mapping], verbs: [get, update] }
 {{- if .Values.useServiceAccountCredentials }}
 - { apiGroups: [""], resources: [serviceaccounts], verbs: [create] }
-- { apiGroups: [""], resources: [serviceaccounts], resourceNames: [node-controller], verbs: [get] }
-- { apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [node-controller], verbs: [create] }
+- { apiGroups: [""], resources: [serviceaccounts], resourceNames: [node-controller, service-controller], verbs: [get] }
+- { apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [node-controller, service-controller], verbs: [create] }
 {{- end }}
 {{- end }}
 
 {{- define "hyperccm.kubevirtRules" }}
 - { apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch] }
 - { apiGroups: [subresources.kubevirt.io], resources: [virtualmachineinstances/guestosinfo], verbs: [get] }
+- { apiGroups: [""], resources: [services], verbs: [get, list, watch, create, update, delete] }
+- { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, update, delete] }
 {{- end }}
 
 {{- $name := include "hyperccm.name" . -}}

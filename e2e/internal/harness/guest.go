@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -37,6 +38,11 @@ func NewGuest(t T, cluster *Cluster) *Guest {
 	cluster.awaitRight(t, metav1.NamespaceSystem, "hyperccm", "", Rule("list", "", "nodes"))
 	t.Cleanup(func() {
 		ctx := context.WithoutCancel(t.Context())
+		var services v1.ServiceList
+		require.NoError(t, cluster.Objects.List(ctx, &services, client.InNamespace(metav1.NamespacePublic)))
+		for _, service := range services.Items {
+			require.NoError(t, cluster.Objects.Patch(ctx, &service, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))))
+		}
 		require.NoError(t, errors.Join(
 			cluster.Objects.DeleteAllOf(ctx, &v1.Node{}),
 			cluster.Objects.DeleteAllOf(ctx, &v1.Event{}, client.InNamespace(metav1.NamespaceDefault)),

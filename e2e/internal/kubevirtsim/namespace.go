@@ -31,18 +31,21 @@ var (
 	AskGuests = harness.Rule("get", "subresources.kubevirt.io", "virtualmachineinstances/guestosinfo")
 )
 
-// HarvesterRole is the part of harvesterhci.io:cloudprovider that is about VMs, as
+// HarvesterRole is the part of harvesterhci.io:cloudprovider that hyperccm uses, as
 // it was before v1.3.0 added AskGuests.
 var HarvesterRole = []rbacv1.PolicyRule{
 	harness.Rule("get list watch", "kubevirt.io", "virtualmachines virtualmachineinstances"),
 	harness.Rule("get list watch", "", "pods"),
+	harness.Rule("get list watch create update delete", "loadbalancer.harvesterhci.io", "loadbalancers"),
 }
 
 // CRDs returns schemaless CRDs. As in KubeVirt, only the VM has a status subresource.
 func CRDs() []*apiextensionsv1.CustomResourceDefinition {
 	vms := CRD("kubevirt.io", "v1", "VirtualMachine", "vm")
 	vms.Spec.Versions[0].Subresources = &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}}
-	return []*apiextensionsv1.CustomResourceDefinition{vms, CRD("kubevirt.io", "v1", "VirtualMachineInstance", "vmi")}
+	return []*apiextensionsv1.CustomResourceDefinition{
+		vms, CRD("kubevirt.io", "v1", "VirtualMachineInstance", "vmi"), CRD("loadbalancer.harvesterhci.io", "v1beta1", "LoadBalancer", "lb"),
+	}
 }
 
 // CRD returns a namespaced CRD that accepts any content.

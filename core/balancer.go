@@ -1,0 +1,63 @@
+package core
+
+import (
+	"context"
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+// ErrOvertaken is a write that lost to another. It is tried again without a word.
+var ErrOvertaken = errors.New("the object has changed")
+
+// Balancer gives each LoadBalancer Service one object on the platform. The core
+// owns the Service: its finalizer, status and Events. Its methods never wait for
+// an address, and are not called for one Service at once.
+type Balancer interface {
+	// Start is called once, first. It does not block.
+	Start(ctx context.Context, cluster Cluster)
+	// ObjectName names a Service's object. It must hold the Service's UID in some
+	// form, as it is the proof that the object is ours.
+	ObjectName(clusterName string, service *v1.Service) string
+	// Ensure makes the object match, and writes nothing if it does. An error leaves
+	// the Service as it is; no error is cured by deleting the object.
+	Ensure(ctx context.Context, service *v1.Service) (Balance, error)
+	// Remove succeeds once the object is gone or going, or if it never was.
+	Remove(ctx context.Context, service *v1.Service) error
+	// VMsChanged is called after VMs have changed, and reports whether every
+	// Service must be ensured again for that.
+	VMsChanged(ctx context.Context) (ensureAll bool, err error)
+	// UsesEndpoints reports whether Ensure calls Cluster.EndpointVMs.
+	UsesEndpoints() bool
+	// CheckRights stores nothing.
+	CheckRights(ctx context.Context) []Right
+}
+
+// Cluster is the guest cluster, as a Balancer sees it.
+type Cluster struct {
+	Name string
+	// Network is nodes.addresses.network.
+	Network string
+	Client  kubernetes.Interface
+	// Changed says that the platform's object of this name has changed.
+	Changed func(objectName string)
+	// Services returns every Service that is ours to balance. They must not be modified.
+	Services func() []*v1.Service
+	// VMs returns the backend's VMs, and whether they are current.
+	VMs func() ([]*VM, bool)
+	// EndpointVMs returns the VMs whose Nodes run a Service's Pods, and whether that is known.
+	EndpointVMs func(*v1.Service) ([]*VM, bool)
+}
+
+// Balance is how a Service's load balancer stands.
+type Balance struct {
+	// Status is nil where something else writes the Service's.
+	Status *v1.LoadBalancerStatus
+	// Labels and Annotations are set on the Service. An empty value removes one.
+	Labels, Annotations map[string]string
+	// Pending says what the platform has yet to do, in its own words if it has any.
+	Pending string
+	// Warning is something amiss that does not stop the work.
+	Warning string
+}

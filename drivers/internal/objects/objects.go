@@ -1,0 +1,178 @@
+// Package objects reads and writes the load balancer objects of a platform that
+// is itself Kubernetes. Reads come from a watch, which starts at the first one, so
+// a cluster with no LoadBalancer Service makes no call and needs no right.
+package objects
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/transport"
+)
+
+// Object keeps the fields that we do not know.
+type Object = unstructured.Unstructured
+
+// Store is one resource in one namespace.
+type Store struct {
+	resource string
+	client   dynamic.ResourceInterface
+	informer cache.SharedIndexInformer
+	watch    func()
+}
+
+// PlainList turns off streaming lists, which hang behind proxies that drop bookmarks.
+type PlainList struct{ *cache.ListWatch }
+
+// IsWatchListSemanticsUnSupported is what client-go asks.
+func (PlainList) IsWatchListSemanticsUnSupported() bool { return true }
+
+// New returns a store that makes no call yet.
+func New(client dynamic.Interface, resource schema.GroupVersionResource, namespace string) *Store {
+	s := &Store{resource: resource.Resource, client: client.Resource(resource).Namespace(namespace)}
+	s.informer = cache.NewSharedIndexInformer(PlainList{&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return s.client.List(ctx, options)
+		},
+		WatchFuncWithContext: s.client.Watch,
+	}}, &Object{}, 0, nil)
+	return s
+}
+
+// Start arms the watch, which lasts as long as ctx.
+func (s *Store) Start(ctx context.Context, changed func(*Object)) {
+	notify := func(item any) {
+		if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
+			item = tombstone.Obj
+		}
+		if object, ok := item.(*Object); ok {
+			changed(object)
+		}
+	}
+	s.watch = sync.OnceFunc(func() {
+		// These fail only on an informer that has been started.
+		_, _ = s.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(_, item any) { notify(item) }})
+		_ = s.informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, _ *cache.Reflector, err error) {
+			klog.FromContext(ctx).Error(s.explain(err), "Cannot watch the platform", "resource", s.resource)
+		})
+		go s.informer.RunWithContext(ctx)
+	})
+}
+
+// Get returns the object, or nil. It must not be modified.
+func (s *Store) Get(ctx context.Context, namespace, name string) (*Object, error) {
+	if s.watch(); s.informer.HasSynced() {
+		item, _, _ := s.informer.GetStore().GetByKey(namespace + "/" + name)
+		object, _ := item.(*Object)
+		return object, nil
+	}
+	return s.GetLive(ctx, name)
+}
+
+// GetLive is Get past the watch.
+func (s *Store) GetLive(ctx context.Context, name string) (*Object, error) {
+	object, err := s.client.Get(ctx, name, metav1.GetOptions{})
+	if s.absent(err, name) {
+		return nil, nil //nolint:nilnil // The platform says so.
+	}
+	return object, s.explain(err)
+}
+
+// Select returns the objects that have the labels. They must not be modified.
+func (s *Store) Select(ctx context.Context, set labels.Set, live bool) (found []*Object, err error) {
+	if s.watch(); !live && s.informer.HasSynced() {
+		err = cache.ListAll(s.informer.GetStore(), set.AsSelector(), func(item any) { found = append(found, item.(*Object)) })
+		return found, err
+	}
+	list, err := s.client.List(ctx, metav1.ListOptions{LabelSelector: set.String()})
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	for i := range list.Items {
+		found = append(found, &list.Items[i])
+	}
+	return found, nil
+}
+
+// Save creates wanted if present is nil, and otherwise updates it if it differs.
+// Harvester's role has no patch.
+func (s *Store) Save(ctx context.Context, present, wanted *Object) (saved *Object, err error) {
+	switch {
+	case present == nil:
+		saved, err = s.client.Create(ctx, wanted, metav1.CreateOptions{})
+	case equality.Semantic.DeepEqual(present, wanted):
+		return present, nil
+	default:
+		if saved, err = s.client.Update(ctx, wanted, metav1.UpdateOptions{}); s.absent(err, wanted.GetName()) {
+			return nil, core.ErrOvertaken
+		}
+	}
+	return saved, s.explain(err)
+}
+
+// Delete removes that very object, if it still exists.
+func (s *Store) Delete(ctx context.Context, object *Object) error {
+	err := s.client.Delete(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(object.GetUID()))})
+	if s.absent(err, object.GetName()) {
+		return nil
+	}
+	return s.explain(err)
+}
+
+// CheckRights tries the reads, and the writes as dry runs that name no valid object.
+func (s *Store) CheckRights(ctx context.Context, apiVersion, kind string) core.Right {
+	right := core.Right{Name: "manage " + s.resource, Loses: "LoadBalancer Services"}
+	const invalid = "Not-A-Valid-Name"
+	probe, dryRun := &Object{}, []string{metav1.DryRunAll}
+	probe.SetAPIVersion(apiVersion)
+	probe.SetKind(kind)
+	probe.SetName(invalid)
+	_, listErr := s.client.List(ctx, metav1.ListOptions{Limit: 1})
+	_, createErr := s.client.Create(ctx, probe, metav1.CreateOptions{DryRun: dryRun})
+	_, updateErr := s.client.Update(ctx, probe, metav1.UpdateOptions{DryRun: dryRun})
+	right.Err = s.explain(listErr)
+	for _, err := range []error{createErr, updateErr, s.client.Delete(ctx, invalid, metav1.DeleteOptions{DryRun: dryRun})} {
+		if apierrors.IsForbidden(err) {
+			right.Err = s.explain(err)
+		}
+	}
+	return right
+}
+
+// absent tells the API server's 404 for this object from a proxy's.
+func (s *Store) absent(err error, name string) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
+		status.Status().Details != nil && status.Status().Details.Name == name
+}
+
+// explain repeats the API server's own refusals, but nothing from a proxy.
+func (s *Store) explain(err error) error {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case err == nil:
+		return nil
+	case !answered:
+		return transport.Explain(err, transport.Words{Server: "the platform", Address: "its kubeconfig", Trust: "check its kubeconfig"})
+	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
+		return core.ErrOvertaken
+	case apierrors.IsUnexpectedServerError(err) || apierrors.IsNotFound(err):
+		return fmt.Errorf("the platform answered %d %s about %s; check that it serves them", status.Status().Code, http.StatusText(int(status.Status().Code)), s.resource)
+	}
+	return fmt.Errorf("the platform refused: %.500s", status.Status().Message)
+}

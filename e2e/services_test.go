@@ -1,0 +1,242 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+	servicehelpers "k8s.io/cloud-provider/service/helpers"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
+)
+
+// serviceRig is what the tests of both platforms' load balancers share.
+type serviceRig struct {
+	*Guest
+	t     *testing.T
+	infra client.Client
+	vms   *kubevirtsim.Namespace
+	start func() *Process
+	// objects lists the platform's load balancer objects.
+	objects func() []client.Object
+	// allocate has the platform give addresses, but none for a Service named "starved".
+	allocate func()
+}
+
+func newServiceRig(t *testing.T, guest *Guest, vms *kubevirtsim.Namespace) serviceRig {
+	cluster, err := kubevirtCluster()
+	require.NoError(t, err)
+	return serviceRig{Guest: guest, t: t, infra: cluster.Objects, vms: vms}
+}
+
+func onBothPlatforms(t *testing.T, test func(*testing.T, serviceRig)) {
+	t.Parallel()
+	t.Run("kubevirt", func(t *testing.T) { test(t, newKubeVirtServiceRig(t)) })
+	t.Run("harvester", func(t *testing.T) { test(t, newHarvesterServiceRig(t)) })
+}
+
+// inBackground runs a stand-in for one of the platform's controllers.
+func inBackground(t *testing.T, round func(context.Context)) {
+	var group sync.WaitGroup
+	group.Go(func() { wait.UntilWithContext(t.Context(), round, 200*time.Millisecond) })
+	t.Cleanup(group.Wait)
+}
+
+func (r serviceRig) expose(name string, change func(*v1.Service)) *v1.Service {
+	service := &v1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: name, Annotations: map[string]string{}},
+		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Name: "http", Port: 80}}},
+	}
+	if change != nil {
+		change(service)
+	}
+	require.NoError(r.t, r.Objects.Create(r.t.Context(), service))
+	return service
+}
+
+func withFinalizer(service *v1.Service) {
+	service.Finalizers = []string{servicehelpers.LoadBalancerCleanupFinalizer}
+}
+
+// edit changes the stored object of that name, and leaves the result in it.
+func edit[T client.Object](t *testing.T, cluster client.Client, object T, change func(T)) {
+	require.NoError(t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		require.NoError(t, cluster.Get(t.Context(), client.ObjectKeyFromObject(object), object))
+		change(object)
+		return cluster.Update(t.Context(), object)
+	}))
+}
+
+// await returns the stored object of that name, once it is as wanted.
+func await[T client.Object](t *testing.T, cluster client.Client, like T, wanted func(T) bool) T {
+	t.Helper()
+	object := like.DeepCopyObject().(T)
+	Eventually(t, func() error {
+		if err := cluster.Get(t.Context(), client.ObjectKeyFromObject(like), object); err != nil || wanted(object) {
+			return err
+		}
+		return fmt.Errorf("not as wanted: %v", object)
+	})
+	return object
+}
+
+func addressOf(service *v1.Service) string {
+	if ingress := service.Status.LoadBalancer.Ingress; len(ingress) > 0 {
+		return ingress[0].IP
+	}
+	return ""
+}
+
+func (r serviceRig) awaitAddress(service *v1.Service) string {
+	r.t.Helper()
+	return addressOf(await(r.t, r.Objects, service, func(s *v1.Service) bool { return addressOf(s) != "" }))
+}
+
+func (r serviceRig) awaitObjects(count int) (objects []client.Object) {
+	r.t.Helper()
+	Eventually(r.t, func() error {
+		if objects = r.objects(); len(objects) != count {
+			return fmt.Errorf("the platform has %d objects, not %d", len(objects), count)
+		}
+		return nil
+	})
+	return objects
+}
+
+func (r serviceRig) awaitGone(service *v1.Service) {
+	r.t.Helper()
+	Eventually(r.t, func() error {
+		err := r.Objects.Get(r.t.Context(), client.ObjectKeyFromObject(service), &v1.Service{})
+		if err == nil {
+			return errors.New("the Service remains")
+		}
+		return client.IgnoreNotFound(err)
+	})
+}
+
+func (r serviceRig) awaitEvent(service *v1.Service, reason, text string) {
+	r.t.Helper()
+	Eventually(r.t, func() error {
+		var events v1.EventList
+		err := r.Objects.List(r.t.Context(), &events, client.InNamespace(service.Namespace), client.MatchingFields{"involvedObject.uid": string(service.UID)})
+		if slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Reason == reason && strings.Contains(e.Message, text) }) {
+			return nil
+		}
+		return errors.Join(err, fmt.Errorf("no %s Event says %q: %v", reason, text, events.Items))
+	})
+}
+
+// assertQuietRestart fails if a new process writes to the platform or to a Service.
+func (r serviceRig) assertQuietRestart(running *Process) {
+	versions := func() (found []string) {
+		var services v1.ServiceList
+		require.NoError(r.t, r.Objects.List(r.t.Context(), &services, client.InNamespace(metav1.NamespacePublic)))
+		for _, service := range services.Items {
+			found = append(found, service.ResourceVersion)
+		}
+		return found
+	}
+	writes := func() int { return r.vms.Requests("POST ") + r.vms.Requests("PUT ") + r.vms.Requests("DELETE ") }
+	time.Sleep(settle)
+	running.Stop()
+	writesBefore, versionsBefore := writes(), versions()
+	next := r.start()
+	Eventually(r.t, func() error { return next.MetricAbove(0, "workqueue_work_duration_seconds_count", "hyperccm_services") })
+	time.Sleep(settle)
+	assert.Equal(r.t, writesBefore, writes())
+	assert.Equal(r.t, versionsBefore, versions())
+}
+
+func TestServicesLeaveNothingBehind(t *testing.T) {
+	onBothPlatforms(t, func(t *testing.T, r serviceRig) {
+		r.allocate()
+		r.start()
+		classed := r.expose("classed", func(s *v1.Service) { s.Spec.LoadBalancerClass = ptr.To("example.com/other") })
+		web := r.expose("web", nil)
+		r.awaitAddress(web)
+
+		first := r.awaitObjects(1)[0]
+		require.NoError(t, r.infra.Delete(t.Context(), first))
+		await(t, r.infra, first, func(again client.Object) bool { return again.GetUID() != first.GetUID() })
+
+		starved := r.expose("starved", nil)
+		r.awaitEvent(starved, "LoadBalancerPending", "the pool is empty")
+		require.NoError(t, r.Objects.Delete(t.Context(), starved))
+		r.awaitGone(starved)
+		edit(t, r.Objects, web, func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeNodePort })
+		await(t, r.Objects, web, func(s *v1.Service) bool { return len(s.Finalizers) == 0 && addressOf(s) == "" })
+		r.awaitObjects(0)
+		await(t, r.Objects, classed, func(s *v1.Service) bool { return s.ResourceVersion == classed.ResourceVersion })
+	})
+}
+
+// Each Service is left in a state between two of hyperccm's writes.
+func TestServicesRecoverFromAnEndBetweenAnyTwoWrites(t *testing.T) {
+	onBothPlatforms(t, func(t *testing.T, r serviceRig) {
+		ccm := r.start()
+		objectGone := r.expose("object-gone", nil)
+		object := r.awaitObjects(1)[0]
+		noAddress, deleting := r.expose("no-address", nil), r.expose("deleting", nil)
+		r.awaitObjects(3)
+		ccm.Stop()
+		onlyFinalizer := r.expose("only-finalizer", withFinalizer)
+		require.NoError(t, errors.Join(r.infra.Delete(t.Context(), object), r.Objects.Delete(t.Context(), objectGone), r.Objects.Delete(t.Context(), deleting)))
+
+		r.allocate()
+		r.start()
+		r.awaitGone(objectGone)
+		r.awaitGone(deleting)
+		assert.NotEqual(t, r.awaitAddress(noAddress), r.awaitAddress(onlyFinalizer))
+		r.awaitObjects(2)
+	})
+}
+
+func TestAHundredServicesShareASlowAllocator(t *testing.T) {
+	onBothPlatforms(t, func(t *testing.T, r serviceRig) {
+		r.start()
+		starved := r.expose("starved", nil)
+		var services []*v1.Service
+		for i := range 100 {
+			services = append(services, r.expose(fmt.Sprint("web-", i), nil))
+		}
+		r.awaitObjects(101) // No worker waits for an address, as there is none yet.
+		r.allocate()
+		addresses := map[string]bool{}
+		for _, service := range services {
+			addresses[r.awaitAddress(service)] = true
+		}
+		assert.Len(t, addresses, 100)
+		r.awaitEvent(starved, "LoadBalancerPending", "the pool is empty")
+		assert.Zero(t, r.vms.Requests("DELETE "))
+	})
+}
+
+func TestAProxys404NeverReleasesAService(t *testing.T) {
+	onBothPlatforms(t, func(t *testing.T, r serviceRig) {
+		r.start()
+		web := r.expose("web", nil)
+		r.awaitObjects(1)
+		r.vms.Break(kubevirtsim.Status(http.StatusNotFound))
+		require.NoError(t, r.Objects.Delete(t.Context(), web))
+		r.awaitEvent(web, "SyncLoadBalancerFailed", "404")
+		await(t, r.Objects, web, servicehelpers.HasLBFinalizer)
+		r.vms.Break(nil)
+		r.awaitGone(web)
+		r.awaitObjects(0)
+	})
+}
