@@ -82,6 +82,27 @@ func TestChartServesEveryDriver(t *testing.T) {
 	}
 }
 
+func TestChartServesLoadBalancers(t *testing.T) {
+	t.Parallel()
+	for _, separate := range []string{"true", "false"} {
+		t.Run("useServiceAccountCredentials="+separate, func(t *testing.T) {
+			r := newHarvesterServiceRig(t)
+			pod := install(t, r.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", r.vms.Kubeconfig()),
+				"--set=kubeVip.enabled=true,clusterName=demo,useServiceAccountCredentials="+separate)
+			kubeVIP := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: pod.ServiceAccountName + "-kube-vip"}}
+			await(t, r.Objects, kubeVIP, func(d *appsv1.DaemonSet) bool { return d.Spec.Template.Spec.HostNetwork })
+			_, args := mount(t, r.Cluster, pod)
+			r.allocate()
+			r.Run(Binary(), append(args, "--kubeconfig="+r.KubeconfigFor(pod.ServiceAccountName))...)
+			web := r.expose("web", nil)
+			r.awaitAddress(web)
+			require.NoError(t, r.Objects.Delete(t.Context(), web))
+			r.awaitGone(web)
+			r.awaitObjects(0)
+		})
+	}
+}
+
 func TestChartHostedBesideTheVMs(t *testing.T) {
 	r := newKubeVirtRig(t)
 	hosting, err := kubevirtCluster()

@@ -124,14 +124,19 @@ func TestKubeVirtInfraServiceFollowsEdits(t *testing.T) {
 	edit(t, r.Objects, web, func(s *v1.Service) {
 		s.Annotations, s.Spec.LoadBalancerSourceRanges = map[string]string{"tenant": "own"}, []string{"192.0.2.0/24"}
 		s.Spec.ExternalTrafficPolicy, s.Spec.SessionAffinity = v1.ServiceExternalTrafficPolicyLocal, v1.ServiceAffinityClientIP
+		s.Spec.IPFamilyPolicy = ptr.To(v1.IPFamilyPolicyPreferDualStack)
 		s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "dns", Port: 53, Protocol: v1.ProtocolUDP})
 	})
 	spec := await(t, r.infra, infra, func(s *v1.Service) bool { return s.Annotations["tenant"] == "own" }).Spec
 	assert.Equal(t, "[192.0.2.0/24] Local ClientIP UDP\n", fmt.Sprintln(spec.LoadBalancerSourceRanges, spec.ExternalTrafficPolicy, spec.SessionAffinity, spec.Ports[1].Protocol))
+	assert.Equal(t, v1.IPFamilyPolicyPreferDualStack, *spec.IPFamilyPolicy)
 
-	edit(t, r.Objects, web, func(s *v1.Service) { s.Annotations, s.Spec.LoadBalancerSourceRanges = nil, nil })
+	edit(t, r.Objects, web, func(s *v1.Service) {
+		s.Annotations, s.Spec.LoadBalancerSourceRanges, s.Spec.IPFamilyPolicy = nil, nil, ptr.To(v1.IPFamilyPolicySingleStack)
+	})
 	after := await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Annotations["infra"] == "own" && s.Annotations["tenant"] == "" })
 	assert.Empty(t, after.Spec.LoadBalancerSourceRanges)
+	assert.Equal(t, v1.IPFamilyPolicySingleStack, *after.Spec.IPFamilyPolicy)
 	assert.Equal(t, "203.0.113.2", addressOf(after))
 
 	ccm.Stop()
@@ -174,8 +179,16 @@ func TestKubeVirtSlicesFollowTheNodesVMs(t *testing.T) {
 	r.start = func() *Process {
 		return r.Start(r.vms.CloudConfig()+"loadBalancer: {selectorless: true, enableEPSController: true}\n", "--leader-elect=false")
 	}
+	older := &discoveryv1.EndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{Namespace: r.vms.Name, GenerateName: r.infraOf(web).Name, Labels: map[string]string{
+			discoveryv1.LabelServiceName: r.infraOf(web).Name, discoveryv1.LabelManagedBy: "kubevirt-eps-controller",
+		}},
+		AddressType: discoveryv1.AddressTypeIPv4, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.99"}}},
+	}
+	require.NoError(t, r.infra.Create(t.Context(), older))
 	ccm := r.start()
 	awaitEndpoints("192.0.2.1")
+	await(t, r.infra, older, func(s *discoveryv1.EndpointSlice) bool { return s.UID == older.UID && len(s.Ports) == 1 })
 	r.vms.SetIPs("vm-one", "192.0.2.11")
 	awaitEndpoints("192.0.2.11")
 	edit(t, r.Objects, pods, func(s *discoveryv1.EndpointSlice) {
@@ -186,4 +199,16 @@ func TestKubeVirtSlicesFollowTheNodesVMs(t *testing.T) {
 	require.NoError(t, r.Objects.Delete(t.Context(), web))
 	r.awaitGone(web)
 	awaitEndpoints()
+}
+
+func TestKubeVirtSelectorlessAloneLeavesSlicesToOthers(t *testing.T) {
+	r := newKubeVirtServiceRig(t)
+	r.allocate()
+	r.Start(r.vms.CloudConfig()+"loadBalancer: {selectorless: true}\ninfraLabels: {team: blue}\n", "--leader-elect=false")
+	web := r.expose("web", nil)
+	r.awaitAddress(web)
+	await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Spec.Selector == nil && s.Labels["team"] == "blue" })
+	require.NoError(t, r.Objects.Delete(t.Context(), web))
+	r.awaitGone(web)
+	assert.Zero(t, r.vms.Requests("endpointslices"))
 }
