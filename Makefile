@@ -60,10 +60,11 @@ unit: ## Run the unit tests, with the race detector
 e2e: build controlplane helm packager ## Run the end-to-end tests; RUN=<regexp> picks some
 	$(GO) test -count=1 -timeout=30m -parallel=4 -run '$(RUN)' ./e2e/...
 
-lint: ## Run golangci-lint on all code
-	@GOWORK=off hack/build.sh golangci-lint -C tools/lint -o $(BIN)/ tool
+lint: ## Run golangci-lint on all code, and compare the Go API with the released one
+	@GOWORK=off hack/build.sh "the linters" -C tools/lint -o $(BIN)/ tool
 	$(BIN)/golangci-lint run ./... ./e2e/...
 	cd tools/dist && GOWORK=off $(BIN)/golangci-lint run .
+	hack/apidiff.sh
 
 CCM ?= $(BIN)/hyperccm
 bench: build controlplane ## Measure a CCM; CCM=<path>, ARGS=<its flags>, DRIVERS=<list>, NODES=<list>, IDLE=<time>

@@ -21,13 +21,16 @@ func newVersionCommand() *cobra.Command {
 	return command
 }
 
+// versionInfo is the JSON output of `version`.
+type versionInfo struct {
+	Version  string `json:"version"`
+	Commit   string `json:"commit,omitempty"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
 func printVersion(out io.Writer, output format) error {
-	version := struct {
-		Version  string `json:"version"`
-		Commit   string `json:"commit,omitempty"`
-		Go       string `json:"go"`
-		Platform string `json:"platform"`
-	}{Version: charts.Version(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	version := versionInfo{Version: charts.Version(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		for _, setting := range build.Settings {
 			if setting.Key == "vcs.revision" {
