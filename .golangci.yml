@@ -10,6 +10,7 @@ linters:
     - depguard
     - errorlint
     - exhaustive
+    - forbidigo
     - gocritic
     - gosec
     - loggercheck
@@ -25,6 +26,9 @@ linters:
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    forbidigo:
+      forbid:
+        - { pattern: '^time\.(Now|Since|Until|Sleep|After)$', msg: a decision is given the time }
     misspell:
       mode: restricted
     # The harness's checks read as sentences in the end-to-end tests.
@@ -47,6 +51,39 @@ linters:
             - { pkg: kubevirt.io, desc: a platform SDK belongs in its driver }
             - { pkg: github.com/Azure, desc: a platform SDK belongs in its driver }
             - { pkg: github.com/Telmate, desc: a platform SDK belongs in its driver }
+        # A decision is made from a snapshot alone, so its packages reach no cluster, lock or log.
+        pure:
+          files:
+            - "**/core/internal/nodeplan/*.go"
+            - "**/core/internal/match/*.go"
+            - "**/core/internal/lifecycle/*.go"
+            - "**/core/internal/address/*.go"
+            - "**/core/internal/snapshot/*.go"
+          deny:
+            - { pkg: context, desc: a decision does no I/O }
+            - { pkg: sync, desc: package state owns the locks }
+            - { pkg: math/rand, desc: a decision repeats exactly }
+            - { pkg: k8s.io/client-go, desc: a decision does no I/O }
+            - { pkg: k8s.io/klog, desc: a decision does no I/O }
+            - { pkg: github.com/hyperccm/hyperccm/core/internal/metrics, desc: the controllers count what they do }
+            - { pkg: github.com/hyperccm/hyperccm/core/internal/kube, desc: a decision does no I/O }
+            - { pkg: github.com/hyperccm/hyperccm/core/internal/state, desc: a decision sees only a snapshot }
+        below-controllers:
+          files: ["**/core/internal/**", "!**/core/internal/controller/**", "!**/core/internal/diagnose/**"]
+          deny:
+            - { pkg: github.com/hyperccm/hyperccm/core/internal/controller, desc: only provider and diagnose use the controllers }
+        controllers:
+          files: ["**/core/internal/controller/**", "**/core/provider/**"]
+          deny:
+            - { pkg: github.com/hyperccm/hyperccm/core/internal/match, desc: a controller applies a plan and decides nothing }
+        framework:
+          files: ["**/core/**", "!**/core/internal/upstream/**"]
+          deny:
+            - { pkg: k8s.io/cloud-provider/controllers, desc: package upstream holds every assumption about them }
+        wiring:
+          files: ["**/core/internal/**"]
+          deny:
+            - { pkg: github.com/hyperccm/hyperccm/core/provider, desc: it wires these packages together }
         drivers:
           files: ["**/drivers/**", "!$test"]
           deny:
@@ -69,6 +106,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      - path-except: ^core/internal/(nodeplan|match|lifecycle|address|snapshot)/
+        linters: [forbidigo]
       # Tests, their rig and the packager run programs and read files of their own making.
       - path: (_test\.go$|^e2e/|^tools/)
         linters: [gosec]

@@ -16,7 +16,7 @@ VERSION := $(shell awk '$$1 == "version:" { print $$2 }' charts/hyperccm/Chart.y
 ARCHES ?= amd64 arm64
 DIST ?= $(CURDIR)/dist
 
-.PHONY: help build install dist push docs helm packager controlplane demo test unit e2e lint bench delays soak fuzz clean
+.PHONY: help build install dist push docs helm packager controlplane demo test unit e2e race lint bench delays soak fuzz clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -46,19 +46,34 @@ demo: build controlplane ## Show hyperccm at work on a local control plane; PLAT
 	@hack/build.sh "the demo" -o $(BIN)/demo ./e2e/demo
 	@$(BIN)/demo $(if $(KEEP),-keep) $(if $(PLATFORM),-platform=$(PLATFORM))
 
-test: unit e2e ## Run every test
+test: unit e2e race ## Run every test
 
 # Property tests repeat exactly. RAPID_SEED=0 draws a new seed, RAPID_CHECKS tries more cases.
 export RAPID_SEED ?= 1
 export RAPID_CHECKS ?= 500
 
-unit: ## Run the unit tests, with the race detector
+DECISIONS ?= 1000000
+
+unit: ## Run the unit tests, with the race detector, and simulate DECISIONS=<n> decisions
 	$(if $(RACE),,@echo "No C compiler was found, so the race detector is off.")
 	CGO_ENABLED=$(if $(RACE),1,0) $(GO) test $(RACE) ./...
+	DECISIONS=$(DECISIONS) $(GO) test -count=1 -timeout=0 ./core/internal/simulation
 	GOWORK=off $(GO) test -C tools/dist .
 
 e2e: build controlplane helm packager ## Run the end-to-end tests; RUN=<regexp> picks some
 	$(GO) test -count=1 -timeout=30m -parallel=4 -run '$(RUN)' ./e2e/...
+
+# The scenarios of Nodes, Services and leaders, whose code runs concurrently.
+RACE_FILES := addresses adopt freeze identity kubevirt_services lifecycle matching rotation services azure_services
+RACE_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(RACE_FILES:%=e2e/%_test.go) | paste -sd '|' -)
+
+race: build controlplane helm packager ## Run the Node, Service and leader scenarios on a hyperccm with the race detector
+ifeq ($(RACE),)
+	@echo "No C compiler was found, so the scenarios are not run under the race detector."
+else
+	@CGO_ENABLED=1 hack/build.sh "hyperccm with the race detector" -race -o $(BIN)/race/hyperccm ./cmd/hyperccm
+	HYPERCCM=$(BIN)/race/hyperccm $(GO) test -count=1 -timeout=30m -parallel=3 -run '^($(or $(RUN),$(RACE_TESTS)))$$' ./e2e
+endif
 
 lint: ## Run golangci-lint on all code, and compare the Go API with the released one
 	@GOWORK=off hack/build.sh "the linters" -C tools/lint -o $(BIN)/ tool

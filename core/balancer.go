@@ -21,7 +21,7 @@ type Balancer interface {
 	// form, as it is the proof that the object is ours.
 	ObjectName(clusterName string, service *v1.Service) string
 	// Ensure makes the object match, and writes nothing if it does. An error leaves
-	// the Service as it is; no error is cured by deleting the object.
+	// the Service as it is; no error is fixed by deleting the object.
 	Ensure(ctx context.Context, service *v1.Service) (Balance, error)
 	// Remove succeeds once the object is gone or going, or if it never was.
 	Remove(ctx context.Context, service *v1.Service) error
@@ -30,7 +30,7 @@ type Balancer interface {
 	VMsChanged(ctx context.Context) (ensureAll bool, err error)
 	// UsesEndpoints reports whether Ensure calls Cluster.EndpointVMs.
 	UsesEndpoints() bool
-	// CheckRights stores nothing.
+	// CheckRights reports which permissions the credentials have. It changes nothing on the platform.
 	CheckRights(ctx context.Context) []Right
 }
 

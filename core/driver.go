@@ -18,7 +18,7 @@ var (
 	// cost a Node, so a driver in any doubt returns another error.
 	ErrGone = errors.New("the VM is gone")
 
-	// ErrDenied marks a failure that only a change of rights can cure.
+	// ErrDenied marks a failure that only a change of permissions can fix.
 	ErrDenied = errors.New("permission denied")
 )
 
@@ -32,7 +32,7 @@ func (e PartialError) Unwrap() error { return e.Cause }
 // Driver reports facts about one platform. Its methods are called
 // concurrently, and with a deadline.
 //
-// Errors are shown to operators in Events. They name the cause and the cure,
+// Errors are shown to operators in Events. They name the cause and the fix,
 // read the same when they recur, and hold no secret.
 type Driver interface {
 	// Traits describes the platform. The answer never changes.
@@ -88,16 +88,16 @@ type Sink interface {
 
 // GuestNamer is a Driver that can ask a guest for its hostname.
 type GuestNamer interface {
-	// GuestHostname asks the guest agent. It wraps ErrDenied when the right
-	// to ask is lacking.
+	// GuestHostname asks the guest agent. It wraps ErrDenied if the credentials
+	// may not ask.
 	GuestHostname(ctx context.Context, vm VM) (string, error)
 }
 
 // GuestAddresser is a Driver whose VMs' addresses only their guests know. It is
 // asked about the VMs of Nodes alone.
 type GuestAddresser interface {
-	// GuestAddresses asks the guest agent. It wraps ErrDenied when the right
-	// to ask is lacking.
+	// GuestAddresses asks the guest agent. It wraps ErrDenied if the credentials
+	// may not ask.
 	GuestAddresses(ctx context.Context, vm VM) ([]Address, error)
 }
 
@@ -108,9 +108,10 @@ type Completer interface {
 	Complete(ctx context.Context, vm VM, since time.Time) (VM, error)
 }
 
-// Checker is a Driver that can test the rights which List, Get and GuestHostname leave untried.
+// Checker is a Driver that can test the permissions that List, Get and GuestHostname leave untried.
 type Checker interface {
-	// CheckRights only reads. The VM is one of the scope's.
+	// CheckRights reports which permissions the credentials have. It changes nothing on
+	// the platform. The VM is one of the scope's.
 	CheckRights(ctx context.Context, vm VM) []Right
 }
 
@@ -125,7 +126,7 @@ type Rotator interface {
 // Right is the outcome of trying one permission.
 type Right struct {
 	Name string
-	// Err names the cure. It is nil if the right is held.
+	// Err names the fix. It is nil if the credentials have the permission.
 	Err error
 	// Loses says what is lost without it. It is empty if nothing works then.
 	Loses string
@@ -167,6 +168,9 @@ type Backend struct {
 	// NetworkErr names the settings with which Services and routes cannot be served.
 	// It stops start-up if either controller is on.
 	NetworkErr error
+	// HandoverLease names a Lease in kube-system. While that exists, Services and routes are
+	// left to the CCM that it belongs to. It is empty if the platform's CCM cannot be split that way.
+	HandoverLease string
 	// IgnoreNodes turns off all work on Nodes for this backend.
 	IgnoreNodes bool
 }

@@ -16,7 +16,7 @@ type SharedBalancer interface {
 	// gets an Outcome. It is called after every change, and at intervals, but never
 	// twice at once.
 	Balance(ctx context.Context, demand Demand) map[types.UID]Outcome
-	// CheckRights only reads.
+	// CheckRights reports which permissions the credentials have. It changes nothing on the platform.
 	CheckRights(ctx context.Context) []Right
 }
 
@@ -64,6 +64,6 @@ type Router interface {
 	// a Member lacks a route, by its name, and under "" a failure of the whole. It is
 	// never called twice at once.
 	Route(ctx context.Context, clusterCIDRs []netip.Prefix, members []Member) map[string]error
-	// CheckRights only reads.
+	// CheckRights reports which permissions the credentials have. It changes nothing on the platform.
 	CheckRights(ctx context.Context) []Right
 }

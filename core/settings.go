@@ -18,7 +18,7 @@ type NodeSettings struct {
 	ConfirmAfter    time.Duration     `yaml:"confirmAfter" doc:"Time between the two reads that prove a VM gone or stopped."`
 	DeletionGrace   time.Duration     `yaml:"deletionGrace" doc:"A Node with no record is never deleted while it is younger than this."`
 	FollowMigration bool              `yaml:"followMigration" doc:"Move the zone and region labels when the VM moves. Volumes pinned to the old zone then no longer fit the Node."`
-	OutOfService    bool              `yaml:"outOfService" doc:"Give a Node that is shut down the out-of-service taint too, which evicts its Pods and frees their volumes, until it is Ready."`
+	OutOfService    bool              `yaml:"outOfService" doc:"Give a Node that is shut down the out-of-service taint too, which evicts its Pods and frees their volumes, until its VM runs again."`
 	PollInterval    time.Duration     `yaml:"pollInterval" doc:"Time between lists of a platform that cannot be watched."`
 	Unmanaged       []Selector        `yaml:"unmanaged" doc:"Label selectors. A Node that any of them selects loses its uninitialized taint and is otherwise left alone."`
 	Adopt           bool              `yaml:"adopt" doc:"Give a Node that registered without the uninitialized taint its providerID and labels. Its addresses stay the kubelet's."`
@@ -78,6 +78,10 @@ type AddressPolicy struct {
 	HideAnnotation string
 	// AlwaysAskGuest asks a GuestAddresser even about a Node with --node-ip, and often.
 	AlwaysAskGuest bool
+	// GuestPause is the average time between two repeated questions to guests, however many Nodes there are.
+	GuestPause time.Duration
+	// NetworkNamespace is where a Multus network is looked for if Network names no namespace.
+	NetworkNamespace string
 }
 
 // DefaultNodeSettings returns the settings that a driver starts from.

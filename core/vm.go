@@ -43,9 +43,12 @@ type VM struct {
 	UUIDFromName bool
 	// UUIDUnread says that the VM may have a UUID that has not been read yet.
 	UUIDUnread bool
-	// UUIDDue adds that it soon will be. Until then the VM could be any Node's
-	// successor, and no Node is deleted.
+	// UUIDDue is set while the driver is still reading this VM's UUID, or a restore is about
+	// to change it. Until then the VM could be any Node's successor, and no Node is deleted.
 	UUIDDue bool
+	// HostOffline says that the platform knows the VM's host to be down. An unread UUID
+	// then holds up the deletion of no Node but the VM's own.
+	HostOffline bool
 	// Hostname is the one that the platform offers to the guest.
 	Hostname string
 	// GuestAgent says that the guest has an agent that is worth asking.
@@ -101,6 +104,6 @@ type Address struct {
 type Problem struct {
 	// Reason is a CamelCase word that stays the same across releases.
 	Reason string
-	// Message names the cause and the cure.
+	// Message names the cause and the fix.
 	Message string
 }

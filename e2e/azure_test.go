@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -189,14 +188,8 @@ func TestAzureLifeCycle(t *testing.T) {
 
 	r.arm.Create(armsim.VM{Group: azureGroup, Name: "vm-off-early", NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: anIP[0]}}}}})
 	r.arm.SetPower(ids["off"], "running")
-	time.Sleep(twoReads / 2) // The last read of the stopped VM grows old.
-	node := r.Node("off").DeepCopy()
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == v1.TaintNodeOutOfService })
-	require.NoError(t, r.Objects.Update(t.Context(), node))
-	r.Await("off", outOfService(false))
-	r.Hold(settle, outOfService(false), "off")
-	r.SetReady(true, "off")
 	r.Await("off", NotShutDown, outOfService(false))
+	r.Hold(settle, outOfService(false), "off")
 	r.Await("early", Initialised)
 }
 

@@ -289,9 +289,11 @@ func TestRestoredVMKeepsItsNode(t *testing.T) {
 	r.join("worker")
 	uuid := r.Node("worker").Record().UUID
 
-	r.vms.Delete("worker")
-	r.vms.Create(kubevirtsim.Machine{Name: "worker-restored", UUID: uuid, IPs: []string{"192.0.2.77"}})
 	r.SetReady(false, "worker")
+	r.vms.Create(kubevirtsim.Machine{Name: "worker-restored", UUID: uuid, IPs: []string{"192.0.2.77"}})
+	r.vms.Delete("worker")
+	r.Await("worker", Problem("PossibleRestore"), InternalIPs(anIP...))
+	r.SetReady(true, "worker")
 	node := r.Await("worker", InternalIPs("192.0.2.77"), Problem("StaleProviderID"), ProblemSays("CSI"))
 	assert.Equal(t, "kubevirt://worker", node.Spec.ProviderID)
 	assert.Equal(t, Record{Backend: "kubevirt", Scope: r.vms.Name, ID: "worker-restored", Name: "worker-restored", UUID: uuid, Rule: "successor"}, node.Record())
@@ -300,6 +302,7 @@ func TestRestoredVMKeepsItsNode(t *testing.T) {
 	first.Stop()
 	r.start("")
 	r.vms.Stop("worker-restored")
+	r.SetReady(false, "worker")
 	r.Await("worker", ShutDown)
 	r.vms.Delete("worker-restored")
 	r.AwaitDeleted("worker")
@@ -320,16 +323,24 @@ func TestRunningTwinPreventsTheShutdownTaint(t *testing.T) {
 func TestUnreadableRecordKeepsTheNodeUntilRemoved(t *testing.T) {
 	r := newKubeVirtRig(t)
 	r.start("")
-	r.join("worker", "gone")
-	for _, name := range []string{"worker", "gone"} {
+	r.join("worker", "gone", "oversized", "long-scope", "witness")
+	for name, c := range map[string]struct{ old, replacement, reason string }{
+		"worker":     {"}", "", "InvalidRecord"},
+		"gone":       {"}", "", "InvalidRecord"},
+		"oversized":  {r.vms.Name, strings.Repeat("x", 200_000), "InvalidRecord"},
+		"long-scope": {r.vms.Name, strings.Repeat("\u009b", 3000), "WrongScope"},
+	} {
 		r.Edit(name, func(node *v1.Node) {
-			node.Annotations[RecordAnnotation] = strings.TrimSuffix(node.Annotations[RecordAnnotation], "}")
+			node.Annotations[RecordAnnotation] = strings.Replace(node.Annotations[RecordAnnotation], c.old, c.replacement, 1)
 		})
-		r.Await(name, Problem("InvalidRecord"))
+		assert.Less(t, len(r.Await(name, Problem(c.reason), ProblemSays(RecordAnnotation)).Problem().Message), 1000, name)
 	}
-	r.SetReady(false, "gone")
-	r.vms.Delete("gone")
-	r.Hold(settle, NotShutDown, "gone")
+	for _, name := range []string{"gone", "oversized", "long-scope", "witness"} {
+		r.SetReady(false, name)
+		r.vms.Delete(name)
+	}
+	r.AwaitDeleted("witness")
+	r.Hold(settle, NotShutDown, "gone", "oversized", "long-scope")
 
 	r.Edit("worker", func(node *v1.Node) { delete(node.Annotations, RecordAnnotation) })
 	r.Await("worker", Recorded, Problem(""))

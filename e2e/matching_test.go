@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -124,7 +125,10 @@ func TestANameIsRefusedByTheUUIDAndByAReadyNode(t *testing.T) {
 
 	// The machine has registered anew under its full name.
 	r.SetReady(false, "taken")
-	r.Await("taken.example.com", Initialised, Problem(""))
+	r.Await("taken.example.com", Initialised, Problem("DuplicateNode"), ProblemSays("The Node taken is"))
+	r.Await("taken", Problem("DuplicateNode"), ProblemSays("taken.example.com"))
+	require.NoError(t, r.Objects.Delete(t.Context(), r.Node("taken").Node))
+	r.Await("taken.example.com", Problem(""))
 }
 
 func TestMatchByTurnsRulesOff(t *testing.T) {

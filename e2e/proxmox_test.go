@@ -145,8 +145,8 @@ func TestProxmoxDeletesOnlyOnProof(t *testing.T) {
 	r.pve.Edit(106, func(g *pvesim.Guest) { g.Host = "pve3" })
 	r.pve.SetHostDown("pve3", time.Hour)
 	r.pve.Edit(107, func(g *pvesim.Guest) { g.SMBIOS, g.Status = "", "stopped" })
-	r.pve.Create(pvesim.Guest{VMID: 200, Pool: "k8s", SMBIOS: "uuid=" + restoredUUID})
 	r.pve.Delete(108)
+	r.pve.Create(pvesim.Guest{VMID: 200, Pool: "k8s", SMBIOS: "uuid=" + restoredUUID})
 	r.SetReady(false, all...)
 
 	for _, name := range all[:3] {
@@ -156,8 +156,9 @@ func TestProxmoxDeletesOnlyOnProof(t *testing.T) {
 	r.Await("stopped", ShutDown)
 	r.Await("host-down", Problem("PlatformUnreadable"), ProblemSays(`"pve3"`))
 	r.Await("lost-uuid", Problem("UUIDMismatch"))
-	assert.Equal(t, "200", r.Await("restored", Problem("StaleProviderID")).Record().ID)
 	r.Hold(polls, NotShutDown, "hidden", "paused", "host-down", "lost-uuid", "restored")
+	r.SetReady(true, "restored")
+	assert.Equal(t, "200", r.Await("restored", Problem("StaleProviderID")).Record().ID)
 }
 
 func TestProxmoxKeepsNodesWhileItsViewIsInDoubt(t *testing.T) {
@@ -266,8 +267,8 @@ func TestProxmoxUUIDFormProviderIDs(t *testing.T) {
 	r.AwaitWarning("gone-unknown", "VMNotFound")
 
 	// Restored under another VMID, it still has the UUID of its providerID.
-	r.pve.Create(pvesim.Guest{VMID: 300, SMBIOS: "uuid=" + assigned})
 	r.pve.Delete(102)
+	r.pve.Create(pvesim.Guest{VMID: 300, SMBIOS: "uuid=" + assigned})
 	r.Await("assigned", Annotation(pveInstanceID, "300"))
 	r.Hold(settle, Problem(""), "assigned")
 	r.Await("gone-unknown", NotShutDown)

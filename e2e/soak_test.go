@@ -77,6 +77,9 @@ func newSoak(t *testing.T, binary string) *soak {
 // run changes VMs, breaks platforms and ends replicas, until the time is up or a wrong decision is seen.
 func (s *soak) run(length time.Duration, faultsOf func(driver string) []string) {
 	changes := rand.New(rand.NewPCG(s.seed, 0))
+	for i := range 10 {
+		s.Estate["kubevirt"].Create(estate.Machine{Name: fmt.Sprint("strangers-", i), UUID: templateUUID, IPs: anIP})
+	}
 	for range 8 {
 		for _, driver := range estate.Drivers {
 			s.create(changes, driver)
@@ -157,7 +160,7 @@ func TestSoak(t *testing.T) {
 	s.awaitConvergence()
 	summary, count := s.tally.snapshot()
 	t.Log(summary)
-	needed := []string{"Node bound", "Node deleted", "Node tainted", "leader killed", "leader terminated"}
+	needed := []string{"Node bound", "Node deleted", "Node tainted", "UUID shared", "providerID reused", "leader killed", "leader terminated"}
 	for _, fault := range everyFault {
 		needed = append(needed, "call under "+fault)
 	}
@@ -169,8 +172,8 @@ func TestSoak(t *testing.T) {
 // TestSoakCatchesAWeakenedDeletion builds a hyperccm that takes one read for proof, and not two.
 func TestSoakCatchesAWeakenedDeletion(t *testing.T) {
 	t.Parallel()
-	const condition, weakened = "!c.Readings.Confirm(Gone, c.Settings.ConfirmAfter)", "c.Readings.Finding != Gone"
-	path := filepath.Join(Root(), "core", "internal", "lifecycle", "deletion.go")
+	const condition, weakened = "!history.Confirmed(target.Backend.Nodes.ConfirmAfter)", "false"
+	path := filepath.Join(Root(), "core", "internal", "nodeplan", "deletion.go")
 	source, err := os.ReadFile(path)
 	require.NoError(t, err)
 	require.Contains(t, string(source), condition)

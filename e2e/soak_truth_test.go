@@ -19,6 +19,13 @@ import (
 // taintRace is how long after a VM's start its Node may still get the taint, from reads before that.
 const taintRace = 10 * time.Second
 
+const (
+	// guestRace is how long after a Node registered another guest may answer under its VM's ID, from a question that was held up.
+	guestRace = 20 * time.Second
+	// templateUUID is that of a template with a fixed UUID, which all its copies share.
+	templateUUID = "7e3b1a7e-0000-4000-8000-000000000001"
+)
+
 // soakVM is what is really so of one VM and its Node.
 type soakVM struct {
 	estate.Machine
@@ -75,6 +82,11 @@ func (t *truth) judge(before, after *v1.Node) {
 	if before == nil {
 		return
 	}
+	ips := node.Addresses(v1.NodeInternalIP)
+	changed := !slices.Equal(ips, Node{Node: before}.Addresses(v1.NodeInternalIP))
+	if changed && !slices.Equal(ips, vm.IPs) && (vm.driver != "proxmox" || time.Since(node.CreationTimestamp.Time) > guestRace) {
+		t.wrong = append(t.wrong, fmt.Errorf("the Node %s got the addresses %v, but its VM has %v", vm.node, ips, vm.IPs))
+	}
 	if Recorded(Node{Node: before}) != "" && Recorded(node) == "" {
 		t.tally.add("Node bound")
 	}
@@ -99,23 +111,43 @@ func (t *truth) differences(platforms estate.Estate) error {
 			differences = append(differences, fmt.Errorf("the Node %s is not there", vm.node))
 			continue
 		case vm.seen.Spec.ProviderID == "" && (vm.deleted || vm.stopped): // The VM went before it could be found.
-			checks = []Check{Waiting, Problem("VMNotFound")}
+			checks = []Check{Waiting, hasProblem}
+		case vm.deleted && t.mayBeMadeAgain(vm):
+			checks = []Check{hasProblem}
 		case vm.deleted:
 			checks = []Check{func(Node) string { return "it is still there" }}
 		case vm.stopped:
 			checks = []Check{ShutDown}
 		default:
-			checks = []Check{Initialised, Recorded, Problem(""), InternalIPs(vm.IPs...)}
+			checks = []Check{Initialised, Recorded, Problem(""), InternalIPs(vm.IPs...), NotShutDown, outOfService(false)}
 			if !vm.InSet { // Azure names no host of a scale set here.
 				checks = append(checks, Label(hostLabel, platforms[vm.driver].HostName(vm.Host)))
-			}
-			if isReady(vm.seen) {
-				checks = append(checks, NotShutDown, outOfService(false))
 			}
 		}
 		differences = append(differences, Node{Node: vm.seen}.Check(checks...))
 	}
 	return errors.Join(differences...)
+}
+
+func hasProblem(n Node) string {
+	if n.Problem().Reason == "" {
+		return "it does not say why"
+	}
+	return ""
+}
+
+// mayBeMadeAgain reports whether a deleted VM's name has gone to a VM whose kubelet is silent, and may yet register as the old Node.
+func (t *truth) mayBeMadeAgain(old *soakVM) bool {
+	heir := t.named(old.driver, old.Name)
+	return heir != nil && old.driver != "proxmox" && (heir.seen == nil || !isReady(heir.seen))
+}
+
+// named returns the living VM that was created with that name, or nil.
+func (t *truth) named(driver, name string) *soakVM {
+	if at := slices.IndexFunc(t.vms, func(vm *soakVM) bool { return vm.driver == driver && vm.Name == name && !vm.deleted }); at >= 0 {
+		return t.vms[at]
+	}
+	return nil
 }
 
 func isReady(node *v1.Node) bool {
@@ -124,16 +156,28 @@ func isReady(node *v1.Node) bool {
 
 // create makes a VM and registers its Node. One that is found by UUID or providerID
 // has the name of a VM on another platform, which no Node is to be bound to.
+//
+// A VM takes the first name that is free, as it does the lowest VMID, so a dead Node's is soon
+// another's. Some share one UUID, but not on Proxmox VE, where nothing would tell such a VM from
+// the last one with its VMID.
 func (s *soak) create(random *rand.Rand, driver string) {
 	number := len(s.truth.vms)
+	free := 0
+	for s.truth.named(driver, fmt.Sprint("vm-", free)) != nil {
+		free++
+	}
 	vm := &soakVM{driver: driver, node: fmt.Sprint("node-", number), Machine: estate.Machine{
-		Name: fmt.Sprint("vm-", number), UUID: uuid.NewString(), Host: random.IntN(estate.Hosts), IPs: []string{fmt.Sprintf("10.1.%d.%d", number/250, number%250+1)},
+		Name: fmt.Sprint("vm-", free), UUID: uuid.NewString(), Host: random.IntN(estate.Hosts), IPs: []string{fmt.Sprintf("10.1.%d.%d", number/250, number%250+1)},
 	}}
 	// A silent kubelet is what has a Node judged at all.
-	kubelet, evidence := Kubelet{Name: vm.node, UUID: vm.UUID, NotReady: random.IntN(2) == 0}, random.IntN(4)
-	if vm.byName = evidence == 0; vm.byName {
-		vm.Name, kubelet.UUID = vm.node, ""
-	} else if number < 100 {
+	kubelet, evidence := Kubelet{Name: vm.node, UUID: vm.UUID, NotReady: random.IntN(2) == 0}, random.IntN(5)
+	switch {
+	case evidence == 0:
+		vm.byName, vm.Name, kubelet.UUID = true, vm.node, ""
+	case evidence == 4 && driver != "proxmox":
+		vm.byName, vm.Name, vm.UUID, kubelet.UUID = true, vm.node, templateUUID, templateUUID
+		s.tally.add("UUID shared")
+	case number < 100:
 		other := estate.Drivers[(slices.Index(estate.Drivers, driver)+1+random.IntN(3))%4]
 		s.Estate[other].Create(estate.Machine{Name: vm.node, UUID: uuid.NewString(), IPs: anIP})
 	}
@@ -143,6 +187,9 @@ func (s *soak) create(random *rand.Rand, driver string) {
 	}
 	s.truth.locked(func() { s.truth.vms, s.truth.byNode[vm.node] = append(s.truth.vms, vm), vm })
 	s.Register(kubelet)
+	if slices.ContainsFunc(s.truth.vms[:number], func(old *soakVM) bool { return old.providerID == vm.providerID }) {
+		s.tally.add("providerID reused")
+	}
 	s.tally.add("VM created")
 }
 

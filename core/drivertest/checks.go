@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/inventory"
+	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/smbios"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+	"github.com/hyperccm/hyperccm/core/internal/state"
 )
 
 const (
@@ -178,20 +180,26 @@ func feedsInventory(ctx context.Context, p Platform) error {
 	if err != nil {
 		return err
 	}
-	inv := inventory.New(core.Backend{Name: "conformance", Driver: p.Driver(), Nodes: core.DefaultNodeSettings()},
-		inventory.Listener{VM: func(core.Ref) {}, View: func() {}})
+	const name = "conformance"
+	store := state.New(core.Backend{Name: name, Driver: p.Driver(), Nodes: core.DefaultNodeSettings()})
+	store.SetNodesSynced()
 	ctx, cancel := context.WithCancel(ctx)
 	stopped := make(chan struct{})
-	go func() { inv.Run(ctx); close(stopped) }()
+	go func() { store.Run(ctx); close(stopped) }()
 	defer func() { cancel(); <-stopped }()
 
 	await := func(ref core.Ref, present bool) error {
-		return eventually(ctx, func() error {
-			inv.Refresh(time.Now())
-			if status, _ := inv.Index.Status(ref.Scope); status.Err != nil || (inv.Index.Get(ref) != nil) != present {
-				return errors.Join(fmt.Errorf("VM %s in the inventory: want %t", ref, present), status.Err)
+		return eventually(ctx, func() (err error) {
+			if _, watched := p.Driver().(core.Watcher); !watched {
+				store.Request(nodeplan.Reads{Lists: []nodeplan.List{{Backend: name, Scope: ref.Scope, Since: time.Now()}}})
 			}
-			return nil
+			store.Read(func(s *snapshot.Snapshot) {
+				backend := s.Backend(name)
+				if status := backend.Status(ref.Scope); status.Err != nil || (backend.VMs.Get(ref) != nil) != present {
+					err = errors.Join(fmt.Errorf("VM %s in the inventory: want %t", ref, present), status.Err)
+				}
+			})
+			return err
 		})
 	}
 	if err := await(before, true); err != nil {

@@ -2,74 +2,85 @@ package provider
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/util/workqueue"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/match"
-	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/diagnose"
+	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 )
 
-// Survey says what hyperccm would do with each Node, or with the named one. It
-// runs the controllers' own code, and writes nothing. What is still being read
-// after the given time is reported as such.
-func Survey(ctx context.Context, cluster kubernetes.Interface, name string, wait time.Duration, backends ...core.Backend) ([]Report, error) {
-	list, err := cluster.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("listing Nodes: %w", err)
-	}
-	nodes := slices.DeleteFunc(slices.Clone(list.Items), func(node v1.Node) bool { return name != "" && node.Name != name })
-	if name != "" && len(nodes) == 0 {
-		return nil, fmt.Errorf("there is no Node %q", name)
-	}
+// Action is what hyperccm would do with a Node.
+type Action string
 
-	c := newCloud("", backends)
-	c.serviceIPs = newServiceIPs(cluster, func() {})
-	for i := range list.Items {
-		facts := match.NodeFacts(&list.Items[i])
-		c.roster.observe(&list.Items[i], facts)
-		c.coverScopes(facts)
-	}
-	var running sync.WaitGroup
-	defer running.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	defer c.agenda.ShutDown()
-	running.Go(func() { c.serviceIPs.run(ctx) })
-	for _, inv := range c.inventories {
-		running.Go(func() { inv.Run(ctx) })
-	}
-	c.serviceIPs.await(ctx)
+// The actions.
+const (
+	ActionNone       = Action(nodeplan.None)
+	ActionInitialise = Action(nodeplan.Initialize)
+	ActionAdopt      = Action(nodeplan.Adopt)
+	ActionUpdate     = Action(nodeplan.Update)
+	ActionWait       = Action(nodeplan.Wait)
+	ActionKeep       = Action(nodeplan.Keep)
+	ActionTaint      = Action(nodeplan.Taint)
+	ActionDelete     = Action(nodeplan.Delete)
+	ActionIgnore     = Action(nodeplan.Ignore)
+)
 
-	// Each round asks for what it lacks. The last is one that needed nothing more.
-	reports := make([]Report, len(nodes))
-	for deadline, quiet := time.Now().Add(wait), 0; quiet < 2 && time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if quiet++; c.busy() {
-			quiet = 0
-			continue
-		}
-		for i := range nodes {
-			if reports[i] = c.report(ctx, &nodes[i], name != "", false); reports[i].Reason == reason.ReadingPlatform || reports[i].reading {
-				quiet = 0
-			}
-		}
-	}
-	workqueue.ParallelizeUntil(ctx, followerWorkers, len(nodes), func(i int) { reports[i] = c.report(ctx, &nodes[i], name != "", true) })
-	return reports, ctx.Err()
+// Report is what Survey says of one Node. Its JSON form is `hyperccm nodes -o json`.
+type Report struct {
+	Node    string `json:"node"`
+	Ready   bool   `json:"ready"`
+	Backend string `json:"backend,omitempty"`
+	// These are empty if the Node has no VM.
+	VM     string `json:"vm,omitempty"`
+	VMName string `json:"vmName,omitempty"`
+	Rule   string `json:"rule,omitempty"`
+	State  string `json:"state,omitempty"`
+
+	Action  Action   `json:"action"`
+	Changes []string `json:"changes,omitempty"`
+	// Reason is set if something is wrong, and Message then gives the fix.
+	Reason   string     `json:"reason,omitempty"`
+	Message  string     `json:"message,omitempty"`
+	Evidence []Evidence `json:"evidence,omitempty"`
 }
 
-func (c *cloud) busy() bool {
-	for _, inv := range c.inventories {
-		if inv.Busy() {
-			return true
-		}
+// Evidence is what one matching rule, taken alone, makes of a Node.
+type Evidence struct {
+	Rule       core.Rule `json:"rule"`
+	Sought     string    `json:"sought"`
+	Fits       []string  `json:"fits,omitempty"`
+	NearMisses []string  `json:"nearMisses,omitempty"`
+}
+
+// Survey returns the plan for each Node, or for the named one, and writes nothing.
+// What is still being read after the given time is reported as such.
+func Survey(ctx context.Context, cluster kubernetes.Interface, name string, wait time.Duration, backends ...core.Backend) ([]Report, error) {
+	plans, err := diagnose.Nodes(ctx, cluster, name, wait, backends...)
+	reports := make([]Report, len(plans))
+	for i, plan := range plans {
+		reports[i] = newReport(plan)
 	}
-	return false
+	return reports, err
+}
+
+func newReport(plan diagnose.Report) Report {
+	r := Report{
+		Node: plan.Node.Name, Ready: plan.Node.Ready, Rule: plan.Rule, State: plan.State,
+		Action: Action(plan.Action), Changes: plan.Changes(), Message: plan.Message(),
+	}
+	if plan.Backend != nil {
+		r.Backend = plan.Backend.Name
+	}
+	if plan.VM != nil {
+		r.VM, r.VMName = plan.VM.Ref.String(), plan.VM.Name
+	}
+	if plan.Problem != nil {
+		r.Reason = plan.Problem.Reason
+	}
+	for _, evidence := range plan.Evidence {
+		r.Evidence = append(r.Evidence, Evidence(evidence))
+	}
+	return r
 }

@@ -33,6 +33,9 @@ var unusedKeys = config.IgnoredKeys{
 	"loadBalancerBackendPoolUpdateIntervalInSeconds",
 }
 
+// handoverLease is that of a cloud-provider-azure which is kept beside hyperccm for Services and routes.
+const handoverLease = "cloud-controller-manager-services"
+
 // Open returns the backend that a cloud-config describes. It makes no call to
 // the platform.
 func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
@@ -66,7 +69,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		connection:   newConnection(subscription, s.resolver(file), s.credential(file), s.versions(), instrument),
 	}
 	file.Claim("resourceGroup", "azure "+string(d.home))
-	backend := core.Backend{Name: config.Azure, Driver: d, Nodes: nodes}
+	backend := core.Backend{Name: config.Azure, Driver: d, Nodes: nodes, HandoverLease: handoverLease}
 	s.serve(&backend, file, d.connection, group)
 	return backend, file.Err()
 }

@@ -79,6 +79,8 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 // OpenVariant is Open for a platform that is built on KubeVirt.
 func OpenVariant(file *config.File, instrument core.Instrument, variant Variant) (core.Backend, error) {
 	s, nodes := defaultSettings(), variant.Nodes
+	// cloud-provider-harvester looks for a bare network name there, and its flag serves KubeVirt too.
+	nodes.Addresses.NetworkNamespace = "default"
 	var bare bareKubeconfig
 	kubeconfigKey := ""
 	if file.IsKubeconfig() {

@@ -5,8 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"net/netip"
+	"time"
 
 	"github.com/hyperccm/hyperccm/core"
+)
+
+// A question to a guest holds one of its host's three API workers, so repeated ones are spaced out.
+const (
+	guestPauseWhereAlwaysAsked = 500 * time.Millisecond
+	guestPauseAsFallback       = 10 * time.Second
 )
 
 var errGuestRefused = errors.New("the guest agent refuses the command; allow it in the agent's configuration")

@@ -39,7 +39,10 @@ func (m *machine) update(row, host resource, now time.Time) {
 	booted := now.Add(-time.Duration(row.Uptime.number()) * time.Second)
 	started := row.Uptime.number() > 0 && row.Uptime != old.Uptime && booted.After(m.configAt)
 
-	m.stale = m.stale || started || m.isUnfinished() && row.Lock != m.config.Lock ||
+	// A VM is off while a backup is restored over it, and a new VM under an old VMID has no uptime yet.
+	interrupted := row.Uptime.number() < old.Uptime.number()
+
+	m.stale = m.stale || started || interrupted || m.isUnfinished() && row.Lock != m.config.Lock ||
 		old.Lock != row.Lock && (old.Lock == "create" || old.Lock == "rollback") ||
 		changed(old.Name, row.Name) && row.Name != m.config.Name || changed(old.MaxCPU, row.MaxCPU) || changed(old.MaxMem, row.MaxMem)
 	if old.Node != row.Node {
@@ -100,6 +103,8 @@ func (r *region) describe(m *machine, state core.State) core.VM {
 		Host:       host,
 		Zone:       host,
 		Region:     string(r.name),
+
+		HostOffline: m.hostOffline(),
 	}
 	// A tag has no value of its own.
 	tags := map[string]string{}
@@ -113,6 +118,8 @@ func (r *region) describe(m *machine, state core.State) core.VM {
 	} else {
 		vm.InstanceType = m.instanceType(smbios)
 	}
+	// Until the config has been read again, the VMID may be another machine's.
+	vm.UUIDUnread = vm.UUIDUnread || m.stale && !m.hostOffline()
 	// The list shows a restore before any config does.
 	vm.UUIDDue = vm.UUIDDue || m.restored
 	if r.uuidIDs {

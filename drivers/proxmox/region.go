@@ -195,7 +195,7 @@ func (r *region) readConfig(ctx context.Context, host, vmid string) (vmConfig, e
 }
 
 func (r *region) complete(ctx context.Context, vm core.VM, since time.Time) (core.VM, error) {
-	if m, listed := r.snapshot(vm.Ref.ID); listed && m.configAt.Before(since) {
+	if m, listed := r.snapshot(vm.Ref.ID); listed && (m.stale || m.configAt.Before(since)) {
 		if _, err := r.readConfig(ctx, string(m.row.Node), vm.Ref.ID); err != nil {
 			return core.VM{}, err
 		}

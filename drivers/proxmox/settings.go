@@ -62,6 +62,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	var s settings
 	nodes := core.DefaultNodeSettings()
 	nodes.Addresses.AddHostname, nodes.Addresses.Exclude = true, []core.CIDR{uniqueLocal}
+	nodes.Addresses.GuestPause = guestPauseAsFallback
 	config.Decode(file, &s, &nodes)
 	if !file.Has("nodes.followMigration") {
 		nodes.FollowMigration = s.Features.ForceUpdateLabels
@@ -107,7 +108,7 @@ func (n networkSettings) apply(file *config.File, policy *core.AddressPolicy) {
 	switch n.Mode {
 	case "", "default":
 	case "qemu", "auto":
-		policy.AlwaysAskGuest = true
+		policy.AlwaysAskGuest, policy.GuestPause = true, guestPauseWhereAlwaysAsked
 	default:
 		file.Errorf(key+"mode", "write default, qemu or auto")
 	}

@@ -1,5 +1,6 @@
 // Package stepdown ends a leader's work in order: first its writes stop, and then
-// it gives up its lease. The framework does neither, and has no hook for them, so
+// it gives up its lease. It also stops the writes of a leader whose lease may have run
+// out, as after a freeze. The framework does none of this, and has no hook for it, so
 // this works on the HTTP transports that every write passes through.
 package stepdown
 
@@ -24,10 +25,12 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// patience bounds the wait for writes under way, and then for the lease's.
-const patience = 3 * time.Second
+// gracePeriod bounds the wait for writes under way, and then for the lease's.
+const gracePeriod = 3 * time.Second
 
-// Fence lets writes through until StepDown. The zero value is open.
+var errLeaseNotHeld = errors.New("this replica cannot show that it still holds the leader lease, so it writes nothing")
+
+// Fence lets writes through while the lease holds, and until StepDown. The zero value is open.
 type Fence struct {
 	// unfenced reaches the cluster that has the lease.
 	unfenced *rest.Config
@@ -39,6 +42,8 @@ type Fence struct {
 	// claim is the last good write of the lease, in any encoding. It holds our
 	// identity, which the framework keeps to itself.
 	claim []byte
+	// renewedAt is when that write was sent. No other replica takes over until a lease duration after it.
+	renewedAt time.Time
 }
 
 // Wrap puts a transport behind the fence.
@@ -48,6 +53,7 @@ func (f *Fence) Wrap(next http.RoundTripper) http.RoundTripper { return fenced{f
 func (f *Fence) Enclose(config *appconfig.CompletedConfig) {
 	f.unfenced, f.election = config.Kubeconfig, config.ComponentConfig.Generic.LeaderElection
 	config.Kubeconfig = f.copyOf(config.Kubeconfig)
+	config.Client = kubernetes.NewForConfigOrDie(config.Kubeconfig)
 	config.VersionedClient = clientbuilder.SimpleControllerClientBuilder{ClientConfig: config.Kubeconfig}.ClientOrDie("shared-informers")
 	config.ClientBuilder = builder{ControllerClientBuilder: config.ClientBuilder, fence: f}
 }
@@ -73,7 +79,7 @@ func (f *Fence) StepDown() {
 	select {
 	case <-ended:
 		err = f.release()
-	case <-time.After(patience):
+	case <-time.After(gracePeriod):
 		err = errors.New("a write is still under way")
 	}
 	if err != nil && f.election.LeaderElect {
@@ -85,7 +91,7 @@ func (f *Fence) release() error {
 	if f.claim == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), gracePeriod)
 	defer cancel()
 	client, err := kubernetes.NewForConfig(f.unfenced)
 	if err != nil {
@@ -104,6 +110,13 @@ func (f *Fence) release() error {
 		klog.InfoS("Gave up the lease", "lease", klog.KObj(lease))
 	}
 	return err
+}
+
+// holdsLease goes by the renew deadline, which is shorter than the lease, to leave time for a write to arrive.
+// It asks the wall clock too, because the monotonic clock stands still while a VM is suspended. The lock is held.
+func (f *Fence) holdsLease() bool {
+	age := max(time.Since(f.renewedAt), time.Since(f.renewedAt.Round(0)))
+	return !f.election.LeaderElect || age < f.election.RenewDeadline.Duration
 }
 
 type fenced struct {
@@ -126,23 +139,29 @@ func (t fenced) RoundTrip(request *http.Request) (*http.Response, error) {
 		<-request.Context().Done()
 		return nil, request.Context().Err()
 	}
+	// A lease is created under its collection's path, and renewed under its own.
+	leases := "/namespaces/" + f.election.ResourceNamespace + "/leases"
+	if !strings.Contains(request.URL.Path, leases) && !f.holdsLease() {
+		f.mu.Unlock()
+		return nil, errLeaseNotHeld
+	}
 	f.underWay.Add(1)
 	f.mu.Unlock()
 	defer f.underWay.Done()
 
-	// A lease is created under its collection's path, and renewed under its own.
-	if request.GetBody == nil || !strings.HasSuffix(strings.TrimSuffix(request.URL.Path, "/"+f.election.ResourceName), "/namespaces/"+f.election.ResourceNamespace+"/leases") {
+	if request.GetBody == nil || !strings.HasSuffix(strings.TrimSuffix(request.URL.Path, "/"+f.election.ResourceName), leases) {
 		return t.next.RoundTrip(request)
 	}
 	var claim []byte
 	if body, err := request.GetBody(); err == nil {
 		claim, _ = io.ReadAll(body) // It is in memory.
 	}
+	sent := time.Now()
 	response, err := t.next.RoundTrip(request)
 	if err == nil && response.StatusCode < http.StatusMultipleChoices {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.claim = claim
+		f.claim, f.renewedAt = claim, sent
 	}
 	return response, err
 }

@@ -113,7 +113,7 @@ func firstOfFamily(ips []netip.Addr, like netip.Addr) int {
 func wanted(policy core.AddressPolicy, candidate core.Address) bool {
 	if policy.Network != "" {
 		return slices.Contains([]string{candidate.Network, candidate.Device, candidate.Attachment}, policy.Network) ||
-			candidate.Attachment == "default/"+policy.Network
+			policy.NetworkNamespace != "" && candidate.Attachment == policy.NetworkNamespace+"/"+policy.Network
 	}
 	return candidate.Primary && !slices.ContainsFunc(virtualDevices, func(prefix string) bool {
 		return strings.HasPrefix(candidate.Device, prefix)

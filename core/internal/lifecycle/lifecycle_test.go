@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -9,55 +10,33 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+func provenGone() Case { return Case{Settings: core.DefaultNodeSettings(), Recorded: true} }
 
-// reads makes one instant read with each finding, 10 s apart.
-func reads(findings ...Finding) (r Readings) {
-	for i, finding := range findings {
-		at := epoch.Add(time.Duration(i) * 10 * time.Second)
-		r = r.With(finding, at, at)
-	}
-	return r
-}
-
-func provenGone() Case {
-	return Case{Settings: core.DefaultNodeSettings(), Owned: true, Readings: reads(Gone, Gone), Recorded: true, SameNode: true}
-}
-
-// obstacles each break one condition. The reason is "" where there is nothing to report.
+// obstacles each break one condition. The tests of nodeplan cover the conditions on reads and lists.
 var obstacles = []struct {
 	name, reason string
 	apply        func(*Case)
 }{
-	{"foreign providerID", "", func(c *Case) { c.Owned = false }},
+	{"a kubelet that reports", "VMNotFound", func(c *Case) { c.Reporting = true }},
 	{"deletion off", "DeletionDisabled", func(c *Case) { c.Settings.Delete = false }},
 	{"annotated", "DeletionDisabled", func(c *Case) { c.Kept = true }},
-	{"one read", "", func(c *Case) { c.Readings = reads(Gone) }},
-	{"a failure between", "", func(c *Case) { c.Readings = reads(Gone, Nothing, Gone) }},
-	{"too soon", "", func(c *Case) { c.Settings.ConfirmAfter = 11 * time.Second }},
-	{"stopped", "", func(c *Case) { c.Readings = reads(Stopped, Stopped) }},
-	{"still listed", "", func(c *Case) { c.Listed = true }},
-	{"an heir", "PossibleRestore", func(c *Case) { c.Heirs = []string{"twin"} }},
+	{"a possible successor", "PossibleRestore", func(c *Case) { c.RestoreCandidates = []string{"clone"} }},
+	{"UUIDs unread", "ReadingPlatform", func(c *Case) { c.ReadingUUIDs = true }},
 	{"no record, young", "VMNeverSeen", func(c *Case) { c.Recorded, c.Age, c.Neighbours.Visible = false, time.Minute, 1 }},
 	{"no record, alone", "VMNeverSeen", func(c *Case) { c.Recorded, c.Age, c.Neighbours.Visible = false, time.Hour, 0 }},
 	{"contradicted", "ViewContradicted", func(c *Case) { c.Neighbours.Ready, c.Neighbours.ReadyVisible = 3, 1 }},
-	{"another Node", "", func(c *Case) { c.SameNode = false }},
-	{"Ready again", "", func(c *Case) { c.Ready = true }},
 }
 
 func TestEachConditionAloneKeepsTheNode(t *testing.T) {
-	require.Equal(t, Verdict{Delete: true}, Decide(provenGone()))
+	require.Nil(t, RefuseDeletion(provenGone()))
 	for _, obstacle := range obstacles {
 		c := provenGone()
 		obstacle.apply(&c)
-		verdict := Decide(c)
-		assert.False(t, verdict.Delete, obstacle.name)
-		if obstacle.reason == "" {
-			assert.Nil(t, verdict.Refusal, obstacle.name)
-		} else if assert.NotNil(t, verdict.Refusal, obstacle.name) {
-			assert.Equal(t, obstacle.reason, verdict.Refusal.Reason, obstacle.name)
+		if refusal := RefuseDeletion(c); assert.NotNil(t, refusal, obstacle.name) {
+			assert.Equal(t, obstacle.reason, refusal.Reason, obstacle.name)
 		}
 	}
 }
@@ -73,50 +52,36 @@ func TestANodeGoesExactlyWhenNothingStandsInTheWay(t *testing.T) {
 		for _, i := range picked {
 			obstacles[i].apply(&c)
 		}
-		require.Equal(t, len(picked) == 0, Decide(c).Delete)
+		require.Equal(t, len(picked) == 0, RefuseDeletion(c) == nil)
 	})
 }
 
-func TestOnlyAnUnbrokenRunOfReadsConfirms(t *testing.T) {
+func TestOnlyAnUnbrokenRunOfProbesConfirms(t *testing.T) {
 	const confirmAfter = 10 * time.Second
-	type read struct {
-		finding      Finding
-		began, ended time.Time
+	answers := map[string]Probe{
+		"gone": {Err: core.ErrGone}, "failed": {Err: errors.New("down")}, "running": {VM: &core.VM{State: core.Running}},
+		"stopped": {VM: &core.VM{State: core.Stopped}}, "another is stopped": {VM: &core.VM{State: core.Stopped, UUID: "other"}},
 	}
+	kinds := rapid.SampledFrom([]string{"gone", "gone", "gone", "stopped", "stopped", "another is stopped", "running", "failed"})
 	seconds := rapid.Map(rapid.IntRange(0, 12), func(n int) time.Duration { return time.Duration(n) * time.Second })
 	rapid.Check(t, func(t *rapid.T) {
-		var history []read
-		var readings Readings
-		now := epoch
-		for range rapid.IntRange(1, 8).Draw(t, "reads") {
-			r := read{finding: rapid.SampledFrom([]Finding{Gone, Gone, Gone, Stopped, Alive, Nothing}).Draw(t, "finding")}
-			r.began = now.Add(seconds.Draw(t, "pause"))
-			r.ended = r.began.Add(seconds.Draw(t, "latency"))
-			now, history, readings = r.ended, append(history, r), readings.With(r.finding, r.began, r.ended)
+		var drawn []string
+		var probes []Probe
+		var history History
+		now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+		for range rapid.IntRange(1, 8).Draw(t, "probes") {
+			kind := kinds.Draw(t, "answer")
+			probe := answers[kind]
+			probe.Began = now.Add(seconds.Draw(t, "pause"))
+			probe.Ended = probe.Began.Add(seconds.Draw(t, "latency"))
+			now, drawn, probes, history = probe.Ended, append(drawn, kind), append(probes, probe), history.With(snapshot.Key{Backend: "lab"}, probe)
 		}
 
-		last, proven := history[len(history)-1], false
-		for i := len(history) - 1; i >= 0 && history[i].finding == Gone; i-- {
-			proven = proven || last.began.Sub(history[i].ended) >= confirmAfter
+		last, proven := len(probes)-1, false
+		for i := last; i >= 0 && drawn[i] == drawn[last] && drawn[i] != "failed"; i-- {
+			proven = proven || probes[last].Began.Sub(probes[i].Ended) >= confirmAfter
 		}
-		require.Equal(t, proven, readings.Confirm(Gone, confirmAfter))
+		require.Equal(t, proven, history.Confirmed(confirmAfter))
+		require.False(t, history.With(snapshot.Key{Backend: "other"}, probes[last]).Confirmed(0), "probes of another VM count for nothing")
 	})
-}
-
-func TestIsShutDown(t *testing.T) {
-	for name, c := range map[string]struct {
-		ShutdownCase
-		want bool
-	}{
-		"stopped twice":  {ShutdownCase{Owned: true, Readings: reads(Stopped, Stopped)}, true},
-		"stopped once":   {ShutdownCase{Owned: true, Readings: reads(Alive, Stopped)}, false},
-		"read failed":    {ShutdownCase{Owned: true, Readings: reads(Stopped, Stopped, Nothing)}, false},
-		"gone":           {ShutdownCase{Owned: true, Readings: reads(Gone, Gone)}, false},
-		"foreign":        {ShutdownCase{Readings: reads(Stopped, Stopped)}, false},
-		"someone else's": {ShutdownCase{Owned: true, Readings: reads(Stopped, Stopped), OtherUUID: true}, false},
-	} {
-		got, refusal := IsShutDown(c.ShutdownCase)
-		assert.Equal(t, c.want, got, name)
-		assert.Equal(t, c.OtherUUID, refusal != nil, name)
-	}
 }

@@ -1,41 +1,32 @@
 package lifecycle
 
 import (
-	"time"
-
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
 )
 
-// ShutdownCase is everything that bears on the shutdown taint of one Node.
+// ShutdownCase is everything that bears on the taints of a Node whose VM two probes have shown stopped.
 type ShutdownCase struct {
 	// VM names the VM in messages.
 	VM string
-	// Owned says that the providerID is ours.
-	Owned        bool
-	Readings     Readings
-	ConfirmAfter time.Duration
-	// OtherUUID says that the Node's firmware names another machine.
-	OtherUUID bool
-	// Twins names the VMs with the same UUID on which the Node may be running.
-	Twins []string
+	// Reporting says that the Node's kubelet is alive.
+	Reporting bool
+	// RunningClones names the VMs with the same UUID on which the Node may be running.
+	RunningClones []string
 }
 
-// IsShutDown is as wary as Decide, because machine-controller deletes the VM of
-// a Node that has the shutdown taint.
-func IsShutDown(c ShutdownCase) (bool, *core.Problem) {
-	if !c.Owned || !c.Readings.Confirm(Stopped, c.ConfirmAfter) {
-		return false, nil
+// RefuseShutdown says why the Node is not called shut down, or returns nil. It is as wary as
+// RefuseDeletion, because machine-controller deletes the VM of a Node that has the shutdown taint.
+func RefuseShutdown(c ShutdownCase) *core.Problem {
+	switch {
+	case len(c.RunningClones) > 0:
+		return reason.New(reason.PossibleRestore,
+			"VM %q is stopped, but the Node may be running on %s, which has the same UUID, so it is not called shut down. "+
+				"Delete the VM that is not in use, or give it its own UUID.", c.VM, reason.List(c.RunningClones, " or "))
+	case c.Reporting:
+		return reason.New(reason.VMStopped,
+			"VM %q is stopped, but the Node's kubelet still reports, so it is not called shut down. "+
+				"If that goes on, the Node runs on another VM: check that the cloud-config names the place where it is now.", c.VM)
 	}
-	if c.OtherUUID {
-		return false, reason.New(reason.UUIDMismatch,
-			"VM %s is stopped, but its UUID is not this Node's, so the Node is not called shut down. "+
-				"Check that the cloud-config names the right place. If the VM was re-created, start it or delete the Node.", c.VM)
-	}
-	if len(c.Twins) > 0 {
-		return false, reason.New(reason.PossibleRestore,
-			"VM %s is stopped, but the Node may be running on %s, which has the same UUID, so it is not called shut down. "+
-				"Delete the VM that is not in use, or give it its own UUID.", c.VM, reason.List(c.Twins, " or "))
-	}
-	return true, nil
+	return nil
 }

@@ -2,15 +2,14 @@ package match
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/inventory"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
 	"github.com/hyperccm/hyperccm/core/internal/smbios"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
 // Outcome is the VM of a Node that is not initialised yet, or why it has none.
@@ -19,107 +18,93 @@ type Outcome struct {
 	Rule core.Rule
 	// Problem is set if, and only if, there is no VM.
 	Problem *core.Problem
-	// Ask lists the VMs whose guest hostname could change the outcome.
-	Ask []Candidate
+	// Wanted holds the reads that could change the outcome.
+	Wanted
 }
 
-// Find applies the matching rules in order. A providerID can never be changed,
-// so the answer rests on nothing that was read before the Node registered.
-func (v View) Find(node *Node, registered time.Time) Outcome {
+// Wanted names reads. The caller decides how fresh they must be.
+type Wanted struct {
+	// Guests are to be asked for their hostnames, and LiveReads to be read past every cache.
+	Guests, LiveReads []Candidate
+	// ListWatched asks for a list even of the platforms that are watched.
+	ListWatched bool
+}
+
+// Find applies the matching rules in order. Kubernetes does not allow a providerID to change
+// once it is set, so the answer rests on nothing that was read before the Node registered.
+func (v View) Find(node *snapshot.Node) Outcome {
 	if target := v.Locate(node); target.Owned {
-		v.Backends = slices.DeleteFunc(slices.Clone(v.Backends), func(b *Backend) bool {
-			_, owns := b.Driver.Parse(node.ProviderID)
-			return !owns
-		})
-		return v.findByProviderID(target, registered)
+		return target.findByProviderID()
 	}
 	if v = v.pinned(node); len(v.Backends) == 0 {
 		return Outcome{Problem: reason.New(reason.VMNotFound, "The label %s names %q, which is no backend of the cloud-config. Correct or remove it.",
 			core.BackendKey, node.Labels[core.BackendKey])}
 	}
-	s := &search{View: v, node: node, registered: registered}
+	s := &search{View: v, node: node}
 	outcome := s.run()
 	if outcome.Problem == nil {
-		reading, _ := View{Backends: []*Backend{outcome.Backend}}.Gaps(registered)
-		outcome.Problem = cmp.Or(reading, outcome.Backend.gapAt(outcome.VM.Ref, registered))
+		reading, _ := View{Backends: []*snapshot.Backend{outcome.Backend}}.Gaps(node)
+		outcome.Problem = cmp.Or(s.checkLabel(outcome.Candidate), reading, gapAt(outcome.Backend, outcome.VM.Ref, node.FirstSeen))
 	}
 	if outcome.Problem != nil {
-		return Outcome{Problem: outcome.Problem, Ask: s.ask}
+		return Outcome{Problem: outcome.Problem, Wanted: s.wanted}
 	}
 	return outcome
 }
 
-func (v View) findByProviderID(t Target, registered time.Time) Outcome {
-	// An ID that is only a UUID could be in any scope, so all must have been read.
-	if reading, unreadable := v.Gaps(registered); reading != nil && t.uuid != "" {
-		return Outcome{Problem: reading}
-	} else if t.Backend == nil {
-		return Outcome{Problem: cmp.Or(t.Doubt, unreadable, reason.New(reason.ReadingPlatform, "Still reading the platform."))}
+// VMOf returns the VM to send a Node's traffic to. It also matches a Node that another provider
+// initialised. That binds nothing for good, so whatever has been read is recent enough.
+func (v View) VMOf(node *snapshot.Node) Candidate {
+	if target := v.Locate(node); target.Owned || target.VM() != nil {
+		return Candidate{target.Backend, target.VM()}
 	}
-	if problem := t.Backend.gapAt(t.Ref, registered); problem != nil {
-		return Outcome{Problem: problem}
-	}
-	vm := t.VM()
-	if vm == nil {
-		return Outcome{Problem: reason.New(reason.VMNotFound,
-			"The providerID %q names no VM of this Node in %s. A providerID cannot be changed: "+
-				"correct the cloud-config, or delete the Node and restart its kubelet with the right --provider-id.",
-			t.node.ProviderID, t.Backend.Place(t.Ref.Scope))}
-	}
-	return Outcome{Candidate: Candidate{Backend: t.Backend, VM: vm}, Rule: core.ByProviderID}
+	anyAge := *node
+	anyAge.FirstSeen = time.Time{}
+	return v.Find(&anyAge).Candidate
 }
 
-// Gaps finds a scope that is still being read, and one that cannot be.
-func (v View) Gaps(t time.Time) (reading, unreadable *core.Problem) {
-	for _, backend := range v.Backends {
-		for _, scope := range backend.Index.Scopes() {
-			if gap := backend.gap(scope, t); gap != nil && gap.Reason == reason.ReadingPlatform {
-				reading = cmp.Or(reading, gap)
-			} else {
-				unreadable = cmp.Or(unreadable, gap)
-			}
+func (t Target) findByProviderID() Outcome {
+	if t.Backend == nil || t.uuid != "" {
+		reading, unreadable := t.view.Only(func(b *snapshot.Backend) bool {
+			_, owns := b.Driver.Parse(t.node.ProviderID)
+			return owns
+		}).Gaps(t.node)
+		// An ID that is only a UUID could be in any scope, so all must have been read.
+		if reading != nil && t.uuid != "" {
+			return Outcome{Problem: reading}
+		} else if t.Backend == nil {
+			return Outcome{Problem: cmp.Or(t.Doubt, unreadable, reason.New(reason.ReadingPlatform, "Still reading the platform."))}
 		}
 	}
-	return reading, unreadable
-}
-
-// gap says why a scope is not known as it stood at t, or returns nil.
-func (b *Backend) gap(scope core.Scope, t time.Time) *core.Problem {
-	status, covered := b.Index.Status(scope)
-	switch {
-	case !covered:
-		return reason.New(reason.WrongScope, "The providerID points into %s, which is not in the cloud-config. Add it there.",
-			b.Place(scope))
-	case status.CurrentAt(t):
-		return nil
-	case status.Err == nil || errors.Is(status.Err, inventory.ErrNotRead):
-		return reason.New(reason.ReadingPlatform, "Still reading %s of backend %q.", b.Place(scope), b.Name)
+	if problem := gapAt(t.Backend, t.Ref, t.node.FirstSeen); problem != nil {
+		return Outcome{Problem: problem}
 	}
-	return b.Unreadable(scope, status.Err)
-}
-
-// gapAt is gap for one VM, which a list may have given although it failed in part.
-func (b *Backend) gapAt(ref core.Ref, t time.Time) *core.Problem {
-	status, _ := b.Index.Status(ref.Scope)
-	if listed, ok := status.Part[ref]; ok && !listed.Before(t) {
-		return nil
+	const fix = "A providerID cannot be changed: correct the cloud-config, or delete the Node and restart its kubelet with the right --provider-id."
+	switch vm := t.Backend.VMs.Get(t.Ref); {
+	case vm == nil:
+		return Outcome{Problem: reason.New(reason.VMNotFound, "The providerID %q names no VM of this Node in %s. %s",
+			t.node.ProviderID, t.Backend.Place(t.Ref.Scope), fix)}
+	case t.Judge(vm) != Holds:
+		return Outcome{Problem: reason.New(reason.UUIDMismatch, "The providerID %q names VM %s, which %s. %s",
+			t.node.ProviderID, Candidate{t.Backend, vm}, t.whyNotOurs(vm), fix)}
+	default:
+		return Outcome{Candidate: Candidate{t.Backend, vm}, Rule: core.ByProviderID}
 	}
-	return b.gap(ref.Scope, t)
 }
 
 // search is one run of rules 2 to 6.
 type search struct {
 	View
-	node       *Node
-	registered time.Time
+	node *snapshot.Node
 
-	// tied holds the VMs that fit every rule so far, once a rule gave several.
-	tied []Candidate
+	// tied holds the VMs that fit every rule so far, once the rule tiedBy gave several.
+	tied   []Candidate
+	tiedBy core.Rule
 	// passedOver says why VMs that seemed to fit were not taken.
 	passedOver []string
 	// wait is set by a rule that cannot answer yet.
-	wait *core.Problem
-	ask  []Candidate
+	wait   *core.Problem
+	wanted Wanted
 }
 
 // slowBackendWait is how long a backend that is slow to answer holds up a match by
@@ -127,46 +112,93 @@ type search struct {
 const slowBackendWait = 10 * time.Second
 
 func (s *search) run() Outcome {
-	reading, unreadable := s.Gaps(s.registered)
-	if reading != nil && (len(s.Backends) == 1 || time.Since(s.registered) < slowBackendWait) {
+	reading, unreadable := s.Gaps(s.node)
+	if reading != nil && (len(s.Backends) == 1 || s.Now.Sub(s.node.FirstSeen) < slowBackendWait) {
 		return Outcome{Problem: reading}
 	}
 	unreadable = cmp.Or(unreadable, reading)
-	for _, rule := range s.rules() {
+	for _, rule := range rules {
+		labelled := rule == core.ByInstanceID && s.node.InstanceID != ""
 		// A name may repeat in the part that cannot be read; a UUID hardly does.
-		if unreadable != nil && rule.name != core.ByUUID {
-			if rule.name == core.ByInstanceID && s.node.InstanceID == "" {
+		if unreadable != nil && rule != core.ByUUID {
+			if rule == core.ByInstanceID && !labelled {
 				continue
 			}
 			return Outcome{Problem: unreadable}
 		}
-		found := rule.find()
+		found := s.apply(rule)
 		switch {
 		case s.wait != nil:
 			return Outcome{Problem: s.wait}
 		case len(found) == 1 && unreadable != nil && found[0].VM.UUIDFromName:
 			return Outcome{Problem: unreadable}
+		case len(found) == 1 && labelled:
+			return Outcome{Candidate: found[0], Rule: rule}
 		case len(found) == 1:
-			return Outcome{Candidate: found[0], Rule: rule.name}
+			return s.choose(found[0], rule)
 		case len(found) > 1:
-			s.tied = found
-		case rule.name == core.ByInstanceID && s.node.InstanceID != "":
+			s.tied, s.tiedBy = found, rule
+		case labelled:
 			return Outcome{Problem: reason.New(reason.VMNotFound,
 				"The label %s names %q, but %s has no VM of that name or ID. Correct or remove the label.",
-				InstanceIDLabel, s.node.InstanceID, s.places())}
+				snapshot.InstanceIDLabel, s.node.InstanceID, s.places())}
 		}
 	}
-	return Outcome{Problem: s.explain()}
+	if s.tied == nil {
+		return s.notFound()
+	}
+	return s.eliminate()
 }
 
-func (s *search) explain() *core.Problem {
-	cure := fmt.Sprintf("label the Node %s=<VM name or ID>", InstanceIDLabel)
-	if slices.ContainsFunc(s.tied, func(c Candidate) bool { return c.Backend != s.tied[0].Backend }) {
-		cure = fmt.Sprintf("label the Node %s=<backend>", core.BackendKey)
+// choose takes the one VM that the evidence points at. If that VM is not free, the Node
+// waits for it and does not move on to a worse fit.
+func (s *search) choose(c Candidate, rule core.Rule) Outcome {
+	if len(s.available([]Candidate{c})) == 0 {
+		return s.notFound()
 	}
-	if s.tied != nil {
-		return reason.New(reason.VMAmbiguous, "%d VMs fit this Node: %s. To choose one, %s.", len(s.tied), describe(s.tied), cure)
+	if rival := s.rivalFor(c); rival != nil {
+		s.passOver(c, fmt.Sprintf("fits the Node %q better, which has the same UUID", rival.Name))
+		return s.notFound()
 	}
+	// A silent Node's VM is taken on its UUID alone only if there is surely no clone that fits better.
+	if s.holders(s.node, c) != nil && !namesFit(s.node, c) {
+		if problem := s.confirmNoOther(); problem != nil {
+			return Outcome{Problem: problem}
+		}
+	}
+	return Outcome{Candidate: c, Rule: rule}
+}
+
+// rivalFor returns another waiting Node that has the VM's UUID and also its name, unless this Node has that too.
+func (s *search) rivalFor(c Candidate) *snapshot.Node {
+	if namesFit(s.node, c) {
+		return nil
+	}
+	for _, other := range s.Nodes.WithUUID(c.VM.UUID) {
+		alive := other.Reports(s.Now) || !s.node.Reports(s.Now)
+		if other.ProviderID == "" && alive && namesFit(other, c) {
+			return other
+		}
+	}
+	return nil
+}
+
+// checkLabel refuses a VM that the label names against the Node's UUID, if that VM is another Node's.
+func (s *search) checkLabel(c Candidate) *core.Problem {
+	if !c.Backend.UUIDsDiffer(s.node, c.VM) {
+		return nil
+	}
+	owner := s.ownerByUUID(s.node, c)
+	if owner == nil {
+		return nil
+	}
+	return reason.New(reason.UUIDMismatch, "The label %s names VM %s, which has the UUID of the Node %q and not that of this Node. Correct or remove the label.",
+		snapshot.InstanceIDLabel, c, owner.Name)
+}
+
+const labelFix = "label the Node " + snapshot.InstanceIDLabel + "=<VM name or ID>"
+
+func (s *search) notFound() Outcome {
 	passedOver := ""
 	if len(s.passedOver) > 0 {
 		passedOver = " " + reason.List(s.passedOver, "; ") + "."
@@ -175,54 +207,62 @@ func (s *search) explain() *core.Problem {
 	if smbios.KeyOf(s.node.SystemUUID).Known() {
 		evidence = fmt.Sprintf("name or its UUID %q", s.node.SystemUUID)
 	}
-	return reason.New(reason.VMNotFound,
+	return Outcome{Problem: reason.New(reason.VMNotFound,
 		"No VM in %s fits this Node's %s.%s Check the cloud-config, or %s. If it is no VM, select it with nodes.unmanaged.",
-		s.places(), evidence, passedOver, cure)
+		s.places(), evidence, passedOver, labelFix)}
+}
+
+func ambiguous(tied []Candidate) Outcome {
+	fix := labelFix
+	if slices.ContainsFunc(tied, func(c Candidate) bool { return c.Backend != tied[0].Backend }) {
+		fix = fmt.Sprintf("label the Node %s=<backend>", core.BackendKey)
+	}
+	return Outcome{Problem: reason.New(reason.VMAmbiguous, "%d VMs fit this Node: %s. To choose one, %s.", len(tied), describe(tied), fix)}
 }
 
 func (s *search) places() string {
 	var places []string
 	for _, backend := range s.Backends {
-		for _, scope := range backend.Index.Scopes() {
-			places = append(places, backend.Place(scope))
+		for _, scope := range backend.Scopes() {
+			if Concerns(backend, scope, s.node) || backend.Status(scope).Err == nil {
+				places = append(places, backend.Place(scope))
+			}
 		}
 	}
 	return reason.List(places, ", ")
 }
 
-// gather looks a rule's evidence up in every backend that uses the rule, and
-// keeps to the tied VMs if there are any.
-func (s *search) gather(rule core.Rule, lookup func(*inventory.Index) []*core.VM) []Candidate {
-	var found []Candidate
-	for _, backend := range s.Backends {
-		if rule != core.ByInstanceID && !backend.uses(rule) {
-			continue
-		}
-		for _, vm := range lookup(backend.Index) {
-			if c := (Candidate{Backend: backend, VM: vm}); s.tied == nil || contains(s.tied, c) {
-				found = append(found, c)
-			}
-		}
-	}
-	return found
-}
-
-// eligible drops the VMs that rules 3 to 6 may not take, and notes why.
-func (s *search) eligible(candidates []Candidate) []Candidate {
+// available drops the VMs that the Node may not take, and notes why.
+func (s *search) available(candidates []Candidate) []Candidate {
 	return slices.DeleteFunc(candidates, func(c Candidate) bool {
-		holder := s.holder(s.node, c)
-		var why string
-		switch {
+		switch holder := s.blocker(c); {
 		case c.VM.State == core.Stopped:
-			why = "is stopped"
+			s.passOver(c, "is stopped")
 		case holder != nil && holder.Ready:
-			why = fmt.Sprintf("belongs to the Ready Node %q", holder.Name)
-		case c.Backend.RefusesByUUID(s.node, c.VM):
-			why = fmt.Sprintf("has another UUID, %q", c.VM.UUID)
+			s.passOver(c, fmt.Sprintf("belongs to the Ready Node %q", holder.Name))
+		case holder != nil:
+			s.passOver(c, fmt.Sprintf("belongs to the Node %q, whose kubelet reports", holder.Name))
+		case s.node.InstanceID == "" && c.Backend.UUIDsDiffer(s.node, c.VM):
+			s.passOver(c, fmt.Sprintf("has another UUID, %q", c.VM.UUID))
 		default:
 			return false
 		}
-		s.passedOver = append(s.passedOver, fmt.Sprintf("VM %s %s", c, why))
 		return true
 	})
+}
+
+// blocker returns the Node that keeps this one from a VM, or nil. A Node that has the VM
+// only as a successor gives way to one that it fits better.
+func (s *search) blocker(c Candidate) *snapshot.Node {
+	for _, other := range s.holders(s.node, c) {
+		givesWay := isProvisional(other, c.Key()) && s.node.Reports(s.Now) && namesFit(s.node, c) && !namesFit(other, c)
+		if other.Reports(s.Now) && !givesWay {
+			return other
+		}
+	}
+	return nil
+}
+
+func (s *search) passOver(c Candidate, why string) {
+	s.passedOver = append(s.passedOver, fmt.Sprintf("VM %s %s", c, why))
 }

@@ -1,14 +1,15 @@
 package match
 
 import (
-	"errors"
+	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/inventory"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
 	"github.com/hyperccm/hyperccm/core/internal/record"
 	"github.com/hyperccm/hyperccm/core/internal/smbios"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
 // Target is the VM that a Node's providerID and record point at, whether or not
@@ -19,20 +20,30 @@ type Target struct {
 	Owned bool
 	// Backend is nil when the Node points at no VM, or at none that is known yet,
 	// or when Doubt is set.
-	Backend *Backend
+	Backend *snapshot.Backend
 	Ref     core.Ref
 	// Record is the Node's record, if it is about this VM.
 	Record *record.Record
 	// Doubt says why the providerID cannot be followed.
 	Doubt *core.Problem
 
-	node *Node
+	view View
+	node *snapshot.Node
 	// uuid is set if the providerID names its VM by UUID alone.
 	uuid string
 }
 
 // Locate follows a Node's providerID, which is final, and its record.
-func (v View) Locate(node *Node) Target {
+func (v View) Locate(node *snapshot.Node) Target {
+	if node.ProviderID == "" {
+		return Target{}
+	}
+	t := v.locate(node)
+	t.view, t.node = v, cmp.Or(t.node, node)
+	return t
+}
+
+func (v View) locate(node *snapshot.Node) Target {
 	owners, homes := v.owners(node), v.Backends
 	if len(owners) > 0 && node.Record != nil {
 		homes = nil
@@ -42,13 +53,13 @@ func (v View) Locate(node *Node) Target {
 	}
 	node, undecided := rehomed(node, homes)
 	switch {
+	case node.RecordErr != nil:
+		return Target{Owned: len(owners) > 0, Doubt: reason.New(reason.InvalidRecord,
+			"The annotation %s cannot be read: %v. Remove it, and hyperccm writes it again.", record.Annotation, node.RecordErr)}
 	case len(owners) == 0:
 		return v.locateForeign(node)
 	case undecided:
 		return Target{Owned: true}
-	case node.RecordErr != nil:
-		return doubt(reason.New(reason.InvalidRecord,
-			"The annotation %s cannot be read: %v. Remove it, and hyperccm writes it again.", record.Annotation, node.RecordErr))
 	case node.Record != nil:
 		return locateRecorded(node.Record, owners)
 	}
@@ -79,14 +90,14 @@ func locateByUUID(owners []Target) Target {
 	unknown := Target{Owned: true, uuid: owners[0].uuid}
 	allRead := true
 	for _, t := range owners {
-		for _, scope := range t.Backend.Index.Scopes() {
-			status, _ := t.Backend.Index.Status(scope)
-			if errors.Is(status.Err, inventory.ErrNotRead) {
+		for _, scope := range t.Backend.Scopes() {
+			status := t.Backend.Status(scope)
+			if status.Unread() {
 				return unknown
 			}
 			allRead = allRead && status.Err == nil
 		}
-		for _, vm := range t.Backend.Index.ByUUID(t.uuid) {
+		for _, vm := range t.Backend.VMs.ByUUID(t.uuid) {
 			found = append(found, Candidate{Backend: t.Backend, VM: vm})
 			if vm.State != core.Stopped {
 				active = append(active, Candidate{Backend: t.Backend, VM: vm})
@@ -115,12 +126,12 @@ func locateByUUID(owners []Target) Target {
 
 // hasUnreadUUIDs reports whether a VM of the backend may be running with any UUID.
 func (t Target) hasUnreadUUIDs() bool {
-	return slices.ContainsFunc(t.Backend.Index.All(), func(vm *core.VM) bool { return vm.UUIDUnread && vm.State != core.Stopped })
+	return slices.ContainsFunc(t.Backend.VMs.UUIDUnread(), func(vm *core.VM) bool { return vm.State != core.Stopped })
 }
 
 // locateForeign follows the record of a Node that we initialised under another
 // provider's ID.
-func (v View) locateForeign(node *Node) Target {
+func (v View) locateForeign(node *snapshot.Node) Target {
 	for _, backend := range v.Backends {
 		if node.Record != nil && backend.Name == node.Record.Backend {
 			return Target{Backend: backend, Ref: node.Record.Ref(), Record: node.Record, node: node}
@@ -131,7 +142,7 @@ func (v View) locateForeign(node *Node) Target {
 
 func locateRecorded(recorded *record.Record, owners []Target) Target {
 	for _, t := range owners {
-		_, covered := t.Backend.Index.Status(recorded.Ref().Scope)
+		covered := t.Backend.Covers(recorded.Ref().Scope)
 		switch {
 		case t.Backend.Name != recorded.Backend:
 		case recorded.IsSuccessor() && covered && recorded.Ref() != t.Ref && t.isBack(recorded):
@@ -145,34 +156,48 @@ func locateRecorded(recorded *record.Record, owners []Target) Target {
 	}
 	now := owners[0]
 	if now.Ref.Scope == "" {
-		now.Ref.Scope = now.Backend.Index.Scopes()[0]
+		now.Ref.Scope = now.Backend.Scopes()[0]
 	}
 	return doubt(reason.New(reason.WrongScope,
-		"This Node's VM was recorded in %s of backend %q, but hyperccm now looks in %s of backend %q, so it leaves the Node alone. "+
+		"This Node's VM was recorded in %s of backend %.100q, but hyperccm now looks in %s of backend %q, so it leaves the Node alone. "+
 			"Correct the cloud-config; if the VM really moved, remove the Node's %s annotation.",
 		now.Backend.Place(recorded.Ref().Scope), recorded.Backend, now.Backend.Place(now.Ref.Scope), now.Backend.Name,
 		record.Annotation))
 }
 
-// isBack reports whether the providerID's own VM runs again, after a successor was recorded.
+// isBack reports whether the providerID's own VM runs again, and its recorded successor no longer does.
+// While both run, nothing says that the Node has moved.
 func (t Target) isBack(successor *record.Record) bool {
-	vm := t.Backend.Index.Get(t.Ref)
-	return vm != nil && vm.State != core.Stopped && (smbios.Same(vm.UUID, successor.UUID) || smbios.Same(vm.UUID, t.node.SystemUUID))
+	runs := func(ref core.Ref) bool {
+		vm := t.Backend.VMs.Get(ref)
+		return vm != nil && vm.State != core.Stopped && (smbios.Same(vm.UUID, successor.UUID) || smbios.Same(vm.UUID, t.node.SystemUUID))
+	}
+	clone := slices.Contains(successor.Clones, t.Key().String()) && t.Backend.VMs.Get(successor.Ref()) == nil
+	anothers := slices.ContainsFunc(t.view.Nodes.Claiming(t.Key()), func(other *snapshot.Node) bool { return other.Name != t.node.Name })
+	return runs(t.Ref) && !runs(successor.Ref()) && !clone && !anothers
 }
 
-// Key identifies the target's VM.
-func (t Target) Key() Key { return Key{Backend: t.Backend.Name, Ref: t.Ref} }
+// Key identifies the target's VM. It is the zero Key if there is none.
+func (t Target) Key() snapshot.Key {
+	if t.Backend == nil {
+		return snapshot.Key{}
+	}
+	return snapshot.Key{Backend: t.Backend.Name, Ref: t.Ref}
+}
 
-// VM returns the Node's VM as the inventory last saw it, or nil.
+// VM returns the Node's VM as the inventory last saw it. It is nil if none is seen, or the claim on it does not hold.
 func (t Target) VM() *core.VM {
 	if t.Backend == nil {
 		return nil
 	}
-	if vm := t.Backend.Index.Get(t.Ref); vm != nil && !t.Unlike(vm) {
+	if vm := t.Backend.VMs.Get(t.Ref); vm != nil && t.Judge(vm) == Holds {
 		return vm
 	}
 	return nil
 }
+
+// Unverified reports whether the VM's UUID, which could still disprove the claim, has yet to be read.
+func (t Target) Unverified(vm *core.VM) bool { return vm.UUIDUnread && t.knownUUID() != "" }
 
 // Stale reports whether the providerID no longer leads to the target's VM.
 func (t Target) Stale() bool {
@@ -183,48 +208,21 @@ func (t Target) Stale() bool {
 	return ref != t.Ref && !smbios.Same(t.uuid, t.Record.UUID)
 }
 
-// ReplacedBy reports whether vm, though it has the target's ID, is proven to be
-// another machine.
-func (t Target) ReplacedBy(vm *core.VM) bool {
-	return t.Backend.Driver.Traits().ReusesIDs && !smbios.Same(t.node.SystemUUID, vm.UUID) && smbios.Differ(t.knownUUID(), vm.UUID)
-}
-
-// Unlike reports whether vm, though it has the target's ID, may be another
-// machine. That proves nothing, but no fact of it may reach the Node.
-func (t Target) Unlike(vm *core.VM) bool {
-	if t.Record == nil {
-		// In the wrong place, another CCM's providerID leads to a stranger of that name.
-		return t.ReplacedBy(vm) || !t.node.New && t.Backend.RefusesByUUID(t.node, vm)
-	}
-	lostUUID := t.Record.UUID != "" && vm.UUID == "" && !vm.UUIDUnread
-	return t.ReplacedBy(vm) || lostUUID && t.Backend.Driver.Traits().ReusesIDs
-}
-
-// Contradicts reports whether anything at all speaks against vm being the Node's.
-func (t Target) Contradicts(vm *core.VM) bool {
-	return t.Unlike(vm) || t.Backend.RefusesByUUID(t.node, vm)
-}
-
-// Mismatch says why the VM that has the target's ID is not taken for the Node's, or returns nil.
-func (t Target) Mismatch() *core.Problem {
-	if vm := t.Backend.Index.Get(t.Ref); vm == nil || !t.Unlike(vm) || t.ReplacedBy(vm) {
+// Mismatch says why a VM that has the target's ID is not taken for the Node's. It
+// returns nil unless the claim on that VM is Disproved.
+func (t Target) Mismatch(vm *core.VM) *core.Problem {
+	if vm == nil || t.Judge(vm) != Disproved {
 		return nil
 	}
 	return reason.New(reason.UUIDMismatch,
-		"VM %q in %s does not have this Node's UUID, so the Node is left alone. "+
+		"VM %q in %s %s, so this Node is left alone. "+
 			"Check that the cloud-config names the right place. If the VM was re-created, start it or delete the Node.",
-		t.Ref.ID, t.Backend.Place(t.Ref.Scope))
+		t.Ref.ID, t.Backend.Place(t.Ref.Scope), t.whyNotOurs(vm))
 }
 
-// knownUUID returns the UUID that the Node's VM is known to have had, or "".
-func (t Target) knownUUID() string {
-	switch {
-	case t.Record != nil && t.Record.UUID != "":
-		return t.Record.UUID
-	case t.uuid != "":
-		return t.uuid
-	case smbios.FromFirmware(t.node.SystemUUID):
-		return t.node.SystemUUID
+func (t Target) whyNotOurs(vm *core.VM) string {
+	if other := cmp.Or(t.yieldsTo(vm), t.view.ownerByUUID(t.node, Candidate{t.Backend, vm})); other != nil {
+		return fmt.Sprintf("belongs to the Node %q", other.Name)
 	}
-	return ""
+	return "does not have this Node's UUID"
 }

@@ -1,91 +1,102 @@
 package match
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/fake"
-	"github.com/hyperccm/hyperccm/core/internal/inventory"
 	"github.com/hyperccm/hyperccm/core/internal/record"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
 const (
-	uuidA     = "aaaaaaa1-0000-4000-8000-000000000001"
-	uuidB     = "bbbbbbb2-0000-4000-8000-000000000002"
-	machineID = "3d1219c7c4c5404aaa1f6d2a48adfda4"
+	uuidA, uuidB = fake.UUIDA, fake.UUIDB
+	machineID    = "3d1219c7c4c5404aaa1f6d2a48adfda4"
 )
 
 var registered = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// Node is the Node that a test is about. Its kubelet reports, unless it is silent.
+type Node struct {
+	Name, ProviderID, InstanceID, SystemUUID string
+	Record                                   *record.Record
+	New, silent                              bool
+}
+
+func (n Node) facts() *snapshot.Node {
+	node := fake.Node{Name: n.Name, ProviderID: n.ProviderID, UUID: n.SystemUUID, Record: n.Record, New: n.New, Status: v1.ConditionTrue}
+	if n.InstanceID != "" {
+		node.Labels = map[string]string{snapshot.InstanceIDLabel: n.InstanceID}
+	}
+	if n.silent {
+		node.Status = v1.ConditionUnknown
+	}
+	return snapshot.NewNode(node.Object(registered), registered)
+}
 
 // machine is a VM of region "eu", with what others know of it.
 type machine struct {
 	id, name, uuid, hostname, guest string
 	state                           core.State
-	unread, unasked                 bool
+	// started is set if a live read would show that a VM which is listed as stopped runs.
+	unread, unasked, started bool
 	// silentFor is how long after registration its guest last failed to answer.
 	silentFor time.Duration
-	// holder is a Node that is bound to it.
-	holder *Node
+	// holder is a Node that is bound to it. Unless it has a name, it is named after the VM.
+	holder *fake.Node
 }
 
 type world struct {
 	View
-	*Backend
-	driver  *fake.Driver
-	answers guests
+	*snapshot.Backend
 }
 
-type guests map[core.Ref]inventory.Answer[string]
-
 func newWorld(machines ...machine) world {
-	w := world{driver: fake.New("eu"), answers: guests{}}
-	holders := map[Key][]*Node{}
-	var vms []core.VM
+	s := NewSnapshot(core.Backend{Name: "lab", Driver: fake.New("eu"), Nodes: core.DefaultNodeSettings()})
+	w := world{NewView(s, registered), s.Backends[0]}
+	w.PutList("eu", nil, nil, registered, registered)
 	for _, m := range machines {
 		vm := fake.VM("eu", m.id, m.uuid)
 		vm.Hostname, vm.UUIDUnread, vm.GuestAgent = m.hostname, m.unread, m.guest != ""
-		if m.name != "" {
-			vm.Name = m.name
+		vm.Name, vm.State = cmp.Or(m.name, m.id), cmp.Or(m.state, core.Running)
+		w.PutVM(vm, registered)
+		if m.started {
+			vm.State = core.Running
 		}
-		if m.state != core.Unknown {
-			vm.State = m.state
-		}
+		w.LiveVMs[vm.Ref] = snapshot.Result[core.VM]{Value: vm, Began: registered}
 		if m.silentFor > 0 {
-			w.answers[vm.Ref] = inventory.Answer[string]{Err: errors.New("silent"), AskedAt: registered.Add(m.silentFor)}
+			w.GuestHostnames[vm.Ref] = snapshot.Result[string]{Err: errors.New("silent"), Began: registered.Add(m.silentFor)}
 		} else if !m.unasked {
-			w.answers[vm.Ref] = inventory.Answer[string]{Value: m.guest, AskedAt: registered}
+			w.GuestHostnames[vm.Ref] = snapshot.Result[string]{Value: m.guest, Began: registered}
 		}
 		if m.holder != nil {
-			holders[Key{Backend: "lab", Ref: vm.Ref}] = []*Node{m.holder}
+			holder := *m.holder
+			holder.Name, holder.On = cmp.Or(holder.Name, "on-"+m.id), m.id
+			s.Nodes.Observe(holder.Object(registered), registered)
 		}
-		vms = append(vms, vm)
 	}
-	w.Backend = &Backend{
-		Backend:       core.Backend{Name: "lab", Driver: w.driver, Nodes: core.DefaultNodeSettings()},
-		Index:         inventory.NewIndex("eu"),
-		GuestHostname: func(ref core.Ref) inventory.Answer[string] { return w.answers[ref] },
-	}
-	w.Index.Replace("eu", vms, registered)
-	w.View = View{Backends: []*Backend{w.Backend}, Holders: func(key Key) []*Node { return holders[key] }}
 	return w
 }
 
 // result is "<VM ID> by <rule>", or the reason to wait.
 func (w world) result(node Node) string {
 	node.New = true
-	outcome := w.Find(&node, registered)
+	outcome := w.Find(node.facts())
 	if outcome.Problem != nil {
 		return outcome.Problem.Reason
 	}
 	return outcome.VM.Ref.ID + " by " + string(outcome.Rule)
 }
 
-var ready, notReady = &Node{Name: "other", Ready: true}, &Node{Name: "other"}
+var ready, notReady = &fake.Node{Status: v1.ConditionTrue}, &fake.Node{}
 
 func TestFind(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -93,37 +104,44 @@ func TestFind(t *testing.T) {
 		machines []machine
 		want     string
 	}{
-		"providerID is final":         {Node{Name: "web", ProviderID: "fake://eu/1", SystemUUID: uuidB}, []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "web", uuid: uuidB}}, "1 by providerID"},
-		"providerID has no fallback":  {Node{Name: "web", ProviderID: "fake://eu/1"}, []machine{{id: "web"}}, "VMNotFound"},
-		"providerID of another scope": {Node{Name: "web", ProviderID: "fake://us/web"}, []machine{{id: "web"}}, "WrongScope"},
-		"foreign providerID goes on":  {Node{Name: "web", ProviderID: "rke2://web"}, []machine{{id: "web"}}, "web by name"},
-		"label beats UUID":            {Node{InstanceID: "DB", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", name: "db", holder: ready}}, "2 by instanceID"},
-		"label takes an ID first":     {Node{InstanceID: "2"}, []machine{{id: "1", name: "2"}, {id: "2", name: "db"}}, "2 by instanceID"},
-		"label has no fallback":       {Node{Name: "web", InstanceID: "db"}, []machine{{id: "web"}}, "VMNotFound"},
-		"label is narrowed":           {Node{InstanceID: "db", SystemUUID: uuidA}, []machine{{id: "1", name: "db"}, {id: "2", name: "db", uuid: uuidA}, {id: "3", uuid: uuidA}}, "2 by uuid"},
-		"UUID beats name":             {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web"}, {id: "1", uuid: uuidA}}, "1 by uuid"},
-		"clones narrowed by name":     {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", uuid: uuidA}, {id: "1", uuid: uuidA}}, "web by name"},
-		"a name outside a tie":        {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", uuid: uuidA}, {id: "web"}}, "VMAmbiguous"},
-		"clones narrowed by guest":    {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, guest: "db"}, {id: "2", uuid: uuidA, guest: "web"}}, "2 by guestHostname"},
-		"stopped clone":               {Node{SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "2", uuid: uuidA, state: core.Changing}}, "2 by uuid"},
-		"VM of a Ready Node":          {Node{Name: "web"}, []machine{{id: "web", holder: ready}}, "VMNotFound"},
-		"VM of a dead Node":           {Node{Name: "web"}, []machine{{id: "web", holder: notReady}}, "web by name"},
-		"its own claim":               {Node{Name: "other"}, []machine{{id: "other", holder: ready}}, "other by name"},
-		"UUID refuses a name":         {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", hostname: "web", guest: "web", uuid: uuidB}}, "VMNotFound"},
-		"machine-id refuses nothing":  {Node{Name: "web", SystemUUID: machineID}, []machine{{id: "web", uuid: uuidB}}, "web by name"},
-		"unread UUID is awaited":      {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", unread: true}}, "ReadingPlatform"},
-		"unread UUID cannot refuse":   {Node{Name: "web"}, []machine{{id: "web", unread: true}}, "web by name"},
-		"whole name first":            {Node{Name: "web.example.com"}, []machine{{id: "1", name: "web"}, {id: "2", name: "Web.Example.com"}}, "2 by name"},
-		"an address has no label":     {Node{Name: "10.0.0.1"}, []machine{{id: "10", hostname: "10"}}, "VMNotFound"},
-		"name beats hostname":         {Node{Name: "web"}, []machine{{id: "web"}, {id: "1", hostname: "web"}}, "web by name"},
-		"hostname with a domain":      {Node{Name: "web"}, []machine{{id: "1", hostname: "WEB.example.com."}}, "1 by hostname"},
-		"another domain":              {Node{Name: "web.a.com"}, []machine{{id: "1", hostname: "web.b.com", guest: "web.b.com"}}, "VMNotFound"},
-		"hostname beats guest":        {Node{Name: "web"}, []machine{{id: "1", hostname: "web"}, {id: "2", guest: "web"}}, "1 by hostname"},
-		"every guest is heard first":  {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", unasked: true}}, "ReadingPlatform"},
-		"a silent guest is awaited":   {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Second}}, "ReadingPlatform"},
-		"but not for ever":            {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Minute}}, "1 by guestHostname"},
-		"unless it is a clone":        {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, guest: "web"}, {id: "2", uuid: uuidA, guest: "web", silentFor: time.Hour}}, "VMAmbiguous"},
-		"a bound guest is not heard":  {Node{Name: "web"}, []machine{{id: "1", guest: "web", holder: notReady}}, "VMNotFound"},
+		"providerID is final":                  {Node{Name: "web", ProviderID: "fake://eu/1"}, []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "web", uuid: uuidB}}, "1 by providerID"},
+		"providerID against the UUID":          {Node{Name: "web", ProviderID: "fake://eu/1", SystemUUID: uuidB}, []machine{{id: "1", uuid: uuidA}, {id: "web", uuid: uuidB}}, "UUIDMismatch"},
+		"providerID has no fallback":           {Node{Name: "web", ProviderID: "fake://eu/1"}, []machine{{id: "web"}}, "VMNotFound"},
+		"providerID of another scope":          {Node{Name: "web", ProviderID: "fake://us/web"}, []machine{{id: "web"}}, "WrongScope"},
+		"foreign providerID goes on":           {Node{Name: "web", ProviderID: "rke2://web"}, []machine{{id: "web"}}, "web by name"},
+		"label beats UUID":                     {Node{InstanceID: "DB", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", name: "db", holder: ready}}, "2 by instanceID"},
+		"label takes an ID first":              {Node{InstanceID: "2"}, []machine{{id: "1", name: "2"}, {id: "2", name: "db"}}, "2 by instanceID"},
+		"label has no fallback":                {Node{Name: "web", InstanceID: "db"}, []machine{{id: "web"}}, "VMNotFound"},
+		"label is narrowed":                    {Node{InstanceID: "db", SystemUUID: uuidA}, []machine{{id: "1", name: "db"}, {id: "2", name: "db", uuid: uuidA}, {id: "3", uuid: uuidA}}, "2 by uuid"},
+		"UUID beats name":                      {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web"}, {id: "1", uuid: uuidA}}, "1 by uuid"},
+		"clones narrowed by name":              {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", uuid: uuidA}, {id: "1", uuid: uuidA}}, "web by name"},
+		"a name outside a tie":                 {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", uuid: uuidA}, {id: "web"}}, "VMAmbiguous"},
+		"clones narrowed by guest":             {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, guest: "db"}, {id: "2", uuid: uuidA, guest: "web"}}, "2 by guestHostname"},
+		"stopped clone":                        {Node{SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "2", uuid: uuidA, state: core.Changing}}, "2 by uuid"},
+		"stopped in the list only":             {Node{SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, state: core.Stopped, started: true}, {id: "2", uuid: uuidA}}, "ReadingPlatform"},
+		"a silent Node may be the stopped one": {Node{SystemUUID: uuidA, silent: true}, []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "2", uuid: uuidA}}, "VMAmbiguous"},
+		"it waits for its own clone":           {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", uuid: uuidA, holder: ready}, {id: "2", uuid: uuidA}}, "VMNotFound"},
+		"also by its guest":                    {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, guest: "web", holder: ready}, {id: "2", uuid: uuidA}}, "VMNotFound"},
+		"a namesake may be a clone":            {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", unread: true}, {id: "2", uuid: uuidA}}, "ReadingPlatform"},
+		"VM of an unhealthy Node":              {Node{Name: "web"}, []machine{{id: "web", holder: &fake.Node{Status: v1.ConditionFalse}}}, "VMNotFound"},
+		"VM of a Ready Node":                   {Node{Name: "web"}, []machine{{id: "web", holder: ready}}, "VMNotFound"},
+		"VM of a dead Node":                    {Node{Name: "web"}, []machine{{id: "web", holder: notReady}}, "web by name"},
+		"its own claim":                        {Node{Name: "other"}, []machine{{id: "other", holder: &fake.Node{Name: "other", Status: v1.ConditionTrue}}}, "other by name"},
+		"UUID refuses a name":                  {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", hostname: "web", guest: "web", uuid: uuidB}}, "VMNotFound"},
+		"machine-id refuses nothing":           {Node{Name: "web", SystemUUID: machineID}, []machine{{id: "web", uuid: uuidB}}, "web by name"},
+		"unread UUID is awaited":               {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", unread: true}}, "ReadingPlatform"},
+		"unread UUID cannot refuse":            {Node{Name: "web"}, []machine{{id: "web", unread: true}}, "web by name"},
+		"whole name first":                     {Node{Name: "web.example.com"}, []machine{{id: "1", name: "web"}, {id: "2", name: "Web.Example.com"}}, "2 by name"},
+		"an address has no label":              {Node{Name: "10.0.0.1"}, []machine{{id: "10", hostname: "10"}}, "VMNotFound"},
+		"name beats hostname":                  {Node{Name: "web"}, []machine{{id: "web"}, {id: "1", hostname: "web"}}, "web by name"},
+		"hostname with a domain":               {Node{Name: "web"}, []machine{{id: "1", hostname: "WEB.example.com."}}, "1 by hostname"},
+		"another domain":                       {Node{Name: "web.a.com"}, []machine{{id: "1", hostname: "web.b.com", guest: "web.b.com"}}, "VMNotFound"},
+		"hostname beats guest":                 {Node{Name: "web"}, []machine{{id: "1", hostname: "web"}, {id: "2", guest: "web"}}, "1 by hostname"},
+		"every guest is heard first":           {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", unasked: true}}, "ReadingPlatform"},
+		"a silent guest is awaited":            {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Second}}, "ReadingPlatform"},
+		"but not for ever":                     {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Minute}}, "1 by guestHostname"},
+		"unless it is a clone":                 {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, guest: "web"}, {id: "2", uuid: uuidA, guest: "web", silentFor: time.Hour}}, "VMAmbiguous"},
+		"a bound guest is not heard":           {Node{Name: "web"}, []machine{{id: "1", guest: "web", holder: notReady}}, "VMNotFound"},
 	} {
 		assert.Equal(t, c.want, newWorld(c.machines...).result(c.node), name)
 	}
@@ -131,27 +149,50 @@ func TestFind(t *testing.T) {
 
 func TestNothingBindsOnOldOrMissingData(t *testing.T) {
 	byName, byUUID := Node{Name: "web"}, Node{SystemUUID: uuidA}
-	partly := func(id string, listed time.Time) inventory.Status {
-		return inventory.Status{Err: errors.New("down"), Part: map[core.Ref]time.Time{{Scope: "eu", ID: id}: listed}}
+	down, earlier := errors.New("down"), registered.Add(-time.Second)
+	listed := func(id string, err error, began time.Time) func(*snapshot.Backend) {
+		return func(b *snapshot.Backend) {
+			b.PutList("eu", []core.VM{fake.VM("eu", id, map[string]string{"web": uuidA}[id])}, err, began, began)
+		}
 	}
+	partly := core.PartialError{Cause: down}
 	for name, c := range map[string]struct {
-		scope          core.Scope
-		status         inventory.Status
+		change         func(*snapshot.Backend)
 		byName, byUUID string
 	}{
-		"not read yet":        {"eu", inventory.Status{Err: inventory.ErrNotRead}, "ReadingPlatform", "ReadingPlatform"},
-		"read before":         {"eu", inventory.Status{ReadAt: registered.Add(-time.Second)}, "ReadingPlatform", "ReadingPlatform"},
-		"watched":             {"eu", inventory.Status{Live: true}, "web by name", "web by uuid"},
-		"down":                {"eu", inventory.Status{Err: errors.New("down"), ReadAt: registered}, "PlatformUnreadable", "PlatformUnreadable"},
-		"another region down": {"us", inventory.Status{Err: errors.New("down")}, "PlatformUnreadable", "web by uuid"},
-		"in the part read":    {"eu", partly("web", registered), "PlatformUnreadable", "web by uuid"},
-		"in an old part":      {"eu", partly("web", registered.Add(-time.Second)), "PlatformUnreadable", "PlatformUnreadable"},
-		"in the part unread":  {"eu", partly("other", registered), "PlatformUnreadable", "PlatformUnreadable"},
+		"not read yet":          {func(b *snapshot.Backend) { b.SetWatchStatus("eu", snapshot.ErrNotRead, registered) }, "ReadingPlatform", "ReadingPlatform"},
+		"read before":           {listed("web", nil, earlier), "ReadingPlatform", "ReadingPlatform"},
+		"watched":               {func(b *snapshot.Backend) { listed("web", nil, earlier)(b); b.SetWatchStatus("eu", nil, earlier) }, "web by name", "web by uuid"},
+		"down":                  {listed("web", down, registered), "PlatformUnreadable", "PlatformUnreadable"},
+		"another Node's region": {func(b *snapshot.Backend) { b.AddScope("us"); b.PutList("us", nil, down, registered, registered) }, "web by name", "web by uuid"},
+		"in the part read":      {listed("web", partly, registered), "PlatformUnreadable", "web by uuid"},
+		"in an old part":        {listed("web", partly, earlier), "PlatformUnreadable", "PlatformUnreadable"},
+		"in the part unread":    {listed("other", partly, registered), "PlatformUnreadable", "PlatformUnreadable"},
 	} {
 		w := newWorld(machine{id: "web", uuid: uuidA})
-		w.Index.SetStatus(c.scope, c.status)
+		c.change(w.Backend)
 		assert.Equal(t, c.byName, w.result(byName), name)
 		assert.Equal(t, c.byUUID, w.result(byUUID), name)
+	}
+
+	w := newWorld(machine{id: "web", uuid: uuidA})
+	other := NewSnapshot(core.Backend{Name: "other", Driver: fake.New("us")}).Backends[0]
+	other.PutList("us", nil, down, registered, registered)
+	w.Backends = append(w.Backends, other)
+	assert.Equal(t, []string{"PlatformUnreadable", "web by uuid"}, []string{w.result(byName), w.result(byUUID)}, "another backend is down")
+}
+
+func TestEliminationDoesNotTrustAWatch(t *testing.T) {
+	node, clones := Node{SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, holder: ready}, {id: "2", uuid: uuidA}}
+	w := newWorld(clones...)
+	w.Watched = true
+	for ids, want := range map[string]string{"12": "2 by uuid", "123": "ReadingPlatform"} {
+		var vms []core.VM
+		for _, id := range ids {
+			vms = append(vms, fake.VM("eu", string(id), uuidA))
+		}
+		w.PutList("eu", vms, nil, registered, registered)
+		assert.Equal(t, want, w.result(node))
 	}
 }
 
@@ -159,62 +200,71 @@ func TestOnlyGuestsThatCouldBeTheNodeAreAsked(t *testing.T) {
 	w := newWorld(
 		machine{id: "free", guest: "x"}, machine{id: "no-agent"}, machine{id: "bound", guest: "x", holder: notReady},
 		machine{id: "paused", guest: "x", state: core.Changing}, machine{id: "refused", guest: "x", uuid: uuidB})
-	ask := w.Find(&Node{Name: "web", SystemUUID: uuidA}, registered).Ask
+	ask := w.Find(Node{Name: "web", SystemUUID: uuidA}.facts()).Guests
 	require.Len(t, ask, 1)
 	assert.Equal(t, "free", ask[0].VM.Name)
-	assert.Empty(t, w.Find(&Node{Name: "free"}, registered).Ask)
+	assert.Empty(t, w.Find(Node{Name: "free"}.facts()).Guests)
 }
 
 func TestSuccessor(t *testing.T) {
 	recorded := &record.Record{Backend: "lab", Scope: "eu", ID: "1", Name: "old", UUID: uuidA}
 	for name, c := range map[string]struct {
-		traits    core.Traits
-		machines  []machine
-		heirs     int
-		successor string
+		traits     core.Traits
+		machines   []machine
+		candidates int
+		successor  string
 	}{
-		"same UUID":                 {machines: []machine{{id: "2", uuid: uuidA}}, heirs: 1, successor: "2"},
-		"a stopped spare":           {machines: []machine{{id: "2", uuid: uuidA, state: core.Stopped}}, heirs: 1},
-		"two twins":                 {machines: []machine{{id: "2", uuid: uuidA}, {id: "3", uuid: uuidA}}, heirs: 2},
+		"same UUID":                 {machines: []machine{{id: "2", uuid: uuidA}}, candidates: 1, successor: "2"},
+		"a stopped spare":           {machines: []machine{{id: "2", uuid: uuidA, state: core.Stopped}}, candidates: 1},
+		"two twins":                 {machines: []machine{{id: "2", uuid: uuidA}, {id: "3", uuid: uuidA}}, candidates: 2},
 		"twin of a Ready Node":      {machines: []machine{{id: "2", uuid: uuidA, holder: ready}}},
-		"twin of a dead Node":       {machines: []machine{{id: "2", uuid: uuidA, holder: notReady}}, heirs: 1},
+		"twin of a dead Node":       {machines: []machine{{id: "2", uuid: uuidA, holder: notReady}}, candidates: 1},
 		"same name":                 {machines: []machine{{id: "2", name: "old", uuid: uuidB}}},
-		"same name where it counts": {traits: core.Traits{RestoresByName: true}, machines: []machine{{id: "2", name: "old", uuid: uuidB}}, heirs: 1, successor: "2"},
+		"same name where it counts": {traits: core.Traits{RestoresByName: true}, machines: []machine{{id: "2", name: "old", uuid: uuidB}}, candidates: 1, successor: "2"},
 	} {
 		w := newWorld(c.machines...)
-		w.driver.Character = c.traits
-		target := w.Locate(&Node{Name: "web", ProviderID: "fake://eu/1", Record: recorded})
-		assert.Len(t, w.Heirs(target), c.heirs, name)
+		w.Traits = c.traits
+		target := w.Locate(Node{Name: "web", ProviderID: "fake://eu/1", Record: recorded}.facts())
+		assert.Len(t, target.RestoreCandidates(), c.candidates, name)
 		var successor string
-		if vm := w.Successor(target); vm != nil {
+		if vm := target.Successor(); vm != nil {
 			successor = vm.Ref.ID
 		}
 		assert.Equal(t, c.successor, successor, name)
 	}
 }
 
-func TestAnotherUUIDMeansAnotherVMOnlyWhereIDsAreReused(t *testing.T) {
+func TestAClaimOnAVMWithAnotherUUID(t *testing.T) {
 	recorded := &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA}
+	byLabel := &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidB, Rule: "instanceID"}
 	for name, c := range map[string]struct {
-		node     Node
-		replaced bool
+		node Node
+		// The verdicts are those with the uuid rule on and off, and then the same where IDs are reused.
+		want []Verdict
 	}{
-		"by the record":            {Node{Record: recorded}, true},
-		"by the Node":              {Node{SystemUUID: uuidA}, true},
-		"the guest has it too now": {Node{Record: recorded, SystemUUID: uuidB}, false},
-		"a machine-id":             {Node{SystemUUID: machineID}, false},
+		"by the record":            {Node{Record: recorded}, []Verdict{Holds, Holds, Replaced, Replaced}},
+		"by the Node":              {Node{SystemUUID: uuidA}, []Verdict{Disproved, Holds, Replaced, Replaced}},
+		"the guest has it too now": {Node{Record: recorded, SystemUUID: uuidB}, []Verdict{Holds, Holds, Holds, Holds}},
+		"a machine-id":             {Node{SystemUUID: machineID}, []Verdict{Holds, Holds, Holds, Holds}},
+		"a label":                  {Node{SystemUUID: uuidA, InstanceID: "1"}, []Verdict{Holds, Holds, Holds, Holds}},
+		"bound by a label":         {Node{SystemUUID: uuidA, Record: byLabel, silent: true}, []Verdict{Holds, Holds, Holds, Holds}},
+		"a label for an older VM":  {Node{SystemUUID: uuidA, InstanceID: "1", Record: recorded}, []Verdict{Disproved, Holds, Replaced, Replaced}},
 	} {
-		w := newWorld(machine{id: "1", uuid: uuidB})
-		c.node.ProviderID, c.node.New = "fake://eu/1", true
-		assert.NotNil(t, w.Locate(&c.node).VM(), name)
-		w.driver.Character.ReusesIDs = true
-		assert.Equal(t, c.replaced, w.Locate(&c.node).VM() == nil, name)
+		c.node.ProviderID = "fake://eu/1"
+		for i, want := range c.want {
+			w := newWorld(machine{id: "1", uuid: uuidB})
+			w.Traits.ReusesIDs = i >= 2
+			if i%2 == 1 {
+				w.Backend.Nodes.MatchBy = nil
+			}
+			assert.Equal(t, want, w.Locate(c.node.facts()).Judge(slices.Collect(w.VMs.All())[0]), "%s, %d", name, i)
+		}
 	}
 }
 
 func TestARecordFromElsewhereRaisesDoubt(t *testing.T) {
 	w := newWorld(machine{id: "1"})
-	locate := func(r record.Record) Target { return w.Locate(&Node{ProviderID: "fake://eu/1", Record: &r}) }
+	locate := func(r record.Record) Target { return w.Locate(Node{ProviderID: "fake://eu/1", Record: &r}.facts()) }
 	assert.Equal(t, "WrongScope", locate(record.Record{Backend: "lab", Scope: "us", ID: "1"}).Doubt.Reason)
 	assert.Equal(t, "WrongScope", locate(record.Record{Backend: "old", Scope: "eu", ID: "1"}).Doubt.Reason)
 	assert.Equal(t, "WrongScope", locate(record.Record{Backend: "lab", Scope: "us", ID: "2", Rule: "successor"}).Doubt.Reason)
@@ -225,14 +275,20 @@ func TestARecordFromElsewhereRaisesDoubt(t *testing.T) {
 }
 
 func TestTheProviderIDsOwnVMTakesBackItsNode(t *testing.T) {
-	node := &Node{ProviderID: "fake://eu/1", Record: &record.Record{Backend: "lab", Scope: "eu", ID: "2", UUID: uuidA, Rule: "successor"}}
-	for want, original := range map[string][]machine{
-		"1": {{id: "1", uuid: uuidA}},
-		"2": {{id: "1", uuid: uuidA, state: core.Stopped}, {id: "1", uuid: uuidB}},
+	node := Node{ProviderID: "fake://eu/1", Record: &record.Record{Backend: "lab", Scope: "eu", ID: "2", UUID: uuidA, Rule: "successor"}}
+	stopped := machine{id: "2", uuid: uuidA, state: core.Stopped}
+	for name, c := range map[string]struct {
+		machines []machine
+		want     string
+	}{
+		"the successor is gone":    {[]machine{{id: "1", uuid: uuidA}}, "1"},
+		"the successor is stopped": {[]machine{{id: "1", uuid: uuidA}, stopped}, "1"},
+		"both run":                 {[]machine{{id: "1", uuid: uuidA}, {id: "2", uuid: uuidA}}, "2"},
+		"both are stopped":         {[]machine{{id: "1", uuid: uuidA, state: core.Stopped}, stopped}, "2"},
+		"another machine":          {[]machine{{id: "1", uuid: uuidB}, stopped}, "2"},
+		"another Node's":           {[]machine{{id: "1", uuid: uuidA, holder: ready}, stopped}, "2"},
 	} {
-		for _, m := range original {
-			assert.Equal(t, want, newWorld(m, machine{id: "2", uuid: uuidA}).Locate(node).Ref.ID)
-		}
+		assert.Equal(t, c.want, newWorld(c.machines...).Locate(node.facts()).Ref.ID, name)
 	}
 }
 

@@ -2,24 +2,23 @@ package match
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strings"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/inventory"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
 	"github.com/hyperccm/hyperccm/core/internal/smbios"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
 // owners returns a target in each backend that could own a Node's providerID.
-func (v View) owners(node *Node) (owners []Target) {
+func (v View) owners(node *snapshot.Node) (owners []Target) {
 	for _, backend := range v.Backends {
 		ref, ok := backend.Driver.Parse(node.ProviderID)
 		if !ok || ref.Scope != "" && !v.Keeps(backend, ref.Scope, node) {
 			continue
 		}
-		owner := Target{Owned: true, Backend: backend, Ref: ref, node: node}
+		owner := Target{Owned: true, Backend: backend, Ref: ref, view: v, node: node}
 		if ref == (core.Ref{}) {
 			clue := backend.Clue(node)
 			owner.Ref, owner.uuid = clue.Ref, clue.UUID
@@ -32,19 +31,20 @@ func (v View) owners(node *Node) (owners []Target) {
 // Keeps reports whether a scope that a Node names is a backend's business. Of several
 // backends that read it from the Node, it is that of those configured with it, else of
 // the first that can reach it, else of the first.
-func (v View) Keeps(backend *Backend, scope core.Scope, node *Node) bool {
-	if len(v.Backends) == 1 || slices.Contains(backend.Driver.Scopes(), scope) {
+func (v View) Keeps(backend *snapshot.Backend, scope core.Scope, node *snapshot.Node) bool {
+	if len(v.Backends) == 1 || backend.Configured(scope) {
 		return true
 	}
-	var first, reaching *Backend
+	var first, reaching *snapshot.Backend
 	for _, other := range v.Backends {
 		if other.Provider != backend.Provider || other.NamedScope(node) != scope {
 			continue
 		}
-		if slices.Contains(other.Driver.Scopes(), scope) {
+		if other.Configured(scope) {
 			return false
 		}
-		if first = cmp.Or(first, other); other.Driver.Traits().OpenScopes && strings.HasPrefix(string(scope), other.Driver.Traits().ScopePrefix) {
+		first = cmp.Or(first, other)
+		if other.Traits.OpenScopes && strings.HasPrefix(string(scope), other.Traits.ScopePrefix) {
 			reaching = cmp.Or(reaching, other)
 		}
 	}
@@ -53,23 +53,22 @@ func (v View) Keeps(backend *Backend, scope core.Scope, node *Node) bool {
 
 // unread reports whether the first read of the target's scope is still under way.
 func (t Target) unread() bool {
-	status, _ := t.Backend.Index.Status(t.Ref.Scope)
-	return errors.Is(status.Err, inventory.ErrNotRead)
+	return t.Backend.Status(t.Ref.Scope).Unread()
 }
 
 // locateAmong picks the owner of a Node with no record, from several whose
 // providerIDs look alike.
-func locateAmong(node *Node, owners []Target) Target {
+func locateAmong(node *snapshot.Node, owners []Target) Target {
 	var found, proven []Target
 	var unreadable *core.Problem
 	for _, t := range owners {
-		if status, _ := t.Backend.Index.Status(t.Ref.Scope); status.Err != nil {
-			unreadable = cmp.Or(unreadable, t.Backend.Unreadable(t.Ref.Scope, status.Err))
+		if status := t.Backend.Status(t.Ref.Scope); status.Err != nil {
+			unreadable = cmp.Or(unreadable, Unreadable(t.Backend, t.Ref.Scope, status.Err))
 		}
-		if vm := t.VM(); vm != nil && !t.Contradicts(vm) {
+		if vm := t.VM(); vm != nil {
 			found = append(found, t)
 			// An ID that does not come back with a restored VM is never another's either.
-			if smbios.Same(node.SystemUUID, vm.UUID) && !vm.UUIDFromName || t.Backend.Driver.Traits().RestoresByName {
+			if smbios.Same(node.SystemUUID, vm.UUID) && !vm.UUIDFromName || t.Backend.Traits.RestoresByName {
 				proven = append(proven, t)
 			}
 		}
@@ -93,37 +92,39 @@ func locateAmong(node *Node, owners []Target) Target {
 // recorded VM, if the backend that it names is none of these. That happens when a
 // cloud-config gains `backends`, or one is renamed. It is undecided while the VM may
 // be in a backend that cannot be read.
-func rehomed(node *Node, backends []*Backend) (_ *Node, undecided bool) {
+func rehomed(node *snapshot.Node, backends []*snapshot.Backend) (_ *snapshot.Node, undecided bool) {
 	recorded := node.Record
-	if recorded == nil || slices.ContainsFunc(backends, func(b *Backend) bool { return b.Name == recorded.Backend }) {
+	if recorded == nil || slices.ContainsFunc(backends, func(b *snapshot.Backend) bool { return b.Name == recorded.Backend }) {
 		return node, false
 	}
 	var homes []string
 	var blind, proven bool
 	for _, backend := range backends {
-		status, _ := backend.Index.Status(recorded.Ref().Scope)
+		status := backend.Status(recorded.Ref().Scope)
 		blind = blind || status.Err != nil
-		vm := backend.Index.Get(recorded.Ref())
+		vm := backend.VMs.Get(recorded.Ref())
 		if vm == nil {
 			continue
 		}
 		// A file with one backend named it after its provider. Any other may have been another cluster.
-		if same := smbios.Same(vm.UUID, recorded.UUID) && !vm.UUIDFromName; same || recorded.Backend == backend.Provider && strings.EqualFold(vm.UUID, recorded.UUID) {
+		same := smbios.Same(vm.UUID, recorded.UUID) && !vm.UUIDFromName
+		if same || recorded.Backend == backend.Provider && strings.EqualFold(vm.UUID, recorded.UUID) {
 			homes, proven = append(homes, backend.Name), same
 		}
 	}
-	if undecided = blind && !proven; len(homes) != 1 || undecided {
+	undecided = blind && !proven
+	if len(homes) != 1 || undecided {
 		return node, undecided
 	}
-	moved, record := *node, *recorded
-	moved.Record, record.Backend = &record, homes[0]
-	return &moved, false
+	moved := *recorded
+	moved.Backend = homes[0]
+	return node.WithRecord(&moved), false
 }
 
 // pinned returns the view with only the backend that the Node's label names, if it has one.
-func (v View) pinned(node *Node) View {
+func (v View) pinned(node *snapshot.Node) View {
 	if name := node.Labels[core.BackendKey]; name != "" {
-		v.Backends = slices.DeleteFunc(slices.Clone(v.Backends), func(b *Backend) bool { return b.Name != name })
+		return v.Only(func(b *snapshot.Backend) bool { return b.Name == name })
 	}
 	return v
 }

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/fake"
 )
 
 // The pools are small, so that names and UUIDs collide all the time.
@@ -26,14 +27,14 @@ func drawWorld(t *rapid.T) (Node, []machine) {
 			id: strconv.Itoa(i), name: names.Draw(t, "name"), uuid: uuids.Draw(t, "uuid"),
 			hostname: optional.Draw(t, "hostname"), guest: optional.Draw(t, "guest"),
 			state:  rapid.SampledFrom([]core.State{core.Running, core.Running, core.Changing, core.Stopped}).Draw(t, "state"),
-			holder: rapid.SampledFrom([]*Node{nil, nil, ready, notReady}).Draw(t, "holder"),
+			holder: rapid.SampledFrom([]*fake.Node{nil, nil, ready, notReady}).Draw(t, "holder"),
 		}
 	}
 	return Node{Name: names.Draw(t, "node"), SystemUUID: uuids.Draw(t, "systemUUID")}, machines
 }
 
 func bound(w world, node Node, machines []machine) (machine, core.Rule, bool) {
-	outcome := w.Find(&node, registered)
+	outcome := w.Find(node.facts())
 	if outcome.Problem != nil {
 		return machine{}, "", false
 	}
@@ -46,15 +47,15 @@ func TestABindingHasEvidenceAndNoneAgainst(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		node, machines := drawWorld(t)
 		w := newWorld(machines...)
-		w.Nodes.MatchBy = rapid.SliceOfDistinct(rapid.SampledFrom(w.Nodes.MatchBy), rapid.ID).Draw(t, "matchBy")
+		w.Backend.Nodes.MatchBy = rapid.SliceOfDistinct(rapid.SampledFrom(w.Backend.Nodes.MatchBy), rapid.ID).Draw(t, "matchBy")
 		m, rule, ok := bound(w, node, machines)
 		if !ok {
 			return
 		}
-		require.Contains(t, w.Nodes.MatchBy, rule)
+		require.Contains(t, w.Backend.Nodes.MatchBy, rule)
 		require.NotEqual(t, core.Stopped, m.state)
 		require.NotSame(t, ready, m.holder)
-		if slices.Contains(w.Nodes.MatchBy, core.ByUUID) && node.SystemUUID != "" && m.uuid != "" {
+		if slices.Contains(w.Backend.Nodes.MatchBy, core.ByUUID) && node.SystemUUID != "" && m.uuid != "" {
 			require.Equal(t, node.SystemUUID, m.uuid)
 		}
 		require.True(t, map[core.Rule]bool{
@@ -90,6 +91,6 @@ func TestOrderChangesNeitherOutcomeNorMessage(t *testing.T) {
 		node, machines := drawWorld(t)
 		one, other := newWorld(machines...), newWorld(rapid.Permutation(machines).Draw(t, "order")...)
 		require.Equal(t, one.result(node), other.result(node))
-		require.Equal(t, one.Find(&node, registered).Problem, other.Find(&node, registered).Problem)
+		require.Equal(t, one.Find(node.facts()).Problem, other.Find(node.facts()).Problem)
 	})
 }

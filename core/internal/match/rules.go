@@ -8,28 +8,69 @@ import (
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/inventory"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-type rule struct {
-	name core.Rule
-	find func() []Candidate
+// rules holds rules 2 to 6, strongest first.
+var rules = []core.Rule{core.ByInstanceID, core.ByUUID, core.ByName, core.ByHostname, core.ByGuestHostname}
+
+// apply returns the VMs that one rule points at.
+func (s *search) apply(rule core.Rule) []Candidate {
+	switch rule {
+	case core.ByInstanceID:
+		return s.byInstanceID()
+	case core.ByUUID:
+		return s.byUUID()
+	case core.ByName:
+		return s.byName()
+	case core.ByHostname:
+		return s.byHostname()
+	default:
+		return s.byGuestHostname()
+	}
 }
 
-// rules returns rules 2 to 6, strongest first.
-func (s *search) rules() []rule {
-	rules := []rule{
-		{core.ByInstanceID, s.byInstanceID},
-		{core.ByUUID, s.byUUID},
-		{core.ByName, s.byName},
-		{core.ByHostname, s.byHostname},
-		{core.ByGuestHostname, s.byGuestHostname},
+// gather looks a rule's evidence up in every backend that uses the rule, and
+// keeps to the tied VMs if there are any.
+func (s *search) gather(rule core.Rule, lookup func(*snapshot.Index) []*core.VM) []Candidate {
+	var found []Candidate
+	for _, backend := range s.Backends {
+		if rule != core.ByInstanceID && !backend.Uses(rule) {
+			continue
+		}
+		for _, vm := range lookup(backend.VMs) {
+			c := Candidate{backend, vm}
+			othersTrouble := backend.Status(vm.Ref.Scope).Err != nil && !Concerns(backend, vm.Ref.Scope, s.node)
+			if !othersTrouble && (s.tied == nil || contains(s.tied, c)) {
+				found = append(found, c)
+			}
+		}
 	}
+	return found
+}
+
+// skipUnavailable has rules 4 to 6 skip the VMs that are not free, as a stopped VM often has
+// the name of its replacement. Among VMs that are tied on better evidence they skip none, so
+// that a Node waits for its own VM and does not take that VM's clone.
+func (s *search) skipUnavailable(found []Candidate) []Candidate {
+	if s.tied != nil {
+		return found
+	}
+	return s.available(found)
+}
+
+func (s *search) byInstanceID() []Candidate {
 	if s.node.InstanceID == "" {
-		rules[0].find = s.byClue
+		return s.byClue()
 	}
-	return rules
+	return s.awaitUUIDs(s.gather(core.ByInstanceID, func(index *snapshot.Index) []*core.VM {
+		// An ID comes first, as it is how an operator picks among VMs of one name.
+		if vms := index.ByID(s.node.InstanceID); len(vms) > 0 {
+			return vms
+		}
+		return index.ByName(s.node.InstanceID)
+	}))
 }
 
 // byClue takes the VM that another CCM's annotations name. They may be left over
@@ -37,32 +78,27 @@ func (s *search) rules() []rule {
 func (s *search) byClue() []Candidate {
 	var found []Candidate
 	for _, backend := range s.Backends {
-		if vm := backend.Index.Get(backend.Clue(s.node).Ref); vm != nil {
-			found = append(found, Candidate{Backend: backend, VM: vm})
+		if vm := backend.VMs.Get(backend.Clue(s.node).Ref); vm != nil {
+			found = append(found, Candidate{backend, vm})
 		}
 	}
-	return s.awaitUUIDs(s.eligible(found))
+	return s.awaitUUIDs(s.available(found))
 }
 
-func (s *search) byInstanceID() []Candidate {
-	return s.gather(core.ByInstanceID, func(index *inventory.Index) []*core.VM {
-		// An ID comes first, as it is how an operator picks among VMs of one name.
-		if vms := index.ByID(s.node.InstanceID); len(vms) > 0 {
-			return vms
-		}
-		return index.ByName(s.node.InstanceID)
-	})
-}
-
+// byUUID counts every VM that has the UUID, whether it is free or not.
 func (s *search) byUUID() []Candidate {
-	return s.eligible(s.gather(core.ByUUID, func(index *inventory.Index) []*core.VM {
-		return index.ByUUID(s.node.SystemUUID)
-	}))
+	found := s.gather(core.ByUUID, func(index *snapshot.Index) []*core.VM { return index.ByUUID(s.node.SystemUUID) })
+	if len(found) > 0 {
+		// A VM with the Node's name may turn out to have this UUID too.
+		unread := s.gather(core.ByUUID, (*snapshot.Index).UUIDUnread)
+		s.awaitUUIDs(slices.DeleteFunc(unread, func(c Candidate) bool { return c.VM.HostOffline || !namesFit(s.node, c) }))
+	}
+	return found
 }
 
 func (s *search) byName() []Candidate {
 	for _, name := range nodeNames(s.node.Name) {
-		found := s.eligible(s.gather(core.ByName, func(index *inventory.Index) []*core.VM { return index.ByName(name) }))
+		found := s.skipUnavailable(s.gather(core.ByName, func(index *snapshot.Index) []*core.VM { return index.ByName(name) }))
 		if len(found) > 0 {
 			return s.awaitUUIDs(found)
 		}
@@ -71,72 +107,110 @@ func (s *search) byName() []Candidate {
 }
 
 func (s *search) byHostname() []Candidate {
-	found := s.gather(core.ByHostname, func(index *inventory.Index) []*core.VM { return index.ByHostname(s.node.Name) })
+	found := s.gather(core.ByHostname, func(index *snapshot.Index) []*core.VM { return index.ByHostname(s.node.Name) })
 	return s.closestHostname(found, func(c Candidate) string { return c.VM.Hostname })
 }
 
 // silentGuestWait is how long a match waits for a guest that gives no hostname.
 const silentGuestWait = 30 * time.Second
 
-// byGuestHostname answers only once every guest has had its say, or the second of
+// byGuestHostname answers only once every guest has been asked, or the second of
 // two guests with one hostname would go unnoticed.
 func (s *search) byGuestHostname() []Candidate {
-	asking := reason.New(reason.ReadingPlatform, "Still asking guest agents for their hostnames.")
 	var answered []Candidate
-	var maySpeakYet bool
-	for _, c := range s.gather(core.ByGuestHostname, (*inventory.Index).All) {
-		if c.Backend.GuestHostname == nil || !inventory.CanAsk(c.VM) || s.holder(s.node, c) != nil || c.Backend.RefusesByUUID(s.node, c.VM) {
-			continue
-		}
-		s.ask = append(s.ask, c)
-		switch answer := c.Backend.GuestHostname(c.VM.Ref); {
-		case answer.Denied():
-			s.passedOver = append(s.passedOver, fmt.Sprintf("Guest agents cannot be asked: %v", answer.Err))
-		case answer.AskedAt.Before(s.registered):
-			s.wait = asking
-		case answer.Value == "":
-			maySpeakYet = maySpeakYet || answer.AskedAt.Sub(s.registered) < silentGuestWait
-		default:
+	var unasked, mayAnswerYet, freeGuestIsSilent bool
+	for _, c := range s.guests() {
+		s.wanted.Guests = append(s.wanted.Guests, c)
+		switch result := c.Backend.GuestHostnames[c.VM.Ref]; {
+		case result.Denied():
+			s.passedOver = append(s.passedOver, fmt.Sprintf("Guest agents cannot be asked: %v", result.Err))
+		case result.Began.Before(s.node.FirstSeen):
+			unasked = true
+		case result.Value != "":
 			answered = append(answered, c)
+		case s.reportingHolder(s.node, c) == nil:
+			freeGuestIsSilent = true
+			mayAnswerYet = mayAnswerYet || result.Began.Sub(s.node.FirstSeen) < silentGuestWait
 		}
 	}
+	var found []Candidate
 	// Among VMs that are tied on better evidence, silence never decides.
-	if s.wait != nil || s.tied != nil && len(answered) < len(s.ask) {
-		return nil
+	if !unasked && (s.tied == nil || !freeGuestIsSilent) {
+		found = s.closestHostname(answered, func(c Candidate) string { return c.Backend.GuestHostnames[c.VM.Ref].Value })
 	}
-	found := s.closestHostname(answered, func(c Candidate) string { return c.Backend.GuestHostname(c.VM.Ref).Value })
-	if len(found) == 1 && maySpeakYet {
-		s.wait = asking
+	if unasked || len(found) == 1 && mayAnswerYet {
+		s.wait = reason.New(reason.ReadingPlatform, "Still asking guest agents for their hostnames.")
 	}
 	return found
 }
 
-// closestHostname prefers the Node's whole name to its first label, and that to
-// a hostname that only adds a domain. Two different domains never fit.
+// guests returns the VMs whose guests are worth asking: the tied ones, or else those that no Node holds.
+func (s *search) guests() (guests []Candidate) {
+	for _, c := range s.tied {
+		if c.Backend.Uses(core.ByGuestHostname) && c.Backend.CanAskGuest(c.VM) {
+			guests = append(guests, c)
+		}
+	}
+	for _, backend := range s.Backends {
+		if s.tied != nil || !backend.HasGuestHostnames || !backend.Uses(core.ByGuestHostname) {
+			continue
+		}
+		for vm := range backend.VMs.All() {
+			c := Candidate{backend, vm}
+			if backend.CanAskGuest(vm) && !backend.UUIDsDiffer(s.node, vm) && s.holders(s.node, c) == nil {
+				guests = append(guests, c)
+			}
+		}
+	}
+	return guests
+}
+
+// closestHostname returns the VMs whose hostnames are the closest fit that there is.
 func (s *search) closestHostname(candidates []Candidate, hostnameOf func(Candidate) string) []Candidate {
 	names := nodeNames(s.node.Name)
 	tiers := make([][]Candidate, len(names)+1)
 	for _, c := range candidates {
-		hostname := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(hostnameOf(c))), ".")
-		if i := slices.Index(names, hostname); i >= 0 {
-			tiers[i] = append(tiers[i], c)
-		} else if label, _, _ := strings.Cut(hostname, "."); label == names[0] {
-			tiers[len(names)] = append(tiers[len(names)], c)
+		if tier := hostnameTier(names, hostnameOf(c)); tier >= 0 {
+			tiers[tier] = append(tiers[tier], c)
 		}
 	}
 	for _, tier := range tiers {
-		if found := s.eligible(tier); len(found) > 0 {
+		if found := s.skipUnavailable(tier); len(found) > 0 {
 			return s.awaitUUIDs(found)
 		}
 	}
 	return nil
 }
 
-// awaitUUIDs makes the Node wait for a VM whose UUID could still refuse it.
+// hostnameTier ranks the Node's whole name before its first label, and that before a hostname
+// that only adds a domain. It returns -1 for no fit, which two different domains always are.
+func hostnameTier(names []string, hostname string) int {
+	hostname = strings.TrimSuffix(strings.ToLower(strings.TrimSpace(hostname)), ".")
+	if tier := slices.Index(names, hostname); tier >= 0 {
+		return tier
+	}
+	if label, _, _ := strings.Cut(hostname, "."); label == names[0] {
+		return len(names)
+	}
+	return -1
+}
+
+// namesFit reports whether any of rules 4 to 6 ties the VM to the Node, on what is known already.
+func namesFit(node *snapshot.Node, c Candidate) bool {
+	names := nodeNames(node.Name)
+	return c.Backend.Uses(core.ByName) && slices.Contains(names, strings.ToLower(c.VM.Name)) ||
+		c.Backend.Uses(core.ByHostname) && hostnameTier(names, c.VM.Hostname) >= 0 ||
+		c.Backend.Uses(core.ByGuestHostname) && hostnameTier(names, c.Backend.GuestHostnames[c.VM.Ref].Value) >= 0
+}
+
+// awaitUUIDs makes the Node wait for a VM whose UUID could still change the answer.
 func (s *search) awaitUUIDs(found []Candidate) []Candidate {
-	unread := slices.DeleteFunc(slices.Clone(found), func(c Candidate) bool {
-		return !c.VM.UUIDUnread || !c.Backend.weighsUUID(s.node)
-	})
+	var unread []Candidate
+	for _, c := range found {
+		if c.VM.UUIDUnread && c.Backend.WeighsUUID(s.node) {
+			unread = append(unread, c)
+		}
+	}
 	if len(unread) > 0 {
 		s.wait = reason.New(reason.ReadingPlatform,
 			"VM %s fits this Node by name, but its UUID could not be read yet. Check that its host is reachable.", describe(unread))
@@ -148,7 +222,10 @@ func (s *search) awaitUUIDs(found []Candidate) []Candidate {
 func nodeNames(name string) []string {
 	name = strings.ToLower(name)
 	label, _, dotted := strings.Cut(name, ".")
-	if _, err := netip.ParseAddr(name); !dotted || err == nil {
+	if !dotted {
+		return []string{name}
+	}
+	if _, err := netip.ParseAddr(name); err == nil {
 		return []string{name}
 	}
 	return []string{name, label}

@@ -1,86 +1,181 @@
 package match
 
 import (
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/smbios"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// Heirs returns the VMs that may have been restored in place of an owned
-// target's. Any one of them keeps the Node.
-func (v View) Heirs(t Target) []Candidate {
-	index := t.Backend.Index
-	vms := slices.Concat(index.ByUUID(t.node.SystemUUID), index.ByUUID(t.knownUUID()), index.UUIDsDue())
-	name := t.node.Name
-	if t.Record != nil {
-		name = t.Record.Name
-	}
-	if t.Backend.Driver.Traits().RestoresByName {
-		vms = append(vms, index.ByName(name)...)
-	}
-	// Once a successor is gone too, the providerID's own VM may be back.
-	if ref, _ := t.Backend.Driver.Parse(t.node.ProviderID); ref != t.Ref {
-		if vm := index.Get(ref); vm != nil && !t.ReplacedBy(vm) {
-			vms = append(vms, vm)
-		}
-	}
-
-	var heirs []Candidate
-	for _, vm := range vms {
-		heir := Candidate{Backend: t.Backend, VM: vm}
-		if holder := v.holder(t.node, heir); (holder == nil || !holder.Ready) && !contains(heirs, heir) {
-			heirs = append(heirs, heir)
-		}
-	}
-	return append(heirs, v.copiesElsewhere(t)...)
-}
-
-// copiesElsewhere returns the VMs of other backends that have the target's UUID, and are no other Node's.
-func (v View) copiesElsewhere(t Target) (copies []Candidate) {
-	for _, backend := range v.Backends {
-		if backend.Name == t.Backend.Name || !backend.uses(core.ByUUID) {
-			continue
-		}
-		for _, vm := range backend.Index.ByUUID(t.knownUUID()) {
-			if c := (Candidate{Backend: backend, VM: vm}); !vm.UUIDFromName && v.holder(t.node, c) == nil {
-				copies = append(copies, c)
+// RestoreCandidates returns the VMs that may have been restored in place of the target's. Any one
+// of them keeps the Node. It looks in the inventories, and in the given lists as well.
+func (t Target) RestoreCandidates(lists ...Listing) (candidates []Candidate) {
+	add := func(backend *snapshot.Backend, index *snapshot.Index) {
+		for _, c := range t.lookalikes(backend, index) {
+			if c.Key() != t.Key() && !contains(candidates, c) && t.view.reportingHolder(t.node, c) == nil {
+				candidates = append(candidates, c)
 			}
 		}
 	}
-	return copies
+	for _, backend := range t.view.Backends {
+		add(backend, backend.VMs)
+	}
+	for _, list := range lists {
+		add(list.Backend, list.VMs)
+	}
+	return candidates
 }
 
-// Successor returns the VM that takes the target's place once that is proven
-// gone, or nil. It is the only heir, no other Node's VM, and no stopped spare.
-func (v View) Successor(t Target) *core.VM {
-	heirs := v.Heirs(t)
-	if len(heirs) != 1 || heirs[0].Backend != t.Backend || heirs[0].VM.UUIDDue || heirs[0].VM.State == core.Stopped || v.holder(t.node, heirs[0]) != nil {
-		return nil
-	}
-	// A Node's name may be that of another cluster's VM.
-	if t.Record == nil && t.Backend.RefusesByUUID(t.node, heirs[0].VM) {
-		return nil
-	}
-	// An operator turns the UUID rule off where UUIDs repeat.
-	if !t.Backend.uses(core.ByUUID) && !t.Backend.Driver.Traits().RestoresByName {
-		return nil
-	}
-	return heirs[0].VM
+// Listing is what one list of a backend gave.
+type Listing struct {
+	Backend *snapshot.Backend
+	VMs     *snapshot.Index
 }
 
-// Twins returns the other VMs on which the Node may be running instead: those with
-// its UUID that are neither stopped nor another Node's.
-func (v View) Twins(t Target) []Candidate {
-	twins := slices.DeleteFunc(v.copiesElsewhere(t), func(c Candidate) bool { return c.VM.State == core.Stopped })
-	for _, vm := range t.Backend.Index.ByUUID(t.knownUUID()) {
-		twin := Candidate{Backend: t.Backend, VM: vm}
-		if t.Backend.uses(core.ByUUID) && vm.Ref != t.Ref && vm.State != core.Stopped && v.holder(t.node, twin) == nil {
-			twins = append(twins, twin)
+// lookalikes returns the VMs that have something of the target's which a restore keeps.
+func (t Target) lookalikes(backend *snapshot.Backend, index *snapshot.Index) (found []Candidate) {
+	for _, vm := range slices.Concat(index.ByUUID(t.node.SystemUUID), index.ByUUID(t.knownUUID())) {
+		if c := (Candidate{backend, vm}); uuidCounts(t.Backend, c) && !t.wasSeenBeside(c) {
+			found = append(found, c)
 		}
 	}
-	return twins
+	if backend != t.Backend {
+		return found
+	}
+	if backend.Traits.RestoresByName {
+		for _, vm := range index.ByName(t.name()) {
+			found = append(found, Candidate{backend, vm})
+		}
+	}
+	// Once a successor is gone too, the providerID's own VM may be back.
+	original := t
+	original.Ref, _ = backend.Driver.Parse(t.node.ProviderID)
+	if vm := index.Get(original.Ref); vm != nil && original.judgeByUUID(vm) == Holds {
+		found = append(found, Candidate{backend, vm})
+	}
+	return found
 }
 
-func contains(candidates []Candidate, c Candidate) bool {
-	return slices.ContainsFunc(candidates, func(other Candidate) bool { return other.Key() == c.Key() })
+// uuidCounts reports whether it means anything that a VM has the UUID of one of the home backend's.
+func uuidCounts(home *snapshot.Backend, c Candidate) bool {
+	return c.Backend == home || c.Backend.Uses(core.ByUUID) && !c.VM.UUIDFromName
+}
+
+// name returns the name that the target's VM had or, with no record, is likely to have had.
+func (t Target) name() string {
+	if t.Record != nil {
+		return t.Record.Name
+	}
+	return t.node.Name
+}
+
+// wasSeenBeside reports whether a VM with the same UUID existed while the Node was on its own VM.
+func (t Target) wasSeenBeside(c Candidate) bool {
+	if t.Record == nil || !smbios.Same(t.Record.UUID, c.VM.UUID) {
+		return false
+	}
+	return t.sharesOnlyATemplate(c) || len(t.Record.Clones) > 0 && slices.Contains(t.Record.Clones, c.Key().String())
+}
+
+// sharesOnlyATemplate reports whether so many VMs have the UUID that it says nothing, and no name says more.
+func (t Target) sharesOnlyATemplate(c Candidate) bool {
+	return t.Record != nil && t.Record.ManyClones && !t.hasName(c)
+}
+
+func (t Target) hasName(c Candidate) bool { return c.VM.Name == t.name() || namesFit(t.node, c) }
+
+// Successor returns the VM that takes the target's place once that is proven gone, or nil.
+// Only a kubelet that reports shows that the Node lives on at all.
+func (t Target) Successor() *core.VM {
+	// A providerID that never was this Node's is a mistake for the operator to correct.
+	neverOurs := t.Record == nil && t.node.Uninitialized && t.Backend.VMs.Get(t.Ref) != nil
+	// An operator turns the UUID rule off where UUIDs repeat.
+	noEvidence := !t.Backend.Uses(core.ByUUID) && !t.Backend.Traits.RestoresByName
+	if !t.node.Reports(t.view.Now) || neverOurs || noEvidence {
+		return nil
+	}
+	candidates := slices.DeleteFunc(t.RestoreCandidates(), func(c Candidate) bool { return c.Backend.UUIDsDiffer(t.node, c.VM) })
+	if len(candidates) > 1 || t.sharesUUID() {
+		candidates = slices.DeleteFunc(candidates, func(c Candidate) bool { return !t.hasName(c) })
+	}
+	if len(candidates) != 1 || mayRunUnread(t.Backend) != nil {
+		return nil
+	}
+	c := candidates[0]
+	if c.Backend != t.Backend || c.VM.State == core.Stopped || t.view.holders(t.node, c) != nil {
+		return nil
+	}
+	return c.VM
+}
+
+// sharesUUID reports whether other machines are known to have the Node's UUID, which then picks out no successor by itself.
+func (t Target) sharesUUID() bool {
+	hadClones := t.Record != nil && (t.Record.ManyClones || len(t.Record.Clones) > 0)
+	return hadClones || len(t.view.Nodes.WithUUID(t.node.SystemUUID)) > 1 || len(t.Backend.VMs.ByUUID(t.node.SystemUUID)) > 1
+}
+
+// Clones returns the other VMs that have a VM's UUID.
+func (v View) Clones(of Candidate) (clones []Candidate) {
+	for _, backend := range v.Backends {
+		for _, vm := range backend.VMs.ByUUID(of.VM.UUID) {
+			if c := (Candidate{backend, vm}); c.Key() != of.Key() && uuidCounts(of.Backend, c) {
+				clones = append(clones, c)
+			}
+		}
+	}
+	return clones
+}
+
+// RunningClones returns the other VMs on which the Node may be running instead of
+// its stopped one: those with its UUID that are neither stopped nor another Node's.
+func (t Target) RunningClones() []Candidate {
+	own := Candidate{t.Backend, &core.VM{Ref: t.Ref, UUID: t.knownUUID()}}
+	return slices.DeleteFunc(t.view.Clones(own), func(c Candidate) bool {
+		return !c.Backend.Uses(core.ByUUID) || t.sharesOnlyATemplate(c) || c.VM.State == core.Stopped || t.view.holders(t.node, c) != nil
+	})
+}
+
+// UnreadVMs looks at the VMs whose UUID the inventory lacks. It returns those that have yet to be read
+// again, at since or later, and those that may be the target's successor after such a read.
+func (t Target) UnreadVMs(since time.Time) (pending, suspects []Candidate) {
+	if t.knownUUID() == "" {
+		return nil, nil
+	}
+	for _, backend := range t.view.Backends {
+		for _, vm := range backend.VMs.UUIDUnread() {
+			c := Candidate{backend, vm}
+			if vm.HostOffline || c.Key() == t.Key() || !uuidCounts(t.Backend, c) {
+				continue
+			}
+			if _, result := c.UUIDRead(); result.Began.Before(since) {
+				pending = append(pending, c)
+			} else if t.mayBeSuccessor(c, result) {
+				suspects = append(suspects, c)
+			}
+		}
+	}
+	return pending, suspects
+}
+
+func (t Target) mayBeSuccessor(c Candidate, result snapshot.Result[core.VM]) bool {
+	read := result.Value
+	switch {
+	case errors.Is(result.Err, core.ErrGone):
+		return false
+	case result.Err != nil:
+		// One stopped VM with a broken config must not keep every dead Node for ever.
+		return c.VM.State != core.Stopped || c.VM.UUIDDue
+	}
+	return read.UUIDDue || smbios.Same(read.UUID, t.knownUUID()) || smbios.Same(read.UUID, t.node.SystemUUID)
+}
+
+// UUIDRead returns the cheapest kind of fetch that reads the candidate's UUID, and its latest result.
+func (c Candidate) UUIDRead() (snapshot.FetchKind, snapshot.Result[core.VM]) {
+	if c.Backend.HasDetails {
+		return snapshot.Details, c.Backend.Details[c.VM.Ref]
+	}
+	return snapshot.LiveVM, c.Backend.LiveVMs[c.VM.Ref]
 }

@@ -30,11 +30,13 @@ const (
 	NeverSeen        = "VMNeverSeen"
 	ViewContradicted = "ViewContradicted"
 	UUIDMismatch     = "UUIDMismatch"
+	VMStopped        = "VMStopped"
 )
 
 // What is amiss with a Node that works.
 const (
 	StaleProviderID = "StaleProviderID"
+	DuplicateNode   = "DuplicateNode"
 	NoAddress       = "NoAddress"
 	Incomplete      = "VMIncomplete"
 	// NotExternal is only ever reported by `hyperccm nodes`.
@@ -42,9 +44,18 @@ const (
 	InvalidLabel = "InvalidLabel"
 )
 
-// New builds a Problem.
+// maxMessage keeps a whole condition, with its reason and times, under 1 kB.
+const maxMessage = 800
+
+// New builds a Problem. A message that is too long loses its middle, because it
+// begins with the cause and ends with the fix.
 func New(reason, format string, args ...any) *core.Problem {
-	return &core.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
+	const gap, half = " […] ", maxMessage/2 - 4
+	message := fmt.Sprintf(format, args...)
+	if len(message) > maxMessage {
+		message = strings.ToValidUTF8(message[:half]+gap+message[len(message)-half:], "")
+	}
+	return &core.Problem{Reason: reason, Message: message}
 }
 
 // List joins items in a fixed order and at a bounded length, so that a message

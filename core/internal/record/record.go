@@ -5,12 +5,17 @@ package record
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
+	"reflect"
 
 	"github.com/hyperccm/hyperccm/core"
 )
 
 // Annotation holds the record, as JSON.
 const Annotation = "hyperccm.io/vm"
+
+// maxSize is several times the size of the longest record that hyperccm writes.
+const maxSize = 8 << 10
 
 // Record is a stored format: fields may be added, but never changed or removed.
 type Record struct {
@@ -22,6 +27,11 @@ type Record struct {
 	Rule    string `json:"rule"`
 	// Adopted says that the kubelet writes the Node's addresses.
 	Adopted bool `json:"adopted,omitempty"`
+	// Clones names the other VMs that were seen with the same UUID while the Node was on this
+	// one, each as <backend>/<scope>/<id>. None of them can be this VM's successor.
+	Clones []string `json:"clones,omitempty"`
+	// ManyClones replaces Clones once there are too many to list.
+	ManyClones bool `json:"manyClones,omitempty"`
 }
 
 // New records that rule tied a Node to vm.
@@ -42,6 +52,9 @@ func Read(annotations map[string]string) (*Record, error) {
 	if !ok {
 		return nil, nil //nolint:nilnil // Most new Nodes have no record.
 	}
+	if len(text) > maxSize {
+		return nil, fmt.Errorf("it has %d bytes, and the limit is %d", len(text), maxSize)
+	}
 	var r Record
 	if err := json.Unmarshal([]byte(text), &r); err != nil {
 		return nil, errors.New("it is not the JSON object that hyperccm writes")
@@ -54,6 +67,9 @@ func Read(annotations map[string]string) (*Record, error) {
 
 // Ref points at the recorded VM.
 func (r *Record) Ref() core.Ref { return core.Ref{Scope: core.Scope(r.Scope), ID: r.ID} }
+
+// Equal reports whether two records say the same. Either may be nil.
+func (r *Record) Equal(other *Record) bool { return r == other || reflect.DeepEqual(r, other) }
 
 // IsSuccessor reports whether the recorded VM replaced the providerID's.
 func (r *Record) IsSuccessor() bool { return r.Rule == string(core.BySuccession) }

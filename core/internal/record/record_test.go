@@ -1,6 +1,7 @@
 package record
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -28,7 +29,7 @@ func TestADamagedRecordIsNotAMissingOne(t *testing.T) {
 	read, err := Read(nil)
 	require.NoError(t, err)
 	assert.Nil(t, read)
-	for _, text := range []string{"", "null", "{}", "[]", stored[:20], `{"backend":"kubevirt","id":"vm-1"}`} {
+	for _, text := range []string{"", "null", "{}", "[]", stored[:20], `{"backend":"kubevirt","id":"vm-1"}`, stored + strings.Repeat(" ", maxSize)} {
 		_, err := Read(map[string]string{Annotation: text})
 		assert.Error(t, err, text)
 	}

@@ -84,11 +84,22 @@ func (g *Guest) KubeconfigWith(rules ...rbacv1.PolicyRule) string {
 // SetReady makes Nodes Ready, or Unknown as when their kubelet falls silent.
 func (g *Guest) SetReady(ready bool, names ...string) {
 	g.t.Helper()
+	g.setReadiness(readiness(ready), names)
+}
+
+// SetUnhealthy has the Nodes' kubelets report Ready=False, at a time that long ago.
+func (g *Guest) SetUnhealthy(ago time.Duration, names ...string) {
+	g.t.Helper()
+	g.setReadiness(v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionFalse, LastHeartbeatTime: metav1.NewTime(time.Now().Add(-ago))}, names)
+}
+
+func (g *Guest) setReadiness(ready v1.NodeCondition, names []string) {
+	g.t.Helper()
 	for _, name := range names {
 		g.EditStatus(name, func(node *v1.Node) {
 			for i, condition := range node.Status.Conditions {
 				if condition.Type == v1.NodeReady {
-					node.Status.Conditions[i] = readiness(ready)
+					node.Status.Conditions[i] = ready
 				}
 			}
 		})

@@ -77,6 +77,7 @@ func (g *Guest) Run(binary string, args ...string) *Process {
 			}
 		}()
 		p.Stop()
+		require.NotContains(g.t, p.Log(), "WARNING: DATA RACE")
 	})
 	return p
 }
@@ -110,6 +111,12 @@ func (p *Process) end(signal syscall.Signal) {
 	case <-time.After(patience):
 		p.t.Errorf("hyperccm ignores %v: %v", signal, p.command.Process.Kill())
 	}
+}
+
+// Freeze suspends the process, as a paused VM or a starved container would, and returns what resumes it.
+func (p *Process) Freeze() (resume func()) {
+	require.NoError(p.t, p.command.Process.Signal(syscall.SIGSTOP))
+	return func() { require.NoError(p.t, p.command.Process.Signal(syscall.SIGCONT)) }
 }
 
 // Stopped reports whether the process was told to end.

@@ -1,0 +1,115 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	nodeutil "k8s.io/component-helpers/node/util"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/kube"
+	"github.com/hyperccm/hyperccm/core/internal/metrics"
+	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+// ProblemCondition is True on a Node for as long as it has a problem, and absent otherwise.
+const ProblemCondition v1.NodeConditionType = "VMProblem"
+
+// reported is what the metrics and the condition have said of one Node.
+type reported struct {
+	uid types.UID
+	// The Node has had a problem with this reason since that time.
+	reason string
+	since  time.Time
+	// refusal is the reason that was last counted as a refused deletion.
+	refusal string
+	waiting bool
+	// written is the problem that was last written, on that version of the Node. The cache may not show it yet.
+	written   core.Problem
+	writtenOn *v1.Node
+}
+
+func (r *reported) setWaiting(waiting bool) {
+	switch {
+	case waiting && !r.waiting:
+		metrics.Waiting.Inc()
+	case !waiting && r.waiting:
+		metrics.Waiting.Dec()
+	}
+	r.waiting = waiting
+}
+
+// countRefusal counts a refusal once, however long it lasts.
+func (r *reported) countRefusal(decision nodeplan.Decision) {
+	before := r.refusal
+	r.refusal = ""
+	if !decision.RefusesDeletion {
+		return
+	}
+	r.refusal = decision.Problem.Reason
+	var backend string
+	if decision.Backend != nil {
+		backend = decision.Backend.Name
+	}
+	if r.refusal != before {
+		metrics.RefusedDeletions.WithLabelValues(backend, r.refusal).Inc()
+	}
+}
+
+// report makes a Node's condition show its problem, or none, and gives each new problem one Warning.
+func (c *Controller) report(ctx context.Context, said *reported, node *snapshot.Node, decision nodeplan.Decision) error {
+	said.setWaiting(node.Uninitialized && decision.Condition.Waiting)
+	if decision.Condition.Undecided {
+		return nil
+	}
+	said.countRefusal(decision)
+
+	problem := decision.Problem
+	_, condition := nodeutil.GetNodeCondition(&node.Status, ProblemCondition)
+	if problem == nil || decision.Condition.Omit {
+		said.reason, said.writtenOn = "", nil
+		c.problems.Forget(node.UID)
+		if condition == nil {
+			return nil
+		}
+		return c.Client.RemoveCondition(ctx, node.Node, ProblemCondition)
+	}
+
+	if said.reason != problem.Reason {
+		said.reason, said.since = problem.Reason, time.Now()
+	}
+	shown := condition != nil && condition.Reason == problem.Reason && condition.Message == problem.Message
+	if shown || said.writtenOn == node.Node && said.written == *problem {
+		return nil
+	}
+	if left := decision.Condition.Delay - time.Since(said.since); left > 0 {
+		c.queue.AddAfter(node.Name, left)
+		// A Node that still waits goes on saying so, but any other reason is over.
+		if condition == nil || condition.Reason == problem.Reason || decision.Condition.Waiting {
+			return nil
+		}
+		return c.Client.RemoveCondition(ctx, node.Node, ProblemCondition)
+	}
+
+	if c.problems.Set(node.Node, kube.Warnings(*problem)...) != nil {
+		klog.FromContext(ctx).Info("Node has a problem", "node", node.Name, "reason", problem.Reason, "message", problem.Message)
+	}
+	now := metav1.Now()
+	desired := v1.NodeCondition{
+		Type: ProblemCondition, Status: v1.ConditionTrue, Reason: problem.Reason, Message: problem.Message,
+		LastHeartbeatTime: now, LastTransitionTime: now,
+	}
+	if condition != nil {
+		desired.LastTransitionTime = condition.LastTransitionTime
+	}
+	err := c.Client.SetCondition(ctx, node.Node, desired)
+	if err == nil {
+		said.written, said.writtenOn = *problem, node.Node
+	}
+	return err
+}

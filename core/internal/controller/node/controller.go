@@ -1,0 +1,161 @@
+// Package node is the controller that applies each Node's plan. It serves InstanceMetadata.
+//
+// The framework initialises a Node once, and then refreshes only its addresses, every five
+// minutes. This controller lets a new Node reach the framework the moment that its VM is
+// known, keeps the Node current when the VM changes, and says on the Node why anything waits.
+package node
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+	cloudapi "k8s.io/cloud-provider/api"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core/internal/kube"
+	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
+	"github.com/hyperccm/hyperccm/core/internal/metrics"
+	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
+	noderecord "github.com/hyperccm/hyperccm/core/internal/record"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+	"github.com/hyperccm/hyperccm/core/internal/state"
+)
+
+const workers = 16
+
+// Lifecycle is the controller that takes the probes and taints of a plan.
+type Lifecycle interface {
+	History(uid types.UID) lifecycle.History
+	Apply(node *v1.Node, decision nodeplan.Decision)
+	Forget(name string, uid types.UID)
+}
+
+// Options are what the controller works with.
+type Options struct {
+	Store     *state.Store
+	Lifecycle Lifecycle
+	// Nodes makes the update that initialises a Node, and Client every other write.
+	Nodes    corev1client.NodeInterface
+	Client   *kube.NodeClient
+	Recorder record.EventRecorder
+	// Admit has the framework initialise a Node.
+	Admit func(*v1.Node)
+}
+
+// Controller is safe for concurrent use.
+type Controller struct {
+	Options
+	queue              *queue
+	inits              *initializations
+	problems, warnings *kube.Deduplicator
+
+	mu sync.Mutex
+	// reported holds, by name, what has been said of each Node. Only the worker that has the Node uses its value.
+	reported map[string]*reported
+}
+
+// NewController subscribes to the store, so that no change is missed before Run.
+func NewController(options Options) *Controller {
+	c := &Controller{
+		Options: options, queue: newQueue(), inits: newInitializations(), reported: map[string]*reported{},
+		problems: kube.NewDeduplicator(options.Recorder), warnings: kube.NewDeduplicator(options.Recorder),
+	}
+	c.Store.Subscribe(c.queue.addChanged)
+	return c
+}
+
+// Run works until ctx ends. The store must have every Node.
+func (c *Controller) Run(ctx context.Context) {
+	go c.queue.requeueUnsettled(ctx)
+	c.queue.Run(ctx, workers, c.reconcile)
+}
+
+func (c *Controller) reconcile(ctx context.Context, name string) error {
+	// It is marked before anything is read, so that no change can slip in between.
+	c.queue.setSettled(name, false)
+	settled := true
+	defer func() { c.queue.setSettled(name, settled) }()
+
+	node := c.Store.Node(name)
+	said := c.reportedOf(name, node)
+	if node == nil {
+		return nil
+	}
+	node, decision := c.plan(ctx, node.Node)
+	if node == nil {
+		return nil // It has just been replaced, which queues it again.
+	}
+	settled = decision.Settled
+	if decision.RequeueAfter > 0 {
+		c.queue.AddAfter(name, decision.RequeueAfter)
+	}
+	err := c.apply(ctx, node, &decision)
+	return errors.Join(err, c.report(ctx, said, node, decision))
+}
+
+// plan returns a nil Node if the store does not have this one.
+func (c *Controller) plan(ctx context.Context, object *v1.Node) (*snapshot.Node, nodeplan.Decision) {
+	node, decision := c.Store.PlanAndBind(object, c.Lifecycle.History(object.UID))
+	c.Store.Request(decision.Reads)
+	if decision.NewBinding {
+		logBinding(ctx, object, decision.Record)
+	}
+	return node, decision
+}
+
+func (c *Controller) apply(ctx context.Context, node *snapshot.Node, decision *nodeplan.Decision) error {
+	if len(decision.RemoveTaints) == 1 && decision.RemoveTaints[0] == cloudapi.TaintExternalCloudProvider {
+		return c.Client.RemoveTaints(ctx, node.Node, decision.RemoveTaints)
+	}
+	c.Lifecycle.Apply(node.Node, *decision)
+	switch {
+	case decision.Action == nodeplan.Initialize:
+		c.admit(node, decision)
+		return nil
+	case decision.Action == nodeplan.Adopt:
+		err := c.Client.SetMetadata(ctx, node.Node, kube.Metadata(decision.Metadata))
+		if err == nil {
+			logBinding(ctx, node.Node, decision.Init.Record)
+		}
+		return err
+	case node.Uninitialized:
+		c.inits.withdraw(node.UID)
+	case decision.VM != nil:
+		c.warnings.Set(node.Node, kube.Warnings(decision.Warnings...)...)
+	}
+
+	err := c.setAddresses(ctx, node, decision.Addresses)
+	if !decision.Metadata.IsZero() {
+		err = errors.Join(err, c.Client.SetMetadata(ctx, node.Node, kube.Metadata(decision.Metadata)))
+	}
+	return err
+}
+
+// reportedOf returns what has been said of a Node, after forgetting an earlier Node of its name. The Node may be nil.
+func (c *Controller) reportedOf(name string, node *snapshot.Node) *reported {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old := c.reported[name]; old != nil && (node == nil || node.UID != old.uid) {
+		delete(c.reported, name)
+		old.setWaiting(false)
+		c.inits.forget(old.uid)
+		c.problems.Forget(old.uid)
+		c.warnings.Forget(old.uid)
+		c.Lifecycle.Forget(name, old.uid)
+	}
+	if node != nil && c.reported[name] == nil {
+		c.reported[name] = &reported{uid: node.UID}
+	}
+	return c.reported[name]
+}
+
+func logBinding(ctx context.Context, node *v1.Node, recorded *noderecord.Record) {
+	metrics.Matches.WithLabelValues(recorded.Backend, recorded.Rule).Inc()
+	klog.FromContext(ctx).Info("Bound Node to VM", "node", node.Name, "backend", recorded.Backend,
+		"vm", recorded.Ref().String(), "rule", recorded.Rule)
+}

@@ -1,0 +1,84 @@
+// Package route is the route controller. Unlike the framework's, it hands the
+// platform all routes at once, and gives none to a Node that is not the backend's.
+package route
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/kube"
+	"github.com/hyperccm/hyperccm/core/internal/rounds"
+	"github.com/hyperccm/hyperccm/core/internal/state"
+)
+
+// Options are what the controller works with.
+type Options struct {
+	Backend      string
+	Router       core.Router
+	ClusterCIDRs []netip.Prefix
+	Store        *state.Store
+	Client       *kube.NodeClient
+	Recorder     record.EventRecorder
+}
+
+// Controller keeps one backend's routes in step with its Nodes.
+type Controller struct {
+	Options
+	rounds.Rounds
+	events *kube.Deduplicator
+}
+
+// NewController returns a controller that has not been started.
+func NewController(options Options) *Controller {
+	return &Controller{Options: options, Rounds: rounds.New(), events: kube.NewDeduplicator(options.Recorder)}
+}
+
+// ParseCIDRs reads the value of --cluster-cidr.
+func ParseCIDRs(flag string) ([]netip.Prefix, error) {
+	var cidrs []netip.Prefix
+	for text := range strings.SplitSeq(flag, ",") {
+		cidr, err := netip.ParsePrefix(strings.TrimSpace(text))
+		if err != nil {
+			return nil, fmt.Errorf("--cluster-cidr: %q is not an address range; write the cluster's pod range, such as 10.42.0.0/16", text)
+		}
+		cidrs = append(cidrs, cidr.Masked())
+	}
+	return cidrs, nil
+}
+
+// Run works until ctx ends, and looks for others' changes once in the interval.
+func (c *Controller) Run(ctx context.Context, interval time.Duration) {
+	c.Rounds.Run(ctx, interval, c.round)
+}
+
+func (c *Controller) round(ctx context.Context) (finished bool) {
+	members, known := c.Store.Members(c.Backend)
+	if !known {
+		return false
+	}
+	for i := range members {
+		members[i].PodCIDRs = slices.DeleteFunc(members[i].PodCIDRs, func(cidr netip.Prefix) bool {
+			return !slices.ContainsFunc(c.ClusterCIDRs, cidr.Overlaps)
+		})
+	}
+	failures := c.Router.Route(ctx, c.ClusterCIDRs, members)
+	if err := failures[""]; err != nil && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "Cannot update the routes; will retry")
+	}
+	finished = len(failures) == 0
+	for _, member := range members {
+		node := c.Store.Node(member.Name)
+		if node != nil && member.VM != nil && len(member.PodCIDRs) > 0 && ctx.Err() == nil {
+			finished = c.syncCondition(ctx, node.Node, failures[member.Name]) == nil && finished
+		}
+	}
+	return finished
+}

@@ -1,0 +1,78 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	nodeutil "k8s.io/component-helpers/node/util"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/controller/controllertest"
+	"github.com/hyperccm/hyperccm/core/internal/fake"
+)
+
+type router struct {
+	core.Router
+	failure error
+}
+
+func (r *router) Route(context.Context, []netip.Prefix, []core.Member) map[string]error {
+	if r.failure != nil {
+		return map[string]error{"web": r.failure}
+	}
+	return nil
+}
+
+func TestNetworkUnavailable(t *testing.T) {
+	full := errors.New("the table is full")
+	for name, c := range map[string]struct {
+		vm, podCIDR string
+		// rounds holds the outcome of each round.
+		rounds         []error
+		want           string
+		writes, events int
+	}{
+		"routed":                     {"1", "10.42.0.0/24", []error{nil, nil}, "RouteCreated", 1, 0},
+		"failing":                    {"1", "10.42.0.0/24", []error{full, full}, "NoRouteCreated", 1, 1},
+		"mended":                     {"1", "10.42.0.0/24", []error{full, nil}, "RouteCreated", 2, 1},
+		"a failure takes no route":   {"1", "10.42.0.0/24", []error{nil, full, nil, full}, "RouteCreated", 1, 2},
+		"outside the cluster's CIDR": {"1", "10.99.0.0/24", []error{nil}, "", 0, 0},
+		"not this backend's":         {"2", "10.42.0.0/24", []error{nil}, "", 0, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r, platform := controllertest.New(t, core.DefaultNodeSettings()), &router{}
+				node := fake.Node{Name: "web", On: c.vm}.Object(time.Now())
+				node.Spec.PodCIDRs = []string{c.podCIDR}
+				_, err := r.Cluster.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
+				require.NoError(t, err)
+				controller := NewController(Options{
+					Backend: "lab", Router: platform, ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")},
+					Store: r.Store, Client: r.Client, Recorder: r.Recorder,
+				})
+				require.False(t, controller.round(t.Context()), "the Nodes are not known yet")
+				r.Start()
+
+				for _, platform.failure = range c.rounds {
+					assert.Equal(t, platform.failure == nil, controller.round(t.Context()))
+					time.Sleep(time.Second)
+				}
+				var reason string
+				if _, condition := nodeutil.GetNodeCondition(&r.Node("web").Status, v1.NodeNetworkUnavailable); condition != nil {
+					reason = condition.Reason
+				}
+				assert.Equal(t, c.want, reason)
+				assert.Equal(t, c.writes, r.Writes())
+				assert.Len(t, r.Events(), c.events)
+			})
+		})
+	}
+}

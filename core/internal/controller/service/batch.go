@@ -1,0 +1,127 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	servicehelpers "k8s.io/cloud-provider/service/helpers"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/rounds"
+)
+
+// errNextRound says that a round has yet to deal with the Service. That round queues it again.
+var errNextRound = errors.New("waiting for the next round")
+
+// roundError is a failure that the rounds try again, at their own pace.
+type roundError struct{ error }
+
+func (e roundError) Unwrap() error { return e.error }
+
+// batchReconciler makes a core.SharedBalancer answer for one Service at a time. Rounds do
+// the work; Ensure and Remove report what the last one made of a Service.
+type batchReconciler struct {
+	core.SharedBalancer
+	controller *Controller
+	rounds     rounds.Rounds
+	last       atomic.Pointer[map[types.UID]served]
+}
+
+// served is the outcome for a Service as it then was.
+type served struct {
+	service *v1.Service
+	leaving bool
+	core.Outcome
+}
+
+func (s *batchReconciler) Start(ctx context.Context, _ core.Cluster) {
+	go s.rounds.Run(ctx, max(s.controller.Interval, time.Second), s.round)
+}
+
+func (s *batchReconciler) ObjectName(_ string, service *v1.Service) string {
+	return string(service.UID)
+}
+func (s *batchReconciler) UsesEndpoints() bool { return false }
+
+func (s *batchReconciler) VMsChanged(context.Context) (bool, error) {
+	s.rounds.Wake()
+	return false, nil
+}
+
+func (s *batchReconciler) Ensure(_ context.Context, service *v1.Service) (core.Balance, error) {
+	return s.outcome(service, false)
+}
+
+func (s *batchReconciler) Remove(_ context.Context, service *v1.Service) error {
+	_, err := s.outcome(service, true)
+	return err
+}
+
+func (s *batchReconciler) outcome(service *v1.Service, leaving bool) (core.Balance, error) {
+	if last := s.last.Load(); last != nil {
+		then, ok := (*last)[service.UID]
+		if ok && then.leaving == leaving && maps.Equal(then.service.Annotations, service.Annotations) &&
+			equality.Semantic.DeepEqual(then.service.Spec, service.Spec) {
+			if then.Err != nil {
+				return core.Balance{}, roundError{then.Err}
+			}
+			return then.Balance, nil
+		}
+	}
+	s.rounds.Wake()
+	return core.Balance{}, errNextRound
+}
+
+func (s *batchReconciler) round(ctx context.Context) (finished bool) {
+	c := s.controller
+	members, known := c.Members()
+	if !known {
+		return false
+	}
+	// No outcome stands while a round may be undoing it.
+	s.last.Store(nil)
+
+	demand := core.Demand{ClusterName: c.Cluster.Name, Members: members}
+	all, _ := c.lister.List(labels.Everything()) // A cache cannot fail.
+	slices.SortFunc(all, func(a, b *v1.Service) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
+	})
+	for _, service := range all {
+		if c.needsCleanup(service) {
+			demand.Leaving = append(demand.Leaving, service)
+		} else if c.wantsBalancer(service) && servicehelpers.HasLBFinalizer(service) {
+			demand.Services = append(demand.Services, service)
+		}
+	}
+	outcomes := s.Balance(ctx, demand)
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return false
+	}
+
+	last := map[types.UID]served{}
+	finished = true
+	for i, service := range slices.Concat(demand.Services, demand.Leaving) {
+		outcome, answered := outcomes[service.UID]
+		if answered {
+			last[service.UID] = served{service: service, leaving: i >= len(demand.Services), Outcome: outcome}
+		}
+		if outcome.Pending != "" {
+			s.rounds.Wake()
+		}
+		finished = finished && answered && outcome.Err == nil
+	}
+	s.last.Store(&last)
+	for _, done := range last {
+		c.enqueue(done.service)
+	}
+	return finished
+}

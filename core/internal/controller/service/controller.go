@@ -1,0 +1,176 @@
+// Package service is the Service controller. Unlike the framework's, it notices
+// changes on the platform, repairs them, and writes nothing when nothing changed.
+package service
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/kube"
+	"github.com/hyperccm/hyperccm/core/internal/rounds"
+)
+
+const (
+	// The indexes of the shared informers, each followed by a backend's name.
+	byObject, byService = "hyperccm/object/", "hyperccm/service/"
+	syncTimeout         = 30 * time.Second
+	// vmsPause gathers a burst of VM changes into one round.
+	vmsPause = 100 * time.Millisecond
+)
+
+// vmsKey is queued, like a Service, when VMs have changed.
+var vmsKey = types.NamespacedName{}
+
+// Options are what the controller works with.
+type Options struct {
+	// Backend is the controller's own, and Backends all that serve Services, in their order.
+	Backend  string
+	Backends []string
+	// Default is the backend of a new Service that names none.
+	Default string
+	// One of these is set. A SharedBalancer also needs Members and Interval.
+	Balancer       core.Balancer
+	SharedBalancer core.SharedBalancer
+	// Members returns the backend's Nodes, and whether they are known yet.
+	Members func() ([]core.Member, bool)
+	// Interval is the time between looks for changes that others made on the platform.
+	Interval time.Duration
+	// Cluster needs its Name, Network, Client and VMs. The controller fills in the rest.
+	Cluster core.Cluster
+	// Writer writes Services.
+	Writer    kubernetes.Interface
+	Recorder  record.EventRecorder
+	Informers informers.SharedInformerFactory
+	// VMOf returns the VM that a Node is bound to, or nil; with "", those of all workers.
+	VMOf func(node string) []*core.VM
+}
+
+// Controller keeps LoadBalancer Services and their objects in step.
+type Controller struct {
+	Options
+	queue    workqueue.TypedRateLimitingInterface[types.NamespacedName]
+	lister   corelisters.ServiceLister
+	services cache.TypedSharedIndexInformer[*v1.Service]
+	slices   cache.TypedSharedIndexInformer[*discoveryv1.EndpointSlice]
+	events   *kube.Deduplicator
+}
+
+// NewController must be called before the informers start.
+func NewController(options Options) (*Controller, error) {
+	informer := options.Informers.Core().V1().Services()
+	c := &Controller{
+		Options: options, lister: informer.Lister(), services: informer.TypedInformer(), events: kube.NewDeduplicator(options.Recorder),
+		queue: workqueue.NewTypedRateLimitingQueueWithConfig(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](20*time.Millisecond, 30*time.Second),
+			workqueue.TypedRateLimitingQueueConfig[types.NamespacedName]{Name: "hyperccm_services"}),
+	}
+	if c.SharedBalancer != nil {
+		c.Balancer = &batchReconciler{SharedBalancer: c.SharedBalancer, controller: c, rounds: rounds.New()}
+	}
+	c.Cluster.Changed, c.Cluster.Services, c.Cluster.EndpointVMs = c.objectChanged, c.balanced, c.endpointVMs
+
+	indexErr := c.services.AddTypedIndexers(cache.TypedIndexers[*v1.Service]{byObject + c.Backend: func(service *v1.Service) ([]string, error) {
+		return []string{c.Balancer.ObjectName(c.Cluster.Name, service)}, nil
+	}})
+	_, handlerErr := c.services.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Service]{
+		AddFunc:    c.enqueue,
+		UpdateFunc: func(_, service *v1.Service) { c.enqueue(service) },
+		DeleteFunc: func(service cache.DeletedObject[*v1.Service]) {
+			if service.OptionalObj != nil {
+				c.events.Forget(service.OptionalObj.UID)
+			}
+		},
+	})
+	if c.Balancer.UsesEndpoints() {
+		return c, errors.Join(indexErr, handlerErr, c.watchSlices())
+	}
+	return c, errors.Join(indexErr, handlerErr)
+}
+
+func (c *Controller) enqueue(service *v1.Service) {
+	if c.wantsBalancer(service) || c.needsCleanup(service) || c.isMisdirected(service) {
+		c.queue.Add(types.NamespacedName{Namespace: service.Namespace, Name: service.Name})
+	}
+}
+
+func (c *Controller) objectChanged(name string) {
+	found, _ := c.services.GetIndexer().ByIndex(byObject+c.Backend, name) // The index exists.
+	for _, item := range found {
+		c.enqueue(item.(*v1.Service))
+	}
+}
+
+func (c *Controller) balanced() (found []*v1.Service) {
+	all, _ := c.lister.List(labels.Everything()) // A cache cannot fail.
+	for _, service := range all {
+		if c.wantsBalancer(service) {
+			found = append(found, service)
+		}
+	}
+	return found
+}
+
+// VMsChanged says that a VM, or the binding of a Node, has changed. It does not block.
+func (c *Controller) VMsChanged() { c.queue.AddAfter(vmsKey, vmsPause) }
+
+// Run works until ctx ends.
+func (c *Controller) Run(ctx context.Context, workers int) {
+	context.AfterFunc(ctx, c.queue.ShutDown)
+	if !cache.WaitFor(ctx, "", c.services.HasSyncedChecker()) {
+		return
+	}
+	c.Balancer.Start(ctx, c.Cluster)
+	var group sync.WaitGroup
+	for range max(workers, 1) {
+		group.Go(func() {
+			for c.processNext(ctx) {
+			}
+		})
+	}
+	group.Wait()
+}
+
+func (c *Controller) processNext(ctx context.Context) bool {
+	key, closed := c.queue.Get()
+	if closed {
+		return false
+	}
+	defer c.queue.Done(key)
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+
+	var err error
+	if key != vmsKey {
+		err = c.reconcile(ctx, key)
+	} else if ensureAll, vmsErr := c.Balancer.VMsChanged(ctx); ensureAll {
+		for _, service := range c.balanced() {
+			c.enqueue(service)
+		}
+	} else {
+		err = vmsErr
+	}
+
+	if err == nil || apierrors.IsNotFound(err) || errors.Is(err, errNextRound) {
+		c.queue.Forget(key)
+		return true
+	}
+	klog.FromContext(ctx).V(2).Info("Will try the Service again", "service", key, "err", err)
+	c.queue.AddRateLimited(key)
+	return true
+}

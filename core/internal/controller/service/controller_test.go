@@ -1,0 +1,136 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
+	servicehelpers "k8s.io/cloud-provider/service/helpers"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/controller/controllertest"
+)
+
+// platform is a balancer of either kind, which always gives the same outcome.
+type platform struct {
+	core.Balancer
+	outcome core.Outcome
+
+	mu               sync.Mutex
+	ensured, removed bool
+}
+
+func (p *platform) Start(context.Context, core.Cluster)      {}
+func (p *platform) ObjectName(string, *v1.Service) string    { return "object" }
+func (p *platform) UsesEndpoints() bool                      { return false }
+func (p *platform) CheckRights(context.Context) []core.Right { return nil }
+
+func (p *platform) Ensure(_ context.Context, service *v1.Service) (core.Balance, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ensured = true
+	if !servicehelpers.HasLBFinalizer(service) {
+		return core.Balance{}, errors.New("asked before the finalizer was there")
+	}
+	return p.outcome.Balance, p.outcome.Err
+}
+
+func (p *platform) Remove(context.Context, *v1.Service) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.removed = true
+	return p.outcome.Err
+}
+
+func (p *platform) Balance(ctx context.Context, demand core.Demand) map[types.UID]core.Outcome {
+	outcomes := map[types.UID]core.Outcome{}
+	for _, service := range demand.Services {
+		balance, err := p.Ensure(ctx, service)
+		outcomes[service.UID] = core.Outcome{Balance: balance, Err: err}
+	}
+	for _, service := range demand.Leaving {
+		outcomes[service.UID] = core.Outcome{Err: p.Remove(ctx, service)}
+	}
+	return outcomes
+}
+
+// result is what became of the Service, and which Events it got.
+type result struct {
+	ensured, removed, finalizer, address bool
+	events                               string
+}
+
+func TestBothReconcilersAgree(t *testing.T) {
+	ready := core.Outcome{Balance: core.Balance{Status: &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{IP: "192.0.2.1"}}}}}
+	failing := core.Outcome{Err: errors.New("down")}
+	leaving := func(s *v1.Service) {
+		s.Spec.Type, s.Finalizers, s.Status.LoadBalancer = v1.ServiceTypeClusterIP, []string{servicehelpers.LoadBalancerCleanupFinalizer}, *ready.Status
+	}
+	choosing := func(backend string) func(*v1.Service) {
+		return func(s *v1.Service) { s.Annotations = map[string]string{core.BackendKey: backend} }
+	}
+	for name, c := range map[string]struct {
+		change  func(*v1.Service)
+		outcome core.Outcome
+		want    result
+	}{
+		"ready":             {choosing(""), ready, result{ensured: true, finalizer: true, address: true}},
+		"pending":           {choosing(""), core.Outcome{Balance: core.Balance{Pending: "soon"}}, result{ensured: true, finalizer: true, events: reasonPending}},
+		"failing":           {choosing(""), failing, result{ensured: true, finalizer: true, events: reasonFailed}},
+		"overtaken":         {choosing(""), core.Outcome{Err: core.ErrOvertaken}, result{ensured: true, finalizer: true}},
+		"leaving":           {leaving, ready, result{removed: true}},
+		"failing to leave":  {leaving, failing, result{removed: true, finalizer: true, address: true, events: reasonFailed}},
+		"another backend's": {choosing("other"), ready, result{}},
+		"no such backend":   {choosing("typo"), ready, result{events: reasonFailed}},
+		"another class":     {func(s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/other") }, ready, result{}},
+	} {
+		for kind, batch := range map[string]bool{"per Service": false, "batch": true} {
+			t.Run(name+", "+kind, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					service := &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "web", UID: "web"}, Spec: v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer}}
+					c.change(service)
+					assert.Equal(t, c.want, reconcileFor(t, 5*time.Minute, service, &platform{outcome: c.outcome}, batch))
+				})
+			})
+		}
+	}
+}
+
+func reconcileFor(t *testing.T, length time.Duration, service *v1.Service, p *platform, batch bool) result {
+	r := controllertest.New(t, core.DefaultNodeSettings())
+	services, factory := r.Cluster.CoreV1().Services(service.Namespace), informers.NewSharedInformerFactory(r.Cluster, 0)
+	_, err := services.Create(t.Context(), service, metav1.CreateOptions{})
+	require.NoError(t, err)
+	options := Options{
+		Backend: "lab", Backends: []string{"lab", "other"}, Default: "lab", Balancer: p, Interval: time.Minute,
+		Members: func() ([]core.Member, bool) { return nil, true }, Writer: r.Cluster, Recorder: r.Recorder, Informers: factory,
+	}
+	if batch {
+		options.Balancer, options.SharedBalancer = nil, p
+	}
+	controller, err := NewController(options)
+	require.NoError(t, err)
+	factory.StartWithContext(t.Context())
+	r.Go(func() { controller.Run(t.Context(), 2) })
+	time.Sleep(length)
+
+	service, err = services.Get(t.Context(), service.Name, metav1.GetOptions{})
+	require.NoError(t, err)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	got := result{ensured: p.ensured, removed: p.removed, finalizer: servicehelpers.HasLBFinalizer(service), address: len(service.Status.LoadBalancer.Ingress) > 0}
+	for _, event := range r.Events() {
+		got.events += strings.Fields(event)[1]
+	}
+	return got
+}

@@ -1,0 +1,164 @@
+package diagnose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Status is how a check came out.
+type Status string
+
+// The statuses. A warning costs a feature; a failure stops hyperccm or a Node.
+const (
+	Passed Status = "ok"
+	Warned Status = "warning"
+	Failed Status = "failed"
+)
+
+// Finding is the outcome of one check.
+type Finding struct {
+	Subject string
+	Status  Status
+	Message string
+}
+
+// CheckPlatform tries each call that the controllers make, in each configured scope.
+func CheckPlatform(ctx context.Context, backend core.Backend, timeout time.Duration) []Finding {
+	var findings []Finding
+	for _, scope := range backend.Driver.Scopes() {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		findings = append(findings, checkScope(ctx, backend.Driver, scope)...)
+		cancel()
+	}
+	if slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Failed }) {
+		return findings
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if backend.Balancer != nil {
+		findings = append(findings, toFindings("load balancers", backend.Balancer.CheckRights(ctx))...)
+	}
+	if backend.SharedBalancer != nil {
+		findings = append(findings, toFindings("load balancers", backend.SharedBalancer.CheckRights(ctx))...)
+	}
+	if backend.Router != nil {
+		findings = append(findings, toFindings("routes", backend.Router.CheckRights(ctx))...)
+	}
+	return findings
+}
+
+func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Finding {
+	place := fmt.Sprintf("%s %s", driver.Traits().ScopeKind, scope)
+	vms, err := driver.List(ctx, scope)
+	if err != nil {
+		return []Finding{{place, Failed, err.Error()}}
+	} else if len(vms) == 0 {
+		return []Finding{{place, Failed, fmt.Sprintf("no VM is visible; check that this is the right %s", driver.Traits().ScopeKind)}}
+	}
+	findings := []Finding{{place, Passed, fmt.Sprintf("%d VMs are visible", len(vms))}}
+	for _, vm := range vms {
+		for _, warning := range vm.Warnings {
+			if finding := (Finding{place + ": " + warning.Reason, Warned, warning.Message}); !slices.Contains(findings, finding) {
+				findings = append(findings, finding)
+			}
+		}
+	}
+
+	// A running VM is the likeliest to be on a host that answers.
+	sample := vms[max(slices.IndexFunc(vms, func(vm core.VM) bool { return vm.State == core.Running }), 0)]
+	_, err = driver.Get(ctx, sample.Ref)
+	rights := []core.Right{{Name: "read one VM", Err: err}}
+	if checker, ok := driver.(core.Checker); ok {
+		rights = append(rights, checker.CheckRights(ctx, sample)...)
+	}
+	if guests, ok := driver.(core.GuestNamer); ok {
+		rights = append(rights, checkGuests(ctx, guests, sample))
+	}
+	return append(findings, toFindings(place, rights)...)
+}
+
+// checkGuests minds only a refusal. Permissions are checked first, so a guest with no agent will do.
+func checkGuests(ctx context.Context, guests core.GuestNamer, vm core.VM) core.Right {
+	right := core.Right{Name: "ask guest agents", Loses: "matching by guest hostname"}
+	if _, ok := guests.(core.GuestAddresser); ok {
+		right.Loses = "addresses of Nodes without --node-ip, and " + right.Loses
+	}
+	if _, err := guests.GuestHostname(ctx, vm); errors.Is(err, core.ErrDenied) {
+		right.Err = err
+	}
+	return right
+}
+
+func toFindings(place string, rights []core.Right) (findings []Finding) {
+	for _, right := range rights {
+		finding := Finding{Subject: place + ": " + right.Name, Status: Passed}
+		if right.Err != nil && right.Loses == "" {
+			finding.Status, finding.Message = Failed, right.Err.Error()
+		} else if right.Err != nil {
+			finding.Status, finding.Message = Warned, fmt.Sprintf("%v; without it you lose %s", right.Err, right.Loses)
+		}
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+// CheckCluster tests the permissions of the cluster's kubeconfig, and names each Node
+// that has a problem.
+func CheckCluster(ctx context.Context, cluster kubernetes.Interface, timeout time.Duration, backends ...core.Backend) []Finding {
+	reports, err := Nodes(ctx, cluster, "", timeout, backends...)
+	if err != nil {
+		return []Finding{{"cluster", Failed, err.Error()}}
+	}
+	findings := []Finding{{"cluster", Passed, fmt.Sprintf("%d Nodes", len(reports))}, checkClusterPermissions(ctx, cluster, backends)}
+	for _, report := range reports {
+		if report.Problem != nil {
+			findings = append(findings, Finding{"Node " + report.Node.Name, Failed, report.Problem.Reason + ": " + report.Problem.Message})
+		}
+	}
+	return findings
+}
+
+// checkClusterPermissions only warns, as this is often a person's kubeconfig and not
+// hyperccm's. An access review is a question, and stores nothing.
+func checkClusterPermissions(ctx context.Context, cluster kubernetes.Interface, backends []core.Backend) Finding {
+	const subject = "cluster: rights"
+	var missing []string
+	statusVerbs := ""
+	if slices.ContainsFunc(backends, core.Backend.ServesServices) {
+		statusVerbs = "patch"
+	}
+	for _, need := range []struct{ verbs, group, resource, namespace string }{
+		{"get list watch update patch delete", "", "nodes", ""}, {"patch", "", "nodes/status", ""}, {"create patch", "", "events", ""},
+		{"list watch", "", "services", ""}, {statusVerbs, "", "services/status", ""},
+		{"get create update", "coordination.k8s.io", "leases", metav1.NamespaceSystem},
+	} {
+		resource, subresource, _ := strings.Cut(need.resource, "/")
+		for verb := range strings.FieldsSeq(need.verbs) {
+			review, err := cluster.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+					Verb: verb, Group: need.group, Resource: resource, Subresource: subresource, Namespace: need.namespace,
+				}},
+			}, metav1.CreateOptions{})
+			if err != nil {
+				return Finding{subject, Warned, "not checked: " + err.Error()}
+			}
+			if !review.Status.Allowed {
+				missing = append(missing, verb+" "+need.resource)
+			}
+		}
+	}
+	if len(missing) > 0 {
+		return Finding{subject, Warned, "if hyperccm is to run with this kubeconfig, grant it: " + strings.Join(missing, ", ")}
+	}
+	return Finding{Subject: subject, Status: Passed}
+}

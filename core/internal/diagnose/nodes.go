@@ -1,0 +1,144 @@
+// Package diagnose is behind `hyperccm check` and `hyperccm nodes`. It writes nothing.
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/controller/lifecycle"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+	"github.com/hyperccm/hyperccm/core/internal/state"
+)
+
+const (
+	probeWorkers = 16
+	// incompleteWait is how long to wait for a fact, such as a zone, that a driver is still trying to read.
+	incompleteWait = 3 * time.Second
+)
+
+// dryRun plans as the controllers do, and makes the reads that they would make.
+type dryRun struct {
+	store   *state.Store
+	prober  *lifecycle.Prober
+	started time.Time
+	// all holds every Node, and asked those to report on.
+	all, asked []*v1.Node
+	decisions  []nodeplan.Decision
+}
+
+// Nodes returns the plan for each Node, or for the named one. What is still
+// being read after the given time is reported as such.
+func Nodes(ctx context.Context, cluster kubernetes.Interface, name string, wait time.Duration, backends ...core.Backend) ([]Report, error) {
+	list, err := cluster.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("listing Nodes: %w", err)
+	}
+	run := newDryRun(list.Items, name, backends)
+	if name != "" && len(run.asked) == 0 {
+		return nil, fmt.Errorf("there is no Node %q", name)
+	}
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	running.Go(func() { run.store.Run(ctx) })
+	run.store.WatchServiceIPs(ctx, cluster)
+
+	// Each round asks for what it lacks. The last is the second in a row that needed nothing more.
+	readCtx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	quiet := 0
+	for ; quiet < 2 && readCtx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		quiet++
+		if run.store.Busy() || !run.round(readCtx) {
+			quiet = 0
+		} else if name != "" {
+			run.evidence(name) // That asks the guests whose answers are evidence.
+		}
+	}
+	if quiet < 2 {
+		run.round(readCtx)
+	}
+
+	reports := make([]Report, len(run.asked))
+	for i, node := range run.asked {
+		reports[i] = Report{Node: run.store.Node(node.Name), Decision: run.decisions[i]}
+		if name != "" {
+			reports[i].Evidence = run.evidence(name)
+		}
+	}
+	return reports, ctx.Err()
+}
+
+func newDryRun(nodes []v1.Node, name string, backends []core.Backend) *dryRun {
+	// The second probe follows the first at once, so that a person need not wait for it.
+	backends = slices.Clone(backends)
+	for i := range backends {
+		backends[i].Nodes.ConfirmAfter = 0
+	}
+	store := state.New(backends...)
+	run := &dryRun{store: store, prober: lifecycle.NewProber(store), started: time.Now()}
+	for i := range nodes {
+		node := &nodes[i]
+		store.ObserveNode(node)
+		run.all = append(run.all, node)
+		if name == "" || node.Name == name {
+			run.asked = append(run.asked, node)
+		}
+	}
+	run.decisions = make([]nodeplan.Decision, len(run.asked))
+	store.EnableControllers(snapshot.Controllers{Node: true, Lifecycle: true})
+	store.SetNodesSynced()
+	return run
+}
+
+// round plans each Node, and reports whether no plan waits for a read.
+func (r *dryRun) round(ctx context.Context) (done bool) {
+	// What the other Nodes claim bears on the plans of those that were asked about.
+	for _, node := range r.all {
+		r.store.PlanAndBind(node, r.prober.History(node.UID))
+	}
+	// The workers go on after the time is up, to plan on what has been read.
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), probeWorkers, len(r.asked), func(i int) {
+		// Planning a write again would only repeat its reads.
+		if action := r.decisions[i].Action; action != nodeplan.Delete && action != nodeplan.Taint {
+			r.decisions[i], _ = r.prober.PlanWrite(ctx, r.asked[i])
+			r.store.Request(r.decisions[i].Reads)
+		}
+	})
+	return !slices.ContainsFunc(r.decisions, r.waitsForRead)
+}
+
+func (r *dryRun) waitsForRead(decision nodeplan.Decision) bool {
+	incomplete := decision.VM != nil && decision.VM.Awaiting != "" && time.Since(r.started) < incompleteWait
+	confirming := decision.Reads.Probing && decision.Condition.Undecided && decision.Init == nil
+	return incomplete || confirming || decision.Problem != nil && decision.Problem.Reason == reason.ReadingPlatform
+}
+
+// evidence weighs each rule for a Node, and has the guests asked that could say more.
+func (r *dryRun) evidence(name string) (evidence []match.Evidence) {
+	var reads nodeplan.Reads
+	r.store.Read(func(s *snapshot.Snapshot) {
+		node := s.Nodes.Get(name)
+		var guests []match.Candidate
+		evidence, guests = match.NewView(s, time.Now()).Weigh(node)
+		for _, guest := range guests {
+			reads.Fetches = append(reads.Fetches, guest.Fetch(snapshot.GuestHostname, node.FirstSeen))
+		}
+	})
+	r.store.Request(reads)
+	return evidence
+}

@@ -1,0 +1,166 @@
+package match
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/smbios"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+// Verdict is what the evidence says of a Node's claim on a VM.
+type Verdict int
+
+// The verdicts. A claim that does not hold keeps no other Node from the VM, and
+// none of the VM's facts reach the Node.
+const (
+	Holds Verdict = iota
+	// Disproved means that the VM is another machine than the Node. It may yet be
+	// the Node's own, re-created and about to boot.
+	Disproved
+	// Replaced means that the platform has given the ID to another VM, which proves the Node's own gone.
+	Replaced
+)
+
+// Judge weighs the Node's claim on a VM that has the target's ID.
+func (t Target) Judge(vm *core.VM) Verdict {
+	if t.yieldsTo(vm) != nil {
+		return Disproved
+	}
+	return t.judgeByUUID(vm)
+}
+
+func (t Target) judgeByUUID(vm *core.VM) Verdict {
+	if smbios.Same(t.node.SystemUUID, vm.UUID) {
+		return Holds
+	}
+	reusesIDs, recorded := t.Backend.Traits.ReusesIDs, t.recordedUUID()
+	lostUUID := recorded != "" && vm.UUID == "" && !vm.UUIDUnread
+	switch {
+	case reusesIDs && smbios.Differ(recorded, vm.UUID):
+		return Replaced
+	case reusesIDs && lostUUID:
+		return Disproved
+	case t.labelOverrides(vm):
+		return Holds
+	case reusesIDs && smbios.Differ(t.knownUUID(), vm.UUID):
+		return Replaced
+	case t.Backend.UUIDsDiffer(t.node, vm):
+		return Disproved
+	}
+	return Holds
+}
+
+// labelOverrides reports whether the instance-id label ties the Node to the VM whatever their UUIDs are.
+func (t Target) labelOverrides(vm *core.VM) bool {
+	label, recorded := t.node.InstanceID, t.Record
+	named := label != "" && (strings.EqualFold(label, vm.Ref.ID) || strings.EqualFold(label, vm.Name))
+	switch {
+	case recorded != nil && !smbios.Differ(recorded.UUID, vm.UUID):
+		named = named || recorded.Rule == string(core.ByInstanceID)
+	case recorded != nil && smbios.Same(recorded.UUID, t.node.SystemUUID):
+		return false // The label was set for an earlier VM, which had the Node's UUID.
+	case !t.node.Uninitialized && !t.node.Reports(t.view.Now):
+		return false
+	}
+	return named && t.view.ownerByUUID(t.node, Candidate{t.Backend, vm}) == nil
+}
+
+// ownerByUUID returns another Node whose own UUID makes the VM that Node's, or nil.
+func (v View) ownerByUUID(node *snapshot.Node, c Candidate) (owner *snapshot.Node) {
+	for _, other := range v.Nodes.WithUUID(c.VM.UUID) {
+		claimed := v.lookup(other.Claim)
+		onAClone := other.Claim != c.Key() && claimed != nil && smbios.Same(claimed.UUID, c.VM.UUID)
+		if other.Name != node.Name && !onAClone && (owner == nil || other.Name < owner.Name) {
+			owner = other
+		}
+	}
+	return owner
+}
+
+// yieldsTo returns the Node that takes the VM from one that has it only as a successor, or nil.
+func (t Target) yieldsTo(vm *core.VM) *snapshot.Node {
+	if !isProvisional(t.node, t.Key()) {
+		return nil
+	}
+	for _, other := range t.view.holders(t.node, Candidate{t.Backend, vm}) {
+		if !isProvisional(other, t.Key()) && (other.Reports(t.view.Now) || !t.node.Reports(t.view.Now)) {
+			return other
+		}
+	}
+	return nil
+}
+
+// isProvisional reports whether a Node has a VM only as the successor of its own.
+func isProvisional(node *snapshot.Node, vm snapshot.Key) bool {
+	return node.Record != nil && node.Record.IsSuccessor() && node.Record.Ref() == vm.Ref
+}
+
+// TakenOver reports whether the VM, on which the Node's claim is disproved, is that of another Node whose kubelet reports.
+func (t Target) TakenOver(vm *core.VM) bool {
+	reports := func(other *snapshot.Node) bool {
+		return other != nil && other.Name != t.node.Name && other.Reports(t.view.Now)
+	}
+	return reports(t.yieldsTo(vm)) || slices.ContainsFunc(t.view.Nodes.WithUUID(vm.UUID), reports)
+}
+
+// holders returns the other Nodes whose claim on the VM no UUID disproves, by name.
+func (v View) holders(node *snapshot.Node, c Candidate) (holders []*snapshot.Node) {
+	for _, other := range v.Nodes.Claiming(c.Key()) {
+		if other.Name != node.Name && v.ClaimHolds(other, c) {
+			holders = append(holders, other)
+		}
+	}
+	slices.SortFunc(holders, func(a, b *snapshot.Node) int { return strings.Compare(a.Name, b.Name) })
+	return holders
+}
+
+// ClaimHolds reports whether no UUID disproves a Node's claim, which is on the candidate.
+func (v View) ClaimHolds(node *snapshot.Node, c Candidate) bool {
+	// A Node with no providerID was matched by the rules, which have weighed its UUID.
+	if node.ProviderID == "" {
+		return true
+	}
+	t := Target{Backend: c.Backend, Ref: c.VM.Ref, view: v, node: node}
+	if node.Record != nil && node.Record.Ref() == t.Ref {
+		t.Record = node.Record
+	}
+	return t.judgeByUUID(c.VM) == Holds
+}
+
+// reportingHolder returns another Node that holds the VM and whose kubelet reports, or nil.
+func (v View) reportingHolder(node *snapshot.Node, c Candidate) *snapshot.Node {
+	for _, other := range v.holders(node, c) {
+		if other.Reports(v.Now) {
+			return other
+		}
+	}
+	return nil
+}
+
+// Duplicates returns the names of the other Nodes that are bound to the target's VM just as well.
+func (t Target) Duplicates(vm *core.VM) (names []string) {
+	for _, other := range t.view.holders(t.node, Candidate{t.Backend, vm}) {
+		if other.Record != nil && isProvisional(other, t.Key()) == isProvisional(t.node, t.Key()) {
+			names = append(names, other.Name)
+		}
+	}
+	return names
+}
+
+// recordedUUID returns the UUID that the Node's record or providerID gives its VM, or "".
+func (t Target) recordedUUID() string {
+	if t.Record != nil && t.Record.UUID != "" {
+		return t.Record.UUID
+	}
+	return t.uuid
+}
+
+// knownUUID returns the UUID that the Node's VM is known to have had, or "".
+func (t Target) knownUUID() string {
+	if recorded := t.recordedUUID(); recorded != "" || !t.node.HasFirmwareUUID {
+		return recorded
+	}
+	return t.node.SystemUUID
+}

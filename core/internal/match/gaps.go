@@ -1,0 +1,80 @@
+package match
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+// Current reports whether every scope has been read, and none is failing.
+func (v View) Current() bool {
+	for _, backend := range v.Backends {
+		for _, scope := range backend.Scopes() {
+			if backend.Status(scope).Err != nil {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Concerns reports whether a failure to read a scope holds the Node up. A scope that the
+// cloud-config does not name holds up only the Nodes that name it.
+func Concerns(backend *snapshot.Backend, scope core.Scope, node *snapshot.Node) bool {
+	return backend.Configured(scope) || backend.NamedScope(node) == scope
+}
+
+// Gaps finds, among the scopes that concern a Node, one that has not been read since the
+// Node was first seen, and one that cannot be read.
+func (v View) Gaps(node *snapshot.Node) (reading, unreadable *core.Problem) {
+	for _, backend := range v.Backends {
+		for _, scope := range backend.Scopes() {
+			if !Concerns(backend, scope, node) {
+				continue
+			}
+			if problem := gap(backend, scope, node.FirstSeen); problem != nil && problem.Reason == reason.ReadingPlatform {
+				reading = cmp.Or(reading, problem)
+			} else {
+				unreadable = cmp.Or(unreadable, problem)
+			}
+		}
+	}
+	return reading, unreadable
+}
+
+// gap says why a scope is not known as it stood at t, or returns nil.
+func gap(backend *snapshot.Backend, scope core.Scope, t time.Time) *core.Problem {
+	switch status := backend.Status(scope); {
+	case !backend.Covers(scope):
+		return reason.New(reason.WrongScope, "The providerID points into %s, which is not in the cloud-config. Add it there.", backend.Place(scope))
+	case status.CurrentAt(t):
+		return nil
+	case status.Err == nil || status.Unread():
+		return stillReading(backend, scope)
+	default:
+		return Unreadable(backend, scope, status.Err)
+	}
+}
+
+// Gap says why the inventory is not current on the target's scope, or returns nil.
+func (t Target) Gap() *core.Problem { return gap(t.Backend, t.Ref.Scope, time.Time{}) }
+
+// gapAt is gap for one VM, which a list may have given although it failed in part.
+func gapAt(backend *snapshot.Backend, ref core.Ref, t time.Time) *core.Problem {
+	if status := backend.Status(ref.Scope); status.Partial[ref] && !status.LastList.Began.Before(t) {
+		return nil
+	}
+	return gap(backend, ref.Scope, t)
+}
+
+func stillReading(backend *snapshot.Backend, scope core.Scope) *core.Problem {
+	return reason.New(reason.ReadingPlatform, "Still reading %s of backend %q.", backend.Place(scope), backend.Name)
+}
+
+// Unreadable is the problem of a Node that depends on a scope which cannot be read.
+func Unreadable(backend *snapshot.Backend, scope core.Scope, err error) *core.Problem {
+	return reason.New(reason.PlatformUnreadable, "Cannot read %s of backend %q: %v", backend.Place(scope), backend.Name, err)
+}

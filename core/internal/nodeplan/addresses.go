@@ -1,0 +1,99 @@
+package nodeplan
+
+import (
+	"errors"
+	"hash/crc32"
+	"net/netip"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/address"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+// bootPeriod is how long after its boot a guest that gives no address is asked more often.
+const bootPeriod = 5 * time.Minute
+
+var errNoAgent = errors.New("it has no guest agent; enable one")
+
+// pickAddresses returns the addresses that the Node should have, of those that its VM reports.
+func (p *planner) pickAddresses(found match.Candidate, reported []core.Address) ([]v1.NodeAddress, *core.Problem) {
+	isServiceIP := func(ip netip.Addr) bool { return p.snapshot.ServiceIPs.Has(ip, p.now) }
+	addresses, err := address.Pick(found.Backend.Nodes.Addresses, reported, p.node.Node, isServiceIP)
+	if err != nil {
+		return nil, reason.New(reason.InvalidNodeIP, "The kubelet's --node-ip is invalid: %v. Correct it and restart the kubelet.", err)
+	}
+	return addresses, nil
+}
+
+func (p *planner) setAddresses(addresses []v1.NodeAddress) {
+	if !address.Same(addresses, p.node.Status.Addresses) {
+		p.Addresses = addresses
+	}
+}
+
+// updateAddresses is for a Node that has been initialised.
+func (p *planner) updateAddresses(target match.Target, found match.Candidate) *core.Problem {
+	reported, _ := p.reportedAddresses(found) // That there is no source was said when the Node was initialised.
+	addresses, problem := p.pickAddresses(found, reported)
+	if problem == nil {
+		p.setAddresses(addresses)
+	}
+	if p.Addresses != nil && !p.guestIsVerified(target, found) {
+		p.Addresses = nil
+	}
+	return problem
+}
+
+// guestIsVerified reports whether the guest that answered is the Node's. A guest is asked by its VM's ID, which
+// may have gone to another VM since the last list, so the UUID is read again before its answer changes the Node.
+func (p *planner) guestIsVerified(target match.Target, found match.Candidate) bool {
+	asked := found.Backend.GuestAddresses[found.VM.Ref].Began
+	justBound := len(address.IPs(p.node.Status.Addresses)) == 0 && asked.Sub(p.node.ClaimedAt) < found.Backend.Nodes.Addresses.Wait
+	if asked.IsZero() || justBound || !found.Backend.Traits.ReusesIDs {
+		return true
+	}
+	kind, result := found.UUIDRead()
+	if !result.Began.Before(asked) && result.Err == nil {
+		return target.Judge(&result.Value) == match.Holds
+	}
+	interval := RetryInterval(p.now.Sub(asked))
+	p.fetch(kind, found, p.noOlderThan(interval, asked))
+	p.requeueAfter(interval)
+	return false
+}
+
+// reportedAddresses returns a VM's addresses. Where only the guest knows them, it
+// also has the guest asked, or says why that cannot be done.
+func (p *planner) reportedAddresses(found match.Candidate) ([]core.Address, error) {
+	vm, policy := found.VM, found.Backend.Nodes.Addresses
+	_, hasNodeIP := p.node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr]
+	switch {
+	case !found.Backend.HasGuestAddresses || hasNodeIP && !policy.AlwaysAskGuest:
+		return vm.Addresses, nil
+	case !vm.GuestAgent:
+		return nil, errNoAgent
+	case vm.State == core.Stopped:
+		return nil, nil
+	}
+
+	result, uptime := found.Backend.GuestAddresses[vm.Ref], p.now.Sub(p.node.BootSeen)
+	interval := max(time.Minute, time.Duration(p.snapshot.Nodes.Len())*policy.GuestPause)
+	noAnswerYet := result.Err != nil || len(address.IPs(p.node.Status.Addresses)) == 0
+	if noAnswerYet && !result.Denied() && uptime < bootPeriod {
+		interval = min(interval, RetryInterval(uptime))
+	}
+	p.fetch(snapshot.GuestAddresses, found, p.noOlderThan(interval, p.node.BootSeen))
+	// Each Node waits up to half as long again, so that the guests are not all asked at once.
+	spread := time.Duration(crc32.ChecksumIEEE([]byte(p.node.Name))%500 + 1)
+	p.requeueAfter(interval + interval/1000*spread)
+	if result.Denied() {
+		return result.Value, result.Err
+	}
+	return result.Value, nil
+}

@@ -1,0 +1,127 @@
+package nodeplan
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/record"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+// Action sums up what is to be done with a Node.
+type Action string
+
+// The actions. They appear in the output of `hyperccm nodes`, so they never change.
+const (
+	None       Action = "none"
+	Initialize Action = "initialise"
+	Adopt      Action = "adopt"
+	Update     Action = "update"
+	Wait       Action = "wait"
+	Keep       Action = "keep"
+	Taint      Action = "taint"
+	Delete     Action = "delete"
+	Ignore     Action = "ignore"
+)
+
+// Decision is the plan for one Node.
+type Decision struct {
+	Action Action
+	// Note says why a Node is ignored, where that is no problem.
+	Note string
+
+	// Candidate is the Node's VM, and Rule the evidence for it. The Backend may be known without a VM.
+	match.Candidate
+	Rule string
+	// State is the VM's, or "Gone".
+	State string
+	// Matched is the VM to hold for a Node that has no providerID yet.
+	Matched snapshot.Key
+	// Record is the record that counts from now on, even before it is written. It may be nil.
+	Record *record.Record
+	// NewBinding is set if Record is the first about its VM.
+	NewBinding bool
+
+	// Init is set if the Node can be initialised or adopted now. Metadata and Addresses are part of that write.
+	Init     *Initialization
+	Metadata Metadata
+	// Addresses is nil if they are to stay as they are.
+	Addresses []v1.NodeAddress
+	// AddTaints and RemoveTaints hold keys. A taint is added only on evidence that is fresh now.
+	AddTaints, RemoveTaints []string
+
+	// Problem is nil if all is well, and Condition says how it reaches the Node.
+	Problem   *core.Problem
+	Condition Condition
+	// RefusesDeletion is set if the Problem is why a Node is kept that might otherwise go.
+	RefusesDeletion bool
+	// Warnings are given as Events only.
+	Warnings []core.Problem
+
+	Reads Reads
+	// RequeueAfter is when to plan again although nothing has changed. Zero is never.
+	RequeueAfter time.Duration
+	// Settled is set if only a change to the Node, to its VM or to a clone of that can change the plan.
+	Settled bool
+}
+
+// Initialization is what ties a Node to its VM for good.
+type Initialization struct {
+	ProviderID                 string
+	Addresses                  []v1.NodeAddress
+	InstanceType, Zone, Region string
+	// Annotations includes the record.
+	Labels, Annotations map[string]string
+	Record              *record.Record
+}
+
+// Metadata is what a Node lacks. Its maps are empty if it lacks nothing.
+type Metadata struct {
+	ProviderID          string
+	Labels, Annotations map[string]string
+	RemoveLabels        []string
+}
+
+// IsZero reports whether there is nothing to write.
+func (m Metadata) IsZero() bool {
+	return m.ProviderID == "" && len(m.Labels)+len(m.Annotations)+len(m.RemoveLabels) == 0
+}
+
+// Condition says when the Node's VMProblem condition is made to show the Problem. The zero value is at once.
+type Condition struct {
+	// Undecided leaves the condition as it is, because a read is under way. What an earlier leader wrote may still hold.
+	Undecided bool
+	// Delay is how long the Problem must last first, for one that usually passes by itself.
+	Delay time.Duration
+	// Waiting is set if the Problem is why the Node cannot be bound yet.
+	Waiting bool
+	// Omit leaves the Problem to `hyperccm nodes`, for one that is not worth a write to every Node that has it.
+	Omit bool
+}
+
+// Reads are what the plan wants to know. It is to be made again when any of them ends.
+type Reads struct {
+	// Probing is set for as long as the history of probes matters, and Probe if one is due now.
+	Probing, Probe bool
+	// Target is the VM to probe.
+	Target snapshot.Key
+	// LastLook holds the lists that a deletion waits for, and FinalProbe is set if a deletion or a taint
+	// waits for a probe ahead of its time. They are worth making only just before the write.
+	LastLook   []List
+	FinalProbe bool
+	// Lists and Fetches run in the background.
+	Lists   []List
+	Fetches []snapshot.Fetch
+}
+
+// List asks for a list of a scope, unless one began at Since or later.
+type List struct {
+	Backend string
+	Scope   core.Scope
+	Since   time.Time
+	// Timeout bounds the wait for a last look. Zero waits until the list has ended.
+	Timeout time.Duration
+}

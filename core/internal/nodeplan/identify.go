@@ -1,0 +1,101 @@
+package nodeplan
+
+import (
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+// identify finds the VM that a Node can be bound to for good. If it cannot yet, the Node waits.
+func (p *planner) identify() (found match.Outcome, ok bool) {
+	found = p.view.Find(p.node)
+	if found.Problem != nil {
+		since := p.retry(found.ListWatched)
+		for _, guest := range found.Guests {
+			p.fetch(snapshot.GuestHostname, guest, since)
+		}
+		for _, vm := range found.LiveReads {
+			p.retryVM(snapshot.LiveVM, vm)
+		}
+		p.wait(found.Problem)
+		return found, false
+	}
+	p.setVM(found.Candidate, string(found.Rule))
+	p.Matched = found.Key()
+
+	problem := p.refuseStopped(found)
+	if problem == nil {
+		found.VM, problem = p.withDetails(found.Candidate)
+	}
+	if problem == nil && found.VM.Blocked != nil {
+		p.retry(false)
+		problem = found.VM.Blocked
+	}
+	if problem != nil {
+		p.wait(problem)
+	}
+	return found, problem == nil
+}
+
+func (p *planner) setVM(found match.Candidate, rule string) {
+	p.Candidate, p.Rule = found, rule
+	if p.State == "" { // A probe knows better than a list.
+		p.State = string(found.VM.State)
+	}
+}
+
+func stillReading(found match.Candidate) *core.Problem {
+	return reason.New(reason.ReadingPlatform, "Still reading VM %s.", found)
+}
+
+// refuseStopped reads the state of a VM that was matched by a name, if its list
+// leaves that out. A stopped VM often has the name of its replacement.
+func (p *planner) refuseStopped(found match.Outcome) (problem *core.Problem) {
+	byName := found.Rule == core.ByName || found.Rule == core.ByHostname
+	if found.VM.State != core.Unknown || !byName {
+		return nil
+	}
+	switch result := found.Backend.LiveVMs[found.VM.Ref]; {
+	case result.Began.Before(p.node.FirstSeen):
+		problem = stillReading(found.Candidate)
+	case result.Err != nil:
+		problem = match.CannotRead(found.Candidate, result.Err)
+	case result.Value.State == core.Stopped:
+		problem = reason.New(reason.VMNotFound, "VM %s fits this Node by name, but is stopped. Start it, or label the Node %s=<VM name or ID>.",
+			found.Candidate, snapshot.InstanceIDLabel)
+	default:
+		return nil
+	}
+	p.retry(false)
+	p.retryVM(snapshot.LiveVM, found.Candidate)
+	return problem
+}
+
+// withDetails returns the VM with the facts that its driver's lists leave out, read after the Node registered.
+func (p *planner) withDetails(found match.Candidate) (_ *core.VM, problem *core.Problem) {
+	if !found.Backend.HasDetails {
+		return found.VM, nil
+	}
+	switch result := found.Backend.Details[found.VM.Ref]; {
+	case result.Began.Before(p.node.FirstSeen):
+		p.fetch(snapshot.Details, found, p.node.FirstSeen)
+		p.requeueAfter(RetryInterval(p.now.Sub(p.node.FirstSeen)))
+		return nil, stillReading(found)
+	case result.Err != nil:
+		problem = match.CannotRead(found, result.Err)
+	case listIsOutdated(found, &result.Value): // The match may then not stand.
+		problem = stillReading(found)
+	default:
+		return &result.Value, nil
+	}
+	p.retry(false)
+	p.retryVM(snapshot.Details, found)
+	return nil, problem
+}
+
+// listIsOutdated allows one of the two to leave the UUID out, except where IDs are reused.
+func listIsOutdated(listed match.Candidate, read *core.VM) bool {
+	omitted := (read.UUID == "" || listed.VM.UUID == "") && !listed.Backend.Traits.ReusesIDs
+	return read.Name != listed.VM.Name || read.UUID != listed.VM.UUID && !omitted
+}

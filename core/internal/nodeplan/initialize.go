@@ -1,0 +1,115 @@
+package nodeplan
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/address"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/record"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+// planInitialization works out a new Node's metadata, or why the Node must wait.
+func (p *planner) planInitialization() {
+	found, ok := p.identify()
+	if !ok {
+		return
+	}
+	reported, noSource := p.reportedAddresses(found.Candidate)
+	addresses, problem := p.pickAddresses(found.Candidate, reported)
+	if problem != nil {
+		p.wait(problem)
+		return
+	}
+	desired := desiredMetadataOf(found.Candidate)
+	warnings := slices.Concat(desired.skipped, found.VM.Warnings)
+	if wait, late := missingFacts(found.Candidate, addresses, noSource); late != nil {
+		left := found.Backend.Nodes.Addresses.Wait
+		if p.node.Claim == found.Key() {
+			left -= p.now.Sub(p.node.ClaimedAt)
+		}
+		if wait != nil && left > 0 {
+			p.retry(false)
+			p.requeueAfter(left)
+			p.wait(wait)
+			return
+		}
+		warnings = append(warnings, *late)
+	}
+
+	recorded := p.newRecord(found.Candidate, found.Rule)
+	if target := p.view.Locate(p.node); target.Record != nil && target.Key() == found.Key() {
+		recorded = target.Record
+	}
+	p.bind(desired, found.Candidate, recorded, true)
+	p.Init.Addresses, p.Warnings = addresses, warnings
+	p.setAddresses(addresses)
+	// The life cycle waits until the Node is initialised, as both would write its taints.
+	p.Action, p.AddTaints, p.RemoveTaints = Initialize, nil, nil
+}
+
+// planAdoption is for a Node that has no providerID, and that is not ours to initialise. It
+// is matched like any new one, across all backends, but is adopted only if its VM's backend adopts.
+func (p *planner) planAdoption() {
+	adopts := slices.ContainsFunc(p.view.Backends, func(b *snapshot.Backend) bool { return b.Nodes.Adopt })
+	if !p.snapshot.Controllers.Node {
+		p.ignore("The cloud-node controller is off.")
+		return
+	}
+	if adopts {
+		found, ok := p.identify()
+		if !ok {
+			return
+		}
+		if found.Backend.Nodes.Adopt {
+			recorded := p.newRecord(found.Candidate, found.Rule)
+			recorded.Adopted = true
+			desired := desiredMetadataOf(found.Candidate)
+			p.bind(desired, found.Candidate, recorded, found.Backend.Nodes.FollowMigration)
+			p.Action, p.Warnings = Adopt, desired.skipped
+			return
+		}
+	}
+	p.ignore("")
+	p.Candidate, p.Rule, p.State, p.Condition = match.Candidate{}, "", "", Condition{Omit: true}
+	p.Problem = reason.New(reason.NotExternal, "It has neither a providerID nor the uninitialized taint, so its kubelet "+
+		"was started without --cloud-provider=external. Set nodes.adopt; or add that flag, delete the Node and restart the kubelet.")
+}
+
+// bind plans the one write that gives a Node its providerID, labels and record.
+func (p *planner) bind(desired desiredMetadata, found match.Candidate, recorded *record.Record, moveTopology bool) {
+	desired.annotations[record.Annotation] = recorded.String()
+	p.Init = &Initialization{
+		ProviderID: found.VM.ProviderID, InstanceType: desired.instanceType, Zone: desired.zone, Region: desired.region,
+		Labels: desired.labels, Annotations: desired.annotations, Record: recorded,
+	}
+	p.Metadata = desired.missingFrom(p.node.Node, moveTopology)
+	if p.node.ProviderID == "" {
+		p.Metadata.ProviderID = found.VM.ProviderID
+	}
+	// Clearing the condition now would conflict with that write.
+	p.Problem, p.Condition, p.RefusesDeletion, p.Settled = nil, Condition{Undecided: true}, false, true
+}
+
+// missingFacts says what a Node would do better to wait for: once as the reason to
+// wait, unless that is in vain, and once as the warning for when the wait is over.
+func missingFacts(found match.Candidate, addresses []v1.NodeAddress, noSource error) (wait, late *core.Problem) {
+	limit := found.Backend.Nodes.Addresses.Wait
+	switch {
+	case found.VM.Awaiting != "":
+		return reason.New(reason.Incomplete, "Waiting up to %s for %s.", limit, found.VM.Awaiting),
+			reason.New(reason.Incomplete, "Initialised without %s. It is added once it can be read.", found.VM.Awaiting)
+	case len(address.IPs(addresses)) > 0:
+		return nil, nil
+	case noSource != nil:
+		return nil, reason.New(reason.NoAddress,
+			"Initialised with no IP address, as the guest of VM %s cannot be asked: %v. Or give the kubelet --node-ip.", found, noSource)
+	}
+	const fix = "Check its network and guest agent and the nodes.addresses settings, or give the kubelet --node-ip."
+	return reason.New(reason.WaitingForAddress, "VM %s reports no usable address yet; waiting up to %s. %s", found, limit, fix),
+		reason.New(reason.NoAddress, "Initialised with no IP address, as VM %s reports none. %s", found, fix)
+}

@@ -1,0 +1,120 @@
+// Package nodeplan makes every decision about a Node, in one function. The controllers
+// apply what Plan returns, and `hyperccm nodes` prints it.
+//
+// It has no I/O, lock or clock: a fact that is missing is asked for in Decision.Reads.
+package nodeplan
+
+import (
+	"slices"
+	"time"
+
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+// A problem that ends this soon is not worth three writes. The first read of a large platform takes longer.
+const (
+	briefWait = time.Second
+	briefRead = 15 * time.Second
+)
+
+// planner holds the inputs of one call of Plan, and the Decision so far.
+type planner struct {
+	Decision
+	node     *snapshot.Node
+	history  lifecycle.History
+	snapshot *snapshot.Snapshot
+	view     match.View
+	now      time.Time
+}
+
+// Plan decides what is to be done with a Node, given the probes of its VM so far.
+func Plan(node *snapshot.Node, history lifecycle.History, s *snapshot.Snapshot, now time.Time) Decision {
+	p := &planner{Decision: Decision{Action: None}, node: node, history: history, snapshot: s, view: match.NewView(s, now), now: now}
+	switch {
+	case len(s.NodeBackends) == 0:
+		p.ignore("The cloud-config turns instances off.")
+	case s.Unmanaged(node):
+		p.planUnmanaged()
+	case node.Uninitialized && s.Controllers.Node:
+		target := p.followSuccessor(p.view.Locate(node))
+		p.planLifecycle(target)
+		p.planInitialization()
+	case node.ProviderID == "":
+		p.planAdoption()
+	default:
+		target := p.followSuccessor(p.view.Locate(node))
+		p.planLifecycle(target)
+		p.planUpdate(target)
+	}
+	return p.Decision
+}
+
+func (p *planner) ignore(note string) { p.Action, p.Note, p.Settled = Ignore, note, true }
+
+func (p *planner) planUnmanaged() {
+	p.ignore("It is unmanaged.")
+	// The framework refuses to remove the taint from a Node that has no providerID.
+	if p.node.Uninitialized && p.snapshot.Controllers.Node {
+		p.Action, p.RemoveTaints = Update, []string{cloudapi.TaintExternalCloudProvider}
+	}
+}
+
+// wait has a Node that cannot be bound yet say why. That overrides what its life cycle would say.
+func (p *planner) wait(problem *core.Problem) {
+	if p.Action != Delete && p.Action != Taint {
+		p.Action = Wait
+	}
+	p.Problem, p.Condition = problem, Condition{Waiting: true, Delay: briefWait}
+	if problem.Reason == reason.ReadingPlatform {
+		p.Condition.Delay = briefRead
+	}
+}
+
+func (p *planner) requeueAfter(delay time.Duration) {
+	if delay > 0 && (p.RequeueAfter == 0 || delay < p.RequeueAfter) {
+		p.RequeueAfter = delay
+	}
+}
+
+func (p *planner) fetch(kind snapshot.FetchKind, vm match.Candidate, since time.Time) {
+	p.Reads.Fetches = append(p.Reads.Fetches, vm.Fetch(kind, since))
+}
+
+// RetryInterval is how old a fact may be for a Node that lacks something: little at
+// first, and more for one that has long been waiting in vain.
+func RetryInterval(waited time.Duration) time.Duration {
+	return min(max(waited/4, 2*time.Second), 2*time.Minute)
+}
+
+// noOlderThan returns the time that was age ago, or the limit if that is later.
+func (p *planner) noOlderThan(age time.Duration, limit time.Time) time.Time {
+	return slices.MaxFunc([]time.Time{p.now.Add(-age), limit}, time.Time.Compare)
+}
+
+// retry asks for fresher lists on behalf of a waiting Node, and returns how fresh.
+func (p *planner) retry(alsoWatched bool) (since time.Time) {
+	interval := RetryInterval(p.now.Sub(p.node.FirstSeen))
+	since = p.noOlderThan(interval, p.node.FirstSeen)
+	for _, backend := range p.view.Backends {
+		for _, scope := range backend.Scopes() {
+			othersTrouble := backend.Status(scope).Err != nil && !match.Concerns(backend, scope, p.node)
+			if (!backend.Watched || alsoWatched) && !othersTrouble {
+				p.Reads.Lists = append(p.Reads.Lists, List{Backend: backend.Name, Scope: scope, Since: since})
+			}
+		}
+	}
+	p.requeueAfter(interval / 2)
+	return since
+}
+
+// retryVM has one VM read again too, no faster than its platform bears.
+func (p *planner) retryVM(kind snapshot.FetchKind, vm match.Candidate) {
+	interval := max(RetryInterval(p.now.Sub(p.node.FirstSeen)), vm.Backend.Traits.CallPause)
+	p.fetch(kind, vm, p.noOlderThan(interval, p.node.FirstSeen))
+}

@@ -1,0 +1,282 @@
+package nodeplan
+
+import (
+	"errors"
+	"net/netip"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/fake"
+	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/record"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+const (
+	uuidA, uuidB           = fake.UUIDA, fake.UUIDB
+	ready, unhealthy       = v1.ConditionTrue, v1.ConditionFalse
+	shutdown, outOfService = cloudapi.TaintNodeShutdown, v1.TaintNodeOutOfService
+)
+
+var (
+	start   = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	now     = start.Add(20 * time.Second)
+	errDown = errors.New("down")
+)
+
+// world is the Node "web" and its surroundings. The platform was listed just now. If the
+// plan probes, it gets two probes 10 s apart and a last look, all of which agree with that list.
+type world struct {
+	web    fake.Node
+	others []fake.Node
+	vms    []core.VM
+	// These change the backend before and after the list, and the probes.
+	settings func(*core.Backend, *fake.Driver)
+	then     func(*snapshot.Snapshot, *snapshot.Backend)
+	history  func(*lifecycle.History)
+}
+
+func vm(id, uuid string, changes ...func(*core.VM)) core.VM {
+	vm := fake.VM("eu", id, uuid)
+	vm.Addresses = []core.Address{{IP: netip.MustParseAddr("10.0.0.1"), Primary: true}}
+	for _, change := range changes {
+		change(&vm)
+	}
+	return vm
+}
+
+func stopped(vm *core.VM) { vm.State = core.Stopped }
+func unread(vm *core.VM)  { vm.UUIDUnread = true }
+
+func reusesIDs(_ *core.Backend, driver *fake.Driver)         { driver.Character.ReusesIDs = true }
+func withOutOfService(backend *core.Backend, _ *fake.Driver) { backend.Nodes.OutOfService = true }
+
+func (w world) plan() Decision {
+	driver := fake.New("eu")
+	settings := core.Backend{Name: "lab", Driver: driver, Nodes: core.DefaultNodeSettings()}
+	if w.settings != nil {
+		w.settings(&settings, driver)
+	}
+	s := match.NewSnapshot(settings)
+	s.Controllers = snapshot.Controllers{Node: true, Lifecycle: true}
+	backend := s.Backends[0]
+	backend.PutList("eu", w.vms, nil, now, now)
+	w.web.Name = "web"
+	for _, node := range append(w.others, w.web) {
+		s.Nodes.Observe(node.Object(now), start)
+	}
+	if w.then != nil {
+		w.then(s, backend)
+	}
+
+	var history lifecycle.History
+	if target := Plan(s.Nodes.Get("web"), history, s, now).Reads.Target; !target.IsZero() {
+		for _, at := range []time.Time{now.Add(-10 * time.Second), now} {
+			probe := lifecycle.Probe{VM: backend.VMs.Get(target.Ref), Began: at, Ended: at}
+			if probe.VM == nil {
+				probe.Err = core.ErrGone
+			}
+			history = history.With(target, probe)
+		}
+		history.LastLookBegan, history.LastLookEnded = now, now
+	}
+	if w.history != nil {
+		w.history(&history)
+	}
+	return Plan(s.Nodes.Get("web"), history, s, now)
+}
+
+// summary is the action, and then whatever else the plan has.
+func summary(d Decision) string {
+	words := []string{string(d.Action)}
+	add := func(word string, present bool) {
+		if present {
+			words = append(words, word)
+		}
+	}
+	if d.VM != nil {
+		add("on="+d.VM.Ref.ID, true)
+	}
+	if d.Problem != nil {
+		add(d.Problem.Reason, true)
+	}
+	add("addresses", d.Addresses != nil && d.Init == nil)
+	add("record", d.Metadata.Annotations[record.Annotation] != "" && d.Init == nil)
+	add("+"+strconv.Itoa(len(d.AddTaints)), d.AddTaints != nil)
+	add("-"+strconv.Itoa(len(d.RemoveTaints)), d.RemoveTaints != nil)
+	add("last-look?", d.Reads.LastLook != nil)
+	add("final-probe?", d.Reads.FinalProbe)
+	add("fetch?", d.Reads.Fetches != nil)
+	return strings.Join(words, " ")
+}
+
+type cases map[string]struct {
+	world
+	want string
+}
+
+func (cs cases) run(t *testing.T) {
+	for name, c := range cs {
+		assert.Equal(t, c.want, summary(c.plan()), name)
+	}
+}
+
+func TestNewNodes(t *testing.T) {
+	label := map[string]string{snapshot.InstanceIDLabel: "1"}
+	owner := fake.Node{Name: "owner", On: "1", UUID: uuidA, Status: ready}
+	newA, newB := fake.Node{New: true, UUID: uuidA, Status: ready}, fake.Node{New: true, UUID: uuidB, Status: ready}
+	adopts := func(b *core.Backend, _ *fake.Driver) { b.Nodes.Adopt = true }
+	cases{
+		"found":                  {world{web: newA, vms: []core.VM{vm("1", uuidA)}}, "initialise on=1"},
+		"not found":              {world{web: newA}, "wait VMNotFound"},
+		"no address yet":         {world{web: newA, vms: []core.VM{fake.VM("eu", "1", uuidA)}}, "wait on=1 WaitingForAddress"},
+		"its VM is held":         {world{web: newA, others: []fake.Node{owner}, vms: []core.VM{vm("1", uuidA)}}, "wait VMNotFound"},
+		"a disproved holder":     {world{web: newB, others: []fake.Node{owner}, vms: []core.VM{vm("1", uuidB)}}, "initialise on=1"},
+		"a label overrides":      {world{web: fake.Node{New: true, UUID: uuidB, Labels: label}, vms: []core.VM{vm("1", uuidA)}}, "initialise on=1"},
+		"but not an owner":       {world{web: fake.Node{New: true, UUID: uuidB, Labels: label}, others: []fake.Node{owner}, vms: []core.VM{vm("1", uuidA)}}, "wait UUIDMismatch"},
+		"another's providerID":   {world{web: fake.Node{New: true, UUID: uuidB, Status: ready, ProviderID: "fake://eu/1"}, vms: []core.VM{vm("1", uuidA), vm("2", uuidB)}}, "wait UUIDMismatch"},
+		"its own VM is stopped":  {world{web: newA, vms: []core.VM{vm("web", uuidA, stopped), vm("2", uuidA)}}, "wait VMNotFound"},
+		"elimination is checked": {world{web: newA, vms: []core.VM{vm("1", uuidA, stopped), vm("2", uuidA)}}, "wait ReadingPlatform fetch?"},
+		"not external":           {world{web: fake.Node{UUID: uuidA}, vms: []core.VM{vm("1", uuidA)}}, "ignore KubeletNotExternal"},
+		"adopted":                {world{web: fake.Node{UUID: uuidA}, vms: []core.VM{vm("1", uuidA)}, settings: adopts}, "adopt on=1"},
+		"instances are off":      {world{web: newA, vms: []core.VM{vm("1", uuidA)}, settings: func(b *core.Backend, _ *fake.Driver) { b.IgnoreNodes = true }}, "ignore"},
+	}.run(t)
+}
+
+func TestReadyNodes(t *testing.T) {
+	web := fake.Node{On: "1", UUID: uuidA, Status: ready}
+	current := fake.Node{On: "1", UUID: uuidA, Status: ready, IP: "10.0.0.1"}
+	madeAgain := fake.Node{On: "1", UUID: uuidB, Status: ready, Record: &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA}}
+	uuidOff := func(b *core.Backend, _ *fake.Driver) { b.Nodes.MatchBy = nil }
+	cases{
+		"current":                    {world{web: current, vms: []core.VM{vm("1", uuidA)}}, "none on=1"},
+		"a new address":              {world{web: web, vms: []core.VM{vm("1", uuidA)}}, "update on=1 addresses"},
+		"no record yet":              {world{web: fake.Node{ProviderID: "fake://eu/1", Status: ready, IP: "10.0.0.1"}, vms: []core.VM{vm("1", uuidA)}}, "update on=1 record"},
+		"another provider's":         {world{web: fake.Node{ProviderID: "rke2://web"}, vms: []core.VM{vm("web", "")}}, "ignore"},
+		"a disproved claim":          {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch"},
+		"with the UUID rule off":     {world{web: web, vms: []core.VM{vm("1", uuidB)}, settings: uuidOff}, "update on=1 addresses"},
+		"its UUID is unread":         {world{web: web, vms: []core.VM{vm("1", "", unread)}}, "keep ReadingPlatform fetch?"},
+		"registered from the new VM": {world{web: madeAgain, vms: []core.VM{vm("1", uuidB)}}, "update on=1 addresses record"},
+		"gone":                       {world{web: web}, "keep VMNotFound"},
+		"restored":                   {world{web: web, vms: []core.VM{vm("2", uuidA)}}, "update on=2 StaleProviderID addresses record"},
+		"swapped":                    {world{web: web, others: []fake.Node{{Name: "db", On: "2", UUID: uuidB}}, vms: []core.VM{vm("1", uuidB), vm("2", uuidA)}, settings: reusesIDs}, "update on=2 StaleProviderID addresses record"},
+		"a shared UUID is no proof":  {world{web: web, others: []fake.Node{{Name: "db", On: "3", UUID: uuidA, Status: ready}}, vms: []core.VM{vm("2", uuidA), vm("3", uuidA)}}, "keep VMNotFound"},
+		"two on one VM":              {world{web: current, others: []fake.Node{{Name: "db", On: "1", UUID: uuidA}}, vms: []core.VM{vm("1", uuidA)}}, "none on=1 DuplicateNode"},
+		"a clone is checked live":    {world{web: current, vms: []core.VM{vm("1", uuidA), vm("2", uuidA)}}, "none on=1 fetch?"},
+	}.run(t)
+}
+
+func TestDeletion(t *testing.T) {
+	web := fake.Node{On: "1", UUID: uuidA}
+	withClone := fake.Node{On: "1", UUID: uuidA, Record: &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA, Clones: []string{"lab/eu/2"}}}
+	onSuccessor := fake.Node{On: "1", UUID: uuidA, IP: "10.0.0.1", Record: &record.Record{Backend: "lab", Scope: "eu", ID: "2", UUID: uuidA, Rule: "successor"}}
+	holder := func(vm, uuid string, status v1.ConditionStatus) []fake.Node {
+		return []fake.Node{{Name: "db", On: vm, UUID: uuid, Status: status}}
+	}
+	readAgain := func(result snapshot.Result[core.VM]) func(*snapshot.Snapshot, *snapshot.Backend) {
+		result.Began = now
+		return func(_ *snapshot.Snapshot, b *snapshot.Backend) { b.LiveVMs[core.Ref{Scope: "eu", ID: "2"}] = result }
+	}
+	onlyInTheList := func(vms ...core.VM) func(*snapshot.Snapshot, *snapshot.Backend) {
+		return func(_ *snapshot.Snapshot, b *snapshot.Backend) {
+			b.Watched = true
+			b.PutList("eu", vms, nil, now, now)
+		}
+	}
+	otherScopeFailing := func(length time.Duration) func(*snapshot.Snapshot, *snapshot.Backend) {
+		return func(_ *snapshot.Snapshot, b *snapshot.Backend) {
+			b.AddScope("us")
+			b.PutList("us", nil, errDown, now.Add(-length), now)
+			b.PutList("us", nil, errDown, now, now)
+		}
+	}
+	failed := snapshot.Result[core.VM]{Err: errDown}
+	cases{
+		"gone":           {world{web: web}, "delete"},
+		"one probe":      {world{web: web, history: func(h *lifecycle.History) { h.Since = now }}, "none"},
+		"a failed probe": {world{web: web, history: func(h *lifecycle.History) { h.Last.Err = errDown }}, "keep PlatformUnreadable"},
+		"an old probe": {world{web: web, history: func(h *lifecycle.History) {
+			h.Last.Ended = now.Add(-2 * time.Second)
+			h.Last.Began = h.Last.Ended
+			h.Since = start
+		}}, "none final-probe?"},
+		"an old last look":          {world{web: web, history: func(h *lifecycle.History) { h.LastLookEnded = now.Add(-2 * time.Second) }}, "none last-look?"},
+		"a kubelet that reports":    {world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 7 * time.Minute}}, "keep VMNotFound"},
+		"an old heartbeat":          {world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 8 * time.Minute}}, "delete"},
+		"the controller is off":     {world{web: web, then: func(s *snapshot.Snapshot, _ *snapshot.Backend) { s.Controllers.Lifecycle = false }}, "none"},
+		"its ID is reused":          {world{web: web, vms: []core.VM{vm("1", uuidB)}, settings: reusesIDs}, "delete"},
+		"made again":                {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch"},
+		"for a silent Node":         {world{web: web, others: holder("1", uuidB, ""), vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch"},
+		"for a Node that reports":   {world{web: web, others: holder("1", uuidB, unhealthy), vms: []core.VM{vm("1", uuidB)}}, "delete"},
+		"a possible successor":      {world{web: web, vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
+		"that was seen beside":      {world{web: withClone, vms: []core.VM{vm("2", uuidA)}}, "delete"},
+		"that is another's":         {world{web: web, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}}, "delete"},
+		"by a disproved claim":      {world{web: web, others: holder("2", uuidB, ready), vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
+		"a successor stays":         {world{web: onSuccessor, vms: []core.VM{vm("2", uuidA)}}, "none on=2 StaleProviderID"},
+		"a successor yields":        {world{web: onSuccessor, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}}, "delete"},
+		"an unread UUID":            {world{web: web, vms: []core.VM{vm("2", "", unread)}}, "keep ReadingPlatform fetch?"},
+		"that cannot be read":       {world{web: web, vms: []core.VM{vm("2", "", unread)}, then: readAgain(failed)}, "keep PossibleRestore fetch?"},
+		"of a stopped VM":           {world{web: web, vms: []core.VM{vm("2", "", unread, stopped)}, then: readAgain(failed)}, "delete"},
+		"that is another":           {world{web: web, vms: []core.VM{vm("2", "", unread)}, then: readAgain(snapshot.Result[core.VM]{Value: vm("2", uuidB)})}, "delete"},
+		"on an offline host":        {world{web: web, vms: []core.VM{vm("2", "", unread, func(vm *core.VM) { vm.HostOffline = true })}}, "delete"},
+		"the watch missed a VM":     {world{web: web, then: onlyInTheList(vm("2", uuidA))}, "keep PossibleRestore"},
+		"the watch missed its own":  {world{web: web, then: onlyInTheList(vm("1", uuidA))}, "none"},
+		"another scope just failed": {world{web: web, then: otherScopeFailing(time.Second)}, "keep PlatformUnreadable"},
+		"another scope is down":     {world{web: web, then: otherScopeFailing(10 * time.Second)}, "delete"},
+	}.run(t)
+}
+
+func TestTaints(t *testing.T) {
+	web := func(status v1.ConditionStatus, taints ...string) fake.Node {
+		return fake.Node{On: "1", UUID: uuidA, IP: "10.0.0.1", Status: status, Taints: taints}
+	}
+	fromTemplate := web("")
+	fromTemplate.Record = &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA, ManyClones: true}
+	off, on := []core.VM{vm("1", uuidA, stopped)}, []core.VM{vm("1", uuidA)}
+	cases{
+		"stopped":                {world{web: web(""), vms: off}, "taint on=1 +1"},
+		"with out-of-service":    {world{web: web(""), vms: off, settings: withOutOfService}, "taint on=1 +2"},
+		"tainted already":        {world{web: web("", shutdown), vms: off}, "none on=1"},
+		"one probe":              {world{web: web(""), vms: off, history: func(h *lifecycle.History) { h.Since = now }}, "none on=1"},
+		"a kubelet that reports": {world{web: web(unhealthy), vms: off}, "keep on=1 VMStopped"},
+		"a running clone":        {world{web: web(""), vms: append(off, vm("2", uuidA))}, "keep on=1 PossibleRestore"},
+		"one of many":            {world{web: fromTemplate, vms: append(off, vm("2", uuidA))}, "taint on=1 +1"},
+		"another machine":        {world{web: web(""), vms: []core.VM{vm("1", uuidB, stopped)}}, "keep UUIDMismatch"},
+		"running again":          {world{web: web("", shutdown, outOfService), vms: on, settings: withOutOfService}, "update on=1 -2"},
+		"only the list says so":  {world{web: web("", shutdown), vms: on, history: func(h *lifecycle.History) { h.Last.VM = &off[0] }}, "none on=1"},
+		"another's taint":        {world{web: web("", shutdown, outOfService), vms: on}, "update on=1 -1"},
+	}.run(t)
+}
+
+func TestTheRecordListsAFewClones(t *testing.T) {
+	for clones, want := range map[int]string{0: `"name"}`, 2: `"clones":["lab/eu/0","lab/eu/1"]}`, maxClones + 1: `"name","manyClones":true}`} {
+		w := world{web: fake.Node{New: true, UUID: uuidA}, vms: []core.VM{vm("web", uuidA)}}
+		for i := range clones {
+			w.vms = append(w.vms, vm(strconv.Itoa(i), uuidA))
+		}
+		d := w.plan()
+		require.NotNil(t, d.Init, d.Problem)
+		assert.Contains(t, strings.Replace(d.Init.Record.String(), `"rule":"uuid"`, `"rule":"name"`, 1), want)
+	}
+}
+
+func TestNoRecordMakesALongCondition(t *testing.T) {
+	for _, size := range []int{300, 2500, 200_000} {
+		for _, field := range []string{"lab", "eu"} {
+			text := strings.Replace(`{"backend":"lab","scope":"eu","id":"1"}`, field, strings.Repeat("\u009b", size), 1)
+			d := world{web: fake.Node{ProviderID: "fake://eu/1", Annotations: map[string]string{record.Annotation: text}}}.plan()
+			require.Equal(t, Keep, d.Action)
+			assert.LessOrEqual(t, len(d.Problem.Message), 800)
+			assert.Contains(t, d.Problem.Message, record.Annotation, "the fix is still there")
+		}
+	}
+}

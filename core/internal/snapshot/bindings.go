@@ -1,0 +1,118 @@
+package snapshot
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core/internal/record"
+	"github.com/hyperccm/hyperccm/core/internal/smbios"
+)
+
+// Bindings holds the Nodes, by name, by UUID and by the VM that each claims.
+// The caller must neither modify nor keep a slice that it returns.
+type Bindings struct {
+	locate  func(*Node) Key
+	byName  map[string]*Node
+	byClaim multimap[Key, *Node]
+	byUUID  multimap[smbios.Key, *Node]
+	byClone multimap[string, *Node]
+	// perBackend counts the Nodes that claim a VM of each backend.
+	perBackend map[string]int
+}
+
+func newBindings(locate func(*Node) Key) *Bindings {
+	return &Bindings{
+		locate: locate, byName: map[string]*Node{}, byClaim: multimap[Key, *Node]{}, byUUID: multimap[smbios.Key, *Node]{},
+		byClone: multimap[string, *Node]{}, perBackend: map[string]int{},
+	}
+}
+
+// Get returns the Node of that name, or nil.
+func (b *Bindings) Get(name string) *Node { return b.byName[name] }
+
+// All yields every Node, in no order.
+func (b *Bindings) All() iter.Seq[*Node] { return maps.Values(b.byName) }
+
+// Len returns the number of Nodes.
+func (b *Bindings) Len() int { return len(b.byName) }
+
+// CountOn returns the number of Nodes that claim a VM of the backend.
+func (b *Bindings) CountOn(backend string) int { return b.perBackend[backend] }
+
+// Claiming returns the Nodes that claim a VM.
+func (b *Bindings) Claiming(vm Key) []*Node { return b.byClaim[vm] }
+
+// WithUUID returns the Nodes that report this UUID, in any spelling and either byte order.
+func (b *Bindings) WithUUID(uuid string) []*Node { return b.byUUID[smbios.KeyOf(uuid)] }
+
+// ListingClone returns the Nodes whose records name the VM as a clone of their own.
+func (b *Bindings) ListingClone(vm Key) []*Node { return b.byClone[vm.String()] }
+
+// Observe takes in a new Node object, or a new version of one.
+func (b *Bindings) Observe(object *v1.Node, now time.Time) {
+	var node *Node
+	if known := b.byName[object.Name]; known != nil && known.UID == object.UID {
+		node = known.WithObject(object, now)
+	} else {
+		node = NewNode(object, now)
+	}
+	// A match stands until the write that makes it a providerID or a record.
+	var matched Key
+	if node.Uninitialized || node.ProviderID == "" {
+		matched = node.Claim
+	}
+	b.Bind(node, matched, node.Record, now)
+}
+
+// Bind gives a Node a record ahead of the write that stores it. The Node then claims the VM that
+// its providerID and record point at or, if there is none, the one that it was matched to.
+func (b *Bindings) Bind(node *Node, matched Key, recorded *record.Record, now time.Time) {
+	bound := *node
+	if recorded != nil {
+		bound.Record, bound.RecordErr = recorded, nil
+	}
+	claim := cmp.Or(b.locate(&bound), matched)
+	if claim != bound.Claim {
+		bound.Claim, bound.ClaimedAt = claim, now
+	}
+	b.Forget(node.Name)
+	b.byName[node.Name] = &bound
+	b.byClaim.add(claim, &bound)
+	b.byUUID.add(smbios.KeyOf(node.SystemUUID), &bound)
+	for _, clone := range bound.clones() {
+		b.byClone.add(clone, &bound)
+	}
+	b.perBackend[claim.Backend]++
+}
+
+// Relocate looks again for the VMs of Nodes whose providerID could not be followed before.
+// It is called when a scope has been read, so that no new Node takes such a VM first.
+func (b *Bindings) Relocate(now time.Time) {
+	for _, node := range b.byName {
+		if node.ProviderID != "" && node.Claim.IsZero() && !b.locate(node).IsZero() {
+			b.Bind(node, Key{}, nil, now)
+		}
+	}
+}
+
+// Forget drops a Node.
+func (b *Bindings) Forget(name string) {
+	if node := b.byName[name]; node != nil {
+		delete(b.byName, name)
+		b.byClaim.remove(node.Claim, node)
+		b.byUUID.remove(smbios.KeyOf(node.SystemUUID), node)
+		for _, clone := range node.clones() {
+			b.byClone.remove(clone, node)
+		}
+		b.perBackend[node.Claim.Backend]--
+	}
+}
+
+// IsBound reports whether Bind with the same arguments would change nothing.
+func (b *Bindings) IsBound(node *Node, matched Key, recorded *record.Record) bool {
+	return (recorded == nil || recorded.Equal(node.Record)) && node.Claim == cmp.Or(b.locate(node), matched)
+}

@@ -1,0 +1,118 @@
+package snapshot
+
+import (
+	"iter"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/smbios"
+)
+
+// Index holds VMs by every key that a rule looks up. Names and IDs match in any case.
+// The caller must neither modify nor keep a slice that it returns.
+type Index struct {
+	vms        map[core.Ref]*core.VM
+	uuidSeenAt map[core.Ref]time.Time
+	byUUID     multimap[smbios.Key, *core.VM]
+	byID       multimap[string, *core.VM]
+	byName     multimap[string, *core.VM]
+	byHostname multimap[string, *core.VM]
+	uuidUnread multimap[bool, *core.VM]
+}
+
+// NewIndex returns an empty Index.
+func NewIndex() *Index {
+	return &Index{
+		vms: map[core.Ref]*core.VM{}, uuidSeenAt: map[core.Ref]time.Time{},
+		byUUID: multimap[smbios.Key, *core.VM]{}, byID: multimap[string, *core.VM]{}, byName: multimap[string, *core.VM]{},
+		byHostname: multimap[string, *core.VM]{}, uuidUnread: multimap[bool, *core.VM]{},
+	}
+}
+
+// Get returns the VM, or nil if it is not seen.
+func (x *Index) Get(ref core.Ref) *core.VM { return x.vms[ref] }
+
+// All yields every VM, in no order.
+func (x *Index) All() iter.Seq[*core.VM] { return maps.Values(x.vms) }
+
+// ByUUID returns the VMs with this UUID, in any spelling and either byte order.
+func (x *Index) ByUUID(uuid string) []*core.VM { return x.byUUID[smbios.KeyOf(uuid)] }
+
+// UUIDUnread returns the VMs whose UUID has not been read, or is about to change.
+func (x *Index) UUIDUnread() []*core.VM { return x.uuidUnread[true] }
+
+// UUIDSeenAt returns when the VM was first seen with the UUID that it has now.
+func (x *Index) UUIDSeenAt(ref core.Ref) time.Time { return x.uuidSeenAt[ref] }
+
+// ByID returns the VMs with this platform ID, across scopes.
+func (x *Index) ByID(id string) []*core.VM { return x.byID[strings.ToLower(id)] }
+
+// ByName returns the VMs with this name.
+func (x *Index) ByName(name string) []*core.VM { return x.byName[strings.ToLower(name)] }
+
+// ByHostname returns the VMs whose declared hostname has the same first DNS label as this one.
+func (x *Index) ByHostname(hostname string) []*core.VM { return x.byHostname[firstLabel(hostname)] }
+
+// Put adds or replaces a VM, and reports whether that changed anything.
+func (x *Index) Put(value core.VM, now time.Time) bool {
+	vm, old := &value, x.vms[value.Ref]
+	if reflect.DeepEqual(old, vm) {
+		return false
+	}
+	if old != nil && old.UUID == vm.UUID {
+		now = x.uuidSeenAt[vm.Ref]
+	}
+	x.Remove(vm.Ref)
+	x.vms[vm.Ref], x.uuidSeenAt[vm.Ref] = vm, now
+	x.byUUID.add(smbios.KeyOf(vm.UUID), vm)
+	x.byID.add(strings.ToLower(vm.Ref.ID), vm)
+	x.byName.add(strings.ToLower(vm.Name), vm)
+	x.byHostname.add(firstLabel(vm.Hostname), vm)
+	x.uuidUnread.add(vm.UUIDUnread || vm.UUIDDue, vm)
+	return true
+}
+
+// Remove drops a VM, and reports whether it was there.
+func (x *Index) Remove(ref core.Ref) bool {
+	vm, ok := x.vms[ref]
+	if !ok {
+		return false
+	}
+	delete(x.vms, ref)
+	delete(x.uuidSeenAt, ref)
+	x.byUUID.remove(smbios.KeyOf(vm.UUID), vm)
+	x.byID.remove(strings.ToLower(vm.Ref.ID), vm)
+	x.byName.remove(strings.ToLower(vm.Name), vm)
+	x.byHostname.remove(firstLabel(vm.Hostname), vm)
+	x.uuidUnread.remove(vm.UUIDUnread || vm.UUIDDue, vm)
+	return true
+}
+
+func firstLabel(hostname string) string {
+	label, _, _ := strings.Cut(hostname, ".")
+	return strings.ToLower(label)
+}
+
+// multimap maps a key to the values that have it. The zero key is never stored.
+type multimap[K, V comparable] map[K][]V
+
+func (m multimap[K, V]) add(key K, value V) {
+	var none K
+	if key != none {
+		m[key] = append(m[key], value)
+	}
+}
+
+func (m multimap[K, V]) remove(key K, value V) {
+	switch at := slices.Index(m[key], value); {
+	case at < 0:
+	case len(m[key]) == 1:
+		delete(m, key)
+	default:
+		m[key] = slices.Delete(m[key], at, at+1)
+	}
+}

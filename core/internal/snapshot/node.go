@@ -1,0 +1,125 @@
+package snapshot
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"github.com/hyperccm/hyperccm/core/internal/record"
+	"github.com/hyperccm/hyperccm/core/internal/smbios"
+)
+
+// InstanceIDLabel is the operator's override: a VM's name or platform ID.
+const InstanceIDLabel = "node.kubernetes.io/instance-id"
+
+// HeartbeatTimeout is how old the heartbeat of a living kubelet can be. The kubelet reports
+// an unchanged status every five minutes, and may delay one report by half of that.
+const HeartbeatTimeout = 8 * time.Minute
+
+// Node is a Node object, and what is remembered of it. It is never modified: a change
+// makes a new one. A Node that registers again under the same name starts afresh.
+type Node struct {
+	*v1.Node
+	ProviderID, InstanceID, SystemUUID string
+	// HasFirmwareUUID is false for a Node without SMBIOS, which reports its machine-id instead.
+	HasFirmwareUUID bool
+	Ready           bool
+	// Uninitialized is set while the Node has the uninitialized taint.
+	Uninitialized bool
+
+	// StoredRecord is the record on the object, or nil. Record is the one that counts,
+	// which differs until a new one has been written. RecordErr says why there is none.
+	StoredRecord, Record *record.Record
+	RecordErr            error
+
+	// FirstSeen is when this process first saw the Node, and BootSeen when it first saw its boot ID.
+	FirstSeen, BootSeen time.Time
+	// Claim is the VM that the Node points at or, while it has no providerID, was matched
+	// to. Whether the claim is good is for package match to say.
+	Claim     Key
+	ClaimedAt time.Time
+
+	readyStatus v1.ConditionStatus
+	heartbeat   time.Time
+	// heardAt is when the heartbeat was last seen to advance, by our own clock.
+	heardAt time.Time
+}
+
+// Reports says whether the Node's kubelet is alive. Kubernetes turns the Ready condition
+// to Unknown when it is not, so True counts whatever its age.
+func (n *Node) Reports(now time.Time) bool { return n.Ready || now.Before(n.ReportsUntil()) }
+
+// ReportsUntil returns when the kubelet of a Node with Ready=False falls silent, unless
+// it reports again. For any other Node it returns the zero time.
+func (n *Node) ReportsUntil() time.Time {
+	switch {
+	case n.readyStatus != v1.ConditionFalse || n.heartbeat.IsZero():
+		return time.Time{}
+	case n.heardAt.After(n.heartbeat): // The kubelet's clock is behind ours.
+		return n.heardAt.Add(HeartbeatTimeout)
+	}
+	return n.heartbeat.Add(HeartbeatTimeout)
+}
+
+// HasTaint reports whether the Node has a taint with this key.
+func (n *Node) HasTaint(key string) bool { return HasTaint(n.Node, key) }
+
+// HasTaint reports whether a Node object has a taint with this key.
+func HasTaint(node *v1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == key })
+}
+
+func (n *Node) clones() []string {
+	if n.Record == nil {
+		return nil
+	}
+	return n.Record.Clones
+}
+
+// WithRecord returns a copy of the Node that has another record.
+func (n *Node) WithRecord(recorded *record.Record) *Node {
+	changed := *n
+	changed.Record, changed.RecordErr = recorded, nil
+	return &changed
+}
+
+// WithObject returns the Node as another version of its object shows it.
+func (n *Node) WithObject(object *v1.Node, now time.Time) *Node {
+	if object == n.Node {
+		return n
+	}
+	next := NewNode(object, now)
+	next.FirstSeen, next.Claim, next.ClaimedAt, next.heardAt = n.FirstSeen, n.Claim, n.ClaimedAt, n.heardAt
+	if object.Status.NodeInfo.BootID == n.Status.NodeInfo.BootID {
+		next.BootSeen = n.BootSeen
+	}
+	if !n.heartbeat.IsZero() && next.heartbeat.After(n.heartbeat) {
+		next.heardAt = now
+	}
+	if unsaved := n.Record != nil && !n.Record.Equal(n.StoredRecord); unsaved {
+		next.Record, next.RecordErr = n.Record, nil
+	}
+	return next
+}
+
+// NewNode reads a Node object that has not been seen before.
+func NewNode(object *v1.Node, now time.Time) *Node {
+	n := &Node{
+		Node: object, ProviderID: object.Spec.ProviderID, InstanceID: object.Labels[InstanceIDLabel], SystemUUID: object.Status.NodeInfo.SystemUUID,
+		Uninitialized: HasTaint(object, cloudapi.TaintExternalCloudProvider), FirstSeen: now, BootSeen: now,
+	}
+	n.HasFirmwareUUID = smbios.FromFirmware(n.SystemUUID)
+	for _, condition := range object.Status.Conditions {
+		if condition.Type == v1.NodeReady {
+			n.Ready, n.readyStatus, n.heartbeat = condition.Status == v1.ConditionTrue, condition.Status, condition.LastHeartbeatTime.Time
+		}
+	}
+	// A record is never written before the providerID, so one without it was copied.
+	if n.ProviderID != "" {
+		n.StoredRecord, n.RecordErr = record.Read(object.Annotations)
+		n.Record = n.StoredRecord
+	}
+	return n
+}

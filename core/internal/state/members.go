@@ -1,0 +1,94 @@
+package state
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+const controlPlaneLabel = "node-role.kubernetes.io/control-plane"
+
+// Members returns the Nodes by name, for a backend's pools and routes, and whether
+// they are known yet. Only the backend's own get their VM, by providerID alone.
+func (s *Store) Members(backend string) ([]core.Member, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	inv := s.inventories[backend]
+	if !s.hasNodes() || inv.unread() {
+		return nil, false
+	}
+	view := s.wholeView()
+	var members []core.Member
+	for node := range s.snapshot.Nodes.All() {
+		_, excluded := node.Labels[v1.LabelNodeExcludeBalancers]
+		unmanaged := s.snapshot.Unmanaged(node)
+		member := core.Member{Name: node.Name, Labels: node.Labels, Excluded: excluded || node.DeletionTimestamp != nil || unmanaged}
+		if target := view.Locate(node); target.Backend == inv.backend && !unmanaged {
+			member.VM = target.VM()
+		}
+		for _, address := range node.Status.Addresses {
+			if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == v1.NodeInternalIP {
+				member.IPs = append(member.IPs, ip)
+			}
+		}
+		for _, text := range node.Spec.PodCIDRs {
+			if cidr, err := netip.ParsePrefix(text); err == nil {
+				member.PodCIDRs = append(member.PodCIDRs, cidr.Masked())
+			}
+		}
+		members = append(members, member)
+	}
+	slices.SortFunc(members, func(a, b core.Member) int { return cmp.Compare(a.Name, b.Name) })
+	return members, true
+}
+
+// wholeView also has the backends that do no work on Nodes, as they may still serve Services.
+func (s *Store) wholeView() match.View {
+	return match.View{Backends: s.snapshot.Backends, Nodes: s.snapshot.Nodes, Now: time.Now()}
+}
+
+// VMs returns a backend's VMs, and whether they are current.
+func (s *Store) VMs(backend string) ([]*core.VM, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	own := s.inventories[backend].backend
+	return slices.Collect(own.VMs.All()), s.hasNodes() && match.View{Backends: []*snapshot.Backend{own}}.Current()
+}
+
+// VMsOf returns a backend's VM of the named Node or, with "", those of all its workers.
+func (s *Store) VMsOf(backend, name string) (vms []*core.VM) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	view, own := s.wholeView(), s.inventories[backend].backend
+	add := func(node *snapshot.Node) {
+		found := view.VMOf(node)
+		// Another backend's outage must take no endpoint from this one.
+		if found.VM == nil && !view.Current() {
+			found = view.Only(func(b *snapshot.Backend) bool { return b == own }).VMOf(node)
+		}
+		if found.Backend == own && found.VM != nil {
+			vms = append(vms, found.VM)
+		}
+	}
+	if name != "" {
+		if node := s.snapshot.Nodes.Get(name); node != nil {
+			add(node)
+		}
+		return vms
+	}
+	for node := range s.snapshot.Nodes.All() {
+		_, controlPlane := node.Labels[controlPlaneLabel]
+		_, excluded := node.Labels[v1.LabelNodeExcludeBalancers]
+		if !controlPlane && !excluded {
+			add(node)
+		}
+	}
+	return vms
+}

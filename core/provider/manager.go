@@ -1,0 +1,109 @@
+package provider
+
+import (
+	"context"
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	cloudprovider "k8s.io/cloud-provider"
+	appconfig "k8s.io/cloud-provider/app/config"
+	managerapp "k8s.io/controller-manager/app"
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/controller/lifecycle"
+	"github.com/hyperccm/hyperccm/core/internal/controller/node"
+	"github.com/hyperccm/hyperccm/core/internal/kube"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+	"github.com/hyperccm/hyperccm/core/internal/state"
+	"github.com/hyperccm/hyperccm/core/internal/upstream"
+)
+
+// manager holds what the controllers share.
+type manager struct {
+	config   *appconfig.CompletedConfig
+	provider cloudprovider.Interface
+	backends []core.Backend
+
+	store     *state.Store
+	client    *kube.NodeClient
+	recorder  record.EventRecorder
+	nodes     *node.Controller
+	lifecycle *lifecycle.Controller
+	// gate and guarded are the informer and the client of the framework's Node controllers.
+	gate    *upstream.Gate
+	guarded *upstream.Client
+}
+
+// startManager runs the store. The Node informer has not been started yet, so nothing here may wait for it.
+func startManager(ctx context.Context, config *appconfig.CompletedConfig, provider cloudprovider.Interface, backends []core.Backend) (*manager, error) {
+	cluster, informer := config.ClientBuilder.ClientOrDie("node-controller"), config.SharedInformers.Core().V1().Nodes()
+	events := kube.OptionalEvents(cluster.CoreV1().Events(""))
+	m := &manager{
+		config: config, provider: provider, backends: backends, store: state.New(backends...),
+		client: kube.NewNodeClient(cluster.CoreV1().Nodes()), recorder: kube.NewRecorder(ctx, events), gate: upstream.NewGate(informer),
+	}
+	m.lifecycle = lifecycle.NewController(m.store, m.client)
+	m.nodes = node.NewController(node.Options{
+		Store: m.store, Lifecycle: m.lifecycle, Nodes: cluster.CoreV1().Nodes(), Client: m.client, Recorder: m.recorder, Admit: m.gate.Admit,
+	})
+	m.guarded = upstream.NewClient(cluster, events, upstream.Guards{
+		Initialize: m.nodes.Initialize, Delete: m.lifecycle.Delete, AddShutdownTaint: m.lifecycle.AddShutdownTaint,
+	})
+
+	synced, err := m.watchNodes(informer.TypedInformer())
+	if err != nil {
+		return nil, fmt.Errorf("watching Nodes: %w", err)
+	}
+	go m.store.Run(ctx)
+	go m.run(ctx, synced)
+	return m, nil
+}
+
+func (m *manager) watchNodes(informer cache.TypedSharedIndexInformer[*v1.Node]) (cache.DoneChecker, error) {
+	if err := informer.SetTransform(upstream.TrimNode(node.ProblemCondition)); err != nil {
+		return nil, err
+	}
+	registration, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
+		AddFunc:    m.store.ObserveNode,
+		UpdateFunc: func(_, object *v1.Node) { m.store.ObserveNode(object) },
+		DeleteFunc: func(object cache.DeletedObject[*v1.Node]) { m.store.ForgetNode(object.GetName()) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	return registration.HasSyncedChecker(), nil
+}
+
+// run starts our Node controllers. The framework starts the informers last, so once
+// the Nodes have synced it is known which of its own controllers run.
+func (m *manager) run(ctx context.Context, nodesSynced cache.DoneChecker) {
+	if !cache.WaitFor(ctx, "", nodesSynced) {
+		return
+	}
+	var enabled snapshot.Controllers
+	m.store.Read(func(s *snapshot.Snapshot) { enabled = s.Controllers })
+	if enabled.Node {
+		m.store.WatchServiceIPs(ctx, m.config.VersionedClient)
+	} else if enabled.Lifecycle {
+		klog.FromContext(ctx).Info("The cloud-node controller is off, so another one must give Nodes their providerID and addresses, " +
+			"and lift their uninitialized taint")
+	}
+	m.store.SetNodesSynced()
+	if enabled.Node || enabled.Lifecycle {
+		go m.lifecycle.Run(ctx)
+		m.nodes.Run(ctx)
+	}
+}
+
+func (m *manager) startNodeController(ctx context.Context, framework managerapp.ControllerContext) error {
+	m.store.EnableControllers(snapshot.Controllers{Node: true})
+	return upstream.StartNodeController(ctx, m.gate, m.guarded, m.provider, m.config.ComponentConfig, framework.ControllerManagerMetrics)
+}
+
+func (m *manager) startLifecycleController(ctx context.Context, framework managerapp.ControllerContext) error {
+	m.store.EnableControllers(snapshot.Controllers{Lifecycle: true})
+	return upstream.StartLifecycleController(ctx, m.gate.NodeInformer, m.guarded, m.provider, m.config.ComponentConfig, framework.ControllerManagerMetrics)
+}
