@@ -228,7 +228,8 @@ func (w *world) mustGo(n *node) bool {
 			return false
 		case pointsAt(n, m) && recorded.Rule != "successor":
 			replaced := m.on.kind == proxmox && !sameUUID && !m.hostOffline
-			return !replaced && !(refuted(n, m) && heldByItsOwn(m) && !m.guest.noSMBIOS)
+			takenOver := refuted(n, m) && heldByItsOwn(m) && !m.guest.noSMBIOS
+			return !replaced && !takenOver
 		case pointsAt(n, m):
 			return recorded.ID != m.id || !heldByItsOwn(m) || !sameUUID || recordOf(w.node(m.guest.nodeName)).Rule == "successor"
 		case m.on.kind == harvester && m.name == recorded.Name:

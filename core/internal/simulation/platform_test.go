@@ -26,9 +26,10 @@ const (
 const (
 	home core.Scope = "home"
 	// forbidden is a scope that can never be read.
-	forbidden  core.Scope = "forbidden"
-	groupLabel            = "example.com/group"
+	forbidden core.Scope = "forbidden"
 )
+
+const groupLabel = "example.com/group"
 
 var errDown = errors.New("the platform is down")
 

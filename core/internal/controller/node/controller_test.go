@@ -54,9 +54,9 @@ func (r *rig) problem(name string) string {
 	return ""
 }
 
-// initialize plays the framework, which may take its time between its two steps.
-func (r *rig) initialize(t *testing.T, name string, between func()) error {
-	node := r.Node(name)
+// initialize plays the framework for the Node "1". The framework may take its time between its two steps.
+func (r *rig) initialize(t *testing.T, between func()) error {
+	node := r.Node("1")
 	metadata, err := r.controller.InstanceMetadata(t.Context(), node)
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func TestInitialization(t *testing.T) {
 	run(t, "stores the record, and leaves the addresses to the framework for a while", worker, func(t *testing.T, r *rig) {
 		time.Sleep(time.Minute)
 		assert.EqualValues(t, 1, r.admitted.Load())
-		require.NoError(t, r.initialize(t, "1", func() {}))
+		require.NoError(t, r.initialize(t, func() {}))
 		assert.Contains(t, r.Node("1").Annotations["hyperccm.io/vm"], `"rule":"name"`)
 		assert.Equal(t, 1, r.Writes())
 		time.Sleep(frameworkTurn)
@@ -140,18 +140,18 @@ func TestInitialization(t *testing.T) {
 		moveName(r)
 		r.Register(worker[0])
 		time.Sleep(2 * time.Second)
-		require.NoError(t, r.initialize(t, "1", func() {}))
+		require.NoError(t, r.initialize(t, func() {}))
 		assert.Equal(t, "fake://eu/2", r.Node("1").Spec.ProviderID)
 	})
 	run(t, "is refused if the VM has changed meanwhile", worker, func(t *testing.T, r *rig) {
-		require.ErrorContains(t, r.initialize(t, "1", func() {
+		require.ErrorContains(t, r.initialize(t, func() {
 			moveName(r)
 			time.Sleep(time.Minute)
 		}), "changed while")
 		assert.Zero(t, r.Writes())
 	})
 	run(t, "is refused if the Node has been replaced meanwhile", worker, func(t *testing.T, r *rig) {
-		require.Error(t, r.initialize(t, "1", func() {
+		require.Error(t, r.initialize(t, func() {
 			replacement := r.Node("1")
 			replacement.UID = "other"
 			r.Store.ObserveNode(replacement)
@@ -160,7 +160,7 @@ func TestInitialization(t *testing.T) {
 	})
 	run(t, "is tried again after the API server refused it", worker, func(t *testing.T, r *rig) {
 		r.Cluster.PrependReactor("update", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("no") })
-		require.Error(t, r.initialize(t, "1", func() {}))
+		require.Error(t, r.initialize(t, func() {}))
 		time.Sleep(3 * time.Second)
 		assert.Equal(t, "UpdateRefused", r.problem("1"))
 		assert.EqualValues(t, 2, r.admitted.Load())
