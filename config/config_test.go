@@ -192,7 +192,7 @@ func TestSizeLimit(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(path, []byte(atLimit+"x"), 0o600))
 	_, err = Read(path)
-	require.ErrorContains(t, err, "larger than 4 MiB")
+	require.ErrorContains(t, err, "the limit is 4 MiB")
 }
 
 func FuzzDecode(f *testing.F) {

@@ -105,7 +105,11 @@ func (f *File) decodeFields(mapping *yaml.Node, path string, fields map[string]r
 		field, known := fields[name]
 		known = known || ignores(fields, p.key)
 		if !known {
-			f.warnings = append(f.warnings, finding{line: p.line, key: key, message: "unknown key, ignored; " + suggest(p.key, fields)})
+			unknown := finding{line: p.line, key: key, message: "unknown key, ignored"}
+			if len(f.warnings) < maxFindings { // The rest are hardly shown, and a suggestion is slow.
+				unknown.message += "; " + suggest(p.key, fields)
+			}
+			f.warnings = append(f.warnings, unknown)
 		} else if field.IsValid() && !isNull(p.value) {
 			f.lines[key] = p.line
 			f.decode(p.value, key, field)

@@ -10,9 +10,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -20,8 +17,8 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// maxSize is far above any real file; a Secret holds a quarter of it.
-const maxSize = 4 << 20
+// maxFindings is how many errors are shown, and how many warnings.
+const maxFindings = 100
 
 // File is one cloud-config, and what has been found wrong with it so far.
 type File struct {
@@ -39,8 +36,10 @@ type File struct {
 	// lines holds the line of each key that was decoded, by its dotted path.
 	lines            map[string]int
 	errors, warnings []finding
-	sources          Sources
-	places           []place
+	// faulty holds the keys that have an error.
+	faulty  map[string]bool
+	sources Sources
+	places  []place
 
 	// A file with `backends` has blocks. Each is a File too, with the defaults of its `nodes`.
 	several  several
@@ -56,31 +55,6 @@ type finding struct {
 
 // Read reads and parses the cloud-config at path.
 func Read(path string) (*File, error) { return Sources(nil).Read(path) }
-
-// ReadLimited reads a cloud-config, or a file that one names. Its errors leave
-// out the path, which may be a secret in the wrong place.
-func ReadLimited(path string) ([]byte, error) {
-	var data []byte
-	file, err := os.Open(path) //nolint:gosec // The operator names the file.
-	if err == nil {
-		defer file.Close()
-		data, err = io.ReadAll(io.LimitReader(file, maxSize+1))
-	}
-	pathErr, _ := errors.AsType[*fs.PathError](err)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, errors.New("no such file; check the path, and that its volume is mounted")
-	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("permission denied; make it readable by user %d", os.Getuid())
-	case pathErr != nil:
-		return nil, fmt.Errorf("%w; name a regular file", pathErr.Err)
-	case err != nil:
-		return nil, err
-	case len(data) > maxSize:
-		return nil, errors.New("it is larger than 4 MiB; check that this is the right file")
-	}
-	return data, nil
-}
 
 // Parse parses a cloud-config. The name stands for it in messages.
 func Parse(name string, data []byte) (*File, error) {
@@ -108,7 +82,11 @@ func (f *File) Line(key string) int {
 // Errorf notes an error about a key, unless it has one already. The empty key
 // stands for the whole file.
 func (f *File) Errorf(key, format string, args ...any) {
-	if key == "" || !slices.ContainsFunc(f.errors, func(e finding) bool { return e.key == key }) {
+	if f.faulty == nil {
+		f.faulty = map[string]bool{}
+	}
+	if key == "" || !f.faulty[key] {
+		f.faulty[key] = true
 		f.errors = append(f.errors, finding{line: f.Line(key), key: key, message: fmt.Sprintf(format, args...)})
 	}
 }
@@ -148,11 +126,10 @@ func (f *File) Err() error {
 }
 
 func (f *File) render(findings []finding, label string) []string {
-	const most = 50
 	var lines []string
 	for i, found := range slices.SortedStableFunc(slices.Values(findings), func(a, b finding) int { return cmp.Compare(a.line, b.line) }) {
-		if i == most {
-			return append(lines, fmt.Sprintf("%s: %sand %d more", f.name, label, len(findings)-most))
+		if i == maxFindings {
+			return append(lines, fmt.Sprintf("%s: %sand %d more", f.name, label, len(findings)-maxFindings))
 		}
 		place, subject := f.name, label
 		if found.line > 0 {

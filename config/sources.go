@@ -10,8 +10,19 @@ import (
 type Sources map[string][sha256.Size]byte
 
 // Read is the package's Read, and notes the cloud-config and each file that it names.
+// The cloud-config itself may be a pipe, in which case no change to it is noticed.
 func (s Sources) Read(path string) (*File, error) {
-	data, err := s.read(path)
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return s.parse(path, ReadLimited)
+	}
+	return s.Reread(path)
+}
+
+// Reread is Read for a process that is running, which must never wait for a pipe.
+func (s Sources) Reread(path string) (*File, error) { return s.parse(path, s.read) }
+
+func (s Sources) parse(path string, read func(string) ([]byte, error)) (*File, error) {
+	data, err := read(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: cannot read the cloud-config: %w", path, err)
 	}
@@ -32,7 +43,7 @@ func (f *File) Again(sources Sources) *File {
 // so it makes no difference how a file is replaced.
 func (s Sources) Changed() bool {
 	for path, digest := range s {
-		if data, _ := ReadLimited(path); sha256.Sum256(data) != digest { // One that cannot be read is empty.
+		if data, _ := ReadRegular(path); sha256.Sum256(data) != digest { // One that cannot be read is empty.
 			return true
 		}
 	}
@@ -40,13 +51,12 @@ func (s Sources) Changed() bool {
 }
 
 func (s Sources) read(path string) ([]byte, error) {
-	info, statErr := os.Stat(path)
-	data, err := ReadLimited(path)
-	if s != nil && (statErr != nil || info.Mode().IsRegular()) { // A pipe can be read only once.
+	data, err := ReadRegular(path)
+	if s != nil {
 		s[path] = sha256.Sum256(data)
 	}
 	return data, err
 }
 
-// ReadNamed is ReadLimited for a file that this one names, so that a change to it is noticed.
+// ReadNamed reads a regular file that this one names, so that a change to it is noticed.
 func (f *File) ReadNamed(path string) ([]byte, error) { return f.sources.read(path) }

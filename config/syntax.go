@@ -64,7 +64,7 @@ func parseDocument(data []byte) (*yaml.Node, *finding) {
 		return nil, &finding{line: documents[0].Line, message: fmt.Sprintf(
 			"the cloud-config is %s, not `key: value` lines; put a space after each colon, and decode the file if it is base64", kindOf(documents[0]))}
 	}
-	return documents[0], nil
+	return documents[0], checkSize(documents[0])
 }
 
 func isControl(r rune) bool { return unicode.IsControl(r) && r != '\t' }

@@ -108,6 +108,13 @@ type Completer interface {
 	Complete(ctx context.Context, vm VM, since time.Time) (VM, error)
 }
 
+// ListSharer is a Driver whose Get may have to list a whole scope.
+type ListSharer interface {
+	// GetSince is Get, but may rest on any list that began at since or later, so that many
+	// reads share one. The VM's ID was issued before since.
+	GetSince(ctx context.Context, ref Ref, since time.Time) (VM, error)
+}
+
 // Checker is a Driver that can test the permissions that List, Get and GuestHostname leave untried.
 type Checker interface {
 	// CheckRights reports which permissions the credentials have. It changes nothing on

@@ -46,6 +46,9 @@ type VM struct {
 	// UUIDDue is set while the driver is still reading this VM's UUID, or a restore is about
 	// to change it. Until then the VM could be any Node's successor, and no Node is deleted.
 	UUIDDue bool
+	// UUIDQueued is set, with UUIDUnread, on a VM whose UUID a Completer has yet to try to read. The
+	// core has Complete called for each such VM, starting with those that a Node is likely to be.
+	UUIDQueued bool
 	// HostOffline says that the platform knows the VM's host to be down. An unread UUID
 	// then holds up the deletion of no Node but the VM's own.
 	HostOffline bool

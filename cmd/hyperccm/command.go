@@ -65,6 +65,7 @@ func newCommand(calledAs string) (*cobra.Command, error) {
 			klog.Warning(warning)
 		}
 		fence.Enclose(config)
+		source.running = true
 		// A replica that stands by keeps its credentials current too.
 		go reload.Run(wait.ContextForChannel(stop), opened.Opened, func() (reload.Opened, error) {
 			next, err := source.open()

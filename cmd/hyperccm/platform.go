@@ -32,6 +32,8 @@ func (p platform) provider() string {
 type opener struct {
 	path, provider string
 	offline        bool
+	// running is set once the controllers have been started.
+	running bool
 	// fence is nil unless the controllers run.
 	fence *stepdown.Fence
 }
@@ -41,7 +43,11 @@ func (o opener) open() (opened platform, err error) {
 		return opened, errors.New("--cloud-config is required; give the path of the file that says where the VMs are")
 	}
 	opened.Sources = config.Sources{}
-	file, err := opened.Sources.Read(o.path)
+	read := opened.Sources.Read
+	if o.running {
+		read = opened.Sources.Reread
+	}
+	file, err := read(o.path)
 	if err != nil {
 		return opened, err
 	}

@@ -43,6 +43,7 @@ func (m *manager) startServiceControllers(ctx context.Context, _ managerapp.Cont
 			Writer:         m.config.ClientBuilder.ClientOrDie("service-controller"),
 			Recorder:       m.recorder,
 			Informers:      m.config.SharedInformers,
+			IsCurrent:      func() bool { return m.store.IsCurrent(backend.Name) },
 			VMOf:           func(node string) []*core.VM { return m.store.VMsOf(backend.Name, node) },
 			Cluster: core.Cluster{
 				Name:      m.config.ComponentConfig.KubeCloudShared.ClusterName,
@@ -55,7 +56,7 @@ func (m *manager) startServiceControllers(ctx context.Context, _ managerapp.Cont
 		if err != nil {
 			return err
 		}
-		m.onMembersChanged(controller.VMsChanged)
+		m.store.Subscribe(controller.Changed)
 		go func() {
 			if m.awaitHandover(ctx, backend.HandoverLease, "Services") {
 				controller.Run(ctx, int(m.config.ComponentConfig.ServiceController.ConcurrentServiceSyncs))
@@ -77,7 +78,11 @@ func (m *manager) startRouteControllers(ctx context.Context, _ managerapp.Contro
 		controller := route.NewController(route.Options{
 			Backend: backend.Name, Router: backend.Router, ClusterCIDRs: cidrs, Store: m.store, Client: m.client, Recorder: m.recorder,
 		})
-		m.onMembersChanged(controller.Wake)
+		m.store.Subscribe(func(change state.Change) {
+			if change.HasMembers() {
+				controller.Wake()
+			}
+		})
 		go func() {
 			if m.awaitHandover(ctx, backend.HandoverLease, "routes") {
 				controller.Run(ctx, max(backend.Nodes.PollInterval, time.Second))
@@ -85,14 +90,6 @@ func (m *manager) startRouteControllers(ctx context.Context, _ managerapp.Contro
 		}()
 	}
 	return nil
-}
-
-func (m *manager) onMembersChanged(changed func()) {
-	m.store.Subscribe(func(change state.Change) {
-		if change.Members {
-			changed()
-		}
-	})
 }
 
 // awaitHandover waits for as long as the Lease of another CCM exists, and reports whether the

@@ -88,7 +88,7 @@ func (s cloudSettings) resolver(file *config.File) resolver {
 }
 
 func readEnvironment(path string) (endpoints, error) {
-	data, err := config.ReadLimited(path)
+	data, err := config.ReadRegular(path)
 	if err != nil {
 		return endpoints{}, err
 	}

@@ -14,25 +14,18 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 const callTimeout = 30 * time.Second
 
 // clients are the SDK's, for one subscription.
 type clients struct {
-	vms       *armcompute.VirtualMachinesClient
-	sets      *armcompute.VirtualMachineScaleSetsClient
-	instances *armcompute.VirtualMachineScaleSetVMsClient
-	nics      *armnetwork.InterfacesClient
-	publicIPs *armnetwork.PublicIPAddressesClient
-	// The network calls about scale sets have an API version of their own, which
-	// no override may replace.
-	setNICs      *armnetwork.InterfacesClient
-	setPublicIPs *armnetwork.PublicIPAddressesClient
-	rest         *rest
+	vms  *armcompute.VirtualMachinesClient
+	sets *armcompute.VirtualMachineScaleSetsClient
+	rest *rest
 }
 
 // connection makes the clients at their first use, as finding the cloud may take a call.
@@ -59,7 +52,7 @@ func newConnection(subscription string, resolve resolver, newCredential credenti
 	}
 	return &connection{
 		subscription: subscription, resolve: resolve, newCredential: newCredential, versions: versions, quota: newQuota(),
-		http: &http.Client{Transport: instrument(transport), Timeout: callTimeout},
+		http: &http.Client{Transport: limit.Bodies(instrument(transport), func(*http.Request) int64 { return limit.Answer }), Timeout: callTimeout},
 	}
 }
 
@@ -117,17 +110,12 @@ func (c *connection) connect(where endpoints) (*clients, error) {
 	}
 
 	var made clients
-	var errs [8]error
+	var errs [3]error
 	credential = explainedCredential{credential}
 	made.vms, errs[0] = armcompute.NewVirtualMachinesClient(c.subscription, credential, options(c.versions.compute))
 	made.sets, errs[1] = armcompute.NewVirtualMachineScaleSetsClient(c.subscription, credential, options(c.versions.compute))
-	made.instances, errs[2] = armcompute.NewVirtualMachineScaleSetVMsClient(c.subscription, credential, options(c.versions.compute))
-	made.nics, errs[3] = armnetwork.NewInterfacesClient(c.subscription, credential, options(c.versions.network))
-	made.publicIPs, errs[4] = armnetwork.NewPublicIPAddressesClient(c.subscription, credential, options(c.versions.network))
-	made.setNICs, errs[5] = armnetwork.NewInterfacesClient(c.subscription, credential, options(""))
-	made.setPublicIPs, errs[6] = armnetwork.NewPublicIPAddressesClient(c.subscription, credential, options(""))
 	made.rest = &rest{versions: c.versions}
-	made.rest.client, errs[7] = arm.NewClient("hyperccm", "v1.0.0", credential, options(""))
+	made.rest.client, errs[2] = arm.NewClient("hyperccm", "v1.0.0", credential, options(""))
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}

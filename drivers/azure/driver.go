@@ -6,13 +6,11 @@ package azure
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
-
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
-	"k8s.io/utils/ptr"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
@@ -88,20 +86,20 @@ func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 	if err != nil {
 		return core.VM{}, err
 	}
-	withState := ptr.To(armcompute.InstanceViewTypesInstanceView)
+	set, instanceID, uniform := strings.Cut(ref.ID, "/")
+	id := d.collection(group, "Microsoft.Compute/virtualMachines/"+ref.ID)
+	if uniform {
+		id = d.inSet(group, set, "virtualMachines/"+instanceID)
+	}
 	var found machine
-	if set, instanceID, uniform := strings.Cut(ref.ID, "/"); uniform {
-		var response armcompute.VirtualMachineScaleSetVMsClientGetResponse
-		response, err = arm.instances.Get(ctx, group, set, instanceID, &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: withState})
-		if found = instanceOf(&response.VirtualMachineScaleSetVM); hasCode(err, "NotFound", "ResourceNotFound") {
-			if doubt := checkUniform(ctx, arm, group, set); doubt != nil {
-				return core.VM{}, doubt
-			}
+	body, err := arm.rest.fetch(ctx, arm.rest.url(id)+withState)
+	if err == nil && json.Unmarshal(body, &found) != nil {
+		err = errNotARM
+	}
+	if uniform && hasCode(err, "NotFound", "ResourceNotFound") {
+		if doubt := checkUniform(ctx, arm, group, set); doubt != nil {
+			return core.VM{}, doubt
 		}
-	} else {
-		var response armcompute.VirtualMachinesClientGetResponse
-		response, err = arm.vms.Get(ctx, group, ref.ID, &armcompute.VirtualMachinesClientGetOptions{Expand: withState})
-		found = machineOf(&response.VirtualMachine)
 	}
 
 	switch vm, ok := d.describe(found); {

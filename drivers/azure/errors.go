@@ -89,5 +89,5 @@ func (c explainedCredential) GetToken(ctx context.Context, options policy.TokenR
 	if refusal, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok && refusal.RawResponse != nil {
 		return token, plainError(fmt.Sprintf("the login was refused (%d %s); %s", refusal.RawResponse.StatusCode, loginCode.FindString(err.Error()), cure))
 	}
-	return token, plainError("no token could be had; check that the login endpoint is reachable and trusted, that any token file exists, and " + cure[len("check "):])
+	return token, plainError("no token could be had; check that the login endpoint is reachable and trusted, that any token file is a regular file, and " + cure[len("check "):])
 }

@@ -1,6 +1,7 @@
 package azure
 
 import (
+	"context"
 	"regexp"
 	"strings"
 
@@ -48,9 +49,8 @@ func (s identitySettings) credential(file *config.File) credentialMaker {
 			file.Errorf("aadFederatedTokenFile", "workload identity needs the path of its token, here or in AZURE_FEDERATED_TOKEN_FILE")
 		}
 		return func(options azcore.ClientOptions) (azcore.TokenCredential, error) {
-			return azidentity.NewWorkloadIdentityCredential(&azidentity.WorkloadIdentityCredentialOptions{
-				ClientOptions: options, DisableInstanceDiscovery: true, TenantID: s.TenantID, ClientID: s.ClientID, TokenFilePath: s.FederatedTokenFile,
-			})
+			return azidentity.NewClientAssertionCredential(s.TenantID, s.ClientID, s.federatedToken,
+				&azidentity.ClientAssertionCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
 		}
 	case s.ClientSecret != "":
 		return func(options azcore.ClientOptions) (azcore.TokenCredential, error) {
@@ -66,6 +66,12 @@ func (s identitySettings) credential(file *config.File) credentialMaker {
 		file.Errorf("aadClientSecret", "give this, aadClientCertPath, useManagedIdentityExtension or useFederatedWorkloadIdentityExtension")
 	}
 	return nil
+}
+
+// federatedToken is read for each login. The SDK's own reader would wait for ever on a pipe.
+func (s identitySettings) federatedToken(context.Context) (string, error) {
+	token, err := config.ReadRegular(s.FederatedTokenFile)
+	return string(token), err
 }
 
 func (s identitySettings) managedIdentity(options azcore.ClientOptions) (azcore.TokenCredential, error) {

@@ -7,15 +7,17 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/utils/ptr"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
-const setsAtOnce = 4
+const (
+	setsAtOnce = 4
+	// withState follows a URL, and adds the power state to each VM.
+	withState = "&%24expand=instanceView"
+)
 
 // List takes at most four lists for the group, and three for each Uniform scale set.
 func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) {
@@ -23,40 +25,30 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 	if err != nil {
 		return nil, err
 	}
-	plain, err := collect(ctx, arm.vms.NewListPager(group, nil), machineOf,
-		func(page armcompute.VirtualMachinesClientListResponse) []*armcompute.VirtualMachine {
-			return page.Value
-		})
+	plain, err := readPages[machine](ctx, arm.rest, arm.rest.url(d.collection(group, "Microsoft.Compute/virtualMachines")))
 	// The configured group may be misspelt. Any other comes from a Node.
 	if hasCode(err, groupNotFound) && scope != d.home {
 		return nil, nil
 	} else if err != nil {
 		return nil, explain(err)
 	}
-	sets, err := collect(ctx, arm.sets.NewListPager(group, nil), uniformName,
-		func(page armcompute.VirtualMachineScaleSetsClientListResponse) []*armcompute.VirtualMachineScaleSet {
-			return page.Value
-		})
+	sets, err := uniformSets(ctx, arm, group)
 	if err != nil {
 		return nil, explain(err)
 	}
-	sets = slices.DeleteFunc(sets, func(name string) bool { return name == "" })
 
 	parts, failures := make([][]core.VM, len(sets)+1), make([]error, len(sets))
 	var tasks errgroup.Group
 	tasks.SetLimit(setsAtOnce)
 	tasks.Go(func() error {
-		parts[len(sets)] = d.withAddresses(ctx, scope, plain, groupNetwork(arm))
+		parts[len(sets)] = d.withAddresses(ctx, scope, plain, d.groupNetwork(arm.rest))
 		return nil
 	})
 	for i, set := range sets {
 		tasks.Go(func() error {
-			instances, err := collect(ctx, arm.instances.NewListPager(group, set, &armcompute.VirtualMachineScaleSetVMsClientListOptions{Expand: ptr.To("instanceView")}),
-				instanceOf, func(page armcompute.VirtualMachineScaleSetVMsClientListResponse) []*armcompute.VirtualMachineScaleSetVM {
-					return page.Value
-				})
+			instances, err := readPages[machine](ctx, arm.rest, arm.rest.url(d.inSet(group, set, "virtualMachines"))+withState)
 			if err == nil {
-				parts[i] = d.withAddresses(ctx, scope, instances, setNetwork(arm, set))
+				parts[i] = d.withAddresses(ctx, scope, instances, d.setNetwork(arm.rest, set))
 			} else if !provesAbsent(err) { // The list of sets keeps a deleted one for a while.
 				failures[i] = fmt.Errorf("scale set %q: %w", set, explain(err))
 			}
@@ -70,12 +62,35 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 	return slices.Concat(parts...), nil
 }
 
-// uniformName returns "" for a Flex set, whose members are listed as ordinary VMs.
-func uniformName(set *armcompute.VirtualMachineScaleSet) string {
-	if isUniform(set) {
-		return value(set.Name)
+// uniformSets leaves out the Flex sets, whose members are listed as ordinary VMs.
+func uniformSets(ctx context.Context, arm *clients, group string) (names []string, _ error) {
+	pager := arm.sets.NewListPager(group, nil)
+	for pages := 0; pager.More(); pages++ {
+		if err := limit.CheckList(pages, len(names)); err != nil {
+			return nil, err
+		}
+		page, err := pager.NextPage(ctx)
+		if err != nil {
+			return nil, err
+		} else if page.Value == nil { // An empty page still has its `value`.
+			return nil, errNotARM
+		}
+		for _, set := range page.Value {
+			if set != nil && isUniform(set) && value(set.Name) != "" {
+				names = append(names, *set.Name)
+			}
+		}
 	}
-	return ""
+	return names, nil
+}
+
+// collection returns the path of something in a group, given from its provider on.
+func (d *driver) collection(group, rest string) string {
+	return "/subscriptions/" + d.subscription + "/resourceGroups/" + group + "/providers/" + rest
+}
+
+func (d *driver) inSet(group, set, rest string) string {
+	return d.collection(group, "Microsoft.Compute/virtualMachineScaleSets/"+set+"/"+rest)
 }
 
 func (d *driver) withAddresses(ctx context.Context, scope core.Scope, machines []machine, network *network) []core.VM {
@@ -95,25 +110,4 @@ func (d *driver) withAddresses(ctx context.Context, scope core.Scope, machines [
 		vms = append(vms, vm)
 	}
 	return vms
-}
-
-// collect reads every page, keeping of each item only what trim returns. A list
-// that fails midway gives nothing.
-func collect[Page, Item, Kept any](ctx context.Context, pager *runtime.Pager[Page], trim func(*Item) Kept, items func(Page) []*Item) ([]Kept, error) {
-	var kept []Kept
-	for pager.More() {
-		page, err := pager.NextPage(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if items(page) == nil { // An empty page still has its `value`.
-			return nil, errNotARM
-		}
-		for _, item := range items(page) {
-			if item != nil {
-				kept = append(kept, trim(item))
-			}
-		}
-	}
-	return kept, nil
 }

@@ -9,18 +9,37 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
-// machine is what a VM and a Uniform instance have in common. ARM may leave out any of it.
+// machine is the part of a VM or a Uniform instance that hyperccm reads. ARM may leave out any of it.
+// The SDK's models decode each level of an object again, which for 5,000 VMs takes seconds at every poll.
 type machine struct {
-	id, name, location, vmID, computerName, size, provisioning string
-	// host is the ID of a dedicated host. Azure names no other.
-	host        string
-	tags        map[string]*string
-	zones       []*string
-	faultDomain *int32
-	statuses    []*armcompute.InstanceViewStatus
-	nics        []*armcompute.NetworkInterfaceReference
+	ID, Name, Location string
+	Tags               map[string]string
+	Zones              limit.List[string]
+	// SKU is the size of a Uniform instance.
+	SKU        struct{ Name string }
+	Properties struct {
+		VMID, ProvisioningState string
+		// Host is a dedicated host. Azure names no other.
+		Host            reference
+		OSProfile       struct{ ComputerName string }
+		HardwareProfile struct{ VMSize string }
+		NetworkProfile  struct{ NetworkInterfaces limit.List[nicReference] }
+		InstanceView    struct {
+			AssignedHost, ComputerName string
+			PlatformFaultDomain        *int32
+			Statuses                   limit.List[struct{ Code string }]
+		}
+	}
+}
+
+type reference struct{ ID string }
+
+type nicReference struct {
+	ID         string
+	Properties struct{ Primary bool }
 }
 
 // value returns what a pointer points at, or the zero value.
@@ -31,66 +50,34 @@ func value[T any](pointer *T) (zero T) {
 	return *pointer
 }
 
-func machineOf(vm *armcompute.VirtualMachine) machine {
-	properties := value(vm.Properties)
-	view := value(properties.InstanceView)
-	return machine{
-		id: value(vm.ID), name: value(vm.Name), location: value(vm.Location), zones: vm.Zones,
-		vmID: value(properties.VMID),
-		tags: vm.Tags, host: cmp.Or(value(value(properties.Host).ID), value(view.AssignedHost)),
-		computerName: cmp.Or(value(value(properties.OSProfile).ComputerName), value(view.ComputerName)),
-		size:         string(value(value(properties.HardwareProfile).VMSize)),
-		provisioning: value(properties.ProvisioningState),
-		faultDomain:  view.PlatformFaultDomain, statuses: view.Statuses,
-		nics: value(properties.NetworkProfile).NetworkInterfaces,
-	}
-}
-
-func instanceOf(vm *armcompute.VirtualMachineScaleSetVM) machine {
-	properties := value(vm.Properties)
-	view := value(properties.InstanceView)
-	return machine{
-		id: value(vm.ID), name: value(vm.Name), location: value(vm.Location), zones: vm.Zones,
-		vmID: value(properties.VMID),
-		tags: vm.Tags, host: value(view.AssignedHost),
-		computerName: cmp.Or(value(value(properties.OSProfile).ComputerName), value(view.ComputerName)),
-		size:         value(value(vm.SKU).Name),
-		provisioning: value(properties.ProvisioningState),
-		faultDomain:  view.PlatformFaultDomain, statuses: view.Statuses,
-		nics: value(properties.NetworkProfile).NetworkInterfaces,
-	}
-}
-
 func isUniform(set *armcompute.VirtualMachineScaleSet) bool {
 	return value(value(set.Properties).OrchestrationMode) != armcompute.OrchestrationModeFlexible
 }
 
 // describe reports false for a machine with no usable ID.
 func (d *driver) describe(m machine) (core.VM, bool) {
-	ref, ok := refOf(m.id)
+	ref, ok := refOf(m.ID)
 	if !ok {
 		return core.VM{}, false
 	}
+	view := m.Properties.InstanceView
+	host := cmp.Or(m.Properties.Host.ID, view.AssignedHost)
 	vm := core.VM{
 		Ref:          ref,
-		ProviderID:   providerIDOf(m.id),
-		Name:         cmp.Or(m.name, ref.ID),
-		UUID:         m.vmID,
-		Hostname:     m.computerName,
+		ProviderID:   providerIDOf(m.ID),
+		Name:         cmp.Or(m.Name, ref.ID),
+		UUID:         m.Properties.VMID,
+		Hostname:     cmp.Or(m.Properties.OSProfile.ComputerName, view.ComputerName),
 		State:        m.state(),
-		InstanceType: m.size,
-		Region:       regionName(m.location),
-		Host:         strings.ToLower(m.host[strings.LastIndex(m.host, "/")+1:]),
+		InstanceType: cmp.Or(m.SKU.Name, m.Properties.HardwareProfile.VMSize),
+		Region:       regionName(m.Location),
+		Host:         strings.ToLower(host[strings.LastIndex(host, "/")+1:]),
+		NodeTags:     d.labels.Pick(m.Tags),
 	}
-	tags := make(map[string]string, len(m.tags))
-	for tag, text := range m.tags {
-		tags[tag] = value(text)
-	}
-	vm.NodeTags = d.labels.Pick(tags)
-	if len(m.zones) > 0 && value(m.zones[0]) != "" && !d.zoneless {
-		vm.Zone = vm.Region + "-" + *m.zones[0]
-	} else if m.faultDomain != nil {
-		vm.Zone = strconv.Itoa(int(*m.faultDomain)) // Bare, as the affinities of old volumes have it.
+	if len(m.Zones) > 0 && m.Zones[0] != "" && !d.zoneless {
+		vm.Zone = vm.Region + "-" + m.Zones[0]
+	} else if view.PlatformFaultDomain != nil {
+		vm.Zone = strconv.Itoa(int(*view.PlatformFaultDomain)) // Bare, as the affinities of old volumes have it.
 	}
 	return vm, true
 }
@@ -98,15 +85,15 @@ func (d *driver) describe(m machine) (core.VM, bool) {
 // state heeds the provisioning state, because a new VM passes through "stopped".
 func (m machine) state() core.State {
 	power := func(states ...string) bool {
-		return slices.ContainsFunc(m.statuses, func(status *armcompute.InstanceViewStatus) bool {
-			state, ok := strings.CutPrefix(strings.ToLower(value(value(status).Code)), "powerstate/")
+		return slices.ContainsFunc(m.Properties.InstanceView.Statuses, func(status struct{ Code string }) bool {
+			state, ok := strings.CutPrefix(strings.ToLower(status.Code), "powerstate/")
 			return ok && slices.Contains(states, state)
 		})
 	}
 	switch off := power("stopped", "deallocated", "deallocating"); {
 	case power("running"):
 		return core.Running
-	case off && strings.EqualFold(m.provisioning, "Succeeded"):
+	case off && strings.EqualFold(m.Properties.ProvisioningState, "Succeeded"):
 		return core.Stopped
 	case off, power("starting", "stopping"):
 		return core.Changing

@@ -7,11 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
-
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 // network finds the addresses of VMs during one list. It lists a group's NICs or
@@ -21,78 +19,45 @@ type network struct {
 	publicIPs directory[publicIP]
 }
 
+// nic is the part of a network interface that hyperccm reads.
 type nic struct {
-	id, name       string
-	configurations []ipConfiguration
+	ID, Name   string
+	Properties struct{ IPConfigurations limit.List[ipConfiguration] }
 }
 
 type ipConfiguration struct {
-	name       string
-	private    netip.Addr
-	publicIPID string
-	primary    bool
+	Name       string
+	Properties struct {
+		PrivateIPAddress string
+		PublicIPAddress  reference
+		Primary          bool
+	}
 }
 
 type publicIP struct {
-	id string
-	ip netip.Addr
+	ID string
+	// The address is empty until it is allocated.
+	Properties struct{ IPAddress string }
 }
 
-func groupNetwork(arm *clients) *network {
-	return newNetwork(
-		func(ctx context.Context, group string) ([]nic, error) {
-			return collect(ctx, arm.nics.NewListPager(group, nil), trimNIC,
-				func(page armnetwork.InterfacesClientListResponse) []*armnetwork.Interface { return page.Value })
-		},
-		func(ctx context.Context, group string) ([]publicIP, error) {
-			return collect(ctx, arm.publicIPs.NewListPager(group, nil), trimPublicIP,
-				func(page armnetwork.PublicIPAddressesClientListResponse) []*armnetwork.PublicIPAddress {
-					return page.Value
-				})
-		})
+func (d *driver) groupNetwork(r *rest) *network {
+	return newNetwork(r, func(group, kind string) string { return r.url(d.collection(group, "Microsoft.Network/"+kind)) })
 }
 
 // setNetwork is for a Uniform scale set, which the group's lists leave out.
-func setNetwork(arm *clients, set string) *network {
-	return newNetwork(
-		func(ctx context.Context, group string) ([]nic, error) {
-			return collect(ctx, arm.setNICs.NewListVirtualMachineScaleSetNetworkInterfacesPager(group, set, nil), trimNIC,
-				func(page armnetwork.InterfacesClientListVirtualMachineScaleSetNetworkInterfacesResponse) []*armnetwork.Interface {
-					return page.Value
-				})
-		},
-		func(ctx context.Context, group string) ([]publicIP, error) {
-			return collect(ctx, arm.setPublicIPs.NewListVirtualMachineScaleSetPublicIPAddressesPager(group, set, nil), trimPublicIP,
-				func(page armnetwork.PublicIPAddressesClientListVirtualMachineScaleSetPublicIPAddressesResponse) []*armnetwork.PublicIPAddress {
-					return page.Value
-				})
-		})
+func (d *driver) setNetwork(r *rest, set string) *network {
+	return newNetwork(r, func(group, kind string) string { return r.urlWith(d.inSet(group, set, kind), setNetworkVersion) })
 }
 
-func newNetwork(nics func(context.Context, string) ([]nic, error), publicIPs func(context.Context, string) ([]publicIP, error)) *network {
+func newNetwork(r *rest, urlOf func(group, kind string) string) *network {
 	return &network{
-		nics:      directory[nic]{list: nics, idOf: func(n nic) string { return n.id }},
-		publicIPs: directory[publicIP]{list: publicIPs, idOf: func(p publicIP) string { return p.id }},
+		nics: directory[nic]{idOf: func(n nic) string { return n.ID }, list: func(ctx context.Context, group string) ([]nic, error) {
+			return readPages[nic](ctx, r, urlOf(group, "networkInterfaces"))
+		}},
+		publicIPs: directory[publicIP]{idOf: func(p publicIP) string { return p.ID }, list: func(ctx context.Context, group string) ([]publicIP, error) {
+			return readPages[publicIP](ctx, r, urlOf(group, "publicIPAddresses"))
+		}},
 	}
-}
-
-// trimNIC puts the primary IP configuration first. A lone one may not say that it is.
-func trimNIC(raw *armnetwork.Interface) nic {
-	trimmed := nic{id: value(raw.ID), name: value(raw.Name)}
-	for _, configuration := range value(raw.Properties).IPConfigurations {
-		properties := value(value(configuration).Properties)
-		if ip, err := netip.ParseAddr(value(properties.PrivateIPAddress)); err == nil {
-			trimmed.configurations = append(trimmed.configurations,
-				ipConfiguration{name: value(value(configuration).Name), private: ip, publicIPID: value(value(properties.PublicIPAddress).ID), primary: value(properties.Primary)})
-		}
-	}
-	trimmed.configurations = primaryFirst(trimmed.configurations, func(c ipConfiguration) bool { return c.primary })
-	return trimmed
-}
-
-func trimPublicIP(raw *armnetwork.PublicIPAddress) publicIP {
-	ip, _ := netip.ParseAddr(value(value(raw.Properties).IPAddress)) // It has none until it is allocated.
-	return publicIP{id: value(raw.ID), ip: ip}
 }
 
 func primaryFirst[T any](items []T, isPrimary func(T) bool) []T {
@@ -106,22 +71,23 @@ func primaryFirst[T any](items []T, isPrimary func(T) bool) []T {
 // IP. The others are Pods' addresses under Azure CNI. With an error, it returns
 // what could be read.
 func (n *network) addresses(ctx context.Context, m machine) (addresses []core.Address, failure error) {
-	references := primaryFirst(m.nics, func(r *armcompute.NetworkInterfaceReference) bool { return value(value(value(r).Properties).Primary) })
+	references := primaryFirst(m.Properties.NetworkProfile.NetworkInterfaces, func(r nicReference) bool { return r.Properties.Primary })
 	for i, reference := range references {
-		found, err := n.nics.find(ctx, value(value(reference).ID))
+		found, err := n.nics.find(ctx, reference.ID)
 		failure = cmp.Or(failure, err)
 		taken := map[bool]bool{}
-		for _, configuration := range found.configurations {
-			if taken[configuration.private.Is4()] {
+		// A lone configuration may not say that it is the primary one.
+		for _, configuration := range primaryFirst(found.Properties.IPConfigurations, func(c ipConfiguration) bool { return c.Properties.Primary }) {
+			private, err := netip.ParseAddr(configuration.Properties.PrivateIPAddress)
+			if err != nil || taken[private.Is4()] {
 				continue
 			}
-			taken[configuration.private.Is4()] = true
-			addresses = append(addresses, core.Address{
-				IP: configuration.private, ID: found.id + "/ipConfigurations/" + configuration.name, Network: found.name, Primary: i == 0,
-			})
-			public, err := n.publicIPs.find(ctx, configuration.publicIPID)
-			if failure = cmp.Or(failure, err); public.ip.IsValid() {
-				addresses = append(addresses, core.Address{IP: public.ip, Network: found.name, Primary: i == 0, Public: true})
+			taken[private.Is4()] = true
+			addresses = append(addresses, core.Address{IP: private, ID: found.ID + "/ipConfigurations/" + configuration.Name, Network: found.Name, Primary: i == 0})
+			public, err := n.publicIPs.find(ctx, configuration.Properties.PublicIPAddress.ID)
+			failure = cmp.Or(failure, err)
+			if ip, err := netip.ParseAddr(public.Properties.IPAddress); err == nil {
+				addresses = append(addresses, core.Address{IP: ip, Network: found.Name, Primary: i == 0, Public: true})
 			}
 		}
 	}

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -59,17 +57,17 @@ func TestRecordedVMs(t *testing.T) {
 	paths := sharedFiles(t, "data/azure/recorded-custodian/vm-get-instanceview.json", "data/azure/recorded/vmss-vm-get.json",
 		"data/azure/recorded-custodian/nic-get-attached.json")
 	d := &driver{}
-	vm, _ := d.describe(machineOf(readRecording[*armcompute.VirtualMachine](t, paths[0]).Body))
+	vm, _ := d.describe(readRecording[machine](t, paths[0]).Body)
 	assert.Equal(t, core.VM{
 		Ref:        core.Ref{Scope: "00000000-0000-0000-0000-000000000000/test_vm", ID: "cctestvm"},
 		ProviderID: "azure:///subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/test_vm/providers/Microsoft.Compute/virtualMachines/cctestvm",
 		Name:       "cctestvm", UUID: "f6a6b9b2-9b99-45b0-8a18-025998fc74d0", Hostname: "vmmilaytvhe7nwq", State: core.Running,
 		InstanceType: "Standard_A1_v2", Region: "southcentralus",
 	}, vm)
-	instance, _ := d.describe(instanceOf(readRecording[*armcompute.VirtualMachineScaleSetVM](t, paths[1]).Body))
+	instance, _ := d.describe(readRecording[machine](t, paths[1]).Body)
 	assert.Equal(t, []string{"testparentresource/0", "testParentResource_0", "Standard_D2s_v3"}, []string{instance.Ref.ID, instance.Name, instance.InstanceType})
-	configuration := trimNIC(readRecording[*armnetwork.Interface](t, paths[2]).Body).configurations[0]
-	assert.Equal(t, []string{"10.0.0.4", "test_vm"}, []string{configuration.private.String(), plan.GroupOf(configuration.publicIPID)})
+	configuration := readRecording[nic](t, paths[2]).Body.Properties.IPConfigurations[0].Properties
+	assert.Equal(t, []string{"10.0.0.4", "test_vm"}, []string{configuration.PrivateIPAddress, plan.GroupOf(configuration.PublicIPAddress.ID)})
 }
 
 func TestOnlySomeRecordedErrorsProveAVMGone(t *testing.T) {

@@ -14,11 +14,15 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
+
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 const (
-	// The versions that the typed clients send.
+	// The versions that the SDK's clients send.
 	computeVersion, networkVersion = "2026-04-01", "2025-03-01"
+	// The network calls about scale sets have a version of their own, which no override may replace.
+	setNetworkVersion = "2018-10-01"
 	// The versions for a region's zones, and for the identity's rights.
 	providersVersion, permissionsVersion = "2021-04-01", "2022-04-01"
 
@@ -47,6 +51,10 @@ func (r *rest) url(id string) string {
 	case isCompute(id):
 		version = cmp.Or(r.versions.compute, computeVersion)
 	}
+	return r.urlWith(id, version)
+}
+
+func (r *rest) urlWith(id, version string) string {
 	return strings.TrimSuffix(r.client.Endpoint(), "/") + (&url.URL{Path: id, RawQuery: "api-version=" + url.QueryEscape(version)}).String()
 }
 
@@ -74,22 +82,37 @@ func (r *rest) get(ctx context.Context, id string) ([]byte, error) {
 }
 
 // listOf reads every page of a collection. One in a group that does not exist is empty.
-func listOf[Item any](ctx context.Context, r *rest, id string) (items []Item, _ error) {
-	for next := r.url(id); next != ""; {
+func listOf[Item any](ctx context.Context, r *rest, id string) ([]Item, error) {
+	items, err := readPages[Item](ctx, r, r.url(id))
+	if err != nil && !hasCode(err, groupNotFound) {
+		return nil, about(id, err)
+	}
+	return items, nil
+}
+
+// readPages follows a list to its end. One that fails midway gives nothing.
+func readPages[Item any](ctx context.Context, r *rest, next string) (items []Item, _ error) {
+	for pages := 0; next != ""; pages++ {
 		var page struct {
-			Value    []Item
+			Value    limit.List[Item]
 			NextLink string
 		}
 		body, err := r.fetch(ctx, next)
-		if hasCode(err, groupNotFound) {
-			return nil, nil
-		} else if err == nil && (json.Unmarshal(body, &page) != nil || page.Value == nil) {
-			err = errNotARM
-		}
 		if err != nil {
-			return nil, about(id, err)
+			return nil, err
+		}
+		err = json.Unmarshal(body, &page)
+		if _, pastLimit := errors.AsType[limit.Error](err); pastLimit {
+			return nil, err
+		} else if err != nil || page.Value == nil { // An empty page still has its `value`.
+			return nil, errNotARM
+		} else if page.NextLink == next {
+			return nil, plainError("a list names itself as its next page, and so has no end; check any proxy between")
 		}
 		items, next = append(items, page.Value...), page.NextLink
+		if err := limit.CheckList(pages, len(items)); err != nil {
+			return nil, err
+		}
 	}
 	return items, nil
 }

@@ -18,10 +18,10 @@ func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 	if err != nil {
 		return []core.Right{{Name: nics.Name, Err: err}}
 	}
-	if _, err := groupNetwork(arm).nics.list(ctx, group); err != nil {
+	if _, err := d.groupNetwork(arm.rest).nics.list(ctx, group); err != nil {
 		nics.Err = explain(err)
 	}
-	if _, err := groupNetwork(arm).publicIPs.list(ctx, group); err != nil {
+	if _, err := d.groupNetwork(arm.rest).publicIPs.list(ctx, group); err != nil {
 		publicIPs.Err = explain(err)
 	}
 	return []core.Right{nics, publicIPs}

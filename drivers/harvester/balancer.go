@@ -38,10 +38,12 @@ type balancer struct {
 	mu sync.Mutex
 	// devices is the interface map as we last wrote or found it.
 	devices *string
+	// primaries holds the primary that each secondary names, by the secondary's object name.
+	primaries map[string]string
 }
 
 func newBalancer(client dynamic.Interface, namespace string) core.Balancer {
-	return &balancer{namespace: namespace, store: objects.New(client, loadBalancers, namespace)}
+	return &balancer{namespace: namespace, store: objects.New(client, loadBalancers, namespace), primaries: map[string]string{}}
 }
 
 func (b *balancer) Start(ctx context.Context, cluster core.Cluster) {
@@ -68,6 +70,7 @@ func (b *balancer) ObjectName(clusterName string, service *v1.Service) string {
 }
 
 func (b *balancer) Ensure(ctx context.Context, service *v1.Service) (core.Balance, error) {
+	b.notePrimary(service, service.Annotations[primaryKey])
 	if service.Annotations[primaryKey] != "" {
 		return b.ensureSecondary(ctx, service)
 	}
@@ -177,6 +180,7 @@ func (b *balancer) shape(stored *objects.Object, service *v1.Service, ipam strin
 }
 
 func (b *balancer) Remove(ctx context.Context, service *v1.Service) error {
+	b.notePrimary(service, "")
 	if sharers := b.secondariesOf(service); len(sharers) > 0 {
 		return fmt.Errorf("the Service %s/%s shares this one's address; remove that first", sharers[0].Namespace, sharers[0].Name)
 	}

@@ -62,11 +62,24 @@ func (b *balancer) secondariesOf(primary *v1.Service) []*v1.Service {
 	return slices.DeleteFunc(b.cluster.Services(), func(s *v1.Service) bool { return s.Labels[primaryKey] != primary.Namespace+"."+primary.Name })
 }
 
+// notePrimary remembers which primary a Service names, or with "" that it names none.
+func (b *balancer) notePrimary(service *v1.Service, primary string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if name := b.ObjectName(b.cluster.Name, service); primary == "" {
+		delete(b.primaries, name)
+	} else {
+		b.primaries[name] = primary
+	}
+}
+
 // wakeSecondaries has those that name the primary follow its address.
 func (b *balancer) wakeSecondaries(primary *v1.Service) {
-	for _, service := range b.cluster.Services() {
-		if service.Annotations[primaryKey] == keyOf(primary) {
-			b.cluster.Changed(b.ObjectName(b.cluster.Name, service))
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for name, named := range b.primaries {
+		if named == keyOf(primary) {
+			b.cluster.Changed(name)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -30,6 +31,7 @@ type balancer struct {
 	infraLabels      map[string]string
 	services, slices *objects.Store
 	cluster          core.Cluster
+	selectorFitsNone atomic.Bool
 }
 
 func newBalancer(client dynamic.Interface, namespace string, s settings) *balancer {
@@ -42,6 +44,7 @@ func newBalancer(client dynamic.Interface, namespace string, s settings) *balanc
 
 func (b *balancer) Start(ctx context.Context, cluster core.Cluster) {
 	b.cluster = cluster
+	b.slices.IndexBy(discoveryv1.LabelServiceName)
 	b.services.Start(ctx, func(service *objects.Object) { cluster.Changed(service.GetName()) })
 	b.slices.Start(ctx, func(slice *objects.Object) { cluster.Changed(slice.GetLabels()[discoveryv1.LabelServiceName]) })
 }
@@ -52,8 +55,14 @@ func (b *balancer) ObjectName(_ string, service *v1.Service) string {
 
 func (b *balancer) UsesEndpoints() bool { return b.EnableEPSController }
 
-// VMsChanged is true even without slices, as a selector may now fit a VM or none.
-func (b *balancer) VMsChanged(context.Context) (bool, error) { return true, nil }
+// VMsChanged is true only when the selector has come to fit a VM, or to fit none. The core follows the VMs behind slices.
+func (b *balancer) VMsChanged(context.Context) (bool, error) {
+	vms, current := b.cluster.VMs()
+	fitsNone := current && !slices.ContainsFunc(vms, func(vm *core.VM) bool {
+		return vm.Tags[clusterNameLabel] == b.cluster.Name && vm.Tags[roleLabel] == "worker"
+	})
+	return b.selectorFitsNone.Swap(fitsNone) != fitsNone, nil
+}
 
 func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 	rights := []core.Right{b.services.CheckRights(ctx)}
@@ -104,10 +113,7 @@ func (b *balancer) Remove(ctx context.Context, tenant *v1.Service) error {
 }
 
 func (b *balancer) checkSelector(selector map[string]string) string {
-	vms, current := b.cluster.VMs()
-	if !current || selector == nil || slices.ContainsFunc(vms, func(vm *core.VM) bool {
-		return vm.Tags[clusterNameLabel] == selector[clusterNameLabel] && vm.Tags[roleLabel] == selector[roleLabel]
-	}) {
+	if selector == nil || !b.selectorFitsNone.Load() {
 		return ""
 	}
 	return fmt.Sprintf("No VM has the labels %s=%s and %s=worker, so no traffic arrives. Check --cluster-name, and the VMs' templates.",

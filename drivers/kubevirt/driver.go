@@ -8,12 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
@@ -23,6 +24,7 @@ import (
 	virtclient "kubevirt.io/client-go/kubevirt/typed/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 // hostsBudget keeps slow hosts from ageing a read that a deletion rests on.
@@ -38,7 +40,10 @@ type driver struct {
 	options
 	variant Variant
 	// names holds the name of each watched VM by its ID.
-	names   sync.Map
+	names sync.Map
+	// listed is the latest whole list, and listing is held while a Get waits for one.
+	listed  atomic.Pointer[listedNames]
+	listing *semaphore.Weighted
 	access  *rotating
 	dynamic dynamic.Interface
 	client  *virtclient.KubevirtV1Client
@@ -50,6 +55,7 @@ type driver struct {
 var (
 	_ core.Watcher    = (*driver)(nil)
 	_ core.GuestNamer = (*driver)(nil)
+	_ core.ListSharer = (*driver)(nil)
 )
 
 func newDriver(restConfig *rest.Config, variant Variant, options options) (*driver, error) {
@@ -61,7 +67,7 @@ func newDriver(restConfig *rest.Config, variant Variant, options options) (*driv
 	}
 	access := &rotating{}
 	access.current.Store(&transport)
-	httpClient := &http.Client{Transport: access}
+	httpClient := &http.Client{Transport: limit.Bodies(access, answerLimit)}
 	client, virtErr := virtclient.NewForConfigAndClient(restConfig, httpClient)
 	coreClient, coreErr := corev1client.NewForConfigAndClient(restConfig, httpClient)
 	dynamicClient, dynamicErr := dynamic.NewForConfigAndClient(restConfig, httpClient)
@@ -71,6 +77,7 @@ func newDriver(restConfig *rest.Config, variant Variant, options options) (*driv
 	return &driver{
 		options: options,
 		variant: variant,
+		listing: semaphore.NewWeighted(1),
 		access:  access,
 		dynamic: dynamicClient,
 		client:  client,
@@ -78,6 +85,17 @@ func newDriver(restConfig *rest.Config, variant Variant, options options) (*driv
 		vmis:    virtualMachineInstances(client.VirtualMachineInstances(options.namespace), options.labels),
 		hosts:   newHosts(coreClient.Nodes()),
 	}, nil
+}
+
+// answerLimit leaves a watch alone, as client-go bounds each of its events.
+func answerLimit(request *http.Request) int64 {
+	switch {
+	case request.URL.Query().Get("watch") == "true":
+		return 0
+	case strings.HasSuffix(request.URL.Path, "/guestosinfo"):
+		return limit.GuestAnswer
+	}
+	return limit.Answer
 }
 
 func (d *driver) Traits() core.Traits {
@@ -117,7 +135,7 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 		return nil, err
 	}
 	machines := map[string]machine{}
-	vms, _, err := d.vms.listAll(ctx)
+	vms, err := d.listVMs(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -143,12 +161,16 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 	return listed, nil
 }
 
-// Get counts a machine as gone only when it has neither a VM nor a VMI.
 func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
+	return d.GetSince(ctx, ref, time.Now())
+}
+
+// GetSince counts a machine as gone only when it has neither a VM nor a VMI.
+func (d *driver) GetSince(ctx context.Context, ref core.Ref, since time.Time) (core.VM, error) {
 	if err := d.checkScope(ref.Scope); err != nil {
 		return core.VM{}, err
 	}
-	name, err := d.nameOf(ctx, ref.ID)
+	name, err := d.nameOf(ctx, ref.ID, since)
 	if err != nil {
 		return core.VM{}, err
 	}
@@ -168,25 +190,6 @@ func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 	ctx, cancel := context.WithTimeout(ctx, hostsBudget)
 	defer cancel()
 	return d.describeNow(ctx, name, machine{vm: vm, vmi: vmi}), nil
-}
-
-// nameOf finds the name behind an ID. The API cannot get by UID, but a UID never
-// moves to another name, and a whole list that lacks it proves it gone.
-func (d *driver) nameOf(ctx context.Context, id string) (string, error) {
-	if !d.variant.IDIsUID {
-		return id, nil
-	}
-	if name, watched := d.names.Load(id); watched {
-		return name.(string), nil
-	}
-	vms, _, err := d.vms.listAll(ctx)
-	if err != nil {
-		return "", err
-	}
-	if i := slices.IndexFunc(vms, func(vm *virtv1.VirtualMachine) bool { return string(vm.UID) == id }); i >= 0 {
-		return vms[i].Name, nil
-	}
-	return "", core.ErrGone
 }
 
 // readsHosts reports whether zones come from the Nodes of the KubeVirt cluster.

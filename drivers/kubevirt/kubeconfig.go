@@ -89,6 +89,9 @@ func inCluster() (connection, error) {
 
 // fromText parses a kubeconfig. Files that it names are relative to path, if it came from one.
 func fromText(file *config.File, text, path string) (connection, error) {
+	if err := config.CheckExpansion(text); err != nil {
+		return connection{}, err
+	}
 	kubeconfig, err := clientcmd.Load([]byte(text))
 	if err != nil {
 		// The parser's own words may quote the text.

@@ -12,6 +12,7 @@ import (
 	virtclient "kubevirt.io/client-go/kubevirt/typed/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
@@ -89,7 +90,7 @@ func (r resource[T]) getOrNil(ctx context.Context, name string) (T, error) {
 // listAll returns every object, trimmed, and the version to watch from.
 func (r resource[T]) listAll(ctx context.Context) (all []T, version string, err error) {
 	options := metav1.ListOptions{Limit: pageSize}
-	for {
+	for pages := 1; ; pages++ {
 		pageCtx, cancel := context.WithTimeout(ctx, callTimeout)
 		items, meta, err := r.page(pageCtx, options)
 		cancel()
@@ -104,6 +105,9 @@ func (r resource[T]) listAll(ctx context.Context) (all []T, version string, err 
 		}
 		if options.Continue = meta.Continue; meta.Continue == "" {
 			return all, meta.ResourceVersion, nil
+		}
+		if err := limit.CheckList(pages, len(all)); err != nil {
+			return nil, "", err
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 // text is any JSON scalar. Proxmox VE is written in Perl, and the same field is a
@@ -15,9 +17,12 @@ type text string
 
 func (t *text) UnmarshalJSON(data []byte) error {
 	var quoted string
-	if json.Unmarshal(data, &quoted) == nil {
+	switch data[0] {
+	case '{', '[', 'n':
+	case '"':
+		_ = json.Unmarshal(data, &quoted) // The decoder has checked it.
 		*t = text(quoted)
-	} else if data[0] != '{' && data[0] != '[' {
+	default:
 		*t = text(data)
 	}
 	return nil
@@ -81,7 +86,7 @@ func vmPath(host, vmid, rest string) string {
 }
 
 func (api *client) resources(ctx context.Context) ([]resource, error) {
-	return get[[]resource](ctx, api, call{path: "/cluster/resources", metric: "getVmInfo"})
+	return get[limit.List[resource]](ctx, api, call{path: "/cluster/resources", metric: "getVmInfo"})
 }
 
 // config leaves out pending edits, which the guest has not seen yet.
@@ -108,7 +113,7 @@ func (api *client) isFree(ctx context.Context, vmid string) (bool, error) {
 // checkQuorum fails if the host that answers is known to be cut off from the
 // majority, whose changes it then misses.
 func (api *client) checkQuorum(ctx context.Context) error {
-	rows, err := get[[]struct{ Type, Quorate text }](ctx, api, call{path: "/cluster/status"})
+	rows, err := get[limit.List[struct{ Type, Quorate text }]](ctx, api, call{path: "/cluster/status"})
 	if hasStatus(err, http.StatusForbidden) {
 		return nil
 	}

@@ -5,10 +5,12 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,13 +18,15 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 const (
 	connectTimeout = 3 * time.Second
 	// callTimeout outlasts the 3 s of a refused login and the 8 s of a silent guest.
 	callTimeout = 9 * time.Second
-	maxBody     = 64 << 20
+	// hostDownFor is how long calls to a host fail at once, after it could not be reached. Each would hold a worker for seconds.
+	hostDownFor = 10 * time.Second
 
 	// A host has three API workers, and a silent guest holds one for seconds. We
 	// leave one worker to others, and one of ours free of guests.
@@ -42,6 +46,8 @@ type client struct {
 	forwarded *semaphore.Weighted
 	mu        sync.Mutex
 	hosts     map[string]hostLimits
+	// down holds the latest failure to reach each host.
+	down map[string]hostFailure
 }
 
 // access is what a rotation replaces: whom we trust, and who we are.
@@ -51,6 +57,11 @@ type access struct {
 }
 
 type hostLimits struct{ calls, guestCalls *semaphore.Weighted }
+
+type hostFailure struct {
+	err error
+	at  time.Time
+}
 
 // call is one request.
 type call struct {
@@ -78,32 +89,33 @@ func newClient(endpoints []string, tlsConfig *tls.Config, credentials credential
 	if !tlsConfig.InsecureSkipVerify {
 		transport.Proxy = http.ProxyFromEnvironment
 	}
-	api := &client{endpoints: endpoints, forwarded: semaphore.NewWeighted(callsPerCluster), hosts: map[string]hostLimits{}}
+	api := &client{endpoints: endpoints, forwarded: semaphore.NewWeighted(callsPerCluster), hosts: map[string]hostLimits{}, down: map[string]hostFailure{}}
 	api.access.Store(&access{credentials: credentials, http: &http.Client{
-		Transport: instrument(limitedBodies{transport}),
+		Transport: instrument(limit.Bodies(transport, answerLimit)),
 		// A redirect leads to a login page, and would take the credentials along.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}})
 	return api
 }
 
-type limitedBodies struct{ next http.RoundTripper }
-
-func (l limitedBodies) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := l.next.RoundTrip(request)
-	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxBody)
+// answerLimit is low for a guest, whose owner decides what it answers.
+func answerLimit(request *http.Request) int64 {
+	if strings.Contains(request.URL.Path, "/qemu/") {
+		return limit.GuestAnswer
 	}
-	return response, err
+	return limit.Answer
 }
 
 // get makes a call, within the limits of its host, and returns the answer's data.
 func get[T any](ctx context.Context, api *client, c call) (data T, err error) {
-	for _, limit := range api.limitsOf(c) {
-		if err := limit.Acquire(ctx, 1); err != nil {
+	for _, slots := range api.limitsOf(c) {
+		if err := slots.Acquire(ctx, 1); err != nil {
 			return data, explainTransport(err)
 		}
-		defer limit.Release(1)
+		defer slots.Release(1)
+	}
+	if err := api.hostIsDown(c.host); err != nil {
+		return data, err
 	}
 	defer observe(c.metric, time.Now(), &err)
 	for range 2 {
@@ -136,6 +148,23 @@ func (api *client) limitsOf(c call) []*semaphore.Weighted {
 	return []*semaphore.Weighted{host.calls, api.forwarded}
 }
 
+// hostIsDown returns why a host could not be reached, if that was just now.
+func (api *client) hostIsDown(host string) error {
+	api.mu.Lock()
+	defer api.mu.Unlock()
+	if failure := api.down[host]; time.Since(failure.at) < hostDownFor {
+		return failure.err
+	}
+	return nil
+}
+
+func (api *client) noteHostDown(host string, err error) error {
+	api.mu.Lock()
+	defer api.mu.Unlock()
+	api.down[host] = hostFailure{err, time.Now()}
+	return err
+}
+
 // exchange tries each endpoint until one answers, and stays with that one.
 func (api *client) exchange(ctx context.Context, c call, signed pass, data any) error {
 	first := api.current.Load()
@@ -147,6 +176,12 @@ func (api *client) exchange(ctx context.Context, c call, signed pass, data any) 
 		slow := callCtx.Err() != nil
 		cancel()
 		switch {
+		case isPastLimit(err):
+			return explainTransport(err)
+		case slow && c.host != "" && !c.guest && ctx.Err() == nil:
+			return api.noteHostDown(c.host, fmt.Errorf("host %q did not answer in time; check that it is up", c.host))
+		case status == statusNoRoute && c.host != "":
+			return api.noteHostDown(c.host, explainStatus(status, c))
 		case slow && (c.host != "" || ctx.Err() != nil):
 			return explainTransport(os.ErrDeadlineExceeded) // The endpoint may be sound.
 		case err != nil:
@@ -174,10 +209,14 @@ func decode(body []byte, data any) error {
 	var envelope struct {
 		Data *json.RawMessage `json:"data"`
 	}
-	if json.Unmarshal(body, &envelope) != nil || envelope.Data == nil || json.Unmarshal(*envelope.Data, data) != nil {
+	if json.Unmarshal(body, &envelope) != nil || envelope.Data == nil {
 		return errNotProxmox
 	}
-	return nil
+	err := json.Unmarshal(*envelope.Data, data)
+	if err != nil && !isPastLimit(err) {
+		return errNotProxmox
+	}
+	return err
 }
 
 func hasStatus(err error, status int) bool {

@@ -222,7 +222,7 @@ func TestAConfigIsReadAgainOnlyWithCause(t *testing.T) {
 	assert.Equal(t, 7+4, l.Requests("/config"))
 }
 
-func TestRunningVMsAreReadFirstAndHostsAreSpared(t *testing.T) {
+func TestHostsAreSpared(t *testing.T) {
 	l := newLab(t, pvesim.Options{Version: 9, Latency: 50 * time.Millisecond, Stall: 100 * time.Millisecond}, withToken)
 	for range 60 {
 		l.Seed(pvesim.Guest{Status: "stopped", SMBIOS: "uuid=" + someUUID})
@@ -236,7 +236,6 @@ func TestRunningVMsAreReadFirstAndHostsAreSpared(t *testing.T) {
 
 	var group sync.WaitGroup
 	for _, vmid := range running {
-		assert.Equal(t, someUUID, vms[vmid].UUID)
 		group.Go(func() {
 			_, err := l.driver.GuestHostname(t.Context(), vms[vmid])
 			assert.ErrorContains(t, err, "did not answer")

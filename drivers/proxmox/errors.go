@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 	"github.com/hyperccm/hyperccm/drivers/internal/transport"
 )
 
@@ -59,8 +60,13 @@ func explainTransport(err error) error {
 	})
 }
 
+func isPastLimit(err error) bool {
+	_, past := errors.AsType[limit.Error](err)
+	return past
+}
+
 // hostFailed reports whether further calls to the same host would fail too.
 func hostFailed(err error) bool {
 	failure, answered := errors.AsType[statusError](err)
-	return !answered && !errors.Is(err, errNotProxmox) || failure.status > http.StatusNotImplemented || failure.status == http.StatusUnauthorized
+	return !answered && !errors.Is(err, errNotProxmox) && !isPastLimit(err) || failure.status > http.StatusNotImplemented || failure.status == http.StatusUnauthorized
 }

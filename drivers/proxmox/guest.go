@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 // A question to a guest holds one of its host's three API workers, so repeated ones are spaced out.
@@ -26,19 +27,17 @@ func (d *driver) GuestHostname(ctx context.Context, vm core.VM) (string, error) 
 }
 
 func (d *driver) GuestAddresses(ctx context.Context, vm core.VM) ([]core.Address, error) {
-	devices, err := askGuest[[]struct {
+	devices, err := askGuest[limit.List[struct {
 		Name      text `json:"name"`
-		Addresses []struct {
+		Addresses limit.List[struct {
 			IP text `json:"ip-address"`
-		} `json:"ip-addresses"`
-	}](ctx, d, vm, "network-get-interfaces")
+		}] `json:"ip-addresses"`
+	}]](ctx, d, vm, "network-get-interfaces")
 
-	// The guest is in control of this list, so its length is bounded.
-	const most = 256
 	var addresses []core.Address
 	for _, device := range devices {
 		for _, address := range device.Addresses {
-			if ip, err := netip.ParseAddr(string(address.IP)); err == nil && !ip.IsLinkLocalUnicast() && len(addresses) < most {
+			if ip, err := netip.ParseAddr(string(address.IP)); err == nil && !ip.IsLinkLocalUnicast() {
 				addresses = append(addresses, core.Address{IP: ip, Device: string(device.Name), Primary: device.Name != "lo"})
 			}
 		}
@@ -63,8 +62,11 @@ func askGuest[T any](ctx context.Context, d *driver, vm core.VM, command string)
 	if json.Unmarshal(answer.Result, &refusal) == nil && refusal.Error != nil {
 		return result, errGuestRefused
 	}
-	if json.Unmarshal(answer.Result, &result) != nil {
-		return result, errors.New("the guest agent's answer cannot be read")
+	var none T
+	if err := json.Unmarshal(answer.Result, &result); isPastLimit(err) {
+		return none, err
+	} else if err != nil {
+		return none, errors.New("the guest agent's answer cannot be read")
 	}
 	return result, nil
 }

@@ -23,11 +23,13 @@ func (r *region) get(ctx context.Context, vmid string) (core.VM, error) {
 }
 
 func (r *region) find(ctx context.Context, vmid string) (core.VM, error) {
-	var lastHost string
 	var lastErr error
-	if m, listed := r.snapshot(vmid); listed && !m.hostOffline() {
+	last, wasListed := r.snapshot(vmid)
+	lastHost := string(last.row.Node)
+	if wasListed && last.hostOffline() {
+		lastErr = hostOfflineError(lastHost)
+	} else if wasListed {
 		var vm core.VM
-		lastHost = string(m.row.Node)
 		if vm, lastErr = r.readOn(ctx, lastHost, vmid); lastErr == nil {
 			return vm, nil
 		}
@@ -38,20 +40,51 @@ func (r *region) find(ctx context.Context, vmid string) (core.VM, error) {
 	} else if free {
 		return core.VM{}, core.ErrGone
 	}
-	rows, err := r.api.resources(ctx)
-	if err != nil {
+	// Only a list shows where the VM is now. Failures that last share one, as an old list can only keep a Node.
+	began := time.Now()
+	since := began
+	if wasListed && (last.hostOffline() || hostFailed(lastErr)) {
+		since = r.sharedListSince(lastHost)
+	} else if !wasListed {
+		since = r.sharedListSince(vmid)
+	}
+	err := r.refresh(ctx, since)
+	if err == nil && r.isContainer(vmid) {
+		err = r.refresh(ctx, began)
+	}
+	switch m, listed := r.snapshot(vmid); {
+	case err != nil:
 		return core.VM{}, err
-	}
-	i := slices.IndexFunc(rows, func(row resource) bool { return string(row.VMID) == vmid })
-	switch {
-	case i < 0:
-		return core.VM{}, errors.New("its VMID is in use, but the credentials do not see it; grant VM.Audit on the VM")
-	case rows[i].Type == "lxc":
+	case r.isContainer(vmid):
 		return core.VM{}, core.ErrGone
-	case lastErr != nil && string(rows[i].Node) == lastHost:
+	case !listed:
+		return core.VM{}, errors.New("its VMID is in use, but the credentials do not see it; grant VM.Audit on the VM")
+	case m.hostOffline():
+		return core.VM{}, hostOfflineError(string(m.row.Node))
+	case wasListed && string(m.row.Node) == lastHost && !last.hostOffline():
 		return core.VM{}, lastErr
+	default:
+		return r.readOn(ctx, string(m.row.Node), vmid)
 	}
-	return r.readOn(ctx, string(rows[i].Node), vmid)
+}
+
+func hostOfflineError(host string) error { return explainStatus(statusNoRoute, call{host: host}) }
+
+// sharedListSince returns how recent a list must be to explain a failing host or a missing VMID:
+// one from after the first such failure, and not older than failedFor.
+func (r *region) sharedListSince(missing string) time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, known := r.missingSince[missing]; !known {
+		r.missingSince[missing] = time.Now()
+	}
+	return slices.MaxFunc([]time.Time{r.missingSince[missing], time.Now().Add(-failedFor)}, time.Time.Compare)
+}
+
+func (r *region) isContainer(vmid string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.containers.Has(vmid)
 }
 
 func (r *region) readOn(ctx context.Context, host, vmid string) (core.VM, error) {

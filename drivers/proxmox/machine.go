@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -26,6 +27,8 @@ type machine struct {
 	failedAt   time.Time
 	// restored says that a restore was listed, and no config has been read since its end.
 	restored bool
+	// reading is held while the config is read on demand, so that those who ask at once share the read.
+	reading *sync.Mutex
 }
 
 // update takes a new row, and notes whether it gives cause to read the config.
@@ -120,6 +123,7 @@ func (r *region) describe(m *machine, state core.State) core.VM {
 	}
 	// Until the config has been read again, the VMID may be another machine's.
 	vm.UUIDUnread = vm.UUIDUnread || m.stale && !m.hostOffline()
+	vm.UUIDQueued = m.stale && !m.unreadable && !m.hostOffline()
 	// The list shows a restore before any config does.
 	vm.UUIDDue = vm.UUIDDue || m.restored
 	if r.uuidIDs {

@@ -3,20 +3,18 @@ package proxmox
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/klog/v2"
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/core"
 )
 
 const (
-	// stoppedBudget is how long one list waits for the configs of stopped VMs. They
-	// can be no new Node's, so the rest is left to the next list.
-	stoppedBudget = time.Second
+	// configBudget is how long a list goes on starting reads of configs. The core has the rest read in the background.
+	configBudget = 500 * time.Millisecond
 	// failedFor is how long a host or a config that could not be read is left alone.
 	failedFor = 20 * time.Second
 )
@@ -36,39 +34,39 @@ type region struct {
 	api  *client
 	ha   haGroups
 
+	// listing is held during a list of the resources.
+	listing *semaphore.Weighted
+
 	mu       sync.Mutex
 	machines map[string]*machine
+	// containers holds the VMIDs of the containers, and listedAt is when the list began that showed both.
+	containers sets.Set[string]
+	listedAt   time.Time
 	// hostsDown holds when each host last failed to answer.
 	hostsDown map[string]time.Time
+	// missingSince holds when a live read first failed on a host, or first missed a VMID.
+	missingSince map[string]time.Time
 }
 
 func newRegion(name core.Scope, api *client, features features) *region {
-	return &region{features: features, name: name, api: api, machines: map[string]*machine{}, hostsDown: map[string]time.Time{}}
+	return &region{
+		features: features, name: name, api: api, listing: semaphore.NewWeighted(1),
+		machines: map[string]*machine{}, hostsDown: map[string]time.Time{}, missingSince: map[string]time.Time{},
+	}
 }
 
 func (r *region) list(ctx context.Context) ([]core.VM, error) {
-	rows, err := r.api.resources(ctx)
-	if err != nil {
+	if err := r.refresh(ctx, time.Now()); err != nil {
 		return nil, err
 	}
-	if inMinority(rows) {
-		r.api.avoidEndpoint()
-	}
-	active, stopped, total := r.absorb(rows)
+	due, total := r.dueConfigs()
 	if total == 0 {
 		if err := r.explainEmptyList(ctx); err != nil {
 			return nil, err
 		}
 	}
 	r.ha.refresh(ctx, r.api, r.zoneIsHAGroup)
-
-	// A UUID is unique only once that of every VM which may be running is known.
-	r.readConfigs(ctx, active, func() bool { return true })
-	deadline := time.Now().Add(stoppedBudget)
-	r.readConfigs(ctx, stopped, func() bool { return time.Now().Before(deadline) })
-	if ctx.Err() != nil {
-		return nil, errors.New("the configs of its VMs are still being read; this goes on with the next list")
-	}
+	r.readConfigs(ctx, due, time.Now().Add(configBudget))
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -79,6 +77,27 @@ func (r *region) list(ctx context.Context) ([]core.VM, error) {
 		}
 	}
 	return vms, nil
+}
+
+// refresh lists the resources, unless a list that began at since or later has done so.
+func (r *region) refresh(ctx context.Context, since time.Time) error {
+	if err := r.listing.Acquire(ctx, 1); err != nil {
+		return explainTransport(err)
+	}
+	defer r.listing.Release(1)
+	began := time.Now()
+	if !r.listedAt.Before(since) {
+		return nil
+	}
+	rows, err := r.api.resources(ctx)
+	if err != nil {
+		return err
+	}
+	if inMinority(rows) {
+		r.api.avoidEndpoint()
+	}
+	r.absorb(rows, began)
+	return nil
 }
 
 // inMinority reports whether the host that answered sees half of the hosts or
@@ -96,8 +115,8 @@ func inMinority(rows []resource) bool {
 	return offline > 0 && 2*offline >= hosts
 }
 
-// absorb takes in a list, and returns by host the VMs whose config is to be read.
-func (r *region) absorb(rows []resource) (active, stopped map[string][]string, total int) {
+// absorb takes in a list.
+func (r *region) absorb(rows []resource, began time.Time) {
 	hosts := map[text]resource{}
 	for _, row := range rows {
 		if row.Type == "node" {
@@ -108,103 +127,22 @@ func (r *region) absorb(rows []resource) (active, stopped map[string][]string, t
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now, before := time.Now(), r.machines
-	r.machines = make(map[string]*machine, len(before))
+	r.machines, r.containers, r.listedAt = make(map[string]*machine, len(before)), sets.New[string](), began
 	for _, row := range rows {
-		if vmid := string(row.VMID); row.Type == "qemu" && row.Node != "" && vmidPattern.MatchString(vmid) {
+		vmid := string(row.VMID)
+		if row.Type == "lxc" {
+			r.containers.Insert(vmid)
+		}
+		if row.Type == "qemu" && row.Node != "" && vmidPattern.MatchString(vmid) {
 			m := before[vmid]
 			if m == nil {
-				m = &machine{stale: true}
+				m = &machine{stale: true, reading: &sync.Mutex{}}
 			}
 			m.update(row, hosts[row.Node], now)
 			r.machines[vmid] = m
+			delete(r.missingSince, vmid)
 		}
 	}
-
-	active, stopped = map[string][]string{}, map[string][]string{}
-	for _, vmid := range slices.Sorted(maps.Keys(r.machines)) {
-		m := r.machines[vmid]
-		host := string(m.row.Node)
-		switch {
-		case !m.stale || m.row.Template.isTrue() || now.Sub(m.failedAt) < failedFor:
-		case m.hostOffline() || now.Sub(r.hostsDown[host]) < failedFor:
-			m.unreadable = true
-		case m.listedState() == core.Stopped:
-			stopped[host] = append(stopped[host], vmid)
-		default:
-			active[host] = append(active[host], vmid)
-		}
-	}
-	return active, stopped, len(r.machines)
-}
-
-// readConfigs reads on all hosts at once, for as long as there is time.
-func (r *region) readConfigs(ctx context.Context, byHost map[string][]string, inTime func() bool) {
-	var group sync.WaitGroup
-	for host, vmids := range byHost {
-		queue := make(chan string, len(vmids))
-		for _, vmid := range vmids {
-			queue <- vmid
-		}
-		close(queue)
-		for range callsPerHost {
-			group.Go(func() {
-				for vmid := range queue {
-					if ctx.Err() == nil && inTime() && !r.skipIfHostDown(host, vmid) {
-						_, _ = r.readConfig(ctx, host, vmid) // It notes its own failure.
-					}
-				}
-			})
-		}
-	}
-	group.Wait()
-}
-
-func (r *region) skipIfHostDown(host, vmid string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	down := time.Since(r.hostsDown[host]) < failedFor
-	if m := r.machines[vmid]; down && m != nil {
-		m.unreadable = true
-	}
-	return down
-}
-
-// readConfig reads a VM's config, and keeps it for later lists.
-func (r *region) readConfig(ctx context.Context, host, vmid string) (vmConfig, error) {
-	began := time.Now()
-	config, err := r.api.config(ctx, host, vmid)
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch m := r.machines[vmid]; {
-	case m == nil || ctx.Err() != nil:
-	case err == nil:
-		m.setConfig(config, began)
-	case hostFailed(err):
-		if _, before := r.hostsDown[host]; !before {
-			klog.FromContext(ctx).Error(err, "Cannot read the VMs of a host", "region", r.name, "host", host)
-		}
-		r.hostsDown[host], m.unreadable = time.Now(), true
-	default:
-		m.stale, m.unreadable, m.failedAt = true, true, time.Now()
-	}
-	if err == nil {
-		delete(r.hostsDown, host)
-	}
-	return config, err
-}
-
-func (r *region) complete(ctx context.Context, vm core.VM, since time.Time) (core.VM, error) {
-	if m, listed := r.snapshot(vm.Ref.ID); listed && (m.stale || m.configAt.Before(since)) {
-		if _, err := r.readConfig(ctx, string(m.row.Node), vm.Ref.ID); err != nil {
-			return core.VM{}, err
-		}
-	}
-	m, listed := r.snapshot(vm.Ref.ID)
-	if !listed || m.isTemplate() {
-		return core.VM{}, errors.New("it has just gone from the list")
-	}
-	return r.describe(&m, m.listedState()), nil
 }
 
 func (r *region) snapshot(vmid string) (machine, bool) {

@@ -51,6 +51,9 @@ type networkSettings struct {
 	IPSortOrder         []string `yaml:"ip_sort_order" doc:"Ranges whose addresses come first, in this order. A range after ! is dropped."`
 }
 
+// maxClusters bounds the clients and the polls of one backend.
+const maxClusters = 100
+
 var (
 	uniqueLocal = core.CIDR{Prefix: netip.MustParsePrefix("fc00::/7")}
 	allIPv6     = core.CIDR{Prefix: netip.MustParsePrefix("::/0")}
@@ -81,6 +84,10 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	d := &driver{regions: map[core.Scope]*region{}}
 	if len(s.Clusters) == 0 {
 		file.Errorf("clusters", "list at least one cluster, with its url, region and credentials")
+	}
+	if len(s.Clusters) > maxClusters {
+		file.Errorf("clusters", "there are %d, and the limit is %d; split them between backends", len(s.Clusters), maxClusters)
+		s.Clusters = nil
 	}
 	firstWith := map[string]string{}
 	for i, cluster := range s.Clusters {

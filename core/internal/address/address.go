@@ -4,6 +4,7 @@ package address
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -22,24 +23,38 @@ var virtualDevices = []string{
 	"nodelocaldns", "ovn", "podman", "tunl", "veth", "vxlan", "weave", "wireguard.cali", "wg-v6.cali",
 }
 
+// Limit is the most addresses that a Node gets. Each is copied to every client that watches Nodes.
+const Limit = 256
+
+// TooManyError is the number of addresses of a VM that has more than the Limit.
+type TooManyError int
+
+func (e TooManyError) Error() string {
+	return fmt.Sprintf("it reports %d usable addresses, and the limit is %d", int(e), Limit)
+}
+
 // Pick returns the addresses that a Node should have. isServiceIP knows the
 // addresses of the cluster's LoadBalancer Services, which a guest may hold.
-// It fails only if the Node's provided-node-ip annotation is invalid.
+// It fails if the Node's provided-node-ip annotation is invalid, or with a TooManyError.
 func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isServiceIP func(netip.Addr) bool) ([]v1.NodeAddress, error) {
 	provided, err := providedIPs(node)
 	if err != nil {
 		return nil, err
 	}
 	var usable, public []netip.Addr
+	seen, current := map[netip.Addr]bool{}, ipsOf(node, v1.NodeInternalIP)
 	for _, candidate := range offered {
 		ip := candidate.IP.Unmap().WithZone("")
 		if wanted(policy, candidate) && ip.IsGlobalUnicast() && !within(policy.Exclude, ip) &&
-			(!isServiceIP(ip) || leadsFamily(ipsOf(node, v1.NodeInternalIP), ip)) && !slices.Contains(usable, ip) {
-			usable = append(usable, ip)
+			(!isServiceIP(ip) || leadsFamily(current, ip)) && !seen[ip] {
+			usable, seen[ip] = append(usable, ip), true
 		}
 		if candidate.Public {
 			public = append(public, ip)
 		}
+	}
+	if len(usable) > Limit {
+		return nil, TooManyError(len(usable))
 	}
 	steered := len(provided) > 0 && !policy.IgnoreNodeIP
 
@@ -47,7 +62,7 @@ func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isSe
 		return slices.Contains(public, ip) || within(policy.External, ip) ||
 			len(policy.Internal) > 0 && !within(policy.Internal, ip) || policy.OneInternal && steered
 	})
-	order(internal, ipsOf(node, v1.NodeInternalIP), policy.Prefer)
+	order(internal, current, policy.Prefer)
 	internal = without(internal, func(ip netip.Addr) bool { return (policy.OneInternal || isServiceIP(ip)) && !leadsFamily(internal, ip) })
 
 	hidden := hiddenRanges(policy, node, steered)

@@ -133,11 +133,9 @@ func (r *dryRun) evidence(name string) (evidence []match.Evidence) {
 	var reads nodeplan.Reads
 	r.store.Read(func(s *snapshot.Snapshot) {
 		node := s.Nodes.Get(name)
-		var guests []match.Candidate
-		evidence, guests = match.NewView(s, time.Now()).Weigh(node)
-		for _, guest := range guests {
-			reads.Fetches = append(reads.Fetches, guest.Fetch(snapshot.GuestHostname, node.FirstSeen))
-		}
+		var wanted match.Wanted
+		evidence, wanted = match.NewView(s, time.Now()).Weigh(node)
+		reads.AskGuests(wanted, name, node.FirstSeen)
 	})
 	r.store.Request(reads)
 	return evidence

@@ -106,6 +106,30 @@ func (d *Driver) Get(ctx context.Context, ref core.Ref) (vm core.VM, err error) 
 	return vm, err
 }
 
+// Crowded is the Driver with lists that give a VM's UUID only once Complete has read it.
+type Crowded struct {
+	*Driver
+	read sync.Map
+}
+
+// List implements core.Driver.
+func (c *Crowded) List(ctx context.Context, scope core.Scope) ([]core.VM, error) {
+	vms, err := c.Driver.List(ctx, scope)
+	for i, vm := range vms {
+		if _, read := c.read.Load(vm.Ref); !read {
+			vms[i].UUID, vms[i].UUIDUnread, vms[i].UUIDDue, vms[i].UUIDQueued = "", true, true, true
+		}
+	}
+	return vms, err
+}
+
+// Complete implements core.Completer. It takes a second, and counts as a Get.
+func (c *Crowded) Complete(ctx context.Context, vm core.VM, _ time.Time) (core.VM, error) {
+	time.Sleep(time.Second)
+	c.read.Store(vm.Ref, true)
+	return c.Get(ctx, vm.Ref)
+}
+
 // GuestHostname implements core.GuestNamer.
 func (d *Driver) GuestHostname(ctx context.Context, vm core.VM) (hostname string, err error) {
 	err = d.call(ctx, "GuestHostname", vm.Ref.Scope, func() error {

@@ -32,7 +32,7 @@ func (p Probe) Failed() bool { return p.Err != nil && !p.Gone() }
 // agrees reports whether two probes showed the same, as far as deletions and taints are concerned.
 func (p Probe) agrees(other Probe) bool {
 	if p.VM == nil || other.VM == nil {
-		return p.Gone() && other.Gone()
+		return p.Gone() && other.Gone() || p.Failed() && other.Failed()
 	}
 	return p.VM.UUID == other.VM.UUID && (p.VM.State == core.Stopped) == (other.VM.State == core.Stopped)
 }
@@ -47,7 +47,7 @@ type History struct {
 	LastLookBegan, LastLookEnded time.Time
 }
 
-// With returns the history after one more probe. One that fails or disagrees starts it anew.
+// With returns the history after one more probe. One that disagrees starts it anew, and a failure agrees only with another.
 func (h History) With(vm snapshot.Key, probe Probe) History {
 	if vm != h.VM || !probe.agrees(h.Last) {
 		return History{VM: vm, Last: probe, Since: probe.Ended}
@@ -69,7 +69,7 @@ func (h History) NextProbe(interval time.Duration) time.Time {
 
 // Confirmed reports whether two probes, confirmAfter apart, agreed.
 func (h History) Confirmed(confirmAfter time.Duration) bool {
-	return h.Last.Began.After(h.Since) && h.Last.Began.Sub(h.Since) >= confirmAfter
+	return !h.Last.Failed() && h.Last.Began.After(h.Since) && h.Last.Began.Sub(h.Since) >= confirmAfter
 }
 
 // ProbeIsFresh reports whether the last probe is recent enough to act on. An older one still explains why nothing is done.
@@ -81,10 +81,8 @@ func (h History) LastLookIsFresh(now time.Time) bool {
 	return now.Sub(h.LastLookEnded) < MaxAge+h.Last.Ended.Sub(h.Last.Began)
 }
 
-// ListsSince returns when a list must have begun to count as a last look.
-func (h History) ListsSince() time.Time {
-	if shared := h.LastLookBegan.Add(-MaxAge); shared.After(h.Since) {
-		return shared
-	}
-	return h.Since
+// CountsAsLastLook reports whether a list is recent enough for the latest wait. That goes by the list's
+// end, so that the Nodes which are deleted together share one however long it takes.
+func (h History) CountsAsLastLook(list snapshot.List) bool {
+	return !list.Began.Before(h.Since) && h.LastLookBegan.Sub(list.Ended) <= MaxAge
 }

@@ -13,6 +13,8 @@ type ShutdownCase struct {
 	Reporting bool
 	// RunningClones names the VMs with the same UUID on which the Node may be running.
 	RunningClones []string
+	// ReadingUUIDs says that the UUIDs of other running VMs have yet to be read.
+	ReadingUUIDs bool
 }
 
 // RefuseShutdown says why the Node is not called shut down, or returns nil. It is as wary as
@@ -27,6 +29,9 @@ func RefuseShutdown(c ShutdownCase) *core.Problem {
 		return reason.New(reason.VMStopped,
 			"VM %q is stopped, but the Node's kubelet still reports, so it is not called shut down. "+
 				"If that goes on, the Node runs on another VM: check that the cloud-config names the place where it is now.", c.VM)
+	case c.ReadingUUIDs:
+		return reason.New(reason.ReadingPlatform,
+			"VM %q is stopped, but the UUIDs of other VMs are still being read, and the Node may be running on one of them.", c.VM)
 	}
 	return nil
 }

@@ -108,7 +108,7 @@ func (t Target) TakenOver(vm *core.VM) bool {
 // holders returns the other Nodes whose claim on the VM no UUID disproves, by name.
 func (v View) holders(node *snapshot.Node, c Candidate) (holders []*snapshot.Node) {
 	for _, other := range v.Nodes.Claiming(c.Key()) {
-		if other.Name != node.Name && v.ClaimHolds(other, c) {
+		if (node == nil || other.Name != node.Name) && v.ClaimHolds(other, c) {
 			holders = append(holders, other)
 		}
 	}

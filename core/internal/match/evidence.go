@@ -22,8 +22,8 @@ type Evidence struct {
 	NearMisses []string
 }
 
-// Weigh applies every rule on its own, and also returns the guests that could say more.
-func (v View) Weigh(node *snapshot.Node) (evidence []Evidence, guests []Candidate) {
+// Weigh applies every rule on its own, and also returns the reads that could say more.
+func (v View) Weigh(node *snapshot.Node) (evidence []Evidence, wanted Wanted) {
 	byID := Evidence{Rule: core.ByProviderID, Sought: node.ProviderID}
 	if target := v.Locate(node); target.Owned && target.VM() != nil {
 		byID.Fits = []string{Candidate{Backend: target.Backend, VM: target.VM()}.String()}
@@ -49,7 +49,7 @@ func (v View) Weigh(node *snapshot.Node) (evidence []Evidence, guests []Candidat
 		found.NearMisses = slices.Compact(found.NearMisses)
 		evidence = append(evidence, found)
 	}
-	return evidence, s.wanted.Guests
+	return evidence, s.wanted
 }
 
 // almost finds the names that a slip of the hand, a prefix or another domain keeps from fitting.
@@ -63,7 +63,7 @@ func (s *search) almost(rule core.Rule) []string {
 		for _, vm := range vms {
 			name := map[core.Rule]string{core.ByName: vm.Name, core.ByHostname: vm.Hostname}[rule]
 			if rule == core.ByGuestHostname {
-				name = backend.GuestHostnames[vm.Ref].Value
+				name = backend.GuestHostname(vm.Ref).Value
 			}
 			got := strings.ToLower(name[:min(len(name), 255)])
 			candidate := Candidate{Backend: backend, VM: vm}

@@ -24,8 +24,15 @@ type Outcome struct {
 
 // Wanted names reads. The caller decides how fresh they must be.
 type Wanted struct {
-	// Guests are to be asked for their hostnames, and LiveReads to be read past every cache.
-	Guests, LiveReads []Candidate
+	// Guests, and all the free ones of Surveys, are to be asked for their hostnames.
+	Guests  []Candidate
+	Surveys []Guests
+	// Namesakes are the guests that have all given the Node's name, which their owner is likely to correct.
+	Namesakes []Candidate
+	// LiveReads are to be read past every cache, and UUIDs to have their UUID read ahead of their turn.
+	LiveReads, UUIDs []Candidate
+	// Queue is set if the Node waits for UUIDs that are being read anyway, so that a new list would not help.
+	Queue bool
 	// ListWatched asks for a list even of the platforms that are watched.
 	ListWatched bool
 }
@@ -69,10 +76,15 @@ func (t Target) findByProviderID() Outcome {
 			_, owns := b.Driver.Parse(t.node.ProviderID)
 			return owns
 		}).Gaps(t.node)
-		// An ID that is only a UUID could be in any scope, so all must have been read.
-		if reading != nil && t.uuid != "" {
+		switch {
+		case reading != nil && t.uuid != "":
+			// An ID that is only a UUID could be in any scope, so all must have been read.
 			return Outcome{Problem: reading}
-		} else if t.Backend == nil {
+		case t.UUIDsQueued:
+			s := &search{View: t.view, node: t.node}
+			likely := slices.DeleteFunc(s.namesakes(), func(c Candidate) bool { return !c.VM.UUIDQueued })
+			return Outcome{Problem: StillReadingUUIDs(), Wanted: Wanted{UUIDs: likely, Queue: true}}
+		case t.Backend == nil:
 			return Outcome{Problem: cmp.Or(t.Doubt, unreadable, reason.New(reason.ReadingPlatform, "Still reading the platform."))}
 		}
 	}

@@ -2,6 +2,7 @@ package match
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -72,6 +73,17 @@ func gapAt(backend *snapshot.Backend, ref core.Ref, t time.Time) *core.Problem {
 
 func stillReading(backend *snapshot.Backend, scope core.Scope) *core.Problem {
 	return reason.New(reason.ReadingPlatform, "Still reading %s of backend %q.", backend.Place(scope), backend.Name)
+}
+
+// UUIDsQueued reports whether a VM that may be running, and may have the Node's UUID, still waits for the first read of its own.
+func (v View) UUIDsQueued(node *snapshot.Node) bool {
+	return slices.ContainsFunc(v.Backends, func(b *snapshot.Backend) bool { return b.WeighsUUID(node) && b.VMs.Counts().RunningQueued > 0 })
+}
+
+// StillReadingUUIDs is the problem of a Node that waits for those reads. It gives no count, as each would cost a write.
+func StillReadingUUIDs() *core.Problem {
+	return reason.New(reason.ReadingPlatform, "The UUIDs of the VMs are still being read. A Node need not wait for that if it has its VM's name, or the label %s.",
+		snapshot.InstanceIDLabel)
 }
 
 // Unreadable is the problem of a Node that depends on a scope which cannot be read.

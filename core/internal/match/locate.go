@@ -26,6 +26,8 @@ type Target struct {
 	Record *record.Record
 	// Doubt says why the providerID cannot be followed.
 	Doubt *core.Problem
+	// UUIDsQueued is set if the providerID is a UUID, and its VM may be among those whose UUID is yet to be read.
+	UUIDsQueued bool
 
 	view View
 	node *snapshot.Node
@@ -88,7 +90,7 @@ func doubt(problem *core.Problem) Target { return Target{Owned: true, Doubt: pro
 func locateByUUID(owners []Target) Target {
 	var found, active []Candidate
 	unknown := Target{Owned: true, uuid: owners[0].uuid}
-	allRead := true
+	allRead, queued := true, false
 	for _, t := range owners {
 		for _, scope := range t.Backend.Scopes() {
 			status := t.Backend.Status(scope)
@@ -97,6 +99,7 @@ func locateByUUID(owners []Target) Target {
 			}
 			allRead = allRead && status.Err == nil
 		}
+		queued = queued || t.Backend.VMs.Counts().UUIDQueued > 0
 		for _, vm := range t.Backend.VMs.ByUUID(t.uuid) {
 			found = append(found, Candidate{Backend: t.Backend, VM: vm})
 			if vm.State != core.Stopped {
@@ -108,6 +111,8 @@ func locateByUUID(owners []Target) Target {
 		found = active
 	}
 	switch {
+	case queued && (len(active) != 1 || !namesFit(owners[0].node, active[0])):
+		unknown.UUIDsQueued = true
 	case len(found) == 1 && len(active) == 0 && (!allRead || slices.ContainsFunc(owners, Target.hasUnreadUUIDs)):
 		unknown.Doubt = reason.New(reason.PlatformUnreadable,
 			"The stopped VM %s has the UUID in the providerID, but may be a copy of one that cannot be read now.", found[0])

@@ -47,7 +47,7 @@ type machine struct {
 	id, name, uuid, hostname, guest string
 	state                           core.State
 	// started is set if a live read would show that a VM which is listed as stopped runs.
-	unread, unasked, started bool
+	unread, queued, unasked, started bool
 	// silentFor is how long after registration its guest last failed to answer.
 	silentFor time.Duration
 	// holder is a Node that is bound to it. Unless it has a name, it is named after the VM.
@@ -63,9 +63,11 @@ func newWorld(machines ...machine) world {
 	s := NewSnapshot(core.Backend{Name: "lab", Driver: fake.New("eu"), Nodes: core.DefaultNodeSettings()})
 	w := world{NewView(s, registered), s.Backends[0]}
 	w.PutList("eu", nil, nil, registered, registered)
+	w.Surveys[snapshot.AllGuests], w.Surveys[snapshot.GuestsWithoutUUID] = snapshot.Survey{Since: registered}, snapshot.Survey{Since: registered}
 	for _, m := range machines {
 		vm := fake.VM("eu", m.id, m.uuid)
-		vm.Hostname, vm.UUIDUnread, vm.GuestAgent = m.hostname, m.unread, m.guest != ""
+		vm.Hostname, vm.UUIDUnread, vm.GuestAgent = m.hostname, m.unread || m.queued, m.guest != ""
+		vm.UUIDQueued = m.queued
 		vm.Name, vm.State = cmp.Or(m.name, m.id), cmp.Or(m.state, core.Running)
 		w.PutVM(vm, registered)
 		if m.started {
@@ -73,9 +75,9 @@ func newWorld(machines ...machine) world {
 		}
 		w.LiveVMs[vm.Ref] = snapshot.Result[core.VM]{Value: vm, Began: registered}
 		if m.silentFor > 0 {
-			w.GuestHostnames[vm.Ref] = snapshot.Result[string]{Err: errors.New("silent"), Began: registered.Add(m.silentFor)}
+			w.SetGuestHostname(vm.Ref, snapshot.Result[string]{Err: errors.New("silent"), Began: registered.Add(m.silentFor)})
 		} else if !m.unasked {
-			w.GuestHostnames[vm.Ref] = snapshot.Result[string]{Value: m.guest, Began: registered}
+			w.SetGuestHostname(vm.Ref, snapshot.Result[string]{Value: m.guest, Began: registered})
 		}
 		if m.holder != nil {
 			holder := *m.holder
@@ -131,6 +133,12 @@ func TestFind(t *testing.T) {
 		"machine-id refuses nothing":           {Node{Name: "web", SystemUUID: machineID}, []machine{{id: "web", uuid: uuidB}}, "web by name"},
 		"unread UUID is awaited":               {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", unread: true}}, "ReadingPlatform"},
 		"unread UUID cannot refuse":            {Node{Name: "web"}, []machine{{id: "web", unread: true}}, "web by name"},
+		"a queued UUID holds up a UUID alone":  {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", queued: true}}, "ReadingPlatform"},
+		"and a name alone":                     {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web"}, {id: "2", queued: true}}, "ReadingPlatform"},
+		"and a guest":                          {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", queued: true}}, "ReadingPlatform"},
+		"but not a name with its UUID":         {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", uuid: uuidA}, {id: "2", queued: true}}, "web by uuid"},
+		"nor a label":                          {Node{InstanceID: "1", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", queued: true}}, "1 by instanceID"},
+		"and a stopped one holds up nothing":   {Node{SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", queued: true, state: core.Stopped}}, "1 by uuid"},
 		"whole name first":                     {Node{Name: "web.example.com"}, []machine{{id: "1", name: "web"}, {id: "2", name: "Web.Example.com"}}, "2 by name"},
 		"an address has no label":              {Node{Name: "10.0.0.1"}, []machine{{id: "10", hostname: "10"}}, "VMNotFound"},
 		"name beats hostname":                  {Node{Name: "web"}, []machine{{id: "web"}, {id: "1", hostname: "web"}}, "web by name"},
@@ -200,10 +208,12 @@ func TestOnlyGuestsThatCouldBeTheNodeAreAsked(t *testing.T) {
 	w := newWorld(
 		machine{id: "free", guest: "x"}, machine{id: "no-agent"}, machine{id: "bound", guest: "x", holder: notReady},
 		machine{id: "paused", guest: "x", state: core.Changing}, machine{id: "refused", guest: "x", uuid: uuidB})
-	ask := w.Find(Node{Name: "web", SystemUUID: uuidA}.facts()).Guests
+	surveys := w.Find(Node{Name: "web", SystemUUID: uuidA}.facts()).Surveys
+	require.Len(t, surveys, 1)
+	ask := w.Free(surveys[0], nil)
 	require.Len(t, ask, 1)
 	assert.Equal(t, "free", ask[0].VM.Name)
-	assert.Empty(t, w.Find(Node{Name: "free"}.facts()).Guests)
+	assert.Empty(t, w.Find(Node{Name: "free"}.facts()).Surveys)
 }
 
 func TestSuccessor(t *testing.T) {

@@ -1,11 +1,9 @@
 package match
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
@@ -40,14 +38,18 @@ func (s *search) gather(rule core.Rule, lookup func(*snapshot.Index) []*core.VM)
 			continue
 		}
 		for _, vm := range lookup(backend.VMs) {
-			c := Candidate{backend, vm}
-			othersTrouble := backend.Status(vm.Ref.Scope).Err != nil && !Concerns(backend, vm.Ref.Scope, s.node)
-			if !othersTrouble && (s.tied == nil || contains(s.tied, c)) {
+			if c := (Candidate{backend, vm}); s.isInPlay(c) {
 				found = append(found, c)
 			}
 		}
 	}
 	return found
+}
+
+// isInPlay is false for a VM that an earlier rule has ruled out, or that is in a failing scope which only other Nodes name.
+func (s *search) isInPlay(c Candidate) bool {
+	othersTrouble := c.Backend.Status(c.VM.Ref.Scope).Err != nil && !Concerns(c.Backend, c.VM.Ref.Scope, s.node)
+	return !othersTrouble && (s.tied == nil || contains(s.tied, c))
 }
 
 // skipUnavailable has rules 4 to 6 skip the VMs that are not free, as a stopped VM often has
@@ -88,10 +90,31 @@ func (s *search) byClue() []Candidate {
 // byUUID counts every VM that has the UUID, whether it is free or not.
 func (s *search) byUUID() []Candidate {
 	found := s.gather(core.ByUUID, func(index *snapshot.Index) []*core.VM { return index.ByUUID(s.node.SystemUUID) })
-	if len(found) > 0 {
+	fitsByName := func(c Candidate) bool { return namesFit(s.node, c) }
+	queued := s.UUIDsQueued(s.node)
+	if len(found) > 0 || queued {
 		// A VM with the Node's name may turn out to have this UUID too.
-		unread := s.gather(core.ByUUID, (*snapshot.Index).UUIDUnread)
-		s.awaitUUIDs(slices.DeleteFunc(unread, func(c Candidate) bool { return c.VM.HostOffline || !namesFit(s.node, c) }))
+		s.awaitUUIDs(slices.DeleteFunc(s.namesakes(), func(c Candidate) bool { return c.VM.HostOffline }))
+	}
+	// Any running VM may yet turn out to have it. None could fit better than one that has the Node's name as well.
+	if queued && s.wait == nil && !slices.ContainsFunc(found, fitsByName) {
+		s.awaitQueue()
+	}
+	return found
+}
+
+// namesakes returns the VMs that any of rules 4 to 6 ties to the Node, on what is known already.
+func (s *search) namesakes() (found []Candidate) {
+	for _, backend := range s.Backends {
+		vms := slices.Concat(backend.VMs.ByHostname(s.node.Name), backend.ByGuestHostname(s.node.Name))
+		for _, name := range nodeNames(s.node.Name) {
+			vms = append(vms, backend.VMs.ByName(name)...)
+		}
+		for _, vm := range vms {
+			if c := (Candidate{backend, vm}); s.isInPlay(c) && namesFit(s.node, c) && !contains(found, c) {
+				found = append(found, c)
+			}
+		}
 	}
 	return found
 }
@@ -109,60 +132,6 @@ func (s *search) byName() []Candidate {
 func (s *search) byHostname() []Candidate {
 	found := s.gather(core.ByHostname, func(index *snapshot.Index) []*core.VM { return index.ByHostname(s.node.Name) })
 	return s.closestHostname(found, func(c Candidate) string { return c.VM.Hostname })
-}
-
-// silentGuestWait is how long a match waits for a guest that gives no hostname.
-const silentGuestWait = 30 * time.Second
-
-// byGuestHostname answers only once every guest has been asked, or the second of
-// two guests with one hostname would go unnoticed.
-func (s *search) byGuestHostname() []Candidate {
-	var answered []Candidate
-	var unasked, mayAnswerYet, freeGuestIsSilent bool
-	for _, c := range s.guests() {
-		s.wanted.Guests = append(s.wanted.Guests, c)
-		switch result := c.Backend.GuestHostnames[c.VM.Ref]; {
-		case result.Denied():
-			s.passedOver = append(s.passedOver, fmt.Sprintf("Guest agents cannot be asked: %v", result.Err))
-		case result.Began.Before(s.node.FirstSeen):
-			unasked = true
-		case result.Value != "":
-			answered = append(answered, c)
-		case s.reportingHolder(s.node, c) == nil:
-			freeGuestIsSilent = true
-			mayAnswerYet = mayAnswerYet || result.Began.Sub(s.node.FirstSeen) < silentGuestWait
-		}
-	}
-	var found []Candidate
-	// Among VMs that are tied on better evidence, silence never decides.
-	if !unasked && (s.tied == nil || !freeGuestIsSilent) {
-		found = s.closestHostname(answered, func(c Candidate) string { return c.Backend.GuestHostnames[c.VM.Ref].Value })
-	}
-	if unasked || len(found) == 1 && mayAnswerYet {
-		s.wait = reason.New(reason.ReadingPlatform, "Still asking guest agents for their hostnames.")
-	}
-	return found
-}
-
-// guests returns the VMs whose guests are worth asking: the tied ones, or else those that no Node holds.
-func (s *search) guests() (guests []Candidate) {
-	for _, c := range s.tied {
-		if c.Backend.Uses(core.ByGuestHostname) && c.Backend.CanAskGuest(c.VM) {
-			guests = append(guests, c)
-		}
-	}
-	for _, backend := range s.Backends {
-		if s.tied != nil || !backend.HasGuestHostnames || !backend.Uses(core.ByGuestHostname) {
-			continue
-		}
-		for vm := range backend.VMs.All() {
-			c := Candidate{backend, vm}
-			if backend.CanAskGuest(vm) && !backend.UUIDsDiffer(s.node, vm) && s.holders(s.node, c) == nil {
-				guests = append(guests, c)
-			}
-		}
-	}
-	return guests
 }
 
 // closestHostname returns the VMs whose hostnames are the closest fit that there is.
@@ -200,7 +169,7 @@ func namesFit(node *snapshot.Node, c Candidate) bool {
 	names := nodeNames(node.Name)
 	return c.Backend.Uses(core.ByName) && slices.Contains(names, strings.ToLower(c.VM.Name)) ||
 		c.Backend.Uses(core.ByHostname) && hostnameTier(names, c.VM.Hostname) >= 0 ||
-		c.Backend.Uses(core.ByGuestHostname) && hostnameTier(names, c.Backend.GuestHostnames[c.VM.Ref].Value) >= 0
+		c.Backend.Uses(core.ByGuestHostname) && hostnameTier(names, c.Backend.GuestHostname(c.VM.Ref).Value) >= 0
 }
 
 // awaitUUIDs makes the Node wait for a VM whose UUID could still change the answer.
@@ -211,12 +180,17 @@ func (s *search) awaitUUIDs(found []Candidate) []Candidate {
 			unread = append(unread, c)
 		}
 	}
-	if len(unread) > 0 {
+	s.wanted.UUIDs = append(s.wanted.UUIDs, unread...)
+	if slices.ContainsFunc(unread, func(c Candidate) bool { return !c.VM.UUIDQueued }) {
 		s.wait = reason.New(reason.ReadingPlatform,
 			"VM %s fits this Node by name, but its UUID could not be read yet. Check that its host is reachable.", describe(unread))
+	} else if len(unread) > 0 {
+		s.awaitQueue()
 	}
 	return found
 }
+
+func (s *search) awaitQueue() { s.wait, s.wanted.Queue = StillReadingUUIDs(), true }
 
 // nodeNames returns a Node's name, then its first DNS label if that differs.
 func nodeNames(name string) []string {

@@ -138,13 +138,24 @@ func (t Target) RunningClones() []Candidate {
 	})
 }
 
+// MayHaveQueuedClones reports whether a running clone could be among the VMs that wait for the first read of their UUID.
+func (t Target) MayHaveQueuedClones() bool {
+	return t.knownUUID() != "" && slices.ContainsFunc(t.view.Backends, func(b *snapshot.Backend) bool {
+		return b.Uses(core.ByUUID) && b.VMs.Counts().RunningQueued > 0
+	})
+}
+
 // UnreadVMs looks at the VMs whose UUID the inventory lacks. It returns those that have yet to be read
-// again, at since or later, and those that may be the target's successor after such a read.
-func (t Target) UnreadVMs(since time.Time) (pending, suspects []Candidate) {
+// again, at since or later, and those that may be the target's successor after such a read. While any VM still
+// waits for its first read it returns only that, as those reads are under way whether or not a Node waits.
+func (t Target) UnreadVMs(since time.Time) (pending, suspects []Candidate, queued bool) {
 	if t.knownUUID() == "" {
-		return nil, nil
+		return nil, nil, false
 	}
 	for _, backend := range t.view.Backends {
+		if backend.VMs.Counts().UUIDQueued > 0 && (backend == t.Backend || backend.Uses(core.ByUUID)) {
+			return nil, nil, true
+		}
 		for _, vm := range backend.VMs.UUIDUnread() {
 			c := Candidate{backend, vm}
 			if vm.HostOffline || c.Key() == t.Key() || !uuidCounts(t.Backend, c) {
@@ -157,7 +168,7 @@ func (t Target) UnreadVMs(since time.Time) (pending, suspects []Candidate) {
 			}
 		}
 	}
-	return pending, suspects
+	return pending, suspects, false
 }
 
 func (t Target) mayBeSuccessor(c Candidate, result snapshot.Result[core.VM]) bool {

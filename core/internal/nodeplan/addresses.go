@@ -25,7 +25,10 @@ var errNoAgent = errors.New("it has no guest agent; enable one")
 func (p *planner) pickAddresses(found match.Candidate, reported []core.Address) ([]v1.NodeAddress, *core.Problem) {
 	isServiceIP := func(ip netip.Addr) bool { return p.snapshot.ServiceIPs.Has(ip, p.now) }
 	addresses, err := address.Pick(found.Backend.Nodes.Addresses, reported, p.node.Node, isServiceIP)
-	if err != nil {
+	if tooMany, ok := errors.AsType[address.TooManyError](err); ok {
+		return nil, reason.New(reason.TooManyAddresses,
+			"No address of VM %s is published, as %v. Narrow them down with nodes.addresses.network or nodes.addresses.exclude.", found, tooMany)
+	} else if err != nil {
 		return nil, reason.New(reason.InvalidNodeIP, "The kubelet's --node-ip is invalid: %v. Correct it and restart the kubelet.", err)
 	}
 	return addresses, nil

@@ -65,6 +65,7 @@ type Decision struct {
 	// RequeueAfter is when to plan again although nothing has changed. Zero is never.
 	RequeueAfter time.Duration
 	// Settled is set if only a change to the Node, to its VM or to a clone of that can change the plan.
+	// Any other plan is also made again when a VM changes that the Node may be, or a read of a whole scope ends.
 	Settled bool
 }
 
@@ -106,15 +107,35 @@ type Condition struct {
 type Reads struct {
 	// Probing is set for as long as the history of probes matters, and Probe if one is due now.
 	Probing, Probe bool
-	// Target is the VM to probe.
-	Target snapshot.Key
+	// Target is the VM to probe. If that takes a whole list, one that began at ProbeSince or later will do.
+	Target     snapshot.Key
+	ProbeSince time.Time
 	// LastLook holds the lists that a deletion waits for, and FinalProbe is set if a deletion or a taint
 	// waits for a probe ahead of its time. They are worth making only just before the write.
 	LastLook   []List
 	FinalProbe bool
-	// Lists and Fetches run in the background.
+	// These run in the background.
 	Lists   []List
 	Fetches []snapshot.Fetch
+	Surveys []Survey
+}
+
+// Survey asks each free guest of a set for its hostname, unless it was asked at Since or later.
+type Survey struct {
+	match.Guests
+	Since time.Time
+	// Node names the Node that wants it.
+	Node string
+}
+
+// AskGuests adds the questions that a match wants put to guests.
+func (r *Reads) AskGuests(wanted match.Wanted, node string, since time.Time) {
+	for _, guest := range wanted.Guests {
+		r.Fetches = append(r.Fetches, guest.Fetch(snapshot.GuestHostname, since))
+	}
+	for _, guests := range wanted.Surveys {
+		r.Surveys = append(r.Surveys, Survey{Guests: guests, Since: since, Node: node})
+	}
 }
 
 // List asks for a list of a scope, unless one began at Since or later.

@@ -29,6 +29,7 @@ func (p *planner) planDeletion(target match.Target, history lifecycle.History) {
 		p.refuseDeletion(target.Gap())
 		return
 	case target.VM() != nil:
+		p.relist(target, history.Last.Began)
 		return
 	}
 
@@ -67,7 +68,7 @@ func (p *planner) refuseUnreadable(target match.Target, err error) {
 
 // deletionCase also has each VM read again whose UUID is unread, as any of them may be the successor.
 func (p *planner) deletionCase(target match.Target, history lifecycle.History) lifecycle.Case {
-	pending, suspects := target.UnreadVMs(history.Since)
+	pending, suspects, queued := target.UnreadVMs(history.Since)
 	for _, vm := range slices.Concat(pending, suspects) {
 		kind, _ := vm.UUIDRead()
 		interval := max(RetryInterval(p.now.Sub(history.Since)), vm.Backend.Traits.CallPause)
@@ -81,7 +82,7 @@ func (p *planner) deletionCase(target match.Target, history lifecycle.History) l
 		Reporting:         p.node.Reports(p.now),
 		Kept:              annotated && keep != "false",
 		RestoreCandidates: match.Names(append(target.RestoreCandidates(), suspects...)),
-		ReadingUUIDs:      pending != nil,
+		ReadingUUIDs:      queued || pending != nil,
 		Recorded:          target.Record != nil,
 		Age:               p.now.Sub(p.node.CreationTimestamp.Time),
 	}
@@ -128,10 +129,13 @@ func (p *planner) lastLook(target match.Target, history lifecycle.History) lastL
 		for _, scope := range backend.Scopes() {
 			status, own := backend.Status(scope), backend == target.Backend && scope == target.Ref.Scope
 			request, list := List{Backend: backend.Name, Scope: scope, Since: since}, status.LastList
+			if p.now.Sub(list.Ended) < lifecycle.MaxAge/2 && !list.Began.Before(history.Since) {
+				request.Since = list.Began
+			}
 			firstRead := status.Unread() && backend == target.Backend && match.Concerns(backend, scope, p.node)
 			if status.Err != nil && !firstRead {
 				request.Timeout = failingScopeWait
-			} else if list.Began.Before(history.ListsSince()) {
+			} else if !history.CountsAsLastLook(list) {
 				look.complete = false
 			}
 			look.wanted = append(look.wanted, request)

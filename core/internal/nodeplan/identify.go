@@ -1,6 +1,8 @@
 package nodeplan
 
 import (
+	"time"
+
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
@@ -11,13 +13,7 @@ import (
 func (p *planner) identify() (found match.Outcome, ok bool) {
 	found = p.view.Find(p.node)
 	if found.Problem != nil {
-		since := p.retry(found.ListWatched)
-		for _, guest := range found.Guests {
-			p.fetch(snapshot.GuestHostname, guest, since)
-		}
-		for _, vm := range found.LiveReads {
-			p.retryVM(snapshot.LiveVM, vm)
-		}
+		p.request(found.Wanted)
 		p.wait(found.Problem)
 		return found, false
 	}
@@ -36,6 +32,44 @@ func (p *planner) identify() (found match.Outcome, ok bool) {
 		p.wait(problem)
 	}
 	return found, problem == nil
+}
+
+// request asks for the reads that could let a waiting Node be matched.
+func (p *planner) request(wanted match.Wanted) {
+	if wanted.Queue {
+		p.requeueAfter(RetryInterval(p.now.Sub(p.node.FirstSeen)))
+	} else {
+		p.retry(wanted.ListWatched)
+	}
+	p.Reads.AskGuests(wanted, p.node.Name, p.guestsSince())
+	for _, guest := range wanted.Namesakes {
+		p.retryVM(snapshot.GuestHostname, guest)
+	}
+	for _, vm := range wanted.LiveReads {
+		p.retryVM(snapshot.LiveVM, vm)
+	}
+	for _, vm := range wanted.UUIDs {
+		if kind, _ := vm.UUIDRead(); !vm.VM.HostOffline {
+			p.retryVM(kind, vm)
+		}
+	}
+}
+
+// guestRounds are the times after a Node's registration at which guests are asked again. Most
+// of them are strangers', and each question holds a worker of the platform, so there are few.
+var guestRounds = []time.Duration{match.SilentGuestWait, 5 * time.Minute}
+
+// guestsSince returns when a guest must have been asked last. After the rounds, all Nodes share one about every other hour.
+func (p *planner) guestsSince() time.Time {
+	since := p.node.FirstSeen
+	for _, after := range guestRounds {
+		if round := p.node.FirstSeen.Add(after); round.After(p.now) {
+			p.requeueAfter(round.Sub(p.now))
+		} else {
+			since = round
+		}
+	}
+	return latest(since, p.now.Truncate(time.Hour).Add(-time.Hour))
 }
 
 func (p *planner) setVM(found match.Candidate, rule string) {

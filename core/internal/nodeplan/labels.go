@@ -19,6 +19,9 @@ const (
 	tagLabelPrefix = "tag.hyperccm.io/"
 )
 
+// maxTags bounds the labels that whoever can tag a VM can put on its Node.
+const maxTags = 100
+
 // desiredMetadata is the labels and annotations that a VM has for its Node.
 type desiredMetadata struct {
 	instanceType, zone, region string
@@ -61,10 +64,14 @@ func desiredMetadataOf(found match.Candidate) desiredMetadata {
 	if settings.Labels.Host && vm.Host != "" {
 		add(hostLabel, vm.Host)
 	}
-	for _, tag := range slices.Sorted(maps.Keys(vm.NodeTags)) {
-		if settings.Labels.Copies(tag) {
-			add(tagLabelPrefix+strings.ReplaceAll(tag, "/", "_"), vm.NodeTags[tag])
-		}
+	tags := settings.Labels.Pick(vm.NodeTags)
+	if len(tags) > maxTags {
+		d.skipped = append(d.skipped, *reason.New(reason.InvalidLabel,
+			"No tag is copied, as the VM has %d that nodes.labels.tags allows, and the limit is %d. Allow fewer.", len(tags), maxTags))
+		tags, d.tagsUnknown = nil, true
+	}
+	for _, tag := range slices.Sorted(maps.Keys(tags)) {
+		add(tagLabelPrefix+strings.ReplaceAll(tag, "/", "_"), tags[tag])
 	}
 	return d
 }

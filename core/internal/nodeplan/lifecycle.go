@@ -25,7 +25,7 @@ func (p *planner) planLifecycle(target match.Target) {
 		return
 	case target.Backend == nil:
 		if target.Owned {
-			p.explainUnlocated()
+			p.explainUnlocated(target)
 		}
 		return
 	case !target.Owned:
@@ -63,8 +63,11 @@ func (p *planner) refuseDeletion(problem *core.Problem) {
 }
 
 // explainUnlocated is for a providerID whose VM can be told only once more has been read.
-func (p *planner) explainUnlocated() {
+func (p *planner) explainUnlocated(target match.Target) {
 	reading, unreadable := p.view.Gaps(p.node)
+	if target.UUIDsQueued {
+		reading = match.StillReadingUUIDs()
+	}
 	p.keep(cmp.Or(unreadable, reading))
 	p.Condition.Undecided = true
 }
@@ -96,19 +99,20 @@ func (p *planner) planNotReady(target match.Target) {
 		listed = vm.State
 	}
 	tainted := p.node.HasTaint(cloudapi.TaintNodeShutdown) && p.RemoveTaints == nil
-	nothingToLearn := listed == core.Changing || listed == core.Running && !tainted ||
-		listed == core.Stopped && tainted && p.missingTaints(target) == nil
-	if nothingToLearn {
+	listedAlive := listed == core.Changing || listed == core.Running && !tainted
+	listedShutDown := listed == core.Stopped && tainted && p.missingTaints(target) == nil
+	if listedShutDown || listedAlive && !p.pollMayLag(target) {
 		return
 	}
 
-	history := p.probe(target)
+	history := p.probe(target, p.probeInterval(target))
 	last := history.Last
 	switch {
 	case history.IsZero():
 		p.Condition.Undecided = true
 	case last.Failed() && listed == core.Running:
 		p.removeTaints(target)
+	case last.Failed() && listed == core.Changing:
 	case last.Failed():
 		p.refuseUnreadable(target, last.Err)
 	case last.Gone():
@@ -151,7 +155,9 @@ func (p *planner) planShutdown(target match.Target, history lifecycle.History) {
 }
 
 func (p *planner) shutdownCase(target match.Target) lifecycle.ShutdownCase {
-	return lifecycle.ShutdownCase{VM: target.Ref.ID, Reporting: p.node.Reports(p.now), RunningClones: match.Names(target.RunningClones())}
+	return lifecycle.ShutdownCase{
+		VM: target.Ref.ID, Reporting: p.node.Reports(p.now), RunningClones: match.Names(target.RunningClones()), ReadingUUIDs: target.MayHaveQueuedClones(),
+	}
 }
 
 // missingTaints returns the taints that the Node would get if it were shut down.
@@ -176,28 +182,4 @@ func (p *planner) removeTaints(target match.Target) {
 	if target.Backend.Nodes.OutOfService && p.node.HasTaint(v1.TaintNodeOutOfService) && (shutDown || p.node.Ready) {
 		p.RemoveTaints = append(p.RemoveTaints, v1.TaintNodeOutOfService)
 	}
-}
-
-func probeInterval(target match.Target) time.Duration {
-	return max(target.Backend.Nodes.ConfirmAfter, target.Backend.Traits.CallPause)
-}
-
-// probe has the target's VM read live at intervals, and returns what those reads have shown so far.
-func (p *planner) probe(target match.Target) lifecycle.History {
-	history := p.history
-	if history.VM != target.Key() {
-		history = lifecycle.History{}
-	}
-	// With confirmAfter at zero, the probes must still not follow each other without a pause.
-	left := history.NextProbe(max(probeInterval(target), 100*time.Millisecond)).Sub(p.now)
-	p.Reads.Probing, p.Reads.Probe, p.Reads.Target = true, left <= 0, target.Key()
-	p.requeueAfter(left)
-	return history
-}
-
-// probeIsFresh asks for another probe if the last is too old to act on.
-func (p *planner) probeIsFresh(history lifecycle.History) bool {
-	fresh := history.ProbeIsFresh(p.now)
-	p.Reads.FinalProbe = !fresh
-	return fresh
 }

@@ -94,13 +94,15 @@ func RetryInterval(waited time.Duration) time.Duration {
 
 // noOlderThan returns the time that was age ago, or the limit if that is later.
 func (p *planner) noOlderThan(age time.Duration, limit time.Time) time.Time {
-	return slices.MaxFunc([]time.Time{p.now.Add(-age), limit}, time.Time.Compare)
+	return latest(p.now.Add(-age), limit)
 }
 
-// retry asks for fresher lists on behalf of a waiting Node, and returns how fresh.
-func (p *planner) retry(alsoWatched bool) (since time.Time) {
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
+// retry asks for fresher lists on behalf of a waiting Node.
+func (p *planner) retry(alsoWatched bool) {
 	interval := RetryInterval(p.now.Sub(p.node.FirstSeen))
-	since = p.noOlderThan(interval, p.node.FirstSeen)
+	since := p.noOlderThan(interval, p.node.FirstSeen)
 	for _, backend := range p.view.Backends {
 		for _, scope := range backend.Scopes() {
 			othersTrouble := backend.Status(scope).Err != nil && !match.Concerns(backend, scope, p.node)
@@ -110,7 +112,13 @@ func (p *planner) retry(alsoWatched bool) (since time.Time) {
 		}
 	}
 	p.requeueAfter(interval / 2)
-	return since
+}
+
+// relist asks for a list of the target's scope, if that is polled.
+func (p *planner) relist(target match.Target, since time.Time) {
+	if !target.Backend.Watched {
+		p.Reads.Lists = append(p.Reads.Lists, List{Backend: target.Backend.Name, Scope: target.Ref.Scope, Since: since})
+	}
 }
 
 // retryVM has one VM read again too, no faster than its platform bears.

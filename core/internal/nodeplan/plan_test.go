@@ -57,6 +57,16 @@ func vm(id, uuid string, changes ...func(*core.VM)) core.VM {
 func stopped(vm *core.VM) { vm.State = core.Stopped }
 func unread(vm *core.VM)  { vm.UUIDUnread = true }
 
+func queued(vm *core.VM) { vm.UUIDUnread, vm.UUIDQueued = true, true }
+
+func withAddresses(count int) func(*core.VM) {
+	return func(vm *core.VM) {
+		for len(vm.Addresses) < count {
+			vm.Addresses = append(vm.Addresses, core.Address{IP: vm.Addresses[len(vm.Addresses)-1].IP.Next(), Primary: true})
+		}
+	}
+}
+
 func reusesIDs(_ *core.Backend, driver *fake.Driver)         { driver.Character.ReusesIDs = true }
 func withOutOfService(backend *core.Backend, _ *fake.Driver) { backend.Nodes.OutOfService = true }
 
@@ -150,6 +160,27 @@ func TestNewNodes(t *testing.T) {
 		"adopted":                {world{web: fake.Node{UUID: uuidA}, vms: []core.VM{vm("1", uuidA)}, settings: adopts}, "adopt on=1"},
 		"instances are off":      {world{web: newA, vms: []core.VM{vm("1", uuidA)}, settings: func(b *core.Backend, _ *fake.Driver) { b.IgnoreNodes = true }}, "ignore"},
 	}.run(t)
+}
+
+func TestLimitsAndQueuedUUIDs(t *testing.T) {
+	newA, current, silent := fake.Node{New: true, UUID: uuidA, Status: ready}, fake.Node{On: "1", UUID: uuidA, Status: ready, IP: "10.0.0.1"}, fake.Node{On: "1", UUID: uuidA}
+	cases{
+		"as many addresses as allowed":   {world{web: newA, vms: []core.VM{vm("1", uuidA, withAddresses(256))}}, "initialise on=1"},
+		"too many for a new Node":        {world{web: newA, vms: []core.VM{vm("1", uuidA, withAddresses(10_000))}}, "wait on=1 TooManyAddresses"},
+		"an old Node keeps its own":      {world{web: current, vms: []core.VM{vm("1", uuidA, withAddresses(257))}}, "none on=1 TooManyAddresses"},
+		"a namesake is read first":       {world{web: newA, vms: []core.VM{vm("web", "", queued), vm("2", "", queued)}}, "wait ReadingPlatform fetch?"},
+		"a queued VM may be a clone":     {world{web: silent, vms: []core.VM{vm("1", uuidA, stopped), vm("2", "", queued)}}, "keep on=1 ReadingPlatform addresses"},
+		"a stopped one may be a restore": {world{web: silent, vms: []core.VM{vm("2", "", queued, stopped)}}, "keep ReadingPlatform"},
+	}.run(t)
+
+	tagged := vm("1", uuidA, func(vm *core.VM) { vm.NodeTags = map[string]string{} })
+	for i := range maxTags + 1 {
+		tagged.NodeTags["tag"+strconv.Itoa(i)] = "true"
+	}
+	decision := world{web: newA, vms: []core.VM{tagged}, settings: func(b *core.Backend, _ *fake.Driver) { b.Nodes.Labels.Tags = []string{"*"} }}.plan()
+	assert.Empty(t, decision.Init.Labels)
+	require.Len(t, decision.Warnings, 1)
+	assert.Contains(t, decision.Warnings[0].Message, "has 101 that nodes.labels.tags allows, and the limit is 100")
 }
 
 func TestReadyNodes(t *testing.T) {

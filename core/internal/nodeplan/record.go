@@ -107,8 +107,8 @@ func (p *planner) followSuccessor(target match.Target) match.Target {
 		return target
 	}
 	// A list may merely hide the VM, and then its clone is no successor.
-	history := p.probe(target)
-	outdated := p.now.Sub(history.Last.Ended) > probeInterval(target)+lifecycle.MaxAge
+	history := p.probe(target, confirmInterval(target))
+	outdated := p.now.Sub(history.Last.Ended) > confirmInterval(target)+lifecycle.MaxAge
 	if outdated {
 		p.Condition.Undecided = true
 	}

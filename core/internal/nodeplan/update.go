@@ -33,10 +33,9 @@ func (p *planner) planUpdate(target match.Target) {
 
 // awaitUUID keeps the facts of a VM from the Node until it is known that the VM's ID has not gone to another.
 func (p *planner) awaitUUID(found match.Candidate) {
-	kind, result := found.UUIDRead()
+	_, result := found.UUIDRead()
 	if !found.VM.HostOffline {
-		p.retry(false)
-		p.retryVM(kind, found)
+		p.request(match.Wanted{UUIDs: []match.Candidate{found}, Queue: found.VM.UUIDQueued})
 	}
 	switch {
 	case p.Problem != nil || p.Action != None:
@@ -55,6 +54,7 @@ func (p *planner) copyFacts(target match.Target, found match.Candidate) {
 	p.setVM(found, p.Record.Rule)
 	// The providerID's own VM may come back and take the place of a successor.
 	p.Settled = !target.Stale()
+	p.refreshNewVM(target, found)
 
 	p.Metadata.Annotations = map[string]string{}
 	var addressProblem *core.Problem
@@ -75,6 +75,18 @@ func (p *planner) copyFacts(target match.Target, found match.Candidate) {
 		if lesser.Reason == reason.DuplicateNode {
 			p.Condition.Delay = briefWait
 		}
+	}
+}
+
+// refreshNewVM is for a Node that registered with its providerID. The last poll may be from when its VM was still being made.
+func (p *planner) refreshNewVM(target match.Target, found match.Candidate) {
+	if p.NewBinding {
+		p.relist(target, p.node.FirstSeen)
+	}
+	lacksAddresses := len(found.VM.Addresses) == 0 && !found.Backend.HasGuestAddresses && found.VM.State != core.Stopped
+	if age := p.now.Sub(p.node.CreationTimestamp.Time); lacksAddresses && age < found.Backend.Nodes.PollInterval {
+		p.relist(target, p.noOlderThan(RetryInterval(age), p.node.FirstSeen))
+		p.requeueAfter(RetryInterval(age))
 	}
 }
 

@@ -19,6 +19,7 @@ const (
 	WaitingForAddress  = "WaitingForAddress"
 	UpdateRefused      = "UpdateRefused"
 	InvalidNodeIP      = "InvalidNodeIP"
+	TooManyAddresses   = "TooManyAddresses"
 )
 
 // Why a Node is neither deleted nor called shut down.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -95,6 +96,7 @@ func (c *ccm) tick() {
 	for _, l := range c.lists {
 		c.runWatch(l)
 		c.runList(l)
+		c.readQueuedUUID(l)
 	}
 	changed := c.changed
 	c.changed = false
@@ -150,6 +152,19 @@ func (c *ccm) runList(l *list) {
 	}
 }
 
+// readQueuedUUID reads one UUID every 20 seconds, as if many strangers' VMs were in line too.
+func (c *ccm) readQueuedUUID(l *list) {
+	if c.now.Second()%20 != 0 || l.backend.VMs.Counts().UUIDQueued == 0 {
+		return
+	}
+	queued := slices.DeleteFunc(slices.Clone(l.backend.VMs.UUIDUnread()), func(vm *core.VM) bool { return !vm.UUIDQueued })
+	ref := slices.MinFunc(queued, func(a, b *core.VM) int { return strings.Compare(a.Ref.ID, b.Ref.ID) }).Ref
+	var result snapshot.Result[core.VM]
+	result.Value, result.Err = l.platform.Get(context.Background(), ref)
+	l.backend.ResolveUUID(ref, result, c.clock())
+	c.changed = true
+}
+
 func (c *ccm) listOf(request nodeplan.List) *list {
 	return c.lists[slices.IndexFunc(c.lists, func(l *list) bool { return l.backend.Name == request.Backend && l.scope == request.Scope })]
 }
@@ -168,6 +183,9 @@ func (c *ccm) fetch(fetch snapshot.Fetch) {
 	if results[fetch.VM.Ref].Began.Before(fetch.Since) {
 		result := snapshot.Result[core.VM]{Began: c.clock()}
 		result.Value, result.Err = backend.Driver.Get(context.Background(), fetch.VM.Ref)
+		if listed := backend.VMs.Get(fetch.VM.Ref); listed != nil && fetch.Kind == snapshot.Details {
+			backend.ResolveUUID(fetch.VM.Ref, result, c.clock())
+		}
 		results[fetch.VM.Ref], c.changed = result, true
 	}
 }

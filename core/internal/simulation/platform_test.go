@@ -46,6 +46,8 @@ type machine struct {
 	// unreadableUntil is when its config can be read again. One on a dead host never can.
 	unreadableUntil time.Time
 	hostOffline     bool
+	// readBy is the life of hyperccm that has tried to read its config.
+	readBy *ccm
 	// guest is nil for a stranger's VM.
 	guest *guest
 }
@@ -67,6 +69,8 @@ type platform struct {
 	// The faults last until these times.
 	downUntil, stalledUntil, slowUntil, laggingUntil time.Time
 	downSince                                        time.Time
+	// crowded has a list give no UUID of a VM until that has been read on its own, which readBy notes.
+	crowded bool
 }
 
 type watchedPlatform struct{ *platform }
@@ -121,6 +125,8 @@ func (p *platform) List(_ context.Context, scope core.Scope) (vms []core.VM, _ e
 			vm.State = core.Unknown
 		case m.hostOffline:
 			vm.State, vm.UUID, vm.UUIDUnread, vm.HostOffline = core.Unknown, "", true, true
+		case p.crowded && m.readBy != p.world.ccm:
+			vm.UUID, vm.UUIDUnread, vm.UUIDDue, vm.UUIDQueued = "", true, true, true
 		case now.Before(m.unreadableUntil):
 			vm.UUID, vm.UUIDUnread = "", true
 		case p.kind == proxmox && now.Before(p.laggingUntil) && now.Sub(m.powered) < 45*time.Second:
@@ -132,7 +138,11 @@ func (p *platform) List(_ context.Context, scope core.Scope) (vms []core.VM, _ e
 }
 
 func (p *platform) Get(_ context.Context, ref core.Ref) (core.VM, error) {
-	switch m := p.machine(ref.ID); {
+	m := p.machine(ref.ID)
+	if m != nil && !p.down() {
+		m.readBy = p.world.ccm
+	}
+	switch {
 	case p.down(), m != nil && (m.hostOffline || p.world.now.Before(m.unreadableUntil)):
 		return core.VM{}, errDown
 	case m == nil:

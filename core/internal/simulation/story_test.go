@@ -24,7 +24,9 @@ var (
 // story is what happens in one world. Each step has a seed of its own, so that it does much the same when others are left out.
 type story struct {
 	kinds []kind
-	steps []step
+	// crowded makes the UUIDs of Proxmox VE slow to read.
+	crowded bool
+	steps   []step
 }
 
 type step struct {
@@ -52,7 +54,7 @@ func newStory(seed, number uint64) story {
 	random := rand.New(rand.NewPCG(seed, number))
 	kinds := []kind{kubeVirt, harvester, proxmox, azure}
 	random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
-	s := story{kinds: kinds[:1+random.IntN(2)]}
+	s := story{kinds: kinds[:1+random.IntN(2)], crowded: random.IntN(3) == 0}
 	for i := range 5 + random.IntN(12) {
 		event := pick(random, events)
 		if i < 3 {
@@ -66,6 +68,9 @@ func newStory(seed, number uint64) story {
 // tell returns the first wrong decision, or else how the Nodes are wrong long after the last step.
 func (s story) tell(stats *stats, log *[]string) error {
 	w := newWorld(s.kinds, stats, log)
+	for _, p := range w.platforms {
+		p.crowded = s.crowded && p.kind == proxmox
+	}
 	for _, step := range s.steps {
 		if !w.over() {
 			step.event(teller{w, rand.New(rand.NewPCG(step.seed, 0))})
@@ -87,7 +92,7 @@ func (s story) shrink() string {
 	for shorter := true; shorter; {
 		shorter = false
 		for i := len(s.steps) - 1; i >= 0; i-- {
-			without := story{kinds: s.kinds, steps: slices.Delete(slices.Clone(s.steps), i, i+1)}
+			without := story{kinds: s.kinds, crowded: s.crowded, steps: slices.Delete(slices.Clone(s.steps), i, i+1)}
 			if without.tell(&stats{}, nil) != nil {
 				s, shorter = without, true
 			}

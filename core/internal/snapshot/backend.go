@@ -25,10 +25,14 @@ type Backend struct {
 	// VMs is fed by a watch or by polling.
 	VMs *Index
 	// These hold the latest result of each kind of Fetch.
-	GuestHostnames map[core.Ref]Result[string]
 	GuestAddresses map[core.Ref]Result[[]core.Address]
 	Details        map[core.Ref]Result[core.VM]
 	LiveVMs        map[core.Ref]Result[core.VM]
+	// Surveys holds the latest survey of each set of guests that has ended.
+	Surveys map[GuestSet]Survey
+
+	guestHostnames  map[core.Ref]Result[string]
+	byGuestHostname multimap[string, core.Ref]
 
 	configured []core.Scope
 	// scopes is sorted. It also has the scopes that only Nodes name.
@@ -55,8 +59,8 @@ type Status struct {
 
 // List is the outcome of one list of a scope.
 type List struct {
-	Began time.Time
-	Err   error
+	Began, Ended time.Time
+	Err          error
 	// VMs is the backend's own Index where that is polled. A watch may be ahead of a
 	// list, so there the list is kept apart.
 	VMs *Index
@@ -107,7 +111,8 @@ func (r Result[T]) Denied() bool { return errors.Is(r.Err, core.ErrDenied) }
 func newBackend(settings core.Backend, oneOfSeveral bool) *Backend {
 	b := &Backend{
 		Backend: settings, Traits: settings.Driver.Traits(), OneOfSeveral: oneOfSeveral, VMs: NewIndex(),
-		GuestHostnames: map[core.Ref]Result[string]{}, GuestAddresses: map[core.Ref]Result[[]core.Address]{},
+		guestHostnames: map[core.Ref]Result[string]{}, byGuestHostname: multimap[string, core.Ref]{},
+		Surveys: map[GuestSet]Survey{}, GuestAddresses: map[core.Ref]Result[[]core.Address]{},
 		Details: map[core.Ref]Result[core.VM]{}, LiveVMs: map[core.Ref]Result[core.VM]{},
 		configured: settings.Driver.Scopes(), status: map[core.Scope]Status{},
 	}
@@ -166,9 +171,4 @@ func (b *Backend) WeighsUUID(node *Node) bool { return node.HasFirmwareUUID && b
 // UUIDsDiffer reports whether the firmware says that the Node is another machine than the VM.
 func (b *Backend) UUIDsDiffer(node *Node, vm *core.VM) bool {
 	return b.WeighsUUID(node) && smbios.Differ(node.SystemUUID, vm.UUID)
-}
-
-// CanAskGuest reports whether a VM's guest could give its hostname now.
-func (b *Backend) CanAskGuest(vm *core.VM) bool {
-	return b.HasGuestHostnames && vm.GuestAgent && vm.State == core.Running
 }

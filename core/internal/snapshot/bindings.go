@@ -15,19 +15,22 @@ import (
 // Bindings holds the Nodes, by name, by UUID and by the VM that each claims.
 // The caller must neither modify nor keep a slice that it returns.
 type Bindings struct {
-	locate  func(*Node) Key
-	byName  map[string]*Node
-	byClaim multimap[Key, *Node]
-	byUUID  multimap[smbios.Key, *Node]
-	byClone multimap[string, *Node]
+	locate    func(*Node) Key
+	hintsOf   func(*Node) []string
+	byName    map[string]*Node
+	byClaim   multimap[Key, *Node]
+	byUUID    multimap[smbios.Key, *Node]
+	byClone   multimap[string, *Node]
+	byHint    multimap[string, *Node]
+	byAddress multimap[string, *Node]
 	// perBackend counts the Nodes that claim a VM of each backend.
 	perBackend map[string]int
 }
 
-func newBindings(locate func(*Node) Key) *Bindings {
+func newBindings(locate func(*Node) Key, hintsOf func(*Node) []string) *Bindings {
 	return &Bindings{
-		locate: locate, byName: map[string]*Node{}, byClaim: multimap[Key, *Node]{}, byUUID: multimap[smbios.Key, *Node]{},
-		byClone: multimap[string, *Node]{}, perBackend: map[string]int{},
+		locate: locate, hintsOf: hintsOf, byName: map[string]*Node{}, byClaim: multimap[Key, *Node]{}, byUUID: multimap[smbios.Key, *Node]{},
+		byClone: multimap[string, *Node]{}, byHint: multimap[string, *Node]{}, byAddress: multimap[string, *Node]{}, perBackend: map[string]int{},
 	}
 }
 
@@ -51,6 +54,9 @@ func (b *Bindings) WithUUID(uuid string) []*Node { return b.byUUID[smbios.KeyOf(
 
 // ListingClone returns the Nodes whose records name the VM as a clone of their own.
 func (b *Bindings) ListingClone(vm Key) []*Node { return b.byClone[vm.String()] }
+
+// WithAddress returns the Nodes whose status has this address.
+func (b *Bindings) WithAddress(address string) []*Node { return b.byAddress[address] }
 
 // Observe takes in a new Node object, or a new version of one.
 func (b *Bindings) Observe(object *v1.Node, now time.Time) {
@@ -79,12 +85,19 @@ func (b *Bindings) Bind(node *Node, matched Key, recorded *record.Record, now ti
 	if claim != bound.Claim {
 		bound.Claim, bound.ClaimedAt = claim, now
 	}
+	bound.hints = b.hintsOf(&bound)
 	b.Forget(node.Name)
 	b.byName[node.Name] = &bound
 	b.byClaim.add(claim, &bound)
 	b.byUUID.add(smbios.KeyOf(node.SystemUUID), &bound)
 	for _, clone := range bound.clones() {
 		b.byClone.add(clone, &bound)
+	}
+	for _, hint := range bound.hints {
+		b.byHint.add(hint, &bound)
+	}
+	for _, address := range bound.Status.Addresses {
+		b.byAddress.add(address.Address, &bound)
 	}
 	b.perBackend[claim.Backend]++
 }
@@ -107,6 +120,12 @@ func (b *Bindings) Forget(name string) {
 		b.byUUID.remove(smbios.KeyOf(node.SystemUUID), node)
 		for _, clone := range node.clones() {
 			b.byClone.remove(clone, node)
+		}
+		for _, hint := range node.hints {
+			b.byHint.remove(hint, node)
+		}
+		for _, address := range node.Status.Addresses {
+			b.byAddress.remove(address.Address, node)
 		}
 		b.perBackend[node.Claim.Backend]--
 	}

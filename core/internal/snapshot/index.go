@@ -22,6 +22,27 @@ type Index struct {
 	byName     multimap[string, *core.VM]
 	byHostname multimap[string, *core.VM]
 	uuidUnread multimap[bool, *core.VM]
+	counts     Counts
+}
+
+// Counts holds the number of VMs of several kinds, so that no plan needs to look at every VM.
+type Counts struct {
+	// UUIDQueued is how many wait for a first read of their UUID, and RunningQueued how many of those may be running.
+	UUIDQueued, RunningQueued int
+	// Guests is how many have a guest agent that could answer now, and GuestsWithoutUUID how many of those have no UUID.
+	Guests, GuestsWithoutUUID int
+}
+
+func (c *Counts) add(vm *core.VM, step int) {
+	count := func(counter *int, counts bool) {
+		if counts {
+			*counter += step
+		}
+	}
+	count(&c.UUIDQueued, vm.UUIDQueued)
+	count(&c.RunningQueued, vm.UUIDQueued && vm.State != core.Stopped)
+	count(&c.Guests, AllGuests.Has(vm))
+	count(&c.GuestsWithoutUUID, GuestsWithoutUUID.Has(vm))
 }
 
 // NewIndex returns an empty Index.
@@ -44,6 +65,9 @@ func (x *Index) ByUUID(uuid string) []*core.VM { return x.byUUID[smbios.KeyOf(uu
 
 // UUIDUnread returns the VMs whose UUID has not been read, or is about to change.
 func (x *Index) UUIDUnread() []*core.VM { return x.uuidUnread[true] }
+
+// Counts returns the number of VMs of several kinds.
+func (x *Index) Counts() Counts { return x.counts }
 
 // UUIDSeenAt returns when the VM was first seen with the UUID that it has now.
 func (x *Index) UUIDSeenAt(ref core.Ref) time.Time { return x.uuidSeenAt[ref] }
@@ -73,6 +97,7 @@ func (x *Index) Put(value core.VM, now time.Time) bool {
 	x.byName.add(strings.ToLower(vm.Name), vm)
 	x.byHostname.add(firstLabel(vm.Hostname), vm)
 	x.uuidUnread.add(vm.UUIDUnread || vm.UUIDDue, vm)
+	x.counts.add(vm, 1)
 	return true
 }
 
@@ -89,12 +114,13 @@ func (x *Index) Remove(ref core.Ref) bool {
 	x.byName.remove(strings.ToLower(vm.Name), vm)
 	x.byHostname.remove(firstLabel(vm.Hostname), vm)
 	x.uuidUnread.remove(vm.UUIDUnread || vm.UUIDDue, vm)
+	x.counts.add(vm, -1)
 	return true
 }
 
 func firstLabel(hostname string) string {
 	label, _, _ := strings.Cut(hostname, ".")
-	return strings.ToLower(label)
+	return strings.ToLower(strings.TrimSpace(label))
 }
 
 // multimap maps a key to the values that have it. The zero key is never stored.

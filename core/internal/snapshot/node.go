@@ -36,6 +36,8 @@ type Node struct {
 
 	// FirstSeen is when this process first saw the Node, and BootSeen when it first saw its boot ID.
 	FirstSeen, BootSeen time.Time
+	// ReadyChangedAt is when the status of the Ready condition was last seen to change. It is zero if it has not.
+	ReadyChangedAt time.Time
 	// Claim is the VM that the Node points at or, while it has no providerID, was matched
 	// to. Whether the claim is good is for package match to say.
 	Claim     Key
@@ -45,6 +47,8 @@ type Node struct {
 	heartbeat   time.Time
 	// heardAt is when the heartbeat was last seen to advance, by our own clock.
 	heardAt time.Time
+	// hints are the keys under which Bindings has the Node in byHint.
+	hints []string
 }
 
 // Reports says whether the Node's kubelet is alive. Kubernetes turns the Ready condition
@@ -92,6 +96,10 @@ func (n *Node) WithObject(object *v1.Node, now time.Time) *Node {
 	}
 	next := NewNode(object, now)
 	next.FirstSeen, next.Claim, next.ClaimedAt, next.heardAt = n.FirstSeen, n.Claim, n.ClaimedAt, n.heardAt
+	next.ReadyChangedAt = n.ReadyChangedAt
+	if next.readyStatus != n.readyStatus {
+		next.ReadyChangedAt = now
+	}
 	if object.Status.NodeInfo.BootID == n.Status.NodeInfo.BootID {
 		next.BootSeen = n.BootSeen
 	}

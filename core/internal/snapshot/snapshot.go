@@ -36,7 +36,7 @@ type Controllers struct {
 // returns the VM that a Node's providerID and record point at, or the zero Key.
 func New(backends []core.Backend, locate func(*Snapshot, *Node) Key) *Snapshot {
 	s := &Snapshot{ServiceIPs: ServiceIPs{InUse: map[netip.Addr]int{}, ReleasedAt: map[netip.Addr]time.Time{}}}
-	s.Nodes = newBindings(func(node *Node) Key { return locate(s, node) })
+	s.Nodes = newBindings(func(node *Node) Key { return locate(s, node) }, s.hintsOf)
 	for _, settings := range backends {
 		backend := newBackend(settings, len(backends) > 1)
 		s.Backends = append(s.Backends, backend)

@@ -27,7 +27,7 @@ func (b *Backend) DropScope(scope core.Scope) {
 // PutVM adds or replaces a VM, and reports whether that changed anything.
 func (b *Backend) PutVM(vm core.VM, now time.Time) bool {
 	if old := b.VMs.Get(vm.Ref); old != nil && old.UUID != vm.UUID {
-		delete(b.GuestHostnames, vm.Ref)
+		b.forgetGuestHostname(vm.Ref)
 	}
 	changed := b.VMs.Put(vm, now)
 	if changed {
@@ -38,15 +38,16 @@ func (b *Backend) PutVM(vm core.VM, now time.Time) bool {
 
 // RemoveVM drops a VM, and reports whether it was there.
 func (b *Backend) RemoveVM(ref core.Ref) bool {
+	removed := b.VMs.Remove(ref)
 	b.forgetResults(ref)
-	return b.VMs.Remove(ref)
+	return removed
 }
 
 // forgetResults drops what was fetched about a VM that has since changed. A guest's
 // hostname stays for as long as the guest runs, as asking for it again is slow.
 func (b *Backend) forgetResults(ref core.Ref) {
 	if vm := b.VMs.Get(ref); vm == nil || !b.CanAskGuest(vm) {
-		delete(b.GuestHostnames, ref)
+		b.forgetGuestHostname(ref)
 	}
 	delete(b.GuestAddresses, ref)
 	delete(b.Details, ref)
@@ -63,15 +64,15 @@ func (b *Backend) SetWatchStatus(scope core.Scope, err error, now time.Time) {
 	b.status[scope] = status
 }
 
-// PutList takes in the outcome of a list, and returns the VMs that it changed.
-func (b *Backend) PutList(scope core.Scope, vms []core.VM, err error, began, now time.Time) (changed []core.Ref) {
+// PutList takes in the outcome of a list, and returns the old and the new version of each VM that it changed.
+func (b *Backend) PutList(scope core.Scope, vms []core.VM, err error, began, now time.Time) (changed []*core.VM) {
 	status := b.status[scope]
 	if err == nil {
 		status.FailingSince = time.Time{}
 	} else if status.FailingSince.IsZero() {
 		status.FailingSince = began
 	}
-	status.LastList = List{Began: began, Err: err, VMs: b.VMs}
+	status.LastList = List{Began: began, Ended: now, Err: err, VMs: b.VMs}
 	if b.Watched {
 		status.LastList.VMs = NewIndex()
 		for _, vm := range vms {
@@ -87,8 +88,13 @@ func (b *Backend) PutList(scope core.Scope, vms []core.VM, err error, began, now
 	listed := make(map[core.Ref]bool, len(vms))
 	for _, vm := range vms {
 		listed[vm.Ref] = true
-		if b.PutVM(vm, now) {
-			changed = append(changed, vm.Ref)
+		old := b.VMs.Get(vm.Ref)
+		if !b.PutVM(vm, now) {
+			continue
+		}
+		changed = append(changed, b.VMs.Get(vm.Ref))
+		if old != nil {
+			changed = append(changed, old)
 		}
 	}
 	// A failed list removes nothing, as a VM that it lacks may be in the part that was not read.
@@ -101,14 +107,31 @@ func (b *Backend) PutList(scope core.Scope, vms []core.VM, err error, began, now
 	return changed
 }
 
-func (b *Backend) removeMissing(scope core.Scope, listed map[core.Ref]bool) (removed []core.Ref) {
+func (b *Backend) removeMissing(scope core.Scope, listed map[core.Ref]bool) (removed []*core.VM) {
 	for vm := range b.VMs.All() {
 		if vm.Ref.Scope == scope && !listed[vm.Ref] {
 			b.RemoveVM(vm.Ref)
-			removed = append(removed, vm.Ref)
+			removed = append(removed, vm)
 		}
 	}
 	return removed
+}
+
+// SetDetails stores what was read about a VM. If that gave the UUID which the list lacked, the inventory takes it at once.
+func (b *Backend) SetDetails(ref core.Ref, result Result[core.VM], now time.Time) {
+	b.ResolveUUID(ref, result, now)
+	b.Details[ref] = result
+}
+
+// ResolveUUID takes in a try to read the UUID of a VM that the inventory has.
+func (b *Backend) ResolveUUID(ref core.Ref, result Result[core.VM], now time.Time) {
+	switch listed := *b.VMs.Get(ref); {
+	case listed.UUIDUnread && result.Err == nil && !result.Value.UUIDQueued:
+		b.PutVM(result.Value, now)
+	case listed.UUIDQueued:
+		listed.UUIDQueued = false
+		b.PutVM(listed, now)
+	}
 }
 
 // StillValid reports whether a fact that was fetched about this version of a VM may be stored now.

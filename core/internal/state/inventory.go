@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -21,7 +22,10 @@ type inventory struct {
 	store    *Store
 	backend  *snapshot.Backend
 	fetchers map[snapshot.FetchKind]fetcher
-	log      klog.Logger
+	surveyor *surveyor
+	// uuids holds the VMs that wait for the first read of their UUID.
+	uuids workqueue.TypedInterface[core.Ref]
+	log   klog.Logger
 
 	// listers has one for each scope that the backend covers. The lock of the store guards it.
 	listers     map[core.Scope]*lister
@@ -33,7 +37,7 @@ func newInventory(store *Store, backend *snapshot.Backend) *inventory {
 		store: store, backend: backend, log: klog.Background().WithValues("backend", backend.Name),
 		listers: map[core.Scope]*lister{}, listerAdded: make(chan struct{}, 1),
 	}
-	inv.fetchers = newFetchers(inv)
+	inv.fetchers, inv.surveyor, inv.uuids = newFetchers(inv), newSurveyor(inv), workqueue.NewTyped[core.Ref]()
 	for _, scope := range backend.Scopes() {
 		inv.addLister(scope)
 	}
@@ -51,6 +55,8 @@ func (inv *inventory) run(ctx context.Context) {
 	for _, fetcher := range inv.fetchers {
 		group.Go(func() { fetcher.run(ctx) })
 	}
+	group.Go(func() { inv.surveyor.run(ctx) })
+	group.Go(func() { work(ctx, inv.uuids, inv.readUUID) })
 	// A list counts only for the Nodes that were known when it began.
 	select {
 	case <-ctx.Done():
@@ -67,24 +73,32 @@ func (inv *inventory) list(ctx context.Context, scope core.Scope, began time.Tim
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	vms, err := inv.backend.Driver.List(ctx, scope)
-	inv.updateScope(scope, func() []core.Ref { return inv.backend.PutList(scope, vms, err, began, time.Now()) })
+	inv.updateScope(scope, func() []*core.VM { return inv.backend.PutList(scope, vms, err, began, time.Now()) })
 }
 
 // updateScope makes a change to a scope, and tells the subscribers. It logs an outage once, and its end.
-func (inv *inventory) updateScope(scope core.Scope, update func() (changed []core.Ref)) {
+func (inv *inventory) updateScope(scope core.Scope, update func() (changed []*core.VM)) {
 	var before, after error
 	var count int
-	change := Change{Unsettled: true, Members: true}
+	change := Change{Unsettled: true}
 	inv.store.write(func() {
 		before = inv.backend.Status(scope).Err
-		for _, ref := range update() {
-			change.Nodes = append(change.Nodes, inv.nodesOf(ref)...)
+		changed := update()
+		// The UUIDs of VMs that may be running are read first, as no other can be a new Node's.
+		for _, stopped := range []bool{false, true} {
+			for _, vm := range changed {
+				if (vm.State == core.Stopped) == stopped {
+					change.addVM(inv.store.snapshot, inv.backend, vm)
+					inv.follow(vm)
+				}
+			}
 		}
 		after = inv.backend.Status(scope).Err
 		firstRead := errors.Is(before, snapshot.ErrNotRead)
 		if (before == nil) == (after == nil) && !firstRead {
 			return
 		}
+		change.AllMembers, change.VMs = true, inv.backend.Name
 		inv.store.snapshot.Nodes.Relocate(time.Now())
 		inv.store.reportBindings()
 		// No condition is decided before the first read, and a Node that is not Ready says if its VM cannot be read.
@@ -115,34 +129,39 @@ func (inv *inventory) updateScope(scope core.Scope, update func() (changed []cor
 func (inv *inventory) updateVM(ref core.Ref, update func() (changed bool)) {
 	var change Change
 	inv.store.write(func() {
-		if update() {
-			change = Change{Nodes: inv.nodesOf(ref), Unsettled: true, Members: true}
+		s, vms := inv.store.snapshot, inv.backend.VMs
+		counts := vms.Counts()
+		// The old version is looked up first, as the update may drop what was fetched about it.
+		if old := vms.Get(ref); old != nil {
+			change.addVM(s, inv.backend, old)
+		}
+		if !update() {
+			change = Change{}
+			return
+		}
+		if vm := vms.Get(ref); vm != nil {
+			change.addVM(s, inv.backend, vm)
+			inv.follow(vm)
+		}
+		drained := func(before, after int) bool { return before > 0 && after == 0 }
+		if drained(counts.UUIDQueued, vms.Counts().UUIDQueued) || drained(counts.RunningQueued, vms.Counts().RunningQueued) {
+			s.Nodes.Relocate(time.Now())
+			change.Unsettled = true
 		}
 	})
-	if change.Unsettled {
+	if change.VMs != "" {
 		inv.store.notify(change)
 	}
 }
 
-// nodesOf names the Nodes that claim a VM, and those that have yet to note it as a clone. The lock is held.
-func (inv *inventory) nodesOf(ref core.Ref) (names []string) {
-	nodes, key := inv.store.snapshot.Nodes, snapshot.Key{Backend: inv.backend.Name, Ref: ref}
-	for _, node := range nodes.Claiming(key) {
-		names = append(names, node.Name)
+// follow starts the background reads that a new version of a VM may need. The lock is held.
+func (inv *inventory) follow(vm *core.VM) {
+	if vm.UUIDQueued {
+		inv.uuids.Add(vm.Ref)
 	}
-	vm := inv.backend.VMs.Get(ref)
-	if vm == nil {
-		for _, node := range nodes.ListingClone(key) {
-			names = append(names, node.Name)
-		}
-		return names
+	if inv.backend.CanAskGuest(vm) && inv.backend.GuestHostname(vm.Ref).Began.IsZero() {
+		inv.surveyor.wake()
 	}
-	for _, node := range nodes.WithUUID(vm.UUID) {
-		if node.Claim != key && node.Record != nil && !node.Record.ManyClones {
-			names = append(names, node.Name)
-		}
-	}
-	return names
 }
 
 func (inv *inventory) reportAge(started time.Time) {
@@ -172,7 +191,7 @@ func (s sink) Remove(ref core.Ref) {
 }
 
 func (s sink) Status(scope core.Scope, err error) {
-	s.updateScope(scope, func() []core.Ref {
+	s.updateScope(scope, func() []*core.VM {
 		s.backend.SetWatchStatus(scope, err, time.Now())
 		return nil
 	})

@@ -58,8 +58,18 @@ func (s *Store) wholeView() match.View {
 func (s *Store) VMs(backend string) ([]*core.VM, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	own := s.inventories[backend].backend
-	return slices.Collect(own.VMs.All()), s.hasNodes() && match.View{Backends: []*snapshot.Backend{own}}.Current()
+	return slices.Collect(s.inventories[backend].backend.VMs.All()), s.isCurrent(backend)
+}
+
+// IsCurrent reports whether the Nodes and a backend's VMs are current.
+func (s *Store) IsCurrent(backend string) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.isCurrent(backend)
+}
+
+func (s *Store) isCurrent(backend string) bool {
+	return s.hasNodes() && match.View{Backends: []*snapshot.Backend{s.inventories[backend].backend}}.Current()
 }
 
 // VMsOf returns a backend's VM of the named Node or, with "", those of all its workers.

@@ -39,33 +39,14 @@ func (s *Store) ForgetNode(name string) {
 
 // nodeChanged returns what a change to one Node means to others. Either version may be nil. The lock is held.
 func (s *Store) nodeChanged(before, after *snapshot.Node) (change Change) {
-	for _, version := range []*snapshot.Node{before, after} {
-		if version == nil {
-			continue
-		}
-		for _, other := range s.snapshot.Nodes.Claiming(version.Claim) {
-			if other.Name != version.Name {
-				change.Nodes = append(change.Nodes, other.Name)
-			}
-		}
-	}
-	now := time.Now()
-	switch {
-	case before == nil:
-		change.Members = true
-	case after == nil || after.UID != before.UID:
-		change.Members, change.Unsettled = true, true
-	default:
-		letGo := after.Claim != before.Claim || after.SystemUUID != before.SystemUUID || before.Reports(now) && !after.Reports(now)
-		change.Members, change.Unsettled = !sameMember(before, after), letGo && !before.Claim.IsZero()
-	}
+	change.addNode(s.snapshot, before, after)
 	s.reportBindings()
 	return change
 }
 
 // sameMember reports whether a change to a Node means nothing to Services and routes.
 func sameMember(before, after *snapshot.Node) bool {
-	return before.ProviderID == after.ProviderID && before.Claim == after.Claim && before.SystemUUID == after.SystemUUID &&
+	return before.UID == after.UID && before.ProviderID == after.ProviderID && before.Claim == after.Claim && before.SystemUUID == after.SystemUUID &&
 		before.DeletionTimestamp.Equal(after.DeletionTimestamp) &&
 		slices.Equal(before.Spec.PodCIDRs, after.Spec.PodCIDRs) && slices.Equal(before.Status.Addresses, after.Status.Addresses) &&
 		maps.Equal(before.Labels, after.Labels) && maps.Equal(before.Annotations, after.Annotations)

@@ -16,7 +16,7 @@ const getTimeout = 10 * time.Second
 
 // Request starts the lists and fetches that a plan wants in the background. It does not wait.
 func (s *Store) Request(reads nodeplan.Reads) {
-	if len(reads.Lists)+len(reads.Fetches) == 0 {
+	if len(reads.Lists)+len(reads.Fetches)+len(reads.Surveys) == 0 {
 		return
 	}
 	s.mu.RLock()
@@ -28,6 +28,9 @@ func (s *Store) Request(reads nodeplan.Reads) {
 	}
 	for _, fetch := range reads.Fetches {
 		s.inventories[fetch.Backend].fetchers[fetch.Kind].request(fetch.VM.Ref, fetch.Since)
+	}
+	for _, survey := range reads.Surveys {
+		s.inventories[survey.Backend.Name].surveyor.request(survey)
 	}
 }
 
@@ -49,10 +52,10 @@ func (s *Store) AwaitLists(ctx context.Context, lists []nodeplan.List) {
 	}
 }
 
-// Probe reads one VM from its platform.
-func (s *Store) Probe(ctx context.Context, key snapshot.Key) lifecycle.Probe {
+// Probe reads one VM from its platform. If that takes a whole list, one that began at since or later will do.
+func (s *Store) Probe(ctx context.Context, key snapshot.Key, since time.Time) lifecycle.Probe {
 	began := time.Now()
-	vm, err := s.inventories[key.Backend].get(ctx, key.Ref)
+	vm, err := s.inventories[key.Backend].get(ctx, key.Ref, since)
 	probe := lifecycle.Probe{Err: err, Began: began, Ended: time.Now()}
 	if err == nil {
 		probe.VM = &vm
@@ -60,18 +63,21 @@ func (s *Store) Probe(ctx context.Context, key snapshot.Key) lifecycle.Probe {
 	return probe
 }
 
-func (inv *inventory) get(ctx context.Context, ref core.Ref) (core.VM, error) {
+func (inv *inventory) get(ctx context.Context, ref core.Ref, since time.Time) (core.VM, error) {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
+	if sharer, ok := inv.backend.Driver.(core.ListSharer); ok {
+		return sharer.GetSince(ctx, ref, since)
+	}
 	return inv.backend.Driver.Get(ctx, ref)
 }
 
-// Busy reports whether a first read of a scope, or a fetch, is still under way.
+// Busy reports whether a first read of a scope, a survey or a fetch is still under way.
 func (s *Store) Busy() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for _, inv := range s.inventories {
-		if inv.unread() {
+		if inv.unread() || inv.surveyor.busy() {
 			return true
 		}
 		for _, fetcher := range inv.fetchers {

@@ -98,5 +98,5 @@ func (inv *inventory) dropScope(scope core.Scope) {
 			inv.store.coverScopes(node)
 		}
 	})
-	inv.store.notify(Change{Unsettled: true, Members: true})
+	inv.store.notify(Change{Unsettled: true, AllMembers: true})
 }

@@ -80,8 +80,11 @@ func (s *Store) replaceServiceIPs(before, after *v1.Service) {
 		for _, ip := range taken {
 			ips.InUse[ip]++
 		}
-		for node := range s.snapshot.Nodes.All() {
-			change.Nodes = append(change.Nodes, node.Name)
+		// Only a Node that has published the address must drop it. One that was released stays hidden for now.
+		for _, ip := range taken {
+			for _, node := range s.snapshot.Nodes.WithAddress(ip.String()) {
+				change.Nodes = append(change.Nodes, node.Name)
+			}
 		}
 	})
 	s.notify(change)

@@ -29,16 +29,6 @@ type Store struct {
 	subscribers []func(Change)
 }
 
-// Change says whom a change to the snapshot concerns.
-type Change struct {
-	// Nodes names the Nodes whose plans may have changed.
-	Nodes []string
-	// Unsettled is set if the plan of any Node that is not settled may have changed too.
-	Unsettled bool
-	// Members is set if the change may matter to load balancers and routes.
-	Members bool
-}
-
 // New returns a store that has read nothing yet.
 func New(backends ...core.Backend) *Store {
 	s := &Store{snapshot: match.NewSnapshot(backends...), inventories: map[string]*inventory{}, nodesSynced: make(chan struct{})}
@@ -61,7 +51,7 @@ func (s *Store) Run(ctx context.Context) {
 // decision is made before, as any VM may belong to a Node that is still to come.
 func (s *Store) SetNodesSynced() {
 	close(s.nodesSynced)
-	s.notify(Change{Members: true})
+	s.notify(Change{AllMembers: true})
 }
 
 func (s *Store) hasNodes() bool {

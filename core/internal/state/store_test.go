@@ -108,7 +108,7 @@ func TestAScopeThatHangsHoldsUpNoOther(t *testing.T) {
 		require.True(t, status(store, "eu").Unread())
 		require.NoError(t, status(store, "us").Err)
 
-		probe := store.Probe(t.Context(), snapshot.Key{Backend: "lab", Ref: core.Ref{Scope: "eu", ID: "1"}})
+		probe := store.Probe(t.Context(), snapshot.Key{Backend: "lab", Ref: core.Ref{Scope: "eu", ID: "1"}}, time.Now())
 		require.ErrorIs(t, probe.Err, context.DeadlineExceeded)
 		store.AwaitLists(t.Context(), listSince(time.Now()))
 		require.ErrorIs(t, status(store, "eu").LastList.Err, context.DeadlineExceeded)
@@ -164,7 +164,7 @@ func TestAFailingGuestKeepsItsHostname(t *testing.T) {
 			driver.SetFault("eu", func(context.Context) error { return fault })
 			askGuest(store, "1", time.Now())
 			time.Sleep(time.Second)
-			return read(store, func(b *snapshot.Backend) snapshot.Result[string] { return b.GuestHostnames[vm.Ref] })
+			return read(store, func(b *snapshot.Backend) snapshot.Result[string] { return b.GuestHostname(vm.Ref) })
 		}
 		askUnder(nil)
 		assert.Equal(t, "web", askUnder(errors.New("agent away")).Value)

@@ -39,7 +39,7 @@ func StartNodeController(ctx context.Context, gate *Gate, client *Client, provid
 func StartLifecycleController(ctx context.Context, nodes coreinformers.NodeInformer, client *Client, provider cloudprovider.Interface, settings Settings,
 	metrics *controllersmetrics.ControllerManagerMetrics,
 ) error {
-	controller, err := nodelifecycle.NewCloudNodeLifecycleController(nodes, client, provider,
+	controller, err := nodelifecycle.NewCloudNodeLifecycleController(unreadyNodes{nodes}, client, provider,
 		settings.NodeLifecycleController.NodeMonitorPeriod.Duration, int(settings.NodeLifecycleController.ConcurrentNodeLifecycleSyncs))
 	if err != nil {
 		return err

@@ -23,8 +23,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 	"github.com/hyperccm/hyperccm/drivers/internal/transport"
 )
+
+const pageSize = 500
 
 var accessReviews = schema.GroupVersionResource{Group: "authorization.k8s.io", Version: "v1", Resource: "selfsubjectaccessreviews"}
 
@@ -38,6 +41,8 @@ type Store struct {
 	client, reviews dynamic.ResourceInterface
 	informer        cache.SharedIndexInformer
 	watch           func()
+	// indexed is the label that every Select names.
+	indexed string
 }
 
 // PlainList turns off streaming lists, which hang behind proxies that drop bookmarks.
@@ -50,12 +55,37 @@ func (PlainList) IsWatchListSemanticsUnSupported() bool { return true }
 func New(client dynamic.Interface, resource schema.GroupVersionResource, namespace string) *Store {
 	s := &Store{resource: resource, namespace: namespace, client: client.Resource(resource).Namespace(namespace), reviews: client.Resource(accessReviews)}
 	s.informer = cache.NewSharedIndexInformer(PlainList{&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return s.client.List(ctx, options)
-		},
+		ListWithContextFunc:  s.list,
 		WatchFuncWithContext: s.client.Watch,
-	}}, &Object{}, 0, nil)
+	}}, &Object{}, 0, cache.Indexers{})
 	return s
+}
+
+// list reads every page itself, because the informer would follow them without end.
+func (s *Store) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	var items []Object
+	options := metav1.ListOptions{Limit: pageSize}
+	for pages := 1; ; pages++ {
+		page, err := s.client.List(ctx, options)
+		if err != nil {
+			return nil, err
+		}
+		items, options.Continue = append(items, page.Items...), page.GetContinue()
+		if options.Continue == "" {
+			page.Items = items
+			return page, nil
+		}
+		if err := limit.CheckList(pages, len(items)); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// IndexBy has Select find objects by this label without a look at each. It must be called before the first read.
+func (s *Store) IndexBy(label string) {
+	s.indexed = label
+	// It fails only for a name that is taken.
+	_ = s.informer.AddIndexers(cache.Indexers{label: func(item any) ([]string, error) { return []string{item.(*Object).GetLabels()[label]}, nil }})
 }
 
 // Start arms the watch, which lasts as long as ctx.
@@ -100,7 +130,12 @@ func (s *Store) GetLive(ctx context.Context, name string) (*Object, error) {
 // Select returns the objects that have the labels. They must not be modified.
 func (s *Store) Select(ctx context.Context, set labels.Set, live bool) (found []*Object, err error) {
 	if s.watch(); !live && s.informer.HasSynced() {
-		err = cache.ListAll(s.informer.GetStore(), set.AsSelector(), func(item any) { found = append(found, item.(*Object)) })
+		items, err := s.informer.GetIndexer().ByIndex(s.indexed, set[s.indexed])
+		for _, item := range items {
+			if object := item.(*Object); set.AsSelector().Matches(labels.Set(object.GetLabels())) {
+				found = append(found, object)
+			}
+		}
 		return found, err
 	}
 	list, err := s.client.List(ctx, metav1.ListOptions{LabelSelector: set.String()})

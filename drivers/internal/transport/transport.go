@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 // Words are a platform's own terms.
@@ -30,6 +32,9 @@ func (e Error) Unwrap() []error { return e.Causes }
 // Explain names the cause and the cure. It repeats nothing of the error's text,
 // which holds URLs and port numbers that differ each time.
 func Explain(err error, words Words) error {
+	if tooLarge, ok := errors.AsType[limit.Error](err); ok {
+		return tooLarge
+	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	dns, _ := errors.AsType[*net.DNSError](err)
 	system, _ := errors.AsType[*os.SyscallError](err)

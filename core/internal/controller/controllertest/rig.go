@@ -44,10 +44,15 @@ func VM() core.VM {
 
 // New returns a rig whose store has not been started.
 func New(t *testing.T, settings core.NodeSettings) *Rig {
-	r := &Rig{t: t, Driver: fake.New("eu"), Cluster: kubefake.NewSimpleClientset(), Recorder: record.NewFakeRecorder(100)}
+	return NewOn(t, settings, func(driver *fake.Driver) core.Driver { return driver })
+}
+
+// NewOn is New with a driver that is built on the fake one.
+func NewOn(t *testing.T, settings core.NodeSettings, wrap func(*fake.Driver) core.Driver) *Rig {
+	r := &Rig{t: t, Driver: fake.New("eu"), Cluster: kubefake.NewSimpleClientset(), Recorder: record.NewFakeRecorder(1000)}
 	r.Driver.Put(VM())
 	r.Client = kube.NewNodeClient(r.Cluster.CoreV1().Nodes())
-	r.Store = state.New(core.Backend{Name: "lab", Driver: r.Driver, Nodes: settings})
+	r.Store = state.New(core.Backend{Name: "lab", Driver: wrap(r.Driver), Nodes: settings})
 	r.Store.EnableControllers(snapshot.Controllers{Node: true, Lifecycle: true})
 	t.Cleanup(func() {
 		r.running.Wait()

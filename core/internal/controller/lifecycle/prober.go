@@ -94,7 +94,7 @@ func (p *Prober) plan(ctx context.Context, node *v1.Node, beforeWrite bool) (dec
 			return decision, reads > 0
 		case wanted.Probe && reads == 0, beforeWrite && wanted.FinalProbe:
 			p.update(own, func(history rules.History) rules.History {
-				return history.With(wanted.Target, p.store.Probe(ctx, wanted.Target))
+				return history.With(wanted.Target, p.store.Probe(ctx, wanted.Target, wanted.ProbeSince))
 			})
 		case beforeWrite && wanted.LastLook != nil:
 			p.update(own, func(history rules.History) rules.History {

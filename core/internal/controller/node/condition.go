@@ -5,7 +5,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	nodeutil "k8s.io/component-helpers/node/util"
 	"k8s.io/klog/v2"
@@ -29,9 +28,6 @@ type reported struct {
 	// refusal is the reason that was last counted as a refused deletion.
 	refusal string
 	waiting bool
-	// written is the problem that was last written, on that version of the Node. The cache may not show it yet.
-	written   core.Problem
-	writtenOn *v1.Node
 }
 
 func (r *reported) setWaiting(waiting bool) {
@@ -62,54 +58,43 @@ func (r *reported) countRefusal(decision nodeplan.Decision) {
 }
 
 // report makes a Node's condition show its problem, or none, and gives each new problem one Warning.
-func (c *Controller) report(ctx context.Context, said *reported, node *snapshot.Node, decision nodeplan.Decision) error {
+func (c *Controller) report(ctx context.Context, said *reported, node *snapshot.Node, decision nodeplan.Decision) {
 	said.setWaiting(node.Uninitialized && decision.Condition.Waiting)
+	if problem, write := c.conditionFor(ctx, said, node, decision); write {
+		c.conditions.set(node.Node, problem)
+	} else {
+		c.conditions.cancel(node.Name)
+	}
+}
+
+// conditionFor returns the problem that the condition is to show, which is zero for none, and whether that takes a write.
+func (c *Controller) conditionFor(ctx context.Context, said *reported, node *snapshot.Node, decision nodeplan.Decision) (_ core.Problem, write bool) {
 	if decision.Condition.Undecided {
-		return nil
+		return core.Problem{}, false
 	}
 	said.countRefusal(decision)
 
 	problem := decision.Problem
 	_, condition := nodeutil.GetNodeCondition(&node.Status, ProblemCondition)
 	if problem == nil || decision.Condition.Omit {
-		said.reason, said.writtenOn = "", nil
+		said.reason = ""
 		c.problems.Forget(node.UID)
-		if condition == nil {
-			return nil
-		}
-		return c.Client.RemoveCondition(ctx, node.Node, ProblemCondition)
+		return core.Problem{}, condition != nil
 	}
 
 	if said.reason != problem.Reason {
 		said.reason, said.since = problem.Reason, time.Now()
 	}
-	shown := condition != nil && condition.Reason == problem.Reason && condition.Message == problem.Message
-	if shown || said.writtenOn == node.Node && said.written == *problem {
-		return nil
+	if condition != nil && condition.Reason == problem.Reason && condition.Message == problem.Message {
+		return *problem, false
 	}
 	if left := decision.Condition.Delay - time.Since(said.since); left > 0 {
 		c.queue.AddAfter(node.Name, left)
 		// A Node that still waits goes on saying so, but any other reason is over.
-		if condition == nil || condition.Reason == problem.Reason || decision.Condition.Waiting {
-			return nil
-		}
-		return c.Client.RemoveCondition(ctx, node.Node, ProblemCondition)
+		return core.Problem{}, condition != nil && condition.Reason != problem.Reason && !decision.Condition.Waiting
 	}
-
 	if c.problems.Set(node.Node, kube.Warnings(*problem)...) != nil {
 		klog.FromContext(ctx).Info("Node has a problem", "node", node.Name, "reason", problem.Reason, "message", problem.Message)
 	}
-	now := metav1.Now()
-	desired := v1.NodeCondition{
-		Type: ProblemCondition, Status: v1.ConditionTrue, Reason: problem.Reason, Message: problem.Message,
-		LastHeartbeatTime: now, LastTransitionTime: now,
-	}
-	if condition != nil {
-		desired.LastTransitionTime = condition.LastTransitionTime
-	}
-	err := c.Client.SetCondition(ctx, node.Node, desired)
-	if err == nil {
-		said.written, said.writtenOn = *problem, node.Node
-	}
-	return err
+	return *problem, true
 }

@@ -52,6 +52,7 @@ type Controller struct {
 	Options
 	queue              *queue
 	inits              *initializations
+	conditions         *conditionWriter
 	problems, warnings *kube.Deduplicator
 
 	mu sync.Mutex
@@ -62,7 +63,7 @@ type Controller struct {
 // NewController subscribes to the store, so that no change is missed before Run.
 func NewController(options Options) *Controller {
 	c := &Controller{
-		Options: options, queue: newQueue(), inits: newInitializations(), reported: map[string]*reported{},
+		Options: options, queue: newQueue(), inits: newInitializations(), conditions: newConditionWriter(options.Client), reported: map[string]*reported{},
 		problems: kube.NewDeduplicator(options.Recorder), warnings: kube.NewDeduplicator(options.Recorder),
 	}
 	c.Store.Subscribe(c.queue.addChanged)
@@ -72,6 +73,7 @@ func NewController(options Options) *Controller {
 // Run works until ctx ends. The store must have every Node.
 func (c *Controller) Run(ctx context.Context) {
 	go c.queue.requeueUnsettled(ctx)
+	go c.conditions.run(ctx)
 	c.queue.Run(ctx, workers, c.reconcile)
 }
 
@@ -95,7 +97,8 @@ func (c *Controller) reconcile(ctx context.Context, name string) error {
 		c.queue.AddAfter(name, decision.RequeueAfter)
 	}
 	err := c.apply(ctx, node, &decision)
-	return errors.Join(err, c.report(ctx, said, node, decision))
+	c.report(ctx, said, node, decision)
+	return err
 }
 
 // plan returns a nil Node if the store does not have this one.
@@ -144,6 +147,7 @@ func (c *Controller) reportedOf(name string, node *snapshot.Node) *reported {
 		delete(c.reported, name)
 		old.setWaiting(false)
 		c.inits.forget(old.uid)
+		c.conditions.cancel(name)
 		c.problems.Forget(old.uid)
 		c.warnings.Forget(old.uid)
 		c.Lifecycle.Forget(name, old.uid)

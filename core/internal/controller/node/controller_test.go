@@ -25,26 +25,31 @@ import (
 
 type rig struct {
 	*controllertest.Rig
-	controller *Controller
-	admitted   atomic.Int32
+	controller      *Controller
+	lifecycle       *lifecycle.Controller
+	admitted, plans atomic.Int32
 }
 
 func run(t *testing.T, name string, nodes []fake.Node, test func(*testing.T, *rig)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := &rig{Rig: controllertest.New(t, core.DefaultNodeSettings())}
-			prober := lifecycle.NewController(r.Store, r.Client)
-			r.controller = NewController(Options{
-				Store: r.Store, Lifecycle: prober, Nodes: r.Cluster.CoreV1().Nodes(), Client: r.Client, Recorder: r.Recorder,
-				Admit: func(*v1.Node) { r.admitted.Add(1) },
-			})
-			r.Start(nodes...)
-			r.Go(func() { prober.Run(t.Context()) })
-			r.Go(func() { r.controller.Run(t.Context()) })
-			time.Sleep(100 * time.Millisecond)
+			r.start(t, nodes...)
 			test(t, r)
 		})
 	})
+}
+
+func (r *rig) start(t *testing.T, nodes ...fake.Node) {
+	r.lifecycle = lifecycle.NewController(r.Store, r.Client)
+	r.controller = NewController(Options{
+		Store: r.Store, Lifecycle: countingLifecycle{r.lifecycle, &r.plans}, Nodes: r.Cluster.CoreV1().Nodes(), Client: r.Client, Recorder: r.Recorder,
+		Admit: func(*v1.Node) { r.admitted.Add(1) },
+	})
+	r.Start(nodes...)
+	r.Go(func() { r.lifecycle.Run(t.Context()) })
+	r.Go(func() { r.controller.Run(t.Context()) })
+	time.Sleep(100 * time.Millisecond)
 }
 
 func (r *rig) problem(name string) string {

@@ -14,7 +14,7 @@ import (
 // requeuePause bounds the work that a burst of changes makes for the Nodes that are not settled.
 const requeuePause = 20 * time.Millisecond
 
-// queue also knows the Nodes that any change may concern, such as those with no VM in sight.
+// queue also knows the Nodes that are not settled, such as those with no VM in sight.
 type queue struct {
 	kube.NodeQueue
 	changed chan struct{}
@@ -31,6 +31,13 @@ func newQueue() *queue {
 func (q *queue) addChanged(change state.Change) {
 	for _, name := range change.Nodes {
 		q.Add(name)
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, name := range change.Candidates {
+		if q.unsettled.Has(name) {
+			q.Add(name)
+		}
 	}
 	if change.Unsettled {
 		select {

@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
@@ -69,8 +67,7 @@ func (s *batchReconciler) Remove(_ context.Context, service *v1.Service) error {
 func (s *batchReconciler) outcome(service *v1.Service, leaving bool) (core.Balance, error) {
 	if last := s.last.Load(); last != nil {
 		then, ok := (*last)[service.UID]
-		if ok && then.leaving == leaving && maps.Equal(then.service.Annotations, service.Annotations) &&
-			equality.Semantic.DeepEqual(then.service.Spec, service.Spec) {
+		if ok && then.leaving == leaving && asksTheSame(then.service, service) {
 			if then.Err != nil {
 				return core.Balance{}, roundError{then.Err}
 			}

@@ -5,14 +5,17 @@ package service
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -28,14 +31,11 @@ import (
 
 const (
 	// The indexes of the shared informers, each followed by a backend's name.
-	byObject, byService = "hyperccm/object/", "hyperccm/service/"
-	syncTimeout         = 30 * time.Second
-	// vmsPause gathers a burst of VM changes into one round.
-	vmsPause = 100 * time.Millisecond
+	byObject, byService, byNode = "hyperccm/object/", "hyperccm/service/", "hyperccm/node/"
+	syncTimeout                 = 30 * time.Second
+	// A write that lost to another is tried again almost at once. A refusal or an outage is not worth that.
+	firstConflictRetry, firstRetry, longestRetry = 20 * time.Millisecond, time.Second, 2 * time.Minute
 )
-
-// vmsKey is queued, like a Service, when VMs have changed.
-var vmsKey = types.NamespacedName{}
 
 // Options are what the controller works with.
 type Options struct {
@@ -57,6 +57,8 @@ type Options struct {
 	Writer    kubernetes.Interface
 	Recorder  record.EventRecorder
 	Informers informers.SharedInformerFactory
+	// IsCurrent reports whether the Nodes and the backend's VMs are current.
+	IsCurrent func() bool
 	// VMOf returns the VM that a Node is bound to, or nil; with "", those of all workers.
 	VMOf func(node string) []*core.VM
 }
@@ -69,6 +71,9 @@ type Controller struct {
 	services cache.TypedSharedIndexInformer[*v1.Service]
 	slices   cache.TypedSharedIndexInformer[*discoveryv1.EndpointSlice]
 	events   *kube.Deduplicator
+	// failures holds the back-off after any failure but a conflict, which the queue's own is for.
+	failures workqueue.TypedRateLimiter[types.NamespacedName]
+	changes  changes
 }
 
 // NewController must be called before the informers start.
@@ -76,8 +81,10 @@ func NewController(options Options) (*Controller, error) {
 	informer := options.Informers.Core().V1().Services()
 	c := &Controller{
 		Options: options, lister: informer.Lister(), services: informer.TypedInformer(), events: kube.NewDeduplicator(options.Recorder),
+		failures: workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](firstRetry, longestRetry),
+		changes:  changes{woken: make(chan struct{}, 1), nodes: sets.New[string]()},
 		queue: workqueue.NewTypedRateLimitingQueueWithConfig(
-			workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](20*time.Millisecond, 30*time.Second),
+			workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](firstConflictRetry, longestRetry),
 			workqueue.TypedRateLimitingQueueConfig[types.NamespacedName]{Name: "hyperccm_services"}),
 	}
 	if c.SharedBalancer != nil {
@@ -89,8 +96,14 @@ func NewController(options Options) (*Controller, error) {
 		return []string{c.Balancer.ObjectName(c.Cluster.Name, service)}, nil
 	}})
 	_, handlerErr := c.services.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Service]{
-		AddFunc:    c.enqueue,
-		UpdateFunc: func(_, service *v1.Service) { c.enqueue(service) },
+		AddFunc: c.enqueue,
+		UpdateFunc: func(before, service *v1.Service) {
+			if asksTheSame(before, service) && before.DeletionTimestamp.Equal(service.DeletionTimestamp) {
+				c.enqueueUnlessFailing(service)
+			} else {
+				c.enqueue(service)
+			}
+		},
 		DeleteFunc: func(service cache.DeletedObject[*v1.Service]) {
 			if service.OptionalObj != nil {
 				c.events.Forget(service.OptionalObj.UID)
@@ -105,8 +118,24 @@ func NewController(options Options) (*Controller, error) {
 
 func (c *Controller) enqueue(service *v1.Service) {
 	if c.wantsBalancer(service) || c.needsCleanup(service) || c.isMisdirected(service) {
-		c.queue.Add(types.NamespacedName{Namespace: service.Namespace, Name: service.Name})
+		c.queue.Add(keyOf(service))
 	}
+}
+
+// enqueueUnlessFailing leaves a Service that is waiting to be tried again to its back-off.
+func (c *Controller) enqueueUnlessFailing(service *v1.Service) {
+	if c.failures.NumRequeues(keyOf(service)) == 0 {
+		c.enqueue(service)
+	}
+}
+
+func keyOf(service *v1.Service) types.NamespacedName {
+	return types.NamespacedName{Namespace: service.Namespace, Name: service.Name}
+}
+
+// asksTheSame reports whether two versions of a Service ask the same of a load balancer.
+func asksTheSame(a, b *v1.Service) bool {
+	return a.UID == b.UID && maps.Equal(a.Annotations, b.Annotations) && equality.Semantic.DeepEqual(a.Spec, b.Spec)
 }
 
 func (c *Controller) objectChanged(name string) {
@@ -126,9 +155,6 @@ func (c *Controller) balanced() (found []*v1.Service) {
 	return found
 }
 
-// VMsChanged says that a VM, or the binding of a Node, has changed. It does not block.
-func (c *Controller) VMsChanged() { c.queue.AddAfter(vmsKey, vmsPause) }
-
 // Run works until ctx ends.
 func (c *Controller) Run(ctx context.Context, workers int) {
 	context.AfterFunc(ctx, c.queue.ShutDown)
@@ -137,6 +163,7 @@ func (c *Controller) Run(ctx context.Context, workers int) {
 	}
 	c.Balancer.Start(ctx, c.Cluster)
 	var group sync.WaitGroup
+	group.Go(func() { c.followVMs(ctx) })
 	for range max(workers, 1) {
 		group.Go(func() {
 			for c.processNext(ctx) {
@@ -155,22 +182,17 @@ func (c *Controller) processNext(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 
-	var err error
-	if key != vmsKey {
-		err = c.reconcile(ctx, key)
-	} else if ensureAll, vmsErr := c.Balancer.VMsChanged(ctx); ensureAll {
-		for _, service := range c.balanced() {
-			c.enqueue(service)
-		}
-	} else {
-		err = vmsErr
-	}
-
-	if err == nil || apierrors.IsNotFound(err) || errors.Is(err, errNextRound) {
+	err := c.reconcile(ctx, key)
+	switch {
+	case err == nil, apierrors.IsNotFound(err), errors.Is(err, errNextRound):
 		c.queue.Forget(key)
+		c.failures.Forget(key)
 		return true
+	case apierrors.IsConflict(err), errors.Is(err, core.ErrOvertaken):
+		c.queue.AddRateLimited(key)
+	default:
+		c.queue.AddAfter(key, c.failures.When(key))
 	}
 	klog.FromContext(ctx).V(2).Info("Will try the Service again", "service", key, "err", err)
-	c.queue.AddRateLimited(key)
 	return true
 }

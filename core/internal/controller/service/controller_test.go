@@ -24,25 +24,34 @@ import (
 // platform is a balancer of either kind, which always gives the same outcome.
 type platform struct {
 	core.Balancer
-	outcome core.Outcome
+	outcome       core.Outcome
+	usesEndpoints bool
 
-	mu               sync.Mutex
-	ensured, removed bool
+	mu      sync.Mutex
+	ensured int
+	removed bool
 }
 
 func (p *platform) Start(context.Context, core.Cluster)      {}
 func (p *platform) ObjectName(string, *v1.Service) string    { return "object" }
-func (p *platform) UsesEndpoints() bool                      { return false }
+func (p *platform) UsesEndpoints() bool                      { return p.usesEndpoints }
+func (p *platform) VMsChanged(context.Context) (bool, error) { return false, nil }
 func (p *platform) CheckRights(context.Context) []core.Right { return nil }
 
 func (p *platform) Ensure(_ context.Context, service *v1.Service) (core.Balance, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.ensured = true
+	p.ensured++
 	if !servicehelpers.HasLBFinalizer(service) {
 		return core.Balance{}, errors.New("asked before the finalizer was there")
 	}
 	return p.outcome.Balance, p.outcome.Err
+}
+
+func (p *platform) syncs() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.ensured
 }
 
 func (p *platform) Remove(context.Context, *v1.Service) error {
@@ -97,7 +106,7 @@ func TestBothReconcilersAgree(t *testing.T) {
 		for kind, batch := range map[string]bool{"per Service": false, "batch": true} {
 			t.Run(name+", "+kind, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
-					service := &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "web", UID: "web"}, Spec: v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer}}
+					service := newService()
 					c.change(service)
 					assert.Equal(t, c.want, reconcileFor(t, 5*time.Minute, service, &platform{outcome: c.outcome}, batch))
 				})
@@ -106,10 +115,19 @@ func TestBothReconcilersAgree(t *testing.T) {
 	}
 }
 
-func reconcileFor(t *testing.T, length time.Duration, service *v1.Service, p *platform, batch bool) result {
+func newService() *v1.Service {
+	return &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "web", UID: "web"}, Spec: v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer}}
+}
+
+type rig struct {
+	*controllertest.Rig
+	controller *Controller
+}
+
+func start(t *testing.T, service *v1.Service, p *platform, batch bool) rig {
 	r := controllertest.New(t, core.DefaultNodeSettings())
-	services, factory := r.Cluster.CoreV1().Services(service.Namespace), informers.NewSharedInformerFactory(r.Cluster, 0)
-	_, err := services.Create(t.Context(), service, metav1.CreateOptions{})
+	factory := informers.NewSharedInformerFactory(r.Cluster, 0)
+	_, err := r.Cluster.CoreV1().Services(service.Namespace).Create(t.Context(), service, metav1.CreateOptions{})
 	require.NoError(t, err)
 	options := Options{
 		Backend: "lab", Backends: []string{"lab", "other"}, Default: "lab", Balancer: p, Interval: time.Minute,
@@ -122,13 +140,29 @@ func reconcileFor(t *testing.T, length time.Duration, service *v1.Service, p *pl
 	require.NoError(t, err)
 	factory.StartWithContext(t.Context())
 	r.Go(func() { controller.Run(t.Context(), 2) })
-	time.Sleep(length)
+	return rig{r, controller}
+}
 
-	service, err = services.Get(t.Context(), service.Name, metav1.GetOptions{})
+func (r rig) service(t *testing.T) *v1.Service {
+	service, err := r.Cluster.CoreV1().Services("ns").Get(t.Context(), "web", metav1.GetOptions{})
 	require.NoError(t, err)
+	return service
+}
+
+func (r rig) edit(t *testing.T, change func(*v1.Service)) {
+	service := r.service(t)
+	change(service)
+	_, err := r.Cluster.CoreV1().Services("ns").Update(t.Context(), service, metav1.UpdateOptions{})
+	require.NoError(t, err)
+}
+
+func reconcileFor(t *testing.T, length time.Duration, service *v1.Service, p *platform, batch bool) result {
+	r := start(t, service, p, batch)
+	time.Sleep(length)
+	service = r.service(t)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	got := result{ensured: p.ensured, removed: p.removed, finalizer: servicehelpers.HasLBFinalizer(service), address: len(service.Status.LoadBalancer.Ingress) > 0}
+	got := result{ensured: p.ensured > 0, removed: p.removed, finalizer: servicehelpers.HasLBFinalizer(service), address: len(service.Status.LoadBalancer.Ingress) > 0}
 	for _, event := range r.Events() {
 		got.events += strings.Fields(event)[1]
 	}

@@ -8,19 +8,21 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/state"
 )
 
 func (c *Controller) watchSlices() error {
 	c.slices = c.Informers.Discovery().V1().EndpointSlices().TypedInformer()
 	changed := func(slice *discoveryv1.EndpointSlice) {
 		if slice == nil {
-			c.VMsChanged()
+			c.Changed(state.Change{AllMembers: true})
 		} else if service, err := c.lister.Services(slice.Namespace).Get(slice.Labels[discoveryv1.LabelServiceName]); err == nil {
-			c.enqueue(service)
+			c.enqueueUnlessFailing(service)
 		}
 	}
 	_, err := c.slices.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*discoveryv1.EndpointSlice]{
@@ -32,13 +34,37 @@ func (c *Controller) watchSlices() error {
 		byService + c.Backend: func(slice *discoveryv1.EndpointSlice) ([]string, error) {
 			return []string{slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]}, nil
 		},
+		byNode + c.Backend: func(slice *discoveryv1.EndpointSlice) (nodes []string, _ error) {
+			for _, endpoint := range slice.Endpoints {
+				nodes = append(nodes, ptr.Deref(endpoint.NodeName, ""))
+			}
+			return nodes, nil
+		},
 	}))
+}
+
+// servicesOn returns the Services that have an endpoint on any of the Nodes, or on none at all.
+func (c *Controller) servicesOn(nodes sets.Set[string]) []*v1.Service {
+	if len(nodes) == 0 {
+		return nil
+	}
+	services := sets.New[*v1.Service]()
+	for _, node := range append(nodes.UnsortedList(), "") {
+		found, _ := c.slices.GetIndexer().ByIndex(byNode+c.Backend, node) // The index exists.
+		for _, item := range found {
+			slice := item.(*discoveryv1.EndpointSlice)
+			if service, err := c.lister.Services(slice.Namespace).Get(slice.Labels[discoveryv1.LabelServiceName]); err == nil {
+				services.Insert(service)
+			}
+		}
+	}
+	return services.UnsortedList()
 }
 
 // endpointVMs goes by each Node's binding, not its name. An endpoint on no Node
 // can be reached through any worker.
 func (c *Controller) endpointVMs(service *v1.Service) ([]*core.VM, bool) {
-	if _, current := c.Cluster.VMs(); !current || !c.slices.HasSynced() {
+	if !c.IsCurrent() || !c.slices.HasSynced() {
 		return nil, false
 	}
 	found, _ := c.slices.GetIndexer().ByIndex(byService+c.Backend, service.Namespace+"/"+service.Name) // The index exists.

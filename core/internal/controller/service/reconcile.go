@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ func (c *Controller) reconcile(ctx context.Context, key types.NamespacedName) er
 	if err != nil {
 		return c.failed(ctx, service, err)
 	}
-	if balance.Status != nil {
+	if balance.Status != nil && !sameStatus(*balance.Status, service.Status.LoadBalancer) {
 		desired.Status.LoadBalancer = *balance.Status
 	}
 	desired.Labels, desired.Annotations = merged(desired.Labels, balance.Labels), merged(desired.Annotations, balance.Annotations)
@@ -87,6 +88,14 @@ func (c *Controller) reconcile(ctx context.Context, key types.NamespacedName) er
 		c.notify(ctx, service, news...)
 	}
 	return nil
+}
+
+// sameStatus takes an absent ipMode for VIP. That is the API server's default, and one of an older release drops the field.
+func sameStatus(a, b v1.LoadBalancerStatus) bool {
+	return slices.EqualFunc(a.Ingress, b.Ingress, func(a, b v1.LoadBalancerIngress) bool {
+		a.IPMode, b.IPMode = cmp.Or(a.IPMode, new(v1.LoadBalancerIPModeVIP)), cmp.Or(b.IPMode, new(v1.LoadBalancerIPModeVIP))
+		return equality.Semantic.DeepEqual(a, b)
+	})
 }
 
 func merged(present, changes map[string]string) map[string]string {
@@ -125,6 +134,8 @@ func (c *Controller) failed(ctx context.Context, service *v1.Service, err error)
 	}
 	if _, ok := errors.AsType[roundError](err); ok {
 		return errNextRound
+	} else if errors.Is(err, core.ErrOvertaken) {
+		return core.ErrOvertaken
 	}
 	// Not wrapped: a 404 from the platform must not read as "the Service is gone".
 	return errors.New(err.Error())

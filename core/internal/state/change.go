@@ -1,0 +1,92 @@
+package state
+
+import (
+	"time"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+// Change says whom a change to the snapshot concerns.
+type Change struct {
+	// Nodes names the Nodes whose plans may have changed, and Candidates those whose plans may have if they are not settled.
+	Nodes, Candidates []string
+	// Unsettled is set if the plan of any Node that is not settled may have changed.
+	Unsettled bool
+
+	// Members names the Nodes that have changed, or whose VMs have, in a way that may matter
+	// to load balancers and routes. AllMembers is set if any of them may have.
+	Members    []string
+	AllMembers bool
+	// VMs names the backend in which some VM has changed, which need not be a Node's.
+	VMs string
+}
+
+// HasMembers reports whether the change may matter to pools and routes.
+func (c Change) HasMembers() bool { return c.AllMembers || len(c.Members) > 0 }
+
+// addVM adds the Nodes that a change to one version of a VM concerns. All are found through an index.
+func (c *Change) addVM(s *snapshot.Snapshot, backend *snapshot.Backend, vm *core.VM) {
+	key := snapshot.Key{Backend: backend.Name, Ref: vm.Ref}
+	c.VMs = backend.Name
+	for _, node := range s.Nodes.Claiming(key) {
+		c.Nodes, c.Members = append(c.Nodes, node.Name), append(c.Members, node.Name)
+	}
+	for _, node := range s.Nodes.ListingClone(key) {
+		c.Nodes = append(c.Nodes, node.Name)
+	}
+	for _, node := range s.MayBe(backend, vm) {
+		mayNoteClone := node.Record != nil && !node.Record.ManyClones
+		switch {
+		case node.Claim == key:
+		case mayNoteClone:
+			c.Nodes = append(c.Nodes, node.Name)
+		default:
+			c.Candidates = append(c.Candidates, node.Name)
+		}
+		// Traffic also goes to the VM of a Node that another provider initialised, which claims none.
+		if node.Claim.IsZero() {
+			c.Members = append(c.Members, node.Name)
+		}
+	}
+	// A VM whose UUID could not be read may be any Node's.
+	c.Unsettled = c.Unsettled || (vm.UUIDUnread || vm.UUIDDue) && !vm.UUIDQueued
+}
+
+// addNode adds what a change to one Node means to the others. Either version may be nil.
+func (c *Change) addNode(s *snapshot.Snapshot, before, after *snapshot.Node) {
+	var name string
+	for _, version := range []*snapshot.Node{before, after} {
+		if version == nil {
+			continue
+		}
+		name = version.Name
+		for _, other := range s.Nodes.Claiming(version.Claim) {
+			if other.Name != name {
+				c.Nodes = append(c.Nodes, other.Name)
+			}
+		}
+	}
+	if before == nil || after == nil || !sameMember(before, after) {
+		c.Members = append(c.Members, name)
+	}
+	if before == nil || !letsGo(before, after) {
+		return
+	}
+	waiting := s.Nodes.WithUUID(before.SystemUUID)
+	if backend := s.Backend(before.Claim.Backend); backend != nil && backend.VMs.Get(before.Claim.Ref) != nil {
+		waiting = append(s.MayBe(backend, backend.VMs.Get(before.Claim.Ref)), waiting...)
+	}
+	for _, other := range waiting {
+		c.Candidates = append(c.Candidates, other.Name)
+	}
+}
+
+// letsGo reports whether a Node may have stopped keeping others from a VM.
+func letsGo(before, after *snapshot.Node) bool {
+	if after == nil || after.UID != before.UID {
+		return true
+	}
+	now := time.Now()
+	return !before.Claim.IsZero() && (after.Claim != before.Claim || after.SystemUUID != before.SystemUUID || before.Reports(now) && !after.Reports(now))
+}

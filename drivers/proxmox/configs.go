@@ -1,0 +1,115 @@
+package proxmox
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// dueConfigs returns by host the VMs whose config is to be read, with the stopped ones last, and the number of all VMs.
+func (r *region) dueConfigs() (byHost map[string][]string, total int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	byHost, stopped := map[string][]string{}, map[string][]string{}
+	for _, vmid := range slices.Sorted(maps.Keys(r.machines)) {
+		m := r.machines[vmid]
+		host := string(m.row.Node)
+		downAt, wasDown := r.hostsDown[host]
+		if !m.stale || m.row.Template.isTrue() || time.Since(m.failedAt) < failedFor {
+			continue
+		}
+		m.unreadable = m.hostOffline() || wasDown || !m.failedAt.IsZero()
+		switch {
+		case m.hostOffline() || time.Since(downAt) < failedFor:
+		case m.listedState() == core.Stopped:
+			stopped[host] = append(stopped[host], vmid)
+		default:
+			byHost[host] = append(byHost[host], vmid)
+		}
+	}
+	for host, vmids := range stopped {
+		byHost[host] = append(byHost[host], vmids...)
+	}
+	return byHost, len(r.machines)
+}
+
+// readConfigs reads on all hosts at once, and starts no read after the deadline.
+func (r *region) readConfigs(ctx context.Context, byHost map[string][]string, deadline time.Time) {
+	var group sync.WaitGroup
+	for _, vmids := range byHost {
+		queue := make(chan string, len(vmids))
+		for _, vmid := range vmids {
+			queue <- vmid
+		}
+		close(queue)
+		for range callsPerHost {
+			group.Go(func() {
+				for vmid := range queue {
+					if ctx.Err() == nil && time.Now().Before(deadline) {
+						_ = r.ensureConfig(ctx, vmid, time.Time{}) // It notes its own failure.
+					}
+				}
+			})
+		}
+	}
+	group.Wait()
+}
+
+// ensureConfig reads a listed VM's config if there is cause to, or the last read began before since.
+func (r *region) ensureConfig(ctx context.Context, vmid string, since time.Time) error {
+	m, listed := r.snapshot(vmid)
+	if !listed {
+		return nil
+	}
+	m.reading.Lock()
+	defer m.reading.Unlock()
+	if m, listed = r.snapshot(vmid); !listed || !m.stale && !m.configAt.Before(since) {
+		return nil
+	}
+	_, err := r.readConfig(ctx, string(m.row.Node), vmid)
+	return err
+}
+
+// readConfig reads a VM's config, and keeps it for later lists.
+func (r *region) readConfig(ctx context.Context, host, vmid string) (vmConfig, error) {
+	began := time.Now()
+	config, err := r.api.config(ctx, host, vmid)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch m := r.machines[vmid]; {
+	case m == nil || ctx.Err() != nil:
+	case err == nil:
+		m.setConfig(config, began)
+	case hostFailed(err):
+		if _, before := r.hostsDown[host]; !before {
+			klog.FromContext(ctx).Error(err, "Cannot read the VMs of a host", "region", r.name, "host", host)
+		}
+		r.hostsDown[host], m.unreadable = time.Now(), true
+	default:
+		m.stale, m.unreadable, m.failedAt = true, true, time.Now()
+	}
+	if err == nil {
+		delete(r.hostsDown, host)
+		delete(r.missingSince, host)
+	}
+	return config, err
+}
+
+func (r *region) complete(ctx context.Context, vm core.VM, since time.Time) (core.VM, error) {
+	if err := r.ensureConfig(ctx, vm.Ref.ID, since); err != nil {
+		return core.VM{}, err
+	}
+	m, listed := r.snapshot(vm.Ref.ID)
+	if !listed || m.isTemplate() {
+		return core.VM{}, errors.New("it has just gone from the list")
+	}
+	return r.describe(&m, m.listedState()), nil
+}
