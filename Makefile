@@ -65,7 +65,8 @@ e2e: build controlplane helm packager ## Run the end-to-end tests; RUN=<regexp> 
 
 # The scenarios of Nodes, Services and leaders, whose code runs concurrently.
 RACE_FILES := addresses adopt freeze identity kubevirt_services lifecycle matching rotation services azure_services
-RACE_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(RACE_FILES:%=e2e/%_test.go) | paste -sd '|' -)
+# The one that starts hyperccm anew after every write would take too long.
+RACE_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(RACE_FILES:%=e2e/%_test.go) | grep -v KilledAfterEveryWrite | paste -sd '|' -)
 
 race: build controlplane helm packager ## Run the Node, Service and leader scenarios on a hyperccm with the race detector
 ifeq ($(RACE),)
@@ -82,9 +83,10 @@ lint: ## Run golangci-lint on all code, and compare the Go API with the released
 	hack/apidiff.sh
 
 CCM ?= $(BIN)/hyperccm
-bench: build controlplane ## Measure a CCM; CCM=<path>, ARGS=<its flags>, DRIVERS=<list>, NODES=<list>, IDLE=<time>
+bench: build controlplane ## Measure a CCM; CCM=<path>, ARGS=<its flags>, DRIVERS=<list>, NODES=<list>, IDLE=<time>, or SCENARIOS=<list or all>
 	@hack/build.sh "the benchmark" -o $(BIN)/bench ./e2e/bench
-	@$(BIN)/bench -ccm='$(abspath $(CCM))' -args='$(ARGS)' $(if $(DRIVERS),-drivers=$(DRIVERS)) $(if $(NODES),-nodes=$(NODES)) $(if $(IDLE),-idle=$(IDLE))
+	@$(BIN)/bench -ccm='$(abspath $(CCM))' -args='$(ARGS)' $(if $(DRIVERS),-drivers=$(DRIVERS)) $(if $(NODES),-nodes=$(NODES)) $(if $(IDLE),-idle=$(IDLE)) \
+		$(if $(SCENARIOS),-scenarios=$(SCENARIOS))
 
 delays: build controlplane ## Measure how soon a waiting Node, a Service and a new leader follow
 	$(GO) test -run '^$$' -bench . -benchtime 20x -timeout=30m ./e2e

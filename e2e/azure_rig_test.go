@@ -32,13 +32,15 @@ type azureServiceRig struct {
 	// workers and workers6 are the addresses of the Nodes that belong in the pools.
 	workers, workers6 []string
 	vms               map[string]string
+	// patience is how long a Service may take to be served or deleted.
+	patience time.Duration
 }
 
 func newAzureServiceRig(t *testing.T, options armsim.Options) *azureServiceRig {
 	azure := newAzureRig(t, options)
 	r := &azureServiceRig{
 		serviceRig: serviceRig{Guest: azure.Guest, t: t}, azureNetwork: newAzureNetwork(t, azure.arm),
-		azure: azure, t: t, vms: map[string]string{},
+		azure: azure, t: t, vms: map[string]string{}, patience: time.Minute,
 	}
 	t.Cleanup(func() {
 		for _, write := range r.arm.Writes() {
@@ -105,7 +107,7 @@ func prefixOf(s *v1.Service) string { return ("a" + strings.ReplaceAll(string(s.
 // serves waits until the Service's address of the caller's family leads to those machines, and returns it.
 func (r *azureServiceRig) serves(service *v1.Service, caller string, port int32, machines ...string) (address string) {
 	r.t.Helper()
-	Eventually(r.t, func() error {
+	EventuallyWithin(r.t, r.patience, func() error {
 		now := &v1.Service{}
 		require.NoError(r.t, r.Objects.Get(r.t.Context(), client.ObjectKeyFromObject(service), now))
 		for _, ingress := range now.Status.LoadBalancer.Ingress {
@@ -124,7 +126,7 @@ func (r *azureServiceRig) delete(services ...*v1.Service) {
 		require.NoError(r.t, r.Objects.Delete(r.t.Context(), service))
 	}
 	for _, service := range services {
-		Eventually(r.t, func() error {
+		EventuallyWithin(r.t, r.patience, func() error {
 			if err := r.Objects.Get(r.t.Context(), client.ObjectKeyFromObject(service), &v1.Service{}); err != nil {
 				return client.IgnoreNotFound(err)
 			}

@@ -80,6 +80,7 @@ func TestAzureConvergesWhenKilledAfterEveryWrite(t *testing.T) {
 	r := newAzureServiceRig(t, armsim.Options{OperationTime: 500 * time.Millisecond})
 	r.worker("standalone", armsim.Standalone)
 	r.worker("uniform", armsim.Uniform)
+	r.patience = 4 * time.Minute // Every write costs a start, which takes seconds on a busy machine.
 	var running atomic.Pointer[Process]
 	running.Store(r.start(""))
 	r.arm.AfterWrite(func(armsim.Write) { running.Load().Kill() })

@@ -145,8 +145,8 @@ func TestBadInputStopsStartUp(t *testing.T) {
 		"missing":   {[]string{"--cloud-config=" + filepath.Join(t.TempDir(), "cloud.yaml")}, []string{"cloud.yaml: ", "no such file"}},
 		"directory": {[]string{"--cloud-config=" + t.TempDir()}, []string{"is a directory"}},
 		"empty":     {[]string{file("# nothing\n")}, []string{"cloud.yaml: the cloud-config is empty"}},
-		"oversized": {[]string{file(valid + strings.Repeat("#\n", 2<<20))}, []string{"cloud.yaml: ", "larger than 4 MiB"}},
-		"endless":   {[]string{"--cloud-config=" + "/dev/zero"}, []string{"larger than 4 MiB"}},
+		"oversized": {[]string{file(valid + strings.Repeat("#\n", 2<<20))}, []string{"cloud.yaml: ", "the limit is 4 MiB"}},
+		"endless":   {[]string{"--cloud-config=" + "/dev/zero"}, []string{"the limit is 4 MiB"}},
 		"malformed": {[]string{file("namespace: demo\nnodes:\n\tdelete: false\n")}, []string{"cloud.yaml:3: invalid YAML", "tab"}},
 		"several": {
 			[]string{file("kubeconfig: " + secret + "\nnamespace: Not_A_Name\nnodes:\n  delete: " + secret + "\n  confirmAfter: 10\n")},

@@ -25,6 +25,7 @@ func TestReleasedMetricsStay(t *testing.T) {
 	r := newEstateRig(t)
 	r.add("proxmox", "kept")
 	r.Register(Kubelet{Name: "stranger"})
+	serviceRig{Guest: r.Guest, t: t}.expose("web", nil)
 	cloudConfig := WriteFile(t, "cloud-config", quickEstate+r.CloudConfig())
 	ccm := r.Start("", append(quickFlags, "--cloud-config="+cloudConfig)...)
 	r.Await("kept", Initialised)

@@ -16,6 +16,8 @@ type stand struct {
 	// create makes a running VM, and returns its providerID.
 	create       func(name string) string
 	stop, remove func(name string)
+	// lists counts the whole lists of VMs so far, on a platform that is watched.
+	lists func() int
 }
 
 // stands makes each test parallel.
@@ -24,26 +26,26 @@ var stands = map[string]func(*testing.T) stand{
 		r := newKubeVirtRig(t)
 		return stand{r.Guest, r.vms.CloudConfig() + quickNodes, func(name string) string {
 			return "kubevirt://" + r.vms.Create(kubevirtsim.Machine{Name: name, IPs: anIP}).Name
-		}, r.vms.Stop, r.vms.Delete}
+		}, r.vms.Stop, r.vms.Delete, r.vms.Lists}
 	},
 	"harvester": func(t *testing.T) stand {
 		r := newHarvesterRig(t)
 		return stand{r.Guest, r.vms.Kubeconfig() + quickNodes, func(name string) string {
 			return r.vms.create(kubevirtsim.Machine{Name: name})
-		}, r.vms.Stop, r.vms.Delete}
+		}, r.vms.Stop, r.vms.Delete, r.vms.Lists}
 	},
 	"proxmox": func(t *testing.T) stand {
 		r := newProxmoxRig(t, 9)
 		return stand{r.Guest, quickNodes + "  pollInterval: 1s\nclusters:\n" + r.pve.entry(), func(name string) string {
 			return r.pve.providerID(r.pve.Seed(pvesim.Guest{Name: name}))
-		}, func(name string) { r.pve.SetStatus(r.pve.Find(name), "stopped") }, func(name string) { r.pve.Delete(r.pve.Find(name)) }}
+		}, func(name string) { r.pve.SetStatus(r.pve.Find(name), "stopped") }, func(name string) { r.pve.Delete(r.pve.Find(name)) }, nil}
 	},
 	"azure": func(t *testing.T) stand {
 		r, ids := newAzureRig(t, armsim.Options{}), map[string]string{}
 		return stand{r.Guest, r.cloudConfig(), func(name string) string {
 			ids[name], _ = r.seed(armsim.VM{Name: name, Zone: "1"})
 			return azureProviderID(ids[name])
-		}, func(name string) { r.arm.SetPower(ids[name], "deallocated") }, func(name string) { r.arm.Delete(ids[name]) }}
+		}, func(name string) { r.arm.SetPower(ids[name], "deallocated") }, func(name string) { r.arm.Delete(ids[name]) }, nil}
 	},
 }
 

@@ -33,8 +33,16 @@ func main() {
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch it at rest")
 	flag.DurationVar(&s.most, "timeout", 15*time.Minute, "how long to wait for all Nodes")
 	flag.IntVar(&s.pollAt, "poll-at", 1000, "the size at which to measure the delay of a polled platform")
+	named := flag.String("scenarios", "", "run these scenarios, or \"all\", in place of whole clusters: "+strings.Join(scenarioNames(), ", "))
 	flag.Parse()
 	s.args = strings.Fields(*args)
+	if _, err := os.Stat(s.binary); err != nil {
+		refuse("-ccm: %v", err)
+	}
+	if *named != "" {
+		s.runScenarios(*named)
+		return
+	}
 
 	var sizes []int
 	for text := range strings.SplitSeq(*nodes, ",") {
@@ -48,9 +56,6 @@ func main() {
 		if !slices.Contains(estate.Drivers, driver) {
 			refuse("-drivers has %q; choose from %v", driver, estate.Drivers)
 		}
-	}
-	if _, err := os.Stat(s.binary); err != nil {
-		refuse("-ccm: %v", err)
 	}
 
 	fmt.Print(tableHead)

@@ -66,7 +66,8 @@ func (s settings) measure(stage *harness.Stage, r *result) {
 	}
 	slices.Sort(floors)
 	slices.Sort(times)
-	r.floor, r.elapsed = floors[runs/2], times[runs/2]
+	slices.Sort(r.cpus)
+	r.floor, r.elapsed, r.cpu = floors[runs/2], times[runs/2], r.cpus[runs/2]
 }
 
 // runCCM returns the time until all Nodes were initialised. The last run goes on to measure the rest.
@@ -80,6 +81,7 @@ func (s settings) runCCM(stage *harness.Stage, guest *harness.Guest, platform es
 	defer ccm.Kill() // Another CCM may not end well on SIGTERM.
 	nodes.awaitInitialised(stage, r.nodes, s.most)
 	elapsed, r.calls = time.Since(start), max(r.calls, platform.Calls()-callsBefore)
+	r.cpus = append(r.cpus, cpuTime(stage, ccm.PID()))
 	if last {
 		s.observeRest(stage, guest, platform, ccm, r, writes)
 		if estate.IsKubernetes(r.driver) {

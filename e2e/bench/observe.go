@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -22,21 +23,31 @@ type nodeWatch struct {
 	changed     *sync.Cond
 	seen        map[string]harness.Node
 	initialised map[string]bool
+	// deletable says that the CCM may delete Nodes.
+	deletable atomic.Bool
+	// writes counts the new versions of each Node.
+	writes map[string]int
 }
 
 func watchNodes(stage *harness.Stage, guest *harness.Guest) *nodeWatch {
-	w := &nodeWatch{changed: sync.NewCond(&sync.Mutex{}), seen: map[string]harness.Node{}, initialised: map[string]bool{}}
-	guest.WatchNodes(func(_, node *v1.Node) {
-		if node == nil {
-			stage.Errorf("the CCM deleted a Node")
-			return
-		}
+	w := &nodeWatch{changed: sync.NewCond(&sync.Mutex{}), seen: map[string]harness.Node{}, initialised: map[string]bool{}, writes: map[string]int{}}
+	guest.WatchNodes(func(before, node *v1.Node) {
 		w.changed.L.Lock()
 		defer w.changed.L.Unlock()
+		defer w.changed.Broadcast()
+		if node == nil {
+			delete(w.seen, before.Name)
+			if !w.deletable.Load() {
+				stage.Errorf("the CCM deleted a Node")
+			}
+			return
+		}
+		if before != nil {
+			w.writes[node.Name]++
+		}
 		if w.seen[node.Name] = (harness.Node{Node: node}); harness.Initialised(w.seen[node.Name])+harness.HasIP(w.seen[node.Name]) == "" {
 			w.initialised[node.Name] = true
 		}
-		w.changed.Broadcast()
 	})
 	return w
 }

@@ -1,6 +1,7 @@
 package kubevirtsim
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 	"strings"
@@ -91,4 +92,19 @@ func echo(code int) Fault {
 func emptyObject(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = w.Write([]byte("{}"))
+}
+
+// WithoutIPMode is an API server from before Kubernetes 1.30, whose Services have no ipMode.
+func WithoutIPMode(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	r.Header.Del("Accept-Encoding")
+	next.ServeHTTP(renaming{w}, r)
+}
+
+// renaming gives the field a name of the same length that no client knows.
+type renaming struct{ http.ResponseWriter }
+
+func (w renaming) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w renaming) Write(body []byte) (int, error) {
+	return w.ResponseWriter.Write(bytes.ReplaceAll(body, []byte(`"ipMode"`), []byte(`"ipNone"`)))
 }

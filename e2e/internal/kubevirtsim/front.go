@@ -42,7 +42,7 @@ type Front struct {
 }
 
 // Fault answers a request in place of the platform, which is next.
-type Fault func(w http.ResponseWriter, r *http.Request, next http.Handler)
+type Fault = func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
 func newFront(t harness.T, cluster *harness.Cluster, admin *virtclient.KubevirtV1Client) *Front {
 	t.Helper()
@@ -95,6 +95,9 @@ func (f *Front) Requests(text string) int {
 	defer f.mu.Unlock()
 	return len(slices.DeleteFunc(slices.Clone(f.requests), func(request string) bool { return !strings.Contains(request, text) }))
 }
+
+// Lists counts the whole lists of VMs so far, by their first pages.
+func (f *Front) Lists() int { return f.Requests("/virtualmachines?limit=") }
 
 // SetGuestHostname changes what a VMI's agent answers.
 func (f *Front) SetGuestHostname(name, hostname string) {
