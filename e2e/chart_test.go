@@ -110,9 +110,15 @@ func TestChartServesLoadBalancers(t *testing.T) {
 		t.Run("useServiceAccountCredentials="+separate, func(t *testing.T) {
 			r := newHarvesterServiceRig(t)
 			pod := install(t, r.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", r.vms.Kubeconfig()),
-				"--set=kubeVip.enabled=true,clusterName=demo,useServiceAccountCredentials="+separate)
+				"--set=kubeVip.enabled=true,clusterName=demo,useServiceAccountCredentials="+separate,
+				"--set=global.cattle.systemDefaultRegistry=mirror.example.com,image.pullSecrets={mirror},extraTolerations[0].key=ours,kubeVip.tolerations[0].key=its",
+				"--set=kubeVip.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution[0].topologyKey=zone")
 			kubeVIP := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: pod.ServiceAccountName + "-kube-vip"}}
-			await(t, r.Objects, kubeVIP, func(d *appsv1.DaemonSet) bool { return d.Spec.Template.Spec.HostNetwork })
+			vip := await(t, r.Objects, kubeVIP, func(d *appsv1.DaemonSet) bool { return d.Spec.Template.Spec.HostNetwork }).Spec.Template.Spec
+			assert.Equal(t, "mirror.example.com/rancher/mirrored-kube-vip-kube-vip-iptables:v1.2.3", vip.Containers[0].Image)
+			assert.Equal(t, []v1.LocalObjectReference{{Name: "mirror"}}, vip.ImagePullSecrets)
+			assert.Subset(t, vip.Tolerations, append(pod.Tolerations, v1.Toleration{Key: "its"}))
+			assert.NotNil(t, vip.Affinity.PodAntiAffinity)
 			_, args := mount(t, r.Cluster, pod)
 			r.allocate()
 			r.Run(Binary(), append(args, "--kubeconfig="+r.KubeconfigFor(pod.ServiceAccountName))...)

@@ -65,10 +65,17 @@ hosted:
 # Harvester's own chart, which has a kube-vip, is installed.
 kubeVip:
   enabled: false
-  image: ghcr.io/kube-vip/kube-vip:v0.9.1
+  # If empty, the one that Harvester's chart ships, from Rancher's default registry if there is one.
+  # It is pulled with image.pullSecrets.
+  image: ""
+  # Besides those of hyperccm's own Pod.
+  tolerations: []
+  # If empty, control-plane Nodes.
+  affinity: {}
   env:
     svc_enable: "true"
     vip_arp: "true"
+    vip_subnet: "32,128"
     vip_leaderelection: "true"
     lb_enable: "true"
     cp_enable: "false"

@@ -20,10 +20,39 @@ labels:
   {{- include "hyperccm.labels" . | nindent 2 }}
 {{- end -}}
 
-{{- define "hyperccm.image" -}}
+{{/* The registry that Rancher or RKE2 mirrors images to, if any. */}}
+{{- define "hyperccm.defaultRegistry" -}}
 {{- $global := .Values.global | default dict -}}
-{{- $registry := coalesce .Values.image.registry (dig "cattle" "systemDefaultRegistry" "" $global) $global.systemDefaultRegistry "localhost" -}}
+{{- coalesce (dig "cattle" "systemDefaultRegistry" "" $global) $global.systemDefaultRegistry | default "" | trimSuffix "/" -}}
+{{- end -}}
+
+{{- define "hyperccm.image" -}}
+{{- $registry := coalesce .Values.image.registry (include "hyperccm.defaultRegistry" .) "localhost" -}}
 {{- printf "%s/%s:%s" (trimSuffix "/" $registry) .Values.image.repository (.Values.image.tag | default .Chart.Version) -}}
+{{- end -}}
+
+{{- define "hyperccm.pullSecrets" -}}
+{{- with .Values.image.pullSecrets -}}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end -}}
+{{- end -}}
+
+{{- define "hyperccm.tolerations" -}}
+# By name, as a wildcard would admit the Pod to a Node that is dead or cordoned.
+- { operator: Exists, key: node.cloudprovider.kubernetes.io/uninitialized }
+- { operator: Exists, key: node.kubernetes.io/network-unavailable }
+- { operator: Exists, key: node-role.kubernetes.io/control-plane }
+- { operator: Exists, key: node-role.kubernetes.io/controlplane }
+- { operator: Exists, key: node-role.kubernetes.io/master }
+- { operator: Exists, key: node.cilium.io/agent-not-ready }
+- { operator: Exists, key: node.cluster.x-k8s.io/uninitialized }
+- { operator: Exists, key: cattle.io/os }
+- { operator: Exists, key: node-role.kubernetes.io/etcd }
+- { operator: Exists, key: CriticalAddonsOnly }
+- { operator: Exists, key: node.kubernetes.io/not-ready }
 {{- end -}}
 
 {{/* The text of the cloud-config, if the values hold it. */}}

@@ -21,12 +21,7 @@ spec:
     spec:
       serviceAccountName: {{ include "hyperccm.name" . }}
       automountServiceAccountToken: true
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
+      {{- include "hyperccm.pullSecrets" . | nindent 6 }}
       {{- if not $hosted }}
       # The CNI and cluster DNS may both be waiting for hyperccm.
       hostNetwork: true
@@ -37,18 +32,7 @@ spec:
         {{- merge (deepCopy .Values.nodeSelector) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
       tolerations:
         {{- if not $hosted }}
-        # By name, as a wildcard would admit the Pod to a Node that is dead or cordoned.
-        - { operator: Exists, key: node.cloudprovider.kubernetes.io/uninitialized }
-        - { operator: Exists, key: node.kubernetes.io/network-unavailable }
-        - { operator: Exists, key: node-role.kubernetes.io/control-plane }
-        - { operator: Exists, key: node-role.kubernetes.io/controlplane }
-        - { operator: Exists, key: node-role.kubernetes.io/master }
-        - { operator: Exists, key: node.cilium.io/agent-not-ready }
-        - { operator: Exists, key: node.cluster.x-k8s.io/uninitialized }
-        - { operator: Exists, key: cattle.io/os }
-        - { operator: Exists, key: node-role.kubernetes.io/etcd }
-        - { operator: Exists, key: CriticalAddonsOnly }
-        - { operator: Exists, key: node.kubernetes.io/not-ready }
+        {{- include "hyperccm.tolerations" . | nindent 8 }}
         {{- end }}
         {{- with .Values.extraTolerations }}
         {{- toYaml . | nindent 8 }}

@@ -31,17 +31,26 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       hostNetwork: true
+      {{- include "hyperccm.pullSecrets" . | nindent 6 }}
       tolerations:
+        {{- include "hyperccm.tolerations" . | nindent 8 }}
         - { operator: Exists, effect: NoSchedule }
-        - { operator: Exists, key: node-role.kubernetes.io/etcd }
+        {{- with concat (.Values.extraTolerations | default list) (.Values.kubeVip.tolerations | default list) }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       affinity:
+        {{- with .Values.kubeVip.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions: [{ key: node-role.kubernetes.io/control-plane, operator: Exists }]
+        {{- end }}
       containers:
         - name: kube-vip
-          image: {{ quote .Values.kubeVip.image }}
+          {{- $registry := include "hyperccm.defaultRegistry" . | default "docker.io" }}
+          image: {{ .Values.kubeVip.image | default (printf "%s/rancher/mirrored-kube-vip-kube-vip-iptables:v1.2.3" $registry) | quote }}
           args: [manager]
           env:
             - { name: vip_nodename, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
