@@ -90,7 +90,7 @@ func (f *File) shapes() []shape {
 			found = append(found, shape{provider: provider, evidence: evidence})
 		}
 	}
-	add(KubeVirt, lookup(f.root, "kubeconfig", "namespace", "global", "infraLabels", "instancesV2", "loadBalancer", "instances", "zones"))
+	add(KubeVirt, lookup(f.root, "kubeconfig", "namespace", "global", "infraLabels", "infraAnnotations", "instancesV2", "instances", "zones"))
 	add(Azure, lookup(f.root, "tenantId", "subscriptionId"))
 
 	// Both remaining dialects have `clusters`. Only a kubeconfig's entries have a `cluster`.
@@ -105,6 +105,10 @@ func (f *File) shapes() []shape {
 		add(Harvester, clusters)
 	} else {
 		add(Proxmox, clusters)
+	}
+	// Other dialects have this section too, so it counts only where nothing else does.
+	if len(found) == 0 {
+		add(KubeVirt, lookup(f.root, "loadBalancer"))
 	}
 	return found
 }

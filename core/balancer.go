@@ -28,7 +28,7 @@ type Balancer interface {
 	// VMsChanged is called after VMs have changed, and reports whether every
 	// Service must be ensured again for that.
 	VMsChanged(ctx context.Context) (ensureAll bool, err error)
-	// UsesEndpoints reports whether Ensure calls Cluster.EndpointVMs.
+	// UsesEndpoints reports whether Ensure calls Cluster.Endpoints or Cluster.EndpointVMs.
 	UsesEndpoints() bool
 	// CheckRights reports which permissions the credentials have. It changes nothing on the platform.
 	CheckRights(ctx context.Context) []Right
@@ -36,9 +36,24 @@ type Balancer interface {
 
 // Annotator is a Balancer whose annotations on a Service have others act on its behalf.
 type Annotator interface {
-	// Annotations names them. They go when the Service moves to another backend.
+	// Annotations names them. They are removed before the Service's object is.
 	Annotations() []string
 }
+
+// Announcer is a Balancer whose addresses are announced by a program in the cluster, such as
+// kube-vip. It says more than an Annotator, and is asked in its place.
+type Announcer interface {
+	// Requests names the annotations that the Balancer has put on this Service for that program.
+	// They are removed before the Service's object is, so that no freed address is announced.
+	Requests(service *v1.Service) []string
+	// Ignore returns the annotations that make the program leave a Service alone. The
+	// Services of other backends get them.
+	Ignore() map[string]string
+}
+
+// DefaultClusterName is the value of --cluster-name when it is not given. Many clusters have it,
+// so it does not prove that an object is this cluster's.
+const DefaultClusterName = "kubernetes"
 
 // Cluster is the guest cluster, as a Balancer sees it.
 type Cluster struct {
@@ -54,8 +69,21 @@ type Cluster struct {
 	Services func() []*v1.Service
 	// VMs returns the backend's VMs, and whether they are current.
 	VMs func() ([]*VM, bool)
-	// EndpointVMs returns the VMs whose Nodes run a Service's Pods, and whether that is known.
+	// Members returns the Nodes, and whether they are known yet.
+	Members func() ([]Member, bool)
+	// Endpoints returns the VMs whose Nodes run a Service's Pods, and whether that is known.
+	Endpoints func(*v1.Service) ([]Endpoint, bool)
+	// EndpointVMs is Endpoints without the conditions, and without those that are excluded.
 	EndpointVMs func(*v1.Service) ([]*VM, bool)
+}
+
+// Endpoint is a VM whose Node runs Pods of a Service.
+type Endpoint struct {
+	VM *VM
+	// Ready and Serving hold if they do for any of those Pods, and Terminating if it does for all.
+	Ready, Serving, Terminating bool
+	// Excluded says that the Node is to get no traffic from load balancers.
+	Excluded bool
 }
 
 // Balance is how a Service's load balancer stands.
@@ -66,6 +94,17 @@ type Balance struct {
 	Labels, Annotations map[string]string
 	// Pending says what the platform has yet to do, in its own words if it has any.
 	Pending string
+	// Refused says that what is pending has been refused, as by an empty pool, and needs a person.
+	Refused bool
 	// Warning is something amiss that does not stop the work.
 	Warning string
+	// NoNodes says that there is no Node to send the traffic to.
+	NoNodes bool
+	// Withheld says that an Announcer's program must ignore the Service for now.
+	Withheld bool
+
+	// Object names the Service's object, and Addresses are those that the platform holds for
+	// it. Only `hyperccm services` and `hyperccm check` use them.
+	Object    string
+	Addresses []string
 }

@@ -168,6 +168,8 @@ type Backend struct {
 	// At most one of these is set, and none if the backend serves no LoadBalancer Services.
 	Balancer       Balancer
 	SharedBalancer SharedBalancer
+	// Services says which Services the backend's balancer serves.
+	Services ServiceSettings
 	// ServesByDefault marks the backend of the Services that name none. If none is marked, it is the first.
 	ServesByDefault bool
 	// Router is nil if the backend has no routes.

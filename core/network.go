@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 
@@ -28,6 +29,11 @@ type Demand struct {
 	Members           []Member
 }
 
+// CompareAge orders Services from the oldest on. Where two ask for one thing, the first gets it.
+func CompareAge(a, b *v1.Service) int {
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
+}
+
 // Outcome is how one Service stands. With no error, one that is leaving has left.
 type Outcome struct {
 	Balance
@@ -44,7 +50,7 @@ type Member struct {
 	// IPs are its InternalIPs, and PodCIDRs those of its ranges that need a route.
 	IPs      []netip.Addr
 	PodCIDRs []netip.Prefix
-	// Excluded says that the Node asks for no traffic from load balancers.
+	// Excluded says that the Node is to get no traffic from load balancers.
 	Excluded bool
 }
 

@@ -84,6 +84,20 @@ type AddressPolicy struct {
 	NetworkNamespace string
 }
 
+// ServiceSettings are the keys of the `loadBalancer` section that every driver with a balancer has.
+type ServiceSettings struct {
+	Class     string `yaml:"class" doc:"Also serve the Services that have this loadBalancerClass."`
+	ClassOnly bool   `yaml:"classOnly" doc:"Serve no Service that lacks the class."`
+}
+
+// Accepts reports whether a backend serves a loadBalancerClass, where "" stands for none.
+func (s ServiceSettings) Accepts(class string) bool {
+	if class == "" {
+		return !s.ClassOnly
+	}
+	return class == s.Class
+}
+
 // DefaultNodeSettings returns the settings that a driver starts from.
 func DefaultNodeSettings() NodeSettings {
 	return NodeSettings{

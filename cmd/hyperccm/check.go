@@ -32,8 +32,8 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Test the cloud-config, the connection and the rights",
 		Long: `Test the cloud-config, the connection to the platform and each right, and name the
-cure for each failure. If a kubeconfig is found, test the cluster and its Nodes too.
-Nothing is written.
+cure for each failure. If a kubeconfig is found, test the cluster and its Nodes too,
+and fail if a start would renumber a Service. Nothing is written.
 
 Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
 		Args: cobra.NoArgs,
@@ -56,6 +56,7 @@ Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
 		},
 	}
 	i.addTo(command)
+	i.addClusterName(command)
 	command.Flags().BoolVar(&offline, "offline", false, "Read the cloud-config alone, opening no file that it names, and show the effective settings.")
 	return command
 }
@@ -110,7 +111,8 @@ func (i *inspection) checkOnline(ctx context.Context, opened platform) []provide
 	case provider.AnyFailed(findings): // Every Node would only repeat it.
 		return findings
 	}
-	return append(findings, provider.CheckCluster(ctx, guest, i.timeout, opened.Backends...)...)
+	findings = append(findings, provider.CheckCluster(ctx, guest, i.timeout, opened.Backends...)...)
+	return append(findings, provider.CheckServices(ctx, guest, i.clusterNameOf(opened), i.timeout, opened.Backends...)...)
 }
 
 func (r checkResult) print(out io.Writer, output format) error {

@@ -33,11 +33,12 @@ Examples:
   hyperccm check --cloud-config=cloud.yaml        Test the config, the connection and the rights
   hyperccm nodes --cloud-config=cloud.yaml        See what it would do with each Node
   hyperccm nodes --cloud-config=cloud.yaml NAME   See why one Node is stuck
+  hyperccm services --cloud-config=cloud.yaml     See what it would do with each load balancer
   hyperccm helmchart --cloud-config=cloud.yaml    Print a manifest for RKE2 or k3s
   hyperccm version
   hyperccm --cloud-config=cloud.yaml              Run the controllers; add --kubeconfig outside a Pod
 
-The first three only read. "hyperccm COMMAND --help" describes each, and
+The first four only read. "hyperccm COMMAND --help" describes each, and
 "hyperccm flags" lists every flag of the controllers.`
 
 // newCommand returns the framework's command, with our defaults and controllers.
@@ -135,7 +136,7 @@ func addSubcommands(root *cobra.Command) {
 		Use: "flags", Short: "List every flag of the controllers", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return printFlags(root) },
 	}
-	for _, command := range []*cobra.Command{newCheckCommand(), newNodesCommand(), newHelmChartCommand(), newVersionCommand(), flags} {
+	for _, command := range []*cobra.Command{newCheckCommand(), newNodesCommand(), newServicesCommand(), newHelmChartCommand(), newVersionCommand(), flags} {
 		command.SetHelpFunc(plain.HelpFunc())
 		command.SetUsageFunc(plain.UsageFunc())
 		root.AddCommand(command)

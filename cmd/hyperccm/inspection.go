@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -10,13 +11,16 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+
+	"github.com/hyperccm/hyperccm/core"
 )
 
 var errNoGuest = errors.New("no kubeconfig was found for the cluster whose Nodes these are; give --kubeconfig")
 
-// inspection holds what `check` and `nodes` have in common.
+// inspection holds what `check`, `nodes` and `services` have in common.
 type inspection struct {
 	cloudConfig, provider, kubeconfig string
+	clusterName                       string
 	timeout                           time.Duration
 	output                            format
 	extra                             harvesterFlags
@@ -30,6 +34,15 @@ func (i *inspection) addTo(command *cobra.Command) {
 	flags.DurationVar(&i.timeout, "timeout", time.Minute, "How long to wait for the platform.")
 	i.output.addTo(flags)
 	i.extra.addTo(flags)
+}
+
+func (i *inspection) addClusterName(command *cobra.Command) {
+	command.Flags().StringVar(&i.clusterName, "cluster-name", "",
+		"The name that hyperccm is to run with. If empty, clusterName of the cloud-config, else "+core.DefaultClusterName+".")
+}
+
+func (i *inspection) clusterNameOf(opened platform) string {
+	return cmp.Or(i.clusterName, opened.keys.ClusterName, core.DefaultClusterName)
 }
 
 func (i *inspection) open(command *cobra.Command, offline bool) (platform, error) {

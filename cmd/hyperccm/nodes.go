@@ -69,12 +69,7 @@ func printReports(out io.Writer, reports []provider.Report, withBackends bool) e
 	}
 
 	for _, r := range reports {
-		if lines := slices.DeleteFunc(append([]string{r.Message}, r.Changes...), func(line string) bool { return line == "" }); len(lines) > 0 {
-			fmt.Fprintf(out, "\n%s:\n", printable(r.Node))
-			for _, line := range lines {
-				fmt.Fprintf(out, "  %s\n", printable(line))
-			}
-		}
+		printSection(out, r.Node, slices.DeleteFunc(append([]string{r.Message}, r.Changes...), func(line string) bool { return line == "" }))
 		if len(r.Evidence) == 0 {
 			continue
 		}

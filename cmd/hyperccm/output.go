@@ -72,6 +72,16 @@ func escape(text string, spell func(rune) string) string {
 	return safe.String()
 }
 
+// printSection prints nothing if there are no lines.
+func printSection(out io.Writer, title string, lines []string) {
+	if len(lines) > 0 {
+		fmt.Fprintf(out, "\n%s:\n", printable(title))
+	}
+	for _, line := range lines {
+		fmt.Fprintf(out, "  %s\n", printable(line))
+	}
+}
+
 func printTable(out io.Writer, rows [][]string) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {

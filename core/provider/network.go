@@ -2,7 +2,6 @@ package provider
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,40 +24,18 @@ func CheckClusterCIDR(flag string) error {
 }
 
 func (m *manager) startServiceControllers(ctx context.Context, _ managerapp.ControllerContext) error {
-	serving := slices.DeleteFunc(slices.Clone(m.backends), func(b core.Backend) bool { return !b.ServesServices() })
-	var names []string
-	for _, backend := range serving {
-		names = append(names, backend.Name)
-	}
-	byDefault := names[max(slices.IndexFunc(serving, func(b core.Backend) bool { return b.ServesByDefault }), 0)]
-	for i, backend := range serving {
-		controller, err := service.NewController(service.Options{
-			Backend:        backend.Name,
-			Backends:       names,
-			Default:        byDefault,
-			Balancer:       backend.Balancer,
-			SharedBalancer: backend.SharedBalancer,
-			Members:        func() ([]core.Member, bool) { return m.store.Members(backend.Name) },
-			Interval:       backend.Nodes.PollInterval,
-			Writer:         m.config.ClientBuilder.ClientOrDie("service-controller"),
-			Recorder:       m.recorder,
-			Informers:      m.config.SharedInformers,
-			IsCurrent:      func() bool { return m.store.IsCurrent(backend.Name) },
-			VMOf:           func(node string) []*core.VM { return m.store.VMsOf(backend.Name, node) },
-			Cluster: core.Cluster{
-				Name:      m.config.ComponentConfig.KubeCloudShared.ClusterName,
-				Network:   backend.Nodes.Addresses.Network,
-				Client:    m.config.VersionedClient,
-				Secondary: slices.ContainsFunc(serving[:i], func(b core.Backend) bool { return b.Provider == backend.Provider }),
-				VMs:       func() ([]*core.VM, bool) { return m.store.VMs(backend.Name) },
-			},
-		})
+	serving := service.Serving(m.backends)
+	for i, options := range service.ForEach(serving, m.store, service.Options{
+		Writer: m.config.ClientBuilder.ClientOrDie("service-controller"), Recorder: m.recorder, Informers: m.config.SharedInformers,
+		Cluster: core.Cluster{Name: m.config.ComponentConfig.KubeCloudShared.ClusterName, Client: m.config.VersionedClient},
+	}) {
+		controller, err := service.NewController(options)
 		if err != nil {
 			return err
 		}
 		m.store.Subscribe(controller.Changed)
 		go func() {
-			if m.awaitHandover(ctx, backend.HandoverLease, "Services") {
+			if m.awaitHandover(ctx, serving[i].HandoverLease, "Services") {
 				controller.Run(ctx, int(m.config.ComponentConfig.ServiceController.ConcurrentServiceSyncs))
 			}
 		}()

@@ -12,6 +12,8 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
+	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 // balancer serves LoadBalancer Services, by applying what package plan wants.
@@ -27,6 +29,7 @@ type balancer struct {
 	// members of pools whose NICs lack our mark. Both go by IDs in lower case.
 	nodes    map[string]string
 	unmarked sets.Set[string]
+	writes   change.History
 }
 
 // round is one call of Balance.
@@ -88,7 +91,11 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 		r.secure(ctx, r.services)
 	}
 	r.releasePublicIPs(ctx)
-	pools := r.fillPools(ctx)
+	var pools [2]poolNews
+	// A dry run that is given no Nodes asks only about its Services.
+	if demand.Members != nil || !dryrun.Active(ctx) {
+		pools = r.fillPools(ctx)
+	}
 	for _, s := range r.services {
 		r.outcomes[s.UID] = r.outcomeOf(s, pools[s.Side])
 	}
@@ -100,7 +107,7 @@ func (r *round) read(ctx context.Context) error {
 	if err != nil {
 		return explain(err)
 	}
-	r.rest = clients.rest
+	r.rest = &rest{client: clients.rest.client, versions: clients.rest.versions, observer: newObserver(r.writes)}
 	for side := range r.balancers {
 		if r.balancers[side], err = read[plan.LoadBalancer](ctx, r.rest, r.BalancerID(plan.Side(side))); err != nil {
 			return err
@@ -235,13 +242,17 @@ func (r *round) outcomeOf(s *plan.Service, pool poolNews) core.Outcome {
 	}
 	balance := core.Balance{
 		Annotations: map[string]string{plan.GroupsAnnotation: r.GroupsNote(s)},
-		Warning:     strings.Join(s.Warnings, " "),
+		Warning:     strings.Join(slices.Concat(s.Warnings, r.rest.observer.warnings()), " "),
+		Object:      describeID(r.BalancerID(s.Side)),
 	}
 	if pool.err != nil {
 		balance.Warning = strings.TrimSpace(fmt.Sprintf("%s Not every Node is in the backend pool: %v", balance.Warning, pool.err))
 	}
 	if pool.unfinished {
 		balance.Pending = "Nodes are still being added to the backend pool, or taken out."
+	}
+	for _, address := range r.KnownAddresses(s) {
+		balance.Addresses = append(balance.Addresses, address.String())
 	}
 	addresses, complete := r.Addresses(s)
 	if !complete {

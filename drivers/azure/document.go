@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
 )
 
 const (
@@ -97,9 +98,15 @@ func (d *document[P]) update(ctx context.Context, change func(plan.Resource[P]) 
 			}
 			method = http.MethodPut
 		}
+		planned := describeChange(d.Resource, wanted, remove)
+		if dryrun.Note(ctx, planned) {
+			d.rest.observer.pretend(d.id, body)
+			return d.reload(ctx)
+		}
 		err = d.rest.write(ctx, method, d.id, d.ETag, body)
 		switch {
 		case err == nil:
+			d.rest.observer.wrote(planned)
 			klog.FromContext(ctx).Info("Changed a resource", "method", method, "id", d.id)
 			return d.reload(ctx)
 		case !lostRace(err):

@@ -13,6 +13,7 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 // networkSettings are the keys for Services and routes.
@@ -132,7 +133,7 @@ func (s networkSettings) serve(backend *core.Backend, file *config.File, conn *c
 		}
 	}
 
-	backend.SharedBalancer = &balancer{connection: conn, config: c, nodes: map[string]string{}}
+	backend.SharedBalancer = &balancer{connection: conn, config: c, nodes: map[string]string{}, writes: change.NewHistory()}
 	if table := id("routeTables", "routeTableName", s.RouteTable, "routeTableResourceGroup", s.RouteGroup); table != "" {
 		backend.Router = &router{connection: conn, config: c, table: table, former: sets.New[string]()}
 	}

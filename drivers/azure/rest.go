@@ -35,6 +35,8 @@ const (
 type rest struct {
 	client   *arm.Client
 	versions apiVersions
+	// observer is told of the writes of one round. It is nil outside one.
+	observer *observer
 }
 
 func isCompute(id string) bool {
@@ -74,6 +76,9 @@ func (r *rest) fetch(ctx context.Context, url string) ([]byte, error) {
 
 // get returns nil for a resource that is proven absent.
 func (r *rest) get(ctx context.Context, id string) ([]byte, error) {
+	if body, written := r.observer.unsent(id); written {
+		return body, nil
+	}
 	body, err := r.fetch(ctx, r.url(id))
 	if provesAbsent(err) {
 		return nil, nil

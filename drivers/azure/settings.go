@@ -19,6 +19,8 @@ type settings struct {
 	ResourceGroup  string `yaml:"resourceGroup" doc:"Required. A Node's providerID, or its label kubernetes.azure.com/resource-group, adds another group."`
 	NotFoundGrace  int    `yaml:"nodeInstanceNotFoundGracePeriodInSeconds" doc:"Raises nodes.deletionGrace."`
 
+	Services core.ServiceSettings `yaml:"loadBalancer"`
+
 	cloudSettings    `yaml:",inline"`
 	identitySettings `yaml:",inline"`
 	networkSettings  `yaml:",inline"`
@@ -68,8 +70,9 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		zoneless:     s.isStack() && !s.DisableAzureStackCloud,
 		connection:   newConnection(subscription, s.resolver(file), s.credential(file), s.versions(), instrument),
 	}
+	file.CheckServices(s.Services)
 	file.Claim("resourceGroup", "azure "+string(d.home))
-	backend := core.Backend{Name: config.Azure, Driver: d, Nodes: nodes, HandoverLease: handoverLease}
+	backend := core.Backend{Name: config.Azure, Driver: d, Nodes: nodes, Services: s.Services, HandoverLease: handoverLease}
 	s.serve(&backend, file, d.connection, group)
 	return backend, file.Err()
 }

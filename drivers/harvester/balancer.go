@@ -1,20 +1,18 @@
 package harvester
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"hash/crc32"
+	"slices"
 	"strings"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
@@ -24,187 +22,145 @@ const (
 
 	vipAddresses = "kube-vip.io/loadbalancerIPs"
 	vipInterface = "kube-vip.io/serviceInterface"
+	vipIgnore    = "kube-vip.io/ignore"
 )
-
-var loadBalancers = schema.GroupVersionResource{Group: "loadbalancer.harvesterhci.io", Version: "v1beta1", Resource: "loadbalancers"}
 
 // balancer reserves addresses with Harvester's LoadBalancer objects. kube-vip, in
 // the guest cluster, announces them and writes the Services' status.
 type balancer struct {
-	namespace string
-	store     *objects.Store
-	cluster   core.Cluster
+	store        *objects.Store
+	staticRanges []core.CIDR
+	cluster      core.Cluster
+	watchers     watchers
 
 	mu sync.Mutex
 	// devices is the interface map as we last wrote or found it.
 	devices *string
-	// primaries holds the primary that each secondary names, by the secondary's object name.
-	primaries map[string]string
+	// granted holds the Service that each static address was last given to. The cache
+	// of Services shows that only a moment later.
+	granted map[string]types.UID
 }
 
-func newBalancer(client dynamic.Interface, namespace string) core.Balancer {
-	return &balancer{namespace: namespace, store: objects.New(client, loadBalancers, namespace), primaries: map[string]string{}}
+var (
+	_ core.Announcer = (*balancer)(nil)
+	_ core.Previewer = (*balancer)(nil)
+)
+
+func newBalancer(client dynamic.Interface, namespace string, staticRanges []core.CIDR) core.Balancer {
+	return &balancer{store: objects.New(client, loadBalancers, "LoadBalancer", namespace), staticRanges: staticRanges, granted: map[string]types.UID{}}
 }
 
 func (b *balancer) Start(ctx context.Context, cluster core.Cluster) {
 	b.cluster = cluster
-	b.store.Start(ctx, func(object *objects.Object) { cluster.Changed(object.GetName()) })
+	b.store.AddIndex(byOwner, ownerOf)
+	b.store.AddIndex(byAddress, addressOf)
+	b.store.Start(ctx, func(object *objects.Object) {
+		cluster.Changed(object.GetName())
+		b.wake(objectsOf(ownerOf(object)), holdersOf(addressOf(object)))
+	})
 }
 
 func (b *balancer) UsesEndpoints() bool { return false }
 
-// Annotations are those by which kube-vip announces an address.
-func (b *balancer) Annotations() []string { return []string{vipAddresses, vipInterface} }
+// Requests leaves out an interface or an address that the user gave kube-vip.
+func (b *balancer) Requests(service *v1.Service) (keys []string) {
+	if service.Annotations[cp+"ipam"] != ipamStatic || service.Spec.LoadBalancerIP != "" {
+		keys = append(keys, vipAddresses)
+	}
+	if service.Annotations[cp+"network"] != "" {
+		keys = append(keys, vipInterface)
+	}
+	return keys
+}
+
+func (b *balancer) Ignore() map[string]string { return map[string]string{vipIgnore: "true"} }
 
 func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 	return []core.Right{b.store.CheckRights(ctx)}
 }
 
-// ObjectName is cloud-provider-harvester's. Another name would get another address.
-func (b *balancer) ObjectName(clusterName string, service *v1.Service) string {
-	if len(validation.IsDNS1035Label(clusterName)) > 0 {
-		clusterName = "a" + clusterName
+func (b *balancer) Preview(ctx context.Context, demand core.Demand) core.Preview {
+	preview := dryrun.Preview(ctx, b, demand)
+	if b.writtenMap() == nil {
+		ctx, journal := dryrun.Begin(ctx)
+		_, _ = b.VMsChanged(ctx) // A Service that needs the map has met the same error.
+		preview.Changes = append(preview.Changes, journal.Changes()...)
 	}
-	base := clusterName + "-" + service.Namespace + "-" + service.Name + "-"
-	return fmt.Sprintf("%.55s%08x", base, crc32.ChecksumIEEE([]byte(base+string(service.UID))))
+	return preview
 }
 
 func (b *balancer) Ensure(ctx context.Context, service *v1.Service) (core.Balance, error) {
-	b.notePrimary(service, service.Annotations[primaryKey])
-	if service.Annotations[primaryKey] != "" {
-		return b.ensureSecondary(ctx, service)
-	}
-	defer b.wakeSecondaries(service)
-	ipam, network := cmp.Or(service.Annotations[cp+"ipam"], "pool"), service.Annotations[cp+"network"]
-	if ipam != "pool" && ipam != "dhcp" {
-		return core.Balance{}, fmt.Errorf("the annotation %sipam must be pool or dhcp", cp)
-	}
-	balance := core.Balance{Labels: map[string]string{primaryKey: ""}, Annotations: map[string]string{}}
-	if device, err := b.deviceOf(ctx, network); err != nil {
+	b.watch(ctx, service)
+	found, err := b.find(ctx, service)
+	if err != nil {
 		return core.Balance{}, err
-	} else if device != "" {
+	}
+	if service.Annotations[primaryKey] != "" {
+		return b.ensureSecondary(ctx, service, found)
+	}
+	asked, err := readRequest(service)
+	if err != nil {
+		return core.Balance{}, err
+	}
+	device, err := b.deviceOf(ctx, asked.network)
+	if err != nil {
+		return core.Balance{}, err
+	}
+
+	var balance core.Balance
+	if asked.address == "" {
+		balance, err = b.ensureObject(ctx, service, asked, found)
+	} else {
+		balance, err = b.ensureStatic(ctx, service, asked, found)
+	}
+	if err != nil {
+		return core.Balance{}, err
+	}
+	balance.Labels, balance.Warning = map[string]string{primaryKey: ""}, sentences(append(unhonoured(service, asked), balance.Warning)...)
+	if device != "" {
 		balance.Annotations[vipInterface] = device
 	}
-
-	stored, err := b.store.Get(ctx, b.ObjectName(b.cluster.Name, service))
-	if err == nil {
-		err = b.checkStored(stored, service, ipam, network)
-	}
-	if err != nil {
-		return core.Balance{}, err
-	}
-	if stored != nil && stored.GetDeletionTimestamp() != nil {
-		return core.Balance{Pending: "Harvester is still removing the last LoadBalancer of this Service."}, nil
-	}
-	saved, err := b.store.Save(ctx, stored, b.shape(stored, service, ipam))
-	if err != nil {
-		return core.Balance{}, err
-	}
-
-	// Under dhcp the address is 0.0.0.0, which has kube-vip ask for a lease.
-	address, _, _ := unstructured.NestedString(saved.Object, "status", "allocatedAddress", "ip")
-	switch {
-	case address == "":
-		balance.Pending = strings.TrimSpace(fmt.Sprintf("Harvester has given LoadBalancer %s no address yet. %s", saved.GetName(), readyMessage(saved)))
-		return balance, nil
-	case ingressIP(service) == "":
-		balance.Pending = "Harvester has given an address, but kube-vip has not announced it yet."
-	}
-	balance.Annotations[vipAddresses] = address
 	return balance, nil
 }
 
-// checkStored refuses an object that is another's, and changes that would cost the address.
-func (b *balancer) checkStored(stored *objects.Object, service *v1.Service, ipam, network string) error {
-	if stored == nil {
-		return nil
-	}
-	if !b.owns(stored, service) {
-		return fmt.Errorf("LoadBalancer %s is labelled as another cluster's or Service's, and is left alone; create this Service anew", stored.GetName())
-	}
-	const cure = "; set it back, or create the Service anew"
-	if present, _, _ := unstructured.NestedString(stored.Object, "spec", "ipam"); cmp.Or(present, "pool") != ipam {
-		return fmt.Errorf("the annotation %sipam cannot change from %s%s", cp, cmp.Or(present, "pool"), cure)
-	}
-	// Objects from before v0.2.7 do not say which network was asked for.
-	if present, known := stored.GetAnnotations()[cp+"lb-network"]; known && present != network {
-		return fmt.Errorf("the annotation %snetwork cannot change from %q%s", cp, present, cure)
-	}
-	return nil
-}
-
-func (b *balancer) ownerLabels(service *v1.Service) map[string]string {
-	return map[string]string{cp + "cluster": b.cluster.Name, cp + "serviceNamespace": service.Namespace, cp + "serviceName": service.Name}
-}
-
-// owns trusts the name, which holds the Service's UID, unless a label says otherwise.
-func (b *balancer) owns(stored *objects.Object, service *v1.Service) bool {
-	for key, want := range b.ownerLabels(service) {
-		if got, labelled := stored.GetLabels()[key]; labelled && got != want {
-			return false
+// announce has kube-vip announce an address.
+func announce(service *v1.Service, address string) core.Balance {
+	balance := core.Balance{Annotations: map[string]string{vipAddresses: address}, Addresses: []string{address}}
+	if address == leaseAddress {
+		balance.Addresses = nil
+		if ip := ingressIP(service); ip != "" && service.Annotations[vipAddresses] == leaseAddress {
+			balance.Addresses = []string{ip}
 		}
 	}
-	return true
+	if ingressIP(service) == "" {
+		balance.Pending = "The Service has been given an address, but kube-vip has not announced it yet."
+		if class := service.Spec.LoadBalancerClass; class != nil {
+			balance.Pending += fmt.Sprintf(" It does so only if its lb_class_name is %s.", *class)
+		}
+	}
+	return balance
 }
 
-// shape keeps the status and unknown fields: an update that dropped the allocated
-// address would get a new one.
-func (b *balancer) shape(stored *objects.Object, service *v1.Service, ipam string) *objects.Object {
-	wanted := stored.DeepCopy()
-	set := func(value string, path ...string) { _ = unstructured.SetNestedField(wanted.Object, value, path...) }
-	if stored == nil {
-		wanted = &objects.Object{}
-		wanted.SetGroupVersionKind(loadBalancers.GroupVersion().WithKind("LoadBalancer"))
-		wanted.SetName(b.ObjectName(b.cluster.Name, service))
-		// Harvester overwrites the first three, so they are set only here.
-		wanted.SetAnnotations(map[string]string{
-			lb + "project": service.Annotations[cp+"project"], lb + "namespace": service.Annotations[cp+"namespace"],
-			lb + "network": service.Annotations[cp+"network"], cp + "lb-network": service.Annotations[cp+"network"],
-		})
-		set(ipam, "spec", "ipam")
-		set("cluster", "spec", "workloadType")
-	}
-	for key, value := range b.ownerLabels(service) {
-		set(value, "metadata", "labels", key)
-	}
-	set(b.cluster.Name, "metadata", "annotations", lb+"cluster")
-	if b.cluster.Network != "" {
-		set(qualified(b.cluster.Network), "metadata", "annotations", cp+"managementNetwork")
-	} else {
-		unstructured.RemoveNestedField(wanted.Object, "metadata", "annotations", cp+"managementNetwork")
-	}
-	if ip := ingressIP(service); ip != "" && stored != nil {
-		set(ip, "status", "address")
-	}
-	return wanted
+// withdraw takes back the request to announce an address. kube-vip would also find the address in the status.
+func withdraw(why string) core.Balance {
+	return core.Balance{Annotations: map[string]string{vipAddresses: ""}, Status: &v1.LoadBalancerStatus{}, Pending: why}
 }
 
 func (b *balancer) Remove(ctx context.Context, service *v1.Service) error {
-	b.notePrimary(service, "")
 	if sharers := b.secondariesOf(service); len(sharers) > 0 {
-		return fmt.Errorf("the Service %s/%s shares this one's address; remove that first", sharers[0].Namespace, sharers[0].Name)
+		return fmt.Errorf("the Service %s shares this one's address; remove that first", keyOf(sharers[0]))
 	}
-	return b.removeObject(ctx, service)
+	own, err := b.findLive(ctx, service)
+	if err == nil {
+		err = b.store.Delete(ctx, own...)
+	}
+	if err == nil {
+		b.unwatch(ctx, service)
+	}
+	return err
 }
 
-// removeObject goes by the object, not by whether it ever had an address.
-func (b *balancer) removeObject(ctx context.Context, service *v1.Service) error {
-	stored, err := b.store.GetLive(ctx, b.ObjectName(b.cluster.Name, service))
-	if err != nil || stored == nil || !b.owns(stored, service) {
-		return err
-	}
-	return b.store.Delete(ctx, stored)
-}
-
-func readyMessage(object *objects.Object) string {
-	conditions, _, _ := unstructured.NestedSlice(object.Object, "status", "conditions")
-	for _, item := range conditions {
-		if condition, _ := item.(map[string]any); condition["type"] == "Ready" && condition["message"] != nil {
-			return fmt.Sprintf("%.500v", condition["message"])
-		}
-	}
-	return ""
-}
+func keyOf(service *v1.Service) string { return service.Namespace + "/" + service.Name }
 
 func ingressIP(service *v1.Service) string {
 	if ingress := service.Status.LoadBalancer.Ingress; len(ingress) > 0 {
@@ -213,9 +169,14 @@ func ingressIP(service *v1.Service) string {
 	return ""
 }
 
-func qualified(network string) string {
-	if strings.Contains(network, "/") {
-		return network
+// announced returns the address that kube-vip has been asked to announce, or "".
+func announced(service *v1.Service) string {
+	if service.Annotations[vipIgnore] == "true" {
+		return ""
 	}
-	return "default/" + network
+	return canonical(service.Annotations[vipAddresses])
+}
+
+func sentences(all ...string) string {
+	return strings.Join(slices.DeleteFunc(all, func(sentence string) bool { return sentence == "" }), " ")
 }

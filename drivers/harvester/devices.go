@@ -10,8 +10,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
 )
 
 // The interface map says on which of the guests' devices kube-vip finds each network.
@@ -21,49 +23,81 @@ const (
 	guestClusterLabel = "guestcluster.harvesterhci.io/name"
 )
 
-// VMsChanged keeps the interface map current. Under the default cluster name, no VM is known to be ours.
+// VMsChanged keeps the interface map current.
 func (b *balancer) VMsChanged(ctx context.Context) (bool, error) {
-	vms, current := b.cluster.VMs()
-	name := strings.Trim(b.cluster.Name, `"' `)
-	if !current || b.cluster.Secondary || name == "kubernetes" {
+	wanted, known := b.wantedMap()
+	if written := b.writtenMap(); !known || written != nil && *written == wanted {
 		return false, nil
 	}
-	wanted, known := agreedDevices(vms, name)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !known || b.devices != nil && *b.devices == wanted {
-		return false, nil
-	}
-
-	configMaps := b.cluster.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
-	stored, err := configMaps.Get(ctx, mapName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		_, err = configMaps.Create(ctx, &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: mapName}, Data: map[string]string{mapKey: wanted}}, metav1.CreateOptions{})
-	} else if err == nil && stored.Data[mapKey] != wanted {
-		stored.Data = map[string]string{mapKey: wanted}
-		_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{})
-	}
-	if err != nil && !apierrors.IsForbidden(err) { // Older charts lack the right, and so the feature.
+	// Older charts lack the permission, and so the feature.
+	if err := b.writeMap(ctx, wanted); err != nil && !apierrors.IsForbidden(err) || dryrun.Active(ctx) {
 		return false, err
 	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	b.devices = &wanted
 	return true, nil
 }
 
-// agreedDevices returns the map as JSON, or "" if the cluster's running VMs disagree.
-func agreedDevices(vms []*core.VM, clusterName string) (text string, known bool) {
-	var agreed map[string]string
+func (b *balancer) writtenMap() *string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.devices
+}
+
+// wantedMap returns the map as JSON, and whether it is known. Under the default cluster name, no VM is known to be ours.
+func (b *balancer) wantedMap() (string, bool) {
+	name := strings.Trim(b.cluster.Name, `"' `)
+	if b.cluster.Secondary || name == core.DefaultClusterName {
+		return "", false
+	}
+	if vms, current := b.cluster.VMs(); current {
+		return sharedDevices(vms, name)
+	}
+	return "", false
+}
+
+func (b *balancer) writeMap(ctx context.Context, wanted string) error {
+	configMaps := b.cluster.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
+	planned := core.Change{Object: "ConfigMap kube-system/" + mapName, Verb: core.Create, Fields: []core.FieldChange{{Path: "data." + mapKey, To: wanted}}}
+	stored, err := configMaps.Get(ctx, mapName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		if dryrun.Note(ctx, planned) {
+			return nil
+		}
+		_, err = configMaps.Create(ctx, &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: mapName}, Data: map[string]string{mapKey: wanted}}, metav1.CreateOptions{})
+		return err
+	}
+	if err != nil || stored.Data[mapKey] == wanted {
+		return err
+	}
+	planned.Verb, planned.Fields[0].From = core.Update, stored.Data[mapKey]
+	if dryrun.Note(ctx, planned) {
+		return nil
+	}
+	stored.Data = labels.Merge(stored.Data, map[string]string{mapKey: wanted})
+	_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{})
+	return err
+}
+
+// sharedDevices returns, as JSON, the networks that are on the same device in all of the cluster's running VMs.
+// With none it returns "", as cloud-provider-harvester does.
+func sharedDevices(vms []*core.VM, clusterName string) (text string, known bool) {
+	var shared map[string]string
 	for _, vm := range vms {
 		if vm.Tags[guestClusterLabel] != clusterName || vm.State != core.Running || len(vm.Devices) == 0 {
 			continue
 		}
-		if agreed != nil && !maps.Equal(agreed, vm.Devices) {
-			return "", true
+		if !known {
+			shared, known = maps.Clone(vm.Devices), true
 		}
-		agreed = vm.Devices
+		maps.DeleteFunc(shared, func(network, device string) bool { return vm.Devices[network] != device })
 	}
-	encoded, _ := json.Marshal(agreed) // Strings always encode.
-	return string(encoded), agreed != nil
+	if len(shared) == 0 {
+		return "", known
+	}
+	encoded, _ := json.Marshal(shared) // Strings always encode.
+	return string(encoded), true
 }
 
 // deviceOf returns "" if no network is named, or there is no map.
@@ -72,15 +106,25 @@ func (b *balancer) deviceOf(ctx context.Context, network string) (string, error)
 		return "", nil
 	}
 	stored, err := b.cluster.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, mapName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+	if apierrors.IsForbidden(err) {
 		return "", nil
-	} else if err != nil {
+	} else if err != nil && !apierrors.IsNotFound(err) {
 		return "", fmt.Errorf("reading the ConfigMap %s: %w", mapName, err)
 	}
+	text, exists := "", err == nil
+	if exists {
+		text = stored.Data[mapKey]
+	}
+	// Straight after a start, and in a dry run, the ConfigMap has yet to be brought up to date.
+	if b.writtenMap() == nil {
+		if wanted, known := b.wantedMap(); known {
+			text, exists = wanted, true
+		}
+	}
 	var devices map[string]string
-	if json.Unmarshal([]byte(stored.Data[mapKey]), &devices) != nil || devices[qualified(network)] == "" {
-		return "", fmt.Errorf("the annotation %snetwork names %q, which the cluster's VMs do not all have on one device; see the ConfigMap kube-system/%s",
+	if exists && (json.Unmarshal([]byte(text), &devices) != nil || devices[network] == "") {
+		return "", fmt.Errorf("the annotation %snetwork names %.200q, which the cluster's VMs do not all have on one device; name one of those in the ConfigMap kube-system/%s",
 			cp, network, mapName)
 	}
-	return devices[qualified(network)], nil
+	return devices[network], nil
 }

@@ -25,10 +25,10 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		Nodes:   nodes,
 		IDIsUID: true,
 		// Harvester's role may not read hosts, so it copies their labels to the VMI.
-		ZoneOnVMI:      true,
-		NoInstanceType: true,
-		PrimaryNetwork: firstMultusNetwork,
-		NewBalancer:    newBalancer,
+		ZoneOnVMI:         true,
+		NoInstanceType:    true,
+		PrimaryNetwork:    firstMultusNetwork,
+		NewStaticBalancer: newBalancer,
 	})
 }
 

@@ -14,9 +14,9 @@ import (
 // namespace/name in an annotation, and as namespace.name in a label.
 const primaryKey = cp + "primary-service"
 
-func keyOf(service *v1.Service) string { return service.Namespace + "/" + service.Name }
+func primaryLabel(primary *v1.Service) string { return primary.Namespace + "." + primary.Name }
 
-func (b *balancer) ensureSecondary(ctx context.Context, service *v1.Service) (core.Balance, error) {
+func (b *balancer) ensureSecondary(ctx context.Context, service *v1.Service, f found) (core.Balance, error) {
 	named, services := service.Annotations[primaryKey], b.cluster.Services()
 	refuse := func(format string, args ...any) (core.Balance, error) {
 		return core.Balance{}, fmt.Errorf("the annotation %s names %q, %s", primaryKey, named, fmt.Sprintf(format, args...))
@@ -30,7 +30,7 @@ func (b *balancer) ensureSecondary(ctx context.Context, service *v1.Service) (co
 	switch own := service.Annotations[cp+"network"]; {
 	case primary.Annotations[primaryKey] != "":
 		return refuse("which is itself a secondary; name its primary")
-	case own != "" && own != network:
+	case own != "" && qualified(own) != qualified(network):
 		return refuse("which is on another network; remove %snetwork here", cp)
 	case ingressIP(primary) == "":
 		return core.Balance{Pending: "The primary Service " + named + " has no address yet."}, nil
@@ -44,42 +44,16 @@ func (b *balancer) ensureSecondary(ctx context.Context, service *v1.Service) (co
 	}
 
 	// Only now, with all in order, does it give up an address of its own.
-	if own, err := b.store.Get(ctx, b.ObjectName(b.cluster.Name, service)); err != nil {
-		return core.Balance{}, err
-	} else if own != nil {
-		if err := b.removeObject(ctx, service); err != nil {
-			return core.Balance{}, err
-		}
-	}
+	address := ingressIP(primary)
 	return core.Balance{
-		Labels:      map[string]string{primaryKey: primary.Namespace + "." + primary.Name},
-		Annotations: map[string]string{vipAddresses: ingressIP(primary), cp + "network": network, cp + "ipam": "", vipInterface: ""},
-	}, nil
+		Labels:      map[string]string{primaryKey: primaryLabel(primary)},
+		Annotations: map[string]string{vipAddresses: address, cp + "network": network, cp + "ipam": "", vipInterface: ""},
+		Addresses:   []string{address},
+		Warning:     sentences(unhonoured(service, request{})...),
+	}, b.replaceObjects(ctx, service, address, f)
 }
 
 // secondariesOf returns the Services that have been given the primary's address.
 func (b *balancer) secondariesOf(primary *v1.Service) []*v1.Service {
-	return slices.DeleteFunc(b.cluster.Services(), func(s *v1.Service) bool { return s.Labels[primaryKey] != primary.Namespace+"."+primary.Name })
-}
-
-// notePrimary remembers which primary a Service names, or with "" that it names none.
-func (b *balancer) notePrimary(service *v1.Service, primary string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if name := b.ObjectName(b.cluster.Name, service); primary == "" {
-		delete(b.primaries, name)
-	} else {
-		b.primaries[name] = primary
-	}
-}
-
-// wakeSecondaries has those that name the primary follow its address.
-func (b *balancer) wakeSecondaries(primary *v1.Service) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for name, named := range b.primaries {
-		if named == keyOf(primary) {
-			b.cluster.Changed(name)
-		}
-	}
+	return slices.DeleteFunc(b.cluster.Services(), func(s *v1.Service) bool { return s.Labels[primaryKey] != primaryLabel(primary) })
 }

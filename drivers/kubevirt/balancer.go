@@ -1,52 +1,69 @@
 package kubevirt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/validate/content"
-	"k8s.io/apimachinery/pkg/runtime"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/dynamic"
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
 const (
-	clusterNameLabel = "cluster.x-k8s.io/cluster-name"
-	roleLabel        = "cluster.x-k8s.io/role"
+	clusterNameLabel     = "cluster.x-k8s.io/cluster-name"
+	roleLabel            = "cluster.x-k8s.io/role"
+	tenantNameLabel      = "cluster.x-k8s.io/tenant-service-name"
+	tenantNamespaceLabel = "cluster.x-k8s.io/tenant-service-namespace"
+
+	// The indexes of the infra Services and of their slices.
+	byTenant, byService = "tenant", "service"
 )
+
+// infraName fits the name that ObjectName gives.
+var infraName = regexp.MustCompile(`^a[0-9a-f]{31}$`)
 
 // balancer gives each Service a LoadBalancer Service in the KubeVirt cluster.
 type balancer struct {
 	loadBalancerSettings
-	namespace        string
-	infraLabels      map[string]string
-	services, slices *objects.Store
-	cluster          core.Cluster
-	selectorFitsNone atomic.Bool
+	infraLabels, infraAnnotations map[string]string
+	services, slices              *objects.Store
+	cluster                       core.Cluster
+	// lastFit is the fit at the last change to the VMs.
+	lastFit atomic.Int32
 }
+
+var _ core.Previewer = (*balancer)(nil)
 
 func newBalancer(client dynamic.Interface, namespace string, s settings) *balancer {
 	return &balancer{
-		loadBalancerSettings: s.LoadBalancer, namespace: namespace, infraLabels: s.InfraLabels,
-		services: objects.New(client, v1.SchemeGroupVersion.WithResource("services"), namespace),
-		slices:   objects.New(client, discoveryv1.SchemeGroupVersion.WithResource("endpointslices"), namespace),
+		loadBalancerSettings: s.LoadBalancer, infraLabels: s.InfraLabels, infraAnnotations: s.InfraAnnotations,
+		services: objects.New(client, v1.SchemeGroupVersion.WithResource("services"), "Service", namespace),
+		slices:   objects.New(client, discoveryv1.SchemeGroupVersion.WithResource("endpointslices"), "EndpointSlice", namespace),
 	}
 }
 
 func (b *balancer) Start(ctx context.Context, cluster core.Cluster) {
 	b.cluster = cluster
-	b.slices.IndexBy(discoveryv1.LabelServiceName)
-	b.services.Start(ctx, func(service *objects.Object) { cluster.Changed(service.GetName()) })
-	b.slices.Start(ctx, func(slice *objects.Object) { cluster.Changed(slice.GetLabels()[discoveryv1.LabelServiceName]) })
+	serviceOf := func(slice *objects.Object) string { return slice.GetLabels()[discoveryv1.LabelServiceName] }
+	b.slices.AddIndex(byService, serviceOf)
+	b.services.AddIndex(byTenant, func(infra *objects.Object) string {
+		return infra.GetLabels()[tenantNamespaceLabel] + "/" + infra.GetLabels()[tenantNameLabel]
+	})
+	b.services.Start(ctx, func(infra *objects.Object) { cluster.Changed(infra.GetName()) })
+	b.slices.Start(ctx, func(slice *objects.Object) { cluster.Changed(serviceOf(slice)) })
 }
 
 func (b *balancer) ObjectName(_ string, service *v1.Service) string {
@@ -54,15 +71,6 @@ func (b *balancer) ObjectName(_ string, service *v1.Service) string {
 }
 
 func (b *balancer) UsesEndpoints() bool { return b.EnableEPSController }
-
-// VMsChanged is true only when the selector has come to fit a VM, or to fit none. The core follows the VMs behind slices.
-func (b *balancer) VMsChanged(context.Context) (bool, error) {
-	vms, current := b.cluster.VMs()
-	fitsNone := current && !slices.ContainsFunc(vms, func(vm *core.VM) bool {
-		return vm.Tags[clusterNameLabel] == b.cluster.Name && vm.Tags[roleLabel] == "worker"
-	})
-	return b.selectorFitsNone.Swap(fitsNone) != fitsNone, nil
-}
 
 func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 	rights := []core.Right{b.services.CheckRights(ctx)}
@@ -72,75 +80,95 @@ func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 	return rights
 }
 
-func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (core.Balance, error) {
-	if len(content.IsLabelValue(b.cluster.Name)) > 0 {
-		return core.Balance{}, fmt.Errorf("--cluster-name is %q, which is no valid label value; remove any quotes that are part of it", b.cluster.Name)
-	}
-	stored, err := b.services.Get(ctx, b.ObjectName("", tenant))
-	if err != nil {
-		return core.Balance{}, err
-	}
-	infra, err := save(ctx, b.services, stored, func(infra *v1.Service) { b.shape(infra, tenant) })
-	if err != nil {
-		return core.Balance{}, err
-	}
+func (b *balancer) Preview(ctx context.Context, demand core.Demand) core.Preview {
+	return dryrun.Preview(ctx, b, demand)
+}
 
-	balance := core.Balance{Status: &infra.Status.LoadBalancer, Warning: b.checkSelector(infra.Spec.Selector)}
-	if len(infra.Status.LoadBalancer.Ingress) == 0 {
-		balance.Pending = fmt.Sprintf("Service %s/%s of the KubeVirt cluster has no address yet.", b.namespace, infra.Name)
-		for _, condition := range infra.Status.Conditions {
-			balance.Pending = strings.TrimSpace(balance.Pending + " " + condition.Message)
-		}
+func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (balance core.Balance, _ error) {
+	if len(content.IsLabelValue(b.cluster.Name)) > 0 {
+		return balance, fmt.Errorf("--cluster-name is %q, which is no valid label value; remove any quotes that are part of it", b.cluster.Name)
+	}
+	name := b.ObjectName("", tenant)
+	balance.Object = b.services.Describe(name)
+	leftovers, err := b.clearLeftovers(ctx, tenant)
+	if err != nil {
+		return balance, err
+	}
+	stored, err := b.services.Get(ctx, name)
+	if err != nil {
+		return balance, err
+	}
+	var overridden []core.FieldChange
+	if stored, err = objects.Edit(ctx, b.services, stored, func(infra *v1.Service) { overridden = b.shape(infra, tenant) }); err != nil {
+		return balance, err
+	}
+	if len(overridden) > 0 {
+		dryrun.Note(ctx, core.Change{Object: balance.Object, Verb: core.Leave, Fields: overridden})
 	}
 	if b.EnableEPSController {
-		err = b.ensureSlices(ctx, infra, tenant)
+		if stored, balance.NoNodes, err = b.ensureSlices(ctx, stored, tenant); err != nil {
+			return balance, err
+		}
 	}
-	return balance, err
+	infra, err := objects.As[v1.Service](stored)
+	if err != nil {
+		return balance, err
+	}
+
+	warnings := append(b.unhonoured(infra, tenant, overridden), b.checkSelector(infra, tenant))
+	balance.Status = &infra.Status.LoadBalancer
+	for _, ingress := range infra.Status.LoadBalancer.Ingress {
+		balance.Addresses = append(balance.Addresses, cmp.Or(ingress.IP, ingress.Hostname))
+	}
+	if len(balance.Addresses) == 0 {
+		balance.Pending, balance.Refused = whyNoAddress(balance.Object, infra)
+		warnings = append(warnings, b.services.Hint(leftovers))
+	}
+	balance.Warning = strings.Join(slices.DeleteFunc(warnings, func(warning string) bool { return warning == "" }), " ")
+	return balance, nil
+}
+
+// whyNoAddress repeats the conditions that the infra cluster's load balancer has set. One that is false is a refusal.
+func whyNoAddress(object string, infra *v1.Service) (message string, refused bool) {
+	message = object + " of the KubeVirt cluster has no address yet."
+	for _, condition := range infra.Status.Conditions {
+		message = strings.TrimSpace(fmt.Sprintf("%s %.500s", message, condition.Message))
+		refused = refused || condition.Status == metav1.ConditionFalse
+	}
+	return message, refused
+}
+
+// clearLeftovers deletes the infra Services of earlier Services of this name, which may hold the address that it needs.
+func (b *balancer) clearLeftovers(ctx context.Context, tenant *v1.Service) (leftovers objects.Leftovers, _ error) {
+	namesakes, err := b.services.Find(ctx, byTenant, tenant.Namespace+"/"+tenant.Name)
+	if err != nil {
+		return leftovers, err
+	}
+	for _, infra := range namesakes {
+		if infra.GetName() != b.ObjectName("", tenant) && infraName.MatchString(infra.GetName()) {
+			// A label that is missing, or that infraLabels sets for every cluster, proves as little as the default name.
+			labelled := infra.GetLabels()[clusterNameLabel]
+			if labelled == b.infraLabels[clusterNameLabel] || labelled == "" {
+				labelled = core.DefaultClusterName
+			}
+			leftovers.Add(infra, labelled, b.cluster.Name, tenant)
+		}
+	}
+	return leftovers, b.services.Delete(ctx, leftovers.Proven...)
 }
 
 func (b *balancer) Remove(ctx context.Context, tenant *v1.Service) error {
 	name := b.ObjectName("", tenant)
-	if b.EnableEPSController {
-		if err := b.replaceSlices(ctx, name, nil, true); err != nil {
-			return err
-		}
-	}
 	stored, err := b.services.GetLive(ctx, name)
 	if err != nil || stored == nil {
 		return err
 	}
-	return b.services.Delete(ctx, stored)
-}
-
-func (b *balancer) checkSelector(selector map[string]string) string {
-	if selector == nil || !b.selectorFitsNone.Load() {
-		return ""
+	if err := b.services.Delete(ctx, stored); err != nil || !b.EnableEPSController {
+		return err
 	}
-	return fmt.Sprintf("No VM has the labels %s=%s and %s=worker, so no traffic arrives. Check --cluster-name, and the VMs' templates.",
-		clusterNameLabel, b.cluster.Name, roleLabel)
-}
-
-// save applies change to the stored object, or to a new one, and writes it if that made a difference.
-func save[T any](ctx context.Context, store *objects.Store, stored *objects.Object, change func(*T)) (*T, error) {
-	var present, wanted T
-	if stored != nil {
-		for _, into := range []*T{&present, &wanted} {
-			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(stored.Object, into); err != nil {
-				return nil, err
-			}
-		}
+	// The infra Service owns its slices, so the garbage collector removes any that we may not.
+	if ours, err := b.slices.ListLive(ctx, labels.Set{discoveryv1.LabelServiceName: name, discoveryv1.LabelManagedBy: sliceManager}); err == nil {
+		_ = b.slices.Delete(ctx, ours...)
 	}
-	if change(&wanted); stored != nil && equality.Semantic.DeepEqual(present, wanted) {
-		return &present, nil
-	}
-	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&wanted)
-	if err != nil {
-		return nil, err
-	}
-	saved, err := store.Save(ctx, stored, &objects.Object{Object: fields})
-	if err != nil {
-		return nil, err
-	}
-	var result T
-	return &result, runtime.DefaultUnstructuredConverter.FromUnstructured(saved.Object, &result)
+	return nil
 }

@@ -2,49 +2,51 @@ package kubevirt
 
 import (
 	"cmp"
-	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
+
+	"github.com/hyperccm/hyperccm/core"
 )
 
-// copiedAnnotation holds a copied, as JSON, on the infra Service.
-const copiedAnnotation = "hyperccm.io/copied"
-
-// copied is a stored format. It says what came from the tenant, and so must go
-// when the tenant drops it. Anything else is the infra side's, and stays.
-type copied struct {
-	Annotations []string `json:"annotations,omitempty"`
-	Fields      []string `json:"fields,omitempty"`
-}
-
-// shape makes the infra Service, which may be new, follow the tenant's.
-func (b *balancer) shape(infra, tenant *v1.Service) {
+// shape makes the infra Service, which may be new, follow the tenant's. It returns the
+// fields in which an edit on the infra side overrides the tenant.
+func (b *balancer) shape(infra, tenant *v1.Service) (overridden []core.FieldChange) {
+	isNew := infra.Name == ""
 	infra.APIVersion, infra.Kind, infra.Name, infra.Spec.Type = "v1", "Service", b.ObjectName("", tenant), v1.ServiceTypeLoadBalancer
-	labels := map[string]string{
-		"cluster.x-k8s.io/tenant-service-name": tenant.Name, "cluster.x-k8s.io/tenant-service-namespace": tenant.Namespace,
-		clusterNameLabel: b.cluster.Name,
-	}
+	labels := map[string]string{tenantNameLabel: tenant.Name, tenantNamespaceLabel: tenant.Namespace, clusterNameLabel: b.cluster.Name}
 	maps.Copy(labels, b.infraLabels)
 	for key, value := range labels {
 		metav1.SetMetaDataLabel(&infra.ObjectMeta, key, value)
 	}
 
-	spec, local := &infra.Spec, tenant.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
-	if spec.Selector = nil; !b.Selectorless && (!b.EnableEPSController || !local) {
-		spec.Selector = map[string]string{roleLabel: "worker", clusterNameLabel: b.cluster.Name}
+	// Neither of these can change later. Dual stack is only ever preferred, as the infra cluster may have one family.
+	spec := &infra.Spec
+	if isNew && b.InfraClass != "" {
+		spec.LoadBalancerClass = &b.InfraClass
 	}
-	// The tenant's healthCheckNodePort could be taken on this side, so it picks its own.
-	if spec.ExternalTrafficPolicy = tenant.Spec.ExternalTrafficPolicy; !local {
+	if isNew && !isDualStack(tenant) {
+		spec.IPFamilies = tenant.Spec.IPFamilies
+	}
+
+	b.shapeSelector(infra, tenant, isNew)
+	spec.Ports = infraPorts(spec.Ports, tenant.Spec.Ports)
+	overridden = copyShared(infra, tenant, b.infraAnnotations)
+	// The tenant's healthCheckNodePort could be taken on this side, so the infra cluster picks its own.
+	if spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal {
 		spec.HealthCheckNodePort = 0
 	}
-	spec.SessionAffinity, spec.SessionAffinityConfig = tenant.Spec.SessionAffinity, tenant.Spec.SessionAffinityConfig
-	spec.Ports = infraPorts(spec.Ports, tenant.Spec.Ports)
-	copyShared(infra, tenant)
+	return overridden
+}
+
+func isDualStack(service *v1.Service) bool {
+	return ptr.Deref(service.Spec.IPFamilyPolicy, v1.IPFamilyPolicySingleStack) != v1.IPFamilyPolicySingleStack
 }
 
 // infraPorts keeps the node ports that the infra side has allocated.
@@ -60,45 +62,39 @@ func infraPorts(present, tenant []v1.ServicePort) []v1.ServicePort {
 	return ports
 }
 
-// copyShared handles what either side may set.
-func copyShared(infra, tenant *v1.Service) {
-	var before, now copied
-	_ = json.Unmarshal([]byte(infra.Annotations[copiedAnnotation]), &before) // Without it, all is the infra side's.
-	for _, key := range before.Annotations {
-		delete(infra.Annotations, key)
-	}
-	for _, key := range slices.Sorted(maps.Keys(tenant.Annotations)) {
-		if key != v1.LastAppliedConfigAnnotation && key != copiedAnnotation {
-			metav1.SetMetaDataAnnotation(&infra.ObjectMeta, key, tenant.Annotations[key])
-			now.Annotations = append(now.Annotations, key)
+// unhonoured returns a warning for each thing that the tenant asks for, and does not get.
+func (b *balancer) unhonoured(infra, tenant *v1.Service, overridden []core.FieldChange) (warnings []string) {
+	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+	if len(overridden) > 0 {
+		var paths []string
+		for _, field := range overridden {
+			paths = append(paths, field.Path)
 		}
+		warn("The infra Service keeps its own %.500s. Change the field here to have it copied, or correct it there.", strings.Join(paths, ", "))
+	}
+	for _, key := range slices.Sorted(maps.Keys(b.infraAnnotations)) {
+		if value, asked := tenant.Annotations[key]; asked && value != b.infraAnnotations[key] {
+			warn("The cloud-config's infraAnnotations override the annotation %s; remove it here.", key)
+		}
+	}
+	if slices.ContainsFunc(tenant.Spec.Ports, func(port v1.ServicePort) bool { return port.NodePort == 0 }) {
+		warn("A port has no node port, so its traffic arrives only if the VMs listen on the port itself. Remove allocateLoadBalancerNodePorts: false.")
+	}
+	if class := ptr.Deref(infra.Spec.LoadBalancerClass, ""); b.InfraClass != "" && class != b.InfraClass {
+		warn("The infra Service has the loadBalancerClass %q, which cannot change to loadBalancer.infraClass. Delete it to have it made again, with a new address.", class)
 	}
 
-	spec := &infra.Spec
-	follow := func(field string, tenantHasIt bool, take func()) {
-		if tenantHasIt {
-			now.Fields = append(now.Fields, field)
-		}
-		if tenantHasIt || slices.Contains(before.Fields, field) {
-			take()
-		}
+	// The rest is known only once the infra cluster has acted.
+	ingress := infra.Status.LoadBalancer.Ingress
+	if len(ingress) == 0 {
+		return warnings
 	}
-	follow("loadBalancerSourceRanges", len(tenant.Spec.LoadBalancerSourceRanges) > 0, func() { spec.LoadBalancerSourceRanges = tenant.Spec.LoadBalancerSourceRanges })
-	follow("loadBalancerIP", tenant.Spec.LoadBalancerIP != "", func() { spec.LoadBalancerIP = tenant.Spec.LoadBalancerIP })
-	follow("externalIPs", len(tenant.Spec.ExternalIPs) > 0, func() { spec.ExternalIPs = tenant.Spec.ExternalIPs })
-
-	// The first family of a Service can never change, and the infra cluster may have only one.
-	dual := ptr.Deref(tenant.Spec.IPFamilyPolicy, v1.IPFamilyPolicySingleStack) != v1.IPFamilyPolicySingleStack
-	if spec.IPFamilies == nil && !dual {
-		spec.IPFamilies = tenant.Spec.IPFamilies
+	if ip := tenant.Spec.LoadBalancerIP; ip != "" && ip == infra.Spec.LoadBalancerIP && !slices.ContainsFunc(ingress, func(i v1.LoadBalancerIngress) bool { return i.IP == ip }) {
+		warn("The KubeVirt cluster has not given the loadBalancerIP %.80q. Ask for one that its load balancer can give, or remove the field.", ip)
 	}
-	follow("ipFamilyPolicy", dual, func() {
-		if spec.IPFamilyPolicy = ptr.To(v1.IPFamilyPolicyPreferDualStack); !dual {
-			spec.IPFamilyPolicy = ptr.To(v1.IPFamilyPolicySingleStack)
-			spec.IPFamilies, spec.ClusterIPs = spec.IPFamilies[:min(len(spec.IPFamilies), 1)], spec.ClusterIPs[:min(len(spec.ClusterIPs), 1)]
-		}
-	})
-
-	text, _ := json.Marshal(now) // Strings always encode.
-	metav1.SetMetaDataAnnotation(&infra.ObjectMeta, copiedAnnotation, string(text))
+	lacksAFamily := slices.ContainsFunc(tenant.Spec.IPFamilies, func(family v1.IPFamily) bool { return !slices.Contains(infra.Spec.IPFamilies, family) })
+	if lacksAFamily && ptr.Deref(tenant.Spec.IPFamilyPolicy, "") != v1.IPFamilyPolicyPreferDualStack {
+		warn("The infra Service has only the IP families %v. Set ipFamilies to those, or give the KubeVirt cluster the other.", infra.Spec.IPFamilies)
+	}
+	return warnings
 }

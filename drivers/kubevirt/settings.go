@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/hyperccm/hyperccm/config"
@@ -21,11 +22,12 @@ type settings struct {
 		Enabled              bool `yaml:"enabled" doc:"False turns the Node controllers off."`
 		ZoneAndRegionEnabled bool `yaml:"zoneAndRegionEnabled" doc:"Give Nodes their VM's zone and region."`
 	} `yaml:"instancesV2"`
-	LoadBalancer loadBalancerSettings `yaml:"loadBalancer"`
-	InfraLabels  map[string]string    `yaml:"infraLabels" doc:"Added to the Services in the KubeVirt cluster. They beat the built-in labels."`
+	LoadBalancer     loadBalancerSettings `yaml:"loadBalancer"`
+	InfraLabels      map[string]string    `yaml:"infraLabels" doc:"Added to the Services in the KubeVirt cluster. They beat the built-in labels."`
+	InfraAnnotations map[string]string    `yaml:"infraAnnotations" doc:"Added to the Services in the KubeVirt cluster. They override the tenant's annotations."`
 
 	// The sections of cloud-provider-kubevirt before v0.2.0.
-	OldLoadBalancer loadBalancerSettings `yaml:"loadbalancer"`
+	OldLoadBalancer peerLoadBalancerSettings `yaml:"loadbalancer"`
 	OldInstances    struct {
 		Enabled             bool `yaml:"enabled" doc:"The old name of instancesV2.enabled."`
 		EnableInstanceTypes bool `yaml:"enableInstanceTypes" doc:"Set the instance type label."`
@@ -41,6 +43,19 @@ type access struct {
 }
 
 type loadBalancerSettings struct {
+	peerLoadBalancerSettings `yaml:",inline"`
+	serviceSettings          `yaml:",inline"`
+	InfraClass               string `yaml:"infraClass" doc:"The loadBalancerClass of new Services in the KubeVirt cluster."`
+}
+
+// serviceSettings are those that a bare kubeconfig takes too.
+type serviceSettings struct {
+	core.ServiceSettings `yaml:",inline"`
+	StaticRanges         []core.CIDR `yaml:"staticRanges" doc:"Harvester only: the ranges, outside its IP pools, from which a Service may ask for a fixed address."`
+}
+
+// peerLoadBalancerSettings are cloud-provider-kubevirt's.
+type peerLoadBalancerSettings struct {
 	Enabled              bool `yaml:"enabled" doc:"False leaves LoadBalancer Services alone."`
 	CreationPollInterval int  `yaml:"creationPollInterval" doc:"No effect: addresses are watched, not polled."`
 	CreationPollTimeout  int  `yaml:"creationPollTimeout" doc:"No effect."`
@@ -50,7 +65,8 @@ type loadBalancerSettings struct {
 
 // bareKubeconfig is a cloud-config that is itself a kubeconfig.
 type bareKubeconfig struct {
-	Namespace string `yaml:"namespace" doc:"Where the VMs are. If empty, that of the current context, else default."`
+	Namespace    string          `yaml:"namespace" doc:"Where the VMs are. If empty, that of the current context, else default."`
+	LoadBalancer serviceSettings `yaml:"loadBalancer"`
 
 	APIVersion     config.Ignored `yaml:"apiVersion"`
 	Kind           config.Ignored `yaml:"kind"`
@@ -85,11 +101,13 @@ func OpenVariant(file *config.File, instrument core.Instrument, variant Variant)
 	kubeconfigKey := ""
 	if file.IsKubeconfig() {
 		config.Decode(file, &bare, &nodes)
-		s.Kubeconfig, s.Namespace = file.Whole(), bare.Namespace
+		s.Kubeconfig, s.Namespace, s.LoadBalancer.serviceSettings = file.Whole(), bare.Namespace, bare.LoadBalancer
 	} else {
 		config.Decode(file, &s, &nodes)
 		s.Kubeconfig, kubeconfigKey = topOrGlobal(file, "kubeconfig", s.Kubeconfig, s.Global.Kubeconfig)
 	}
+
+	s.completeLoadBalancer(file, variant)
 
 	namespace, namespaceKey := topOrGlobal(file, "namespace", strings.TrimSpace(s.Namespace), strings.TrimSpace(s.Global.Namespace))
 	infra, err := connect(file, string(s.Kubeconfig))
@@ -104,7 +122,7 @@ func OpenVariant(file *config.File, instrument core.Instrument, variant Variant)
 	if infra.server != "" {
 		file.Claim(namespaceKey, strings.TrimSuffix(strings.TrimRight(infra.server, "/"), ":443")+" "+namespace)
 	}
-	backend := core.Backend{Name: variant.Name, Nodes: nodes, IgnoreNodes: !s.InstancesV2.Enabled || !s.OldInstances.Enabled}
+	backend := core.Backend{Name: variant.Name, Nodes: nodes, Services: s.LoadBalancer.ServiceSettings, IgnoreNodes: !s.InstancesV2.Enabled || !s.OldInstances.Enabled}
 	if err := file.Err(); err != nil || file.Offline {
 		return backend, err
 	}
@@ -120,13 +138,36 @@ func OpenVariant(file *config.File, instrument core.Instrument, variant Variant)
 		file.Errorf(kubeconfigKey, "%v", errUnusable)
 		return core.Backend{}, file.Err()
 	}
-	if s.LoadBalancer.Enabled && s.OldLoadBalancer.Enabled {
-		if backend.Balancer = newBalancer(d.dynamic, namespace, s); variant.NewBalancer != nil {
-			backend.Balancer = variant.NewBalancer(d.dynamic, namespace)
-		}
+	switch {
+	case !s.LoadBalancer.Enabled:
+	case variant.NewStaticBalancer != nil:
+		backend.Balancer = variant.NewStaticBalancer(d.dynamic, namespace, s.LoadBalancer.StaticRanges)
+	case variant.NewBalancer != nil:
+		backend.Balancer = variant.NewBalancer(d.dynamic, namespace)
+	default:
+		backend.Balancer = newBalancer(d.dynamic, namespace, s)
 	}
 	backend.Driver = d
 	return backend, nil
+}
+
+// completeLoadBalancer folds the old section into the new one, and checks the result.
+func (s *settings) completeLoadBalancer(file *config.File, variant Variant) {
+	lb, old := &s.LoadBalancer, s.OldLoadBalancer
+	lb.Enabled = lb.Enabled && old.Enabled
+	lb.Selectorless = lb.Selectorless || old.Selectorless
+	lb.EnableEPSController = lb.EnableEPSController || old.EnableEPSController
+
+	file.CheckServices(lb.ServiceSettings)
+	file.CheckClass("loadBalancer.infraClass", lb.InfraClass)
+	if len(lb.StaticRanges) > 0 && variant.NewStaticBalancer == nil {
+		file.Warnf("loadBalancer.staticRanges", "this has no effect here; the KubeVirt cluster's own load balancer decides on a Service's loadBalancerIP")
+	}
+	for key := range s.InfraAnnotations {
+		if len(content.IsLabelKey(strings.ToLower(key))) > 0 || key == copiedAnnotation {
+			file.Errorf("infraAnnotations", "a key cannot be set; write an annotation's name, such as example.com/pool")
+		}
+	}
 }
 
 // topOrGlobal returns a value that may stand at the top or under `global:`, and

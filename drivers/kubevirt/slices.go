@@ -1,7 +1,6 @@
 package kubevirt
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -11,10 +10,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/ptr"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
@@ -24,66 +22,113 @@ const (
 	sliceSize    = 100
 )
 
-// ensureSlices points a Service with no selector at the VMs that run the tenant's Pods.
-func (b *balancer) ensureSlices(ctx context.Context, infra, tenant *v1.Service) error {
-	if infra.Spec.Selector != nil {
-		return b.replaceSlices(ctx, infra.Name, nil, false)
-	}
-	vms, known := b.cluster.EndpointVMs(tenant)
-	if !known {
-		return nil // The slices stay as they are until it is.
-	}
+var (
+	// kubernetesManagers make slices from a selector, and from the Endpoints that a selector has left behind.
+	kubernetesManagers = []string{"endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"}
+	// drainingSelector fits no Pod. It has Kubernetes empty the endpoints that it made, which it would
+	// otherwise keep for good once the selector is gone. Deleting them would need more permissions.
+	drainingSelector = map[string]string{"hyperccm.io/draining": "true"}
+)
 
+// ensureSlices points an infra Service at the VMs that run the tenant's Pods, unless its selector does that.
+// Between the two ways, the new one works before the old one goes. It returns the infra Service as it then is.
+func (b *balancer) ensureSlices(ctx context.Context, stored *objects.Object, tenant *v1.Service) (_ *objects.Object, noNodes bool, _ error) {
+	infra, err := objects.As[v1.Service](stored)
+	if err != nil {
+		return nil, false, err
+	}
+	ours, selectedPods, err := b.readSlices(ctx, infra.Name)
+	if err != nil {
+		return nil, false, err
+	}
+	selects := infra.Spec.Selector != nil && !maps.Equal(infra.Spec.Selector, drainingSelector)
+	if b.wantsSelector(tenant) && selects && (selectedPods || len(ours) == 0) {
+		return stored, false, b.slices.Delete(ctx, ours...)
+	}
+	endpoints, known := b.cluster.Endpoints(tenant)
+	if !known {
+		return stored, false, nil // Everything stays as it is until they are.
+	}
+	usable := slices.DeleteFunc(slices.Clone(endpoints), func(endpoint core.Endpoint) bool { return endpoint.Excluded })
+	noNodes = len(endpoints) > 0 && len(usable) == 0
+	if err := b.replaceSlices(ctx, infra.Name, ours, slicesFor(infra, usable)); err != nil || b.wantsSelector(tenant) {
+		return stored, noNodes, err
+	}
+	stored, err = objects.Edit(ctx, b.services, stored, func(infra *v1.Service) {
+		infra.Spec.Selector = nil
+		// A dry run shows where the two steps end.
+		if selectedPods && !dryrun.Active(ctx) {
+			infra.Spec.Selector = drainingSelector
+		}
+	})
+	return stored, noNodes, err
+}
+
+// readSlices returns our slices of an infra Service, and whether those of Kubernetes hold any Pod.
+func (b *balancer) readSlices(ctx context.Context, service string) (ours []*objects.Object, selectedPods bool, _ error) {
+	all, err := b.slices.Find(ctx, byService, service)
+	if err != nil {
+		return nil, false, err
+	}
+	for _, stored := range all {
+		manager := stored.GetLabels()[discoveryv1.LabelManagedBy]
+		if manager == sliceManager {
+			ours = append(ours, stored)
+		} else if slices.Contains(kubernetesManagers, manager) {
+			slice, err := objects.As[discoveryv1.EndpointSlice](stored)
+			if err != nil {
+				return nil, false, err
+			}
+			selectedPods = selectedPods || slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Kind == "Pod" })
+		}
+	}
+	return ours, selectedPods, nil
+}
+
+func slicesFor(infra *v1.Service, endpoints []core.Endpoint) (wanted []discoveryv1.EndpointSlice) {
 	var ports []discoveryv1.EndpointPort
 	for _, port := range infra.Spec.Ports {
 		ports = append(ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: &port.TargetPort.IntVal})
 	}
 	sliceLabels := maps.Clone(infra.Labels)
 	sliceLabels[discoveryv1.LabelServiceName], sliceLabels[discoveryv1.LabelManagedBy] = infra.Name, sliceManager
-
-	var wanted []discoveryv1.EndpointSlice
 	for _, family := range infra.Spec.IPFamilies {
-		for endpoints := range slices.Chunk(endpointsOf(vms, family), sliceSize) {
+		for chunk := range slices.Chunk(endpointsOf(endpoints, family), sliceSize) {
 			wanted = append(wanted, discoveryv1.EndpointSlice{
 				ObjectMeta: metav1.ObjectMeta{
 					Labels: sliceLabels, OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(infra, v1.SchemeGroupVersion.WithKind("Service"))},
 				},
-				AddressType: discoveryv1.AddressType(family), Ports: ports, Endpoints: endpoints,
+				AddressType: discoveryv1.AddressType(family), Ports: ports, Endpoints: chunk,
 			})
 		}
 	}
-	return b.replaceSlices(ctx, infra.Name, wanted, false)
+	return wanted
 }
 
-func endpointsOf(vms []*core.VM, family v1.IPFamily) []discoveryv1.Endpoint {
-	var endpoints []discoveryv1.Endpoint
-	for _, vm := range vms {
+func endpointsOf(endpoints []core.Endpoint, family v1.IPFamily) (found []discoveryv1.Endpoint) {
+	for _, endpoint := range endpoints {
+		vm := endpoint.VM
 		i := slices.IndexFunc(vm.Addresses, func(a core.Address) bool {
 			return a.Primary && a.IP.IsGlobalUnicast() && a.IP.Is4() == (family == v1.IPv4Protocol)
 		})
 		if i < 0 {
 			continue
 		}
-		endpoint := discoveryv1.Endpoint{
+		entry := discoveryv1.Endpoint{
 			Addresses:  []string{vm.Addresses[i].IP.String()},
-			Conditions: discoveryv1.EndpointConditions{Ready: &vm.Booted, Serving: &vm.Booted, Terminating: ptr.To(false)},
+			Conditions: discoveryv1.EndpointConditions{Ready: new(vm.Booted && endpoint.Ready), Serving: new(vm.Booted && endpoint.Serving), Terminating: &endpoint.Terminating},
 		}
 		if vm.Host != "" {
-			endpoint.NodeName = &vm.Host
+			entry.NodeName = &vm.Host
 		}
-		endpoints = append(endpoints, endpoint)
+		found = append(found, entry)
 	}
-	return endpoints
+	return found
 }
 
 // replaceSlices fills the slices that exist before it makes any, and deletes the
 // rest last. A new one has a fixed name, so that a second try cannot double it.
-func (b *balancer) replaceSlices(ctx context.Context, service string, wanted []discoveryv1.EndpointSlice, live bool) error {
-	spare, err := b.slices.Select(ctx, labels.Set{discoveryv1.LabelServiceName: service, discoveryv1.LabelManagedBy: sliceManager}, live)
-	if err != nil {
-		return err
-	}
-	slices.SortFunc(spare, func(a, b *objects.Object) int { return cmp.Compare(a.GetName(), b.GetName()) })
+func (b *balancer) replaceSlices(ctx context.Context, service string, spare []*objects.Object, wanted []discoveryv1.EndpointSlice) error {
 	taken := map[string]bool{}
 	for _, slice := range spare {
 		taken[slice.GetName()] = true
@@ -100,19 +145,16 @@ func (b *balancer) replaceSlices(ctx context.Context, service string, wanted []d
 			name = fmt.Sprintf("%s-%s-%03d", service, strings.ToLower(string(want.AddressType)), n)
 		}
 		taken[name] = true
-		_, err := save(ctx, b.slices, stored, func(slice *discoveryv1.EndpointSlice) {
+		_, err := objects.Edit(ctx, b.slices, stored, func(slice *discoveryv1.EndpointSlice) {
 			slice.APIVersion, slice.Kind, slice.Name = discoveryv1.SchemeGroupVersion.String(), "EndpointSlice", name
-			slice.Labels, slice.OwnerReferences = want.Labels, want.OwnerReferences
-			slice.AddressType, slice.Ports, slice.Endpoints = want.AddressType, want.Ports, want.Endpoints
+			for key, value := range want.Labels {
+				metav1.SetMetaDataLabel(&slice.ObjectMeta, key, value)
+			}
+			slice.OwnerReferences, slice.AddressType, slice.Ports, slice.Endpoints = want.OwnerReferences, want.AddressType, want.Ports, want.Endpoints
 		})
 		if err != nil {
 			return err
 		}
 	}
-	for _, slice := range spare {
-		if err := b.slices.Delete(ctx, slice); err != nil {
-			return err
-		}
-	}
-	return nil
+	return b.slices.Delete(ctx, spare...)
 }

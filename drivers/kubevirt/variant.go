@@ -25,6 +25,8 @@ type Variant struct {
 	PrimaryNetwork func([]virtv1.Network) string
 	// NewBalancer replaces KubeVirt's load balancers.
 	NewBalancer func(client dynamic.Interface, namespace string) core.Balancer
+	// NewStaticBalancer is NewBalancer for one that also takes loadBalancer.staticRanges.
+	NewStaticBalancer func(client dynamic.Interface, namespace string, staticRanges []core.CIDR) core.Balancer
 }
 
 func plain() Variant {

@@ -1,4 +1,4 @@
-// Package diagnose is behind `hyperccm check` and `hyperccm nodes`. It writes nothing.
+// Package diagnose is behind `hyperccm check`, `nodes` and `services`. It writes nothing.
 package diagnose
 
 import (

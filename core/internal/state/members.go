@@ -27,10 +27,8 @@ func (s *Store) Members(backend string) ([]core.Member, bool) {
 	view := s.wholeView()
 	var members []core.Member
 	for node := range s.snapshot.Nodes.All() {
-		_, excluded := node.Labels[v1.LabelNodeExcludeBalancers]
-		unmanaged := s.snapshot.Unmanaged(node)
-		member := core.Member{Name: node.Name, Labels: node.Labels, Excluded: excluded || node.DeletionTimestamp != nil || unmanaged}
-		if target := view.Locate(node); target.Backend == inv.backend && !unmanaged {
+		member := core.Member{Name: node.Name, Labels: node.Labels, Excluded: !s.snapshot.GetsTraffic(node)}
+		if target := view.Locate(node); target.Backend == inv.backend && !s.snapshot.Unmanaged(node) {
 			member.VM = target.VM()
 		}
 		for _, address := range node.Status.Addresses {
@@ -72,8 +70,8 @@ func (s *Store) isCurrent(backend string) bool {
 	return s.hasNodes() && match.View{Backends: []*snapshot.Backend{s.inventories[backend].backend}}.Current()
 }
 
-// VMsOf returns a backend's VM of the named Node or, with "", those of all its workers.
-func (s *Store) VMsOf(backend, name string) (vms []*core.VM) {
+// EndpointsOf returns a backend's VM of the named Node or, with "", those of all its workers. Their conditions are not set.
+func (s *Store) EndpointsOf(backend, name string) (endpoints []core.Endpoint) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	view, own := s.wholeView(), s.inventories[backend].backend
@@ -84,21 +82,19 @@ func (s *Store) VMsOf(backend, name string) (vms []*core.VM) {
 			found = view.Only(func(b *snapshot.Backend) bool { return b == own }).VMOf(node)
 		}
 		if found.Backend == own && found.VM != nil {
-			vms = append(vms, found.VM)
+			endpoints = append(endpoints, core.Endpoint{VM: found.VM, Excluded: !s.snapshot.GetsTraffic(node)})
 		}
 	}
 	if name != "" {
 		if node := s.snapshot.Nodes.Get(name); node != nil {
 			add(node)
 		}
-		return vms
+		return endpoints
 	}
 	for node := range s.snapshot.Nodes.All() {
-		_, controlPlane := node.Labels[controlPlaneLabel]
-		_, excluded := node.Labels[v1.LabelNodeExcludeBalancers]
-		if !controlPlane && !excluded {
+		if _, controlPlane := node.Labels[controlPlaneLabel]; !controlPlane {
 			add(node)
 		}
 	}
-	return vms
+	return endpoints
 }

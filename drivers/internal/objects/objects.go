@@ -4,14 +4,14 @@
 package objects
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
+	"slices"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -25,11 +25,13 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 	"github.com/hyperccm/hyperccm/drivers/internal/transport"
+	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 const pageSize = 500
 
-var accessReviews = schema.GroupVersionResource{Group: "authorization.k8s.io", Version: "v1", Resource: "selfsubjectaccessreviews"}
+// ErrRefused marks a refusal by the platform's API server, or by one of its webhooks.
+var ErrRefused = errors.New("the platform refused")
 
 // Object keeps the fields that we do not know.
 type Object = unstructured.Unstructured
@@ -37,12 +39,14 @@ type Object = unstructured.Unstructured
 // Store is one resource in one namespace.
 type Store struct {
 	resource        schema.GroupVersionResource
-	namespace       string
+	kind, namespace string
 	client, reviews dynamic.ResourceInterface
 	informer        cache.SharedIndexInformer
 	watch           func()
-	// indexed is the label that every Select names.
-	indexed string
+	indexes         map[string]func(*Object) string
+	// listFailed is closed once a list for the watch has failed.
+	listFailed chan struct{}
+	writes     change.History
 }
 
 // PlainList turns off streaming lists, which hang behind proxies that drop bookmarks.
@@ -52,19 +56,32 @@ type PlainList struct{ *cache.ListWatch }
 func (PlainList) IsWatchListSemanticsUnSupported() bool { return true }
 
 // New returns a store that makes no call yet.
-func New(client dynamic.Interface, resource schema.GroupVersionResource, namespace string) *Store {
-	s := &Store{resource: resource, namespace: namespace, client: client.Resource(resource).Namespace(namespace), reviews: client.Resource(accessReviews)}
+func New(client dynamic.Interface, resource schema.GroupVersionResource, kind, namespace string) *Store {
+	s := &Store{
+		resource: resource, kind: kind, namespace: namespace, client: client.Resource(resource).Namespace(namespace), reviews: client.Resource(accessReviews),
+		indexes: map[string]func(*Object) string{}, listFailed: make(chan struct{}), writes: change.NewHistory(),
+	}
+	noteFailure := sync.OnceFunc(func() { close(s.listFailed) })
 	s.informer = cache.NewSharedIndexInformer(PlainList{&cache.ListWatch{
-		ListWithContextFunc:  s.list,
+		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+			list, err := s.list(ctx, nil)
+			if err != nil {
+				noteFailure()
+			}
+			return list, err
+		},
 		WatchFuncWithContext: s.client.Watch,
 	}}, &Object{}, 0, cache.Indexers{})
 	return s
 }
 
+// Describe names an object as messages and dry runs do.
+func (s *Store) Describe(name string) string { return s.kind + " " + s.namespace + "/" + name }
+
 // list reads every page itself, because the informer would follow them without end.
-func (s *Store) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+func (s *Store) list(ctx context.Context, set labels.Set) (*unstructured.UnstructuredList, error) {
 	var items []Object
-	options := metav1.ListOptions{Limit: pageSize}
+	options := metav1.ListOptions{Limit: pageSize, LabelSelector: set.String()}
 	for pages := 1; ; pages++ {
 		page, err := s.client.List(ctx, options)
 		if err != nil {
@@ -81,11 +98,11 @@ func (s *Store) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object,
 	}
 }
 
-// IndexBy has Select find objects by this label without a look at each. It must be called before the first read.
-func (s *Store) IndexBy(label string) {
-	s.indexed = label
+// AddIndex lets Find look objects up by a value. It must be called before the first read.
+func (s *Store) AddIndex(name string, valueOf func(*Object) string) {
+	s.indexes[name] = valueOf
 	// It fails only for a name that is taken.
-	_ = s.informer.AddIndexers(cache.Indexers{label: func(item any) ([]string, error) { return []string{item.(*Object).GetLabels()[label]}, nil }})
+	_ = s.informer.AddIndexers(cache.Indexers{name: func(item any) ([]string, error) { return []string{valueOf(item.(*Object))}, nil }})
 }
 
 // Start arms the watch, which lasts as long as ctx.
@@ -127,18 +144,31 @@ func (s *Store) GetLive(ctx context.Context, name string) (*Object, error) {
 	return object, s.explain(err)
 }
 
-// Select returns the objects that have the labels. They must not be modified.
-func (s *Store) Select(ctx context.Context, set labels.Set, live bool) (found []*Object, err error) {
-	if s.watch(); !live && s.informer.HasSynced() {
-		items, err := s.informer.GetIndexer().ByIndex(s.indexed, set[s.indexed])
-		for _, item := range items {
-			if object := item.(*Object); set.AsSelector().Matches(labels.Set(object.GetLabels())) {
-				found = append(found, object)
-			}
-		}
-		return found, err
+// Find returns the objects that have a value in an index, in the order of their names. They must not be modified.
+func (s *Store) Find(ctx context.Context, index, value string) (found []*Object, err error) {
+	// The Services that wait for the first list share it. If it fails, each asks for itself and so learns why.
+	s.watch()
+	select {
+	case <-s.informer.HasSyncedChecker().Done():
+	case <-s.listFailed:
+	case <-ctx.Done():
 	}
-	list, err := s.client.List(ctx, metav1.ListOptions{LabelSelector: set.String()})
+	if s.informer.HasSynced() {
+		items, _ := s.informer.GetIndexer().ByIndex(index, value) // AddIndex has made the index.
+		for _, item := range items {
+			found = append(found, item.(*Object))
+		}
+	} else {
+		found, err = s.ListLive(ctx, nil)
+		found = slices.DeleteFunc(found, func(object *Object) bool { return s.indexes[index](object) != value })
+	}
+	slices.SortFunc(found, func(a, b *Object) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	return found, err
+}
+
+// ListLive returns the objects that have the labels, past the watch.
+func (s *Store) ListLive(ctx context.Context, set labels.Set) (found []*Object, _ error) {
+	list, err := s.list(ctx, set)
 	if err != nil {
 		return nil, s.explain(err)
 	}
@@ -146,60 +176,6 @@ func (s *Store) Select(ctx context.Context, set labels.Set, live bool) (found []
 		found = append(found, &list.Items[i])
 	}
 	return found, nil
-}
-
-// Save creates wanted if present is nil, and otherwise updates it if it differs.
-// Harvester's role has no patch.
-func (s *Store) Save(ctx context.Context, present, wanted *Object) (saved *Object, err error) {
-	switch {
-	case present == nil:
-		saved, err = s.client.Create(ctx, wanted, metav1.CreateOptions{})
-	case equality.Semantic.DeepEqual(present, wanted):
-		return present, nil
-	default:
-		if saved, err = s.client.Update(ctx, wanted, metav1.UpdateOptions{}); ProvesAbsent(err, s.resource.GroupResource(), wanted.GetName()) {
-			return nil, core.ErrOvertaken
-		}
-	}
-	return saved, s.explain(err)
-}
-
-// Delete removes that very object, if it still exists.
-func (s *Store) Delete(ctx context.Context, object *Object) error {
-	err := s.client.Delete(ctx, object.GetName(), metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(object.GetUID()))})
-	if ProvesAbsent(err, s.resource.GroupResource(), object.GetName()) {
-		return nil
-	}
-	return s.explain(err)
-}
-
-// CheckRights asks with access reviews, which are questions and store nothing.
-func (s *Store) CheckRights(ctx context.Context) core.Right {
-	right := core.Right{Name: "manage " + s.resource.Resource, Loses: "LoadBalancer Services"}
-	if _, err := s.client.List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
-		right.Err = s.explain(err)
-		return right
-	}
-	var lacking []string
-	for _, verb := range []string{"get", "watch", "create", "update", "delete"} {
-		review, err := s.reviews.Create(ctx, &Object{Object: map[string]any{
-			"apiVersion": accessReviews.GroupVersion().String(), "kind": "SelfSubjectAccessReview",
-			"spec": map[string]any{"resourceAttributes": map[string]any{
-				"verb": verb, "group": s.resource.Group, "resource": s.resource.Resource, "namespace": s.namespace,
-			}},
-		}}, metav1.CreateOptions{})
-		if err != nil {
-			right.Err = s.explain(err)
-			return right
-		}
-		if allowed, _, _ := unstructured.NestedBool(review.Object, "status", "allowed"); !allowed {
-			lacking = append(lacking, verb)
-		}
-	}
-	if lacking != nil {
-		right.Err = fmt.Errorf("grant %s on %s in namespace %q", strings.Join(lacking, ", "), s.resource.Resource, s.namespace)
-	}
-	return right
 }
 
 // ProvesAbsent tells the API server's word that this very object does not exist from
@@ -226,5 +202,5 @@ func (s *Store) explain(err error) error {
 	case apierrors.IsUnexpectedServerError(err) || apierrors.IsNotFound(err):
 		return fmt.Errorf("the platform answered %d %s about %s; check that it serves them", status.Status().Code, http.StatusText(int(status.Status().Code)), s.resource.Resource)
 	}
-	return fmt.Errorf("the platform refused: %.500s", status.Status().Message)
+	return fmt.Errorf("%w: %.500s", ErrRefused, status.Status().Message)
 }

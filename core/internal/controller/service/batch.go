@@ -1,15 +1,14 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
@@ -32,6 +31,10 @@ type batchReconciler struct {
 	controller *Controller
 	rounds     rounds.Rounds
 	last       atomic.Pointer[map[types.UID]served]
+
+	// answers says that the platform did, when it was last asked. admitting has new Services share one question.
+	answers   atomic.Bool
+	admitting sync.Mutex
 }
 
 // served is the outcome for a Service as it then was.
@@ -64,6 +67,18 @@ func (s *batchReconciler) Remove(_ context.Context, service *v1.Service) error {
 	return err
 }
 
+// admit asks only whether the Service could be removed again, as a whole dry run costs as much as a round.
+func (s *batchReconciler) admit(ctx context.Context, service *v1.Service) error {
+	s.admitting.Lock()
+	defer s.admitting.Unlock()
+	if s.answers.Load() {
+		return nil
+	}
+	_, err := s.controller.hasObject(ctx, service)
+	s.answers.Store(err == nil)
+	return err
+}
+
 func (s *batchReconciler) outcome(service *v1.Service, leaving bool) (core.Balance, error) {
 	if last := s.last.Load(); last != nil {
 		then, ok := (*last)[service.UID]
@@ -80,7 +95,7 @@ func (s *batchReconciler) outcome(service *v1.Service, leaving bool) (core.Balan
 
 func (s *batchReconciler) round(ctx context.Context) (finished bool) {
 	c := s.controller
-	members, known := c.Members()
+	members, known := c.Cluster.Members()
 	if !known {
 		return false
 	}
@@ -88,11 +103,7 @@ func (s *batchReconciler) round(ctx context.Context) (finished bool) {
 	s.last.Store(nil)
 
 	demand := core.Demand{ClusterName: c.Cluster.Name, Members: members}
-	all, _ := c.lister.List(labels.Everything()) // A cache cannot fail.
-	slices.SortFunc(all, func(a, b *v1.Service) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
-	})
-	for _, service := range all {
+	for _, service := range c.oldestFirst() {
 		if c.needsCleanup(service) {
 			demand.Leaving = append(demand.Leaving, service)
 		} else if c.wantsBalancer(service) && servicehelpers.HasLBFinalizer(service) {
@@ -105,10 +116,12 @@ func (s *batchReconciler) round(ctx context.Context) (finished bool) {
 	}
 
 	last := map[types.UID]served{}
+	noNodes := !slices.ContainsFunc(members, func(member core.Member) bool { return !member.Excluded })
 	finished = true
 	for i, service := range slices.Concat(demand.Services, demand.Leaving) {
 		outcome, answered := outcomes[service.UID]
 		if answered {
+			outcome.NoNodes = outcome.NoNodes || noNodes
 			last[service.UID] = served{service: service, leaving: i >= len(demand.Services), Outcome: outcome}
 		}
 		if outcome.Pending != "" {
@@ -117,6 +130,7 @@ func (s *batchReconciler) round(ctx context.Context) (finished bool) {
 		finished = finished && answered && outcome.Err == nil
 	}
 	s.last.Store(&last)
+	s.answers.Store(len(last) > 0 && finished)
 	for _, done := range last {
 		c.enqueue(done.service)
 	}

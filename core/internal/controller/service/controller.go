@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,17 +17,14 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/kube"
 	"github.com/hyperccm/hyperccm/core/internal/rounds"
+	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 const (
@@ -37,32 +35,6 @@ const (
 	firstConflictRetry, firstRetry, longestRetry = 20 * time.Millisecond, time.Second, 2 * time.Minute
 )
 
-// Options are what the controller works with.
-type Options struct {
-	// Backend is the controller's own, and Backends all that serve Services, in their order.
-	Backend  string
-	Backends []string
-	// Default is the backend of a new Service that names none.
-	Default string
-	// One of these is set. A SharedBalancer also needs Members and Interval.
-	Balancer       core.Balancer
-	SharedBalancer core.SharedBalancer
-	// Members returns the backend's Nodes, and whether they are known yet.
-	Members func() ([]core.Member, bool)
-	// Interval is the time between looks for changes that others made on the platform.
-	Interval time.Duration
-	// Cluster needs its Name, Network, Client and VMs. The controller fills in the rest.
-	Cluster core.Cluster
-	// Writer writes Services.
-	Writer    kubernetes.Interface
-	Recorder  record.EventRecorder
-	Informers informers.SharedInformerFactory
-	// IsCurrent reports whether the Nodes and the backend's VMs are current.
-	IsCurrent func() bool
-	// VMOf returns the VM that a Node is bound to, or nil; with "", those of all workers.
-	VMOf func(node string) []*core.VM
-}
-
 // Controller keeps LoadBalancer Services and their objects in step.
 type Controller struct {
 	Options
@@ -70,7 +42,11 @@ type Controller struct {
 	lister   corelisters.ServiceLister
 	services cache.TypedSharedIndexInformer[*v1.Service]
 	slices   cache.TypedSharedIndexInformer[*discoveryv1.EndpointSlice]
-	events   *kube.Deduplicator
+	events   *reporter
+	writes   change.History
+	// previewer and announcer are the balancer, or nil if it is no such thing.
+	previewer core.Previewer
+	announcer core.Announcer
 	// failures holds the back-off after any failure but a conflict, which the queue's own is for.
 	failures workqueue.TypedRateLimiter[types.NamespacedName]
 	changes  changes
@@ -80,17 +56,20 @@ type Controller struct {
 func NewController(options Options) (*Controller, error) {
 	informer := options.Informers.Core().V1().Services()
 	c := &Controller{
-		Options: options, lister: informer.Lister(), services: informer.TypedInformer(), events: kube.NewDeduplicator(options.Recorder),
+		Options: options, lister: informer.Lister(), services: informer.TypedInformer(), events: newReporter(options.Recorder), writes: change.NewHistory(),
 		failures: workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](firstRetry, longestRetry),
 		changes:  changes{woken: make(chan struct{}, 1), nodes: sets.New[string]()},
 		queue: workqueue.NewTypedRateLimitingQueueWithConfig(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](firstConflictRetry, longestRetry),
 			workqueue.TypedRateLimitingQueueConfig[types.NamespacedName]{Name: "hyperccm_services"}),
 	}
+	c.previewer, _ = c.Balancer.(core.Previewer)
+	c.announcer, _ = c.Balancer.(core.Announcer)
 	if c.SharedBalancer != nil {
+		c.previewer, _ = c.SharedBalancer.(core.Previewer)
 		c.Balancer = &batchReconciler{SharedBalancer: c.SharedBalancer, controller: c, rounds: rounds.New()}
 	}
-	c.Cluster.Changed, c.Cluster.Services, c.Cluster.EndpointVMs = c.objectChanged, c.balanced, c.endpointVMs
+	c.Cluster.Changed, c.Cluster.Services, c.Cluster.Endpoints, c.Cluster.EndpointVMs = c.objectChanged, c.served, c.endpoints, c.endpointVMs
 
 	indexErr := c.services.AddTypedIndexers(cache.TypedIndexers[*v1.Service]{byObject + c.Backend: func(service *v1.Service) ([]string, error) {
 		return []string{c.Balancer.ObjectName(c.Cluster.Name, service)}, nil
@@ -106,7 +85,8 @@ func NewController(options Options) (*Controller, error) {
 		},
 		DeleteFunc: func(service cache.DeletedObject[*v1.Service]) {
 			if service.OptionalObj != nil {
-				c.events.Forget(service.OptionalObj.UID)
+				c.events.forget(service.OptionalObj.UID)
+				c.writes.Forget(objectOf(service.OptionalObj))
 			}
 		},
 	})
@@ -117,7 +97,7 @@ func NewController(options Options) (*Controller, error) {
 }
 
 func (c *Controller) enqueue(service *v1.Service) {
-	if c.wantsBalancer(service) || c.needsCleanup(service) || c.isMisdirected(service) {
+	if c.wantsBalancer(service) || c.needsCleanup(service) || c.isMisdirected(service) || c.isUnproven(service) {
 		c.queue.Add(keyOf(service))
 	}
 }
@@ -145,7 +125,8 @@ func (c *Controller) objectChanged(name string) {
 	}
 }
 
-func (c *Controller) balanced() (found []*v1.Service) {
+// served returns the Services that want a load balancer from this backend.
+func (c *Controller) served() (found []*v1.Service) {
 	all, _ := c.lister.List(labels.Everything()) // A cache cannot fail.
 	for _, service := range all {
 		if c.wantsBalancer(service) {
@@ -153,6 +134,12 @@ func (c *Controller) balanced() (found []*v1.Service) {
 		}
 	}
 	return found
+}
+
+func (c *Controller) oldestFirst() []*v1.Service {
+	all, _ := c.lister.List(labels.Everything()) // A cache cannot fail.
+	slices.SortFunc(all, core.CompareAge)
+	return all
 }
 
 // Run works until ctx ends.

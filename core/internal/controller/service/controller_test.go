@@ -12,9 +12,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
+	clienttesting "k8s.io/client-go/testing"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -76,7 +79,8 @@ func (p *platform) Balance(ctx context.Context, demand core.Demand) map[types.UI
 // result is what became of the Service, and which Events it got.
 type result struct {
 	ensured, removed, finalizer, address bool
-	events                               string
+	// events holds their reasons, without the word LoadBalancer.
+	events string
 }
 
 func TestBothReconcilersAgree(t *testing.T) {
@@ -93,14 +97,14 @@ func TestBothReconcilersAgree(t *testing.T) {
 		outcome core.Outcome
 		want    result
 	}{
-		"ready":             {choosing(""), ready, result{ensured: true, finalizer: true, address: true}},
-		"pending":           {choosing(""), core.Outcome{Balance: core.Balance{Pending: "soon"}}, result{ensured: true, finalizer: true, events: reasonPending}},
-		"failing":           {choosing(""), failing, result{ensured: true, finalizer: true, events: reasonFailed}},
-		"overtaken":         {choosing(""), core.Outcome{Err: core.ErrOvertaken}, result{ensured: true, finalizer: true}},
-		"leaving":           {leaving, ready, result{removed: true}},
-		"failing to leave":  {leaving, failing, result{removed: true, finalizer: true, address: true, events: reasonFailed}},
+		"ready":             {choosing(""), ready, result{ensured: true, finalizer: true, address: true, events: "Ensuring Ensured"}},
+		"pending":           {choosing(""), core.Outcome{Balance: core.Balance{Pending: "soon"}}, result{ensured: true, finalizer: true, events: "Ensuring Pending"}},
+		"failing":           {choosing(""), failing, result{ensured: true, finalizer: true, events: "Ensuring SyncFailed"}},
+		"overtaken":         {choosing(""), core.Outcome{Err: core.ErrOvertaken}, result{ensured: true, finalizer: true, events: "Ensuring"}},
+		"leaving":           {leaving, ready, result{removed: true, events: "Deleting Deleted"}},
+		"failing to leave":  {leaving, failing, result{removed: true, finalizer: true, address: true, events: "Deleting SyncFailed"}},
 		"another backend's": {choosing("other"), ready, result{}},
-		"no such backend":   {choosing("typo"), ready, result{events: reasonFailed}},
+		"no such backend":   {choosing("typo"), ready, result{events: "SyncFailed"}},
 		"another class":     {func(s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/other") }, ready, result{}},
 	} {
 		for kind, batch := range map[string]bool{"per Service": false, "batch": true} {
@@ -131,7 +135,7 @@ func start(t *testing.T, service *v1.Service, p *platform, batch bool) rig {
 	require.NoError(t, err)
 	options := Options{
 		Backend: "lab", Backends: []string{"lab", "other"}, Default: "lab", Balancer: p, Interval: time.Minute,
-		Members: func() ([]core.Member, bool) { return nil, true }, Writer: r.Cluster, Recorder: r.Recorder, Informers: factory,
+		Cluster: core.Cluster{Members: func() ([]core.Member, bool) { return []core.Member{{Name: "one"}}, true }}, Writer: r.Cluster, Recorder: r.Recorder, Informers: factory,
 	}
 	if batch {
 		options.Balancer, options.SharedBalancer = nil, p
@@ -164,7 +168,46 @@ func reconcileFor(t *testing.T, length time.Duration, service *v1.Service, p *pl
 	defer p.mu.Unlock()
 	got := result{ensured: p.ensured > 0, removed: p.removed, finalizer: servicehelpers.HasLBFinalizer(service), address: len(service.Status.LoadBalancer.Ingress) > 0}
 	for _, event := range r.Events() {
-		got.events += strings.Fields(event)[1]
+		got.events = strings.TrimSpace(got.events + " " + strings.ReplaceAll(strings.Fields(event)[1], "LoadBalancer", ""))
 	}
 	return got
+}
+
+func TestEventsFollowCausesAndNotSyncs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		service := newService()
+		service.Finalizers = []string{servicehelpers.LoadBalancerCleanupFinalizer}
+		p := &platform{outcome: core.Outcome{Balance: core.Balance{Annotations: map[string]string{"example.com/ours": "x"}}}}
+		r := start(t, service, p, false)
+		time.Sleep(time.Minute)
+		assert.Positive(t, p.syncs())
+		assert.Empty(t, r.Events(), "a start, and our own write, are no news")
+
+		r.edit(t, func(s *v1.Service) { s.Spec.Ports = []v1.ServicePort{{Port: 80}} })
+		time.Sleep(time.Minute)
+		assert.Equal(t, []string{"Normal EnsuringLoadBalancer Ensuring load balancer", "Normal EnsuredLoadBalancer Ensured load balancer"}, r.Events())
+
+		r.Cluster.PrependReactor("patch", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return true, nil, apierrors.NewInternalError(errors.New("a webhook is down"))
+		})
+		r.edit(t, func(s *v1.Service) { s.Annotations = nil })
+		time.Sleep(time.Minute)
+		assert.Contains(t, r.Events(), "Warning SyncLoadBalancerFailed the write to this Service failed: Internal error occurred: a webhook is down")
+	})
+}
+
+func TestAWriteToAServiceThatKeepsBeingUndoneIsBackedOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, newService(), &platform{outcome: core.Outcome{Balance: core.Balance{Labels: map[string]string{"ours": "x"}}}}, false)
+		undone := 0
+		for range 600 {
+			time.Sleep(100 * time.Millisecond)
+			if r.service(t).Labels["ours"] != "" {
+				r.edit(t, func(s *v1.Service) { s.Labels = nil })
+				undone++
+			}
+		}
+		assert.InDelta(t, 6, undone, 1, "three times at once, and then at doubling intervals")
+		assert.Contains(t, strings.Join(r.Events(), "\n"), "keeps undoing hyperccm's change to Service ns/web (metadata.labels.ours)")
+	})
 }

@@ -61,25 +61,50 @@ func (c *Controller) servicesOn(nodes sets.Set[string]) []*v1.Service {
 	return services.UnsortedList()
 }
 
-// endpointVMs goes by each Node's binding, not its name. An endpoint on no Node
+// endpoints goes by each Node's binding, not its name. An endpoint on no Node
 // can be reached through any worker.
-func (c *Controller) endpointVMs(service *v1.Service) ([]*core.VM, bool) {
+func (c *Controller) endpoints(service *v1.Service) ([]core.Endpoint, bool) {
 	if !c.IsCurrent() || !c.slices.HasSynced() {
 		return nil, false
 	}
 	found, _ := c.slices.GetIndexer().ByIndex(byService+c.Backend, service.Namespace+"/"+service.Name) // The index exists.
-	var nodes []string
+	podsByNode := map[string][]discoveryv1.EndpointConditions{}
 	for _, item := range found {
-		for _, endpoint := range item.(*discoveryv1.EndpointSlice).Endpoints {
-			nodes = append(nodes, ptr.Deref(endpoint.NodeName, ""))
+		for _, pod := range item.(*discoveryv1.EndpointSlice).Endpoints {
+			node := ptr.Deref(pod.NodeName, "")
+			podsByNode[node] = append(podsByNode[node], pod.Conditions)
 		}
 	}
-	slices.Sort(nodes)
-	byRef := map[core.Ref]*core.VM{}
-	for _, node := range slices.Compact(nodes) {
-		for _, vm := range c.VMOf(node) {
-			byRef[vm.Ref] = vm
+	byRef := map[core.Ref]core.Endpoint{}
+	for node, pods := range podsByNode {
+		for _, endpoint := range c.EndpointsOf(node) {
+			endpoint.Terminating = true
+			if earlier, seen := byRef[endpoint.VM.Ref]; seen {
+				endpoint = earlier
+			}
+			byRef[endpoint.VM.Ref] = withPods(endpoint, pods)
 		}
 	}
-	return slices.SortedFunc(maps.Values(byRef), func(a, b *core.VM) int { return cmp.Compare(a.Ref.ID, b.Ref.ID) }), true
+	return slices.SortedFunc(maps.Values(byRef), func(a, b core.Endpoint) int { return cmp.Compare(a.VM.Ref.ID, b.VM.Ref.ID) }), true
+}
+
+// withPods reads a condition that is not set as the EndpointSlice API says to.
+func withPods(endpoint core.Endpoint, pods []discoveryv1.EndpointConditions) core.Endpoint {
+	for _, pod := range pods {
+		ready := ptr.Deref(pod.Ready, true)
+		endpoint.Ready = endpoint.Ready || ready
+		endpoint.Serving = endpoint.Serving || ptr.Deref(pod.Serving, ready)
+		endpoint.Terminating = endpoint.Terminating && ptr.Deref(pod.Terminating, false)
+	}
+	return endpoint
+}
+
+func (c *Controller) endpointVMs(service *v1.Service) (vms []*core.VM, known bool) {
+	endpoints, known := c.endpoints(service)
+	for _, endpoint := range endpoints {
+		if !endpoint.Excluded {
+			vms = append(vms, endpoint.VM)
+		}
+	}
+	return vms, known
 }

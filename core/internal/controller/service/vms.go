@@ -82,7 +82,7 @@ func (c *Controller) syncConcerned(ctx context.Context) error {
 	ensureAll, err := c.Balancer.VMsChanged(ctx)
 	var concerned []*v1.Service
 	if ensureAll || allNodes && c.Balancer.UsesEndpoints() {
-		concerned = c.balanced()
+		concerned = c.served()
 	} else if c.Balancer.UsesEndpoints() {
 		concerned = c.servicesOn(nodes)
 	}

@@ -112,16 +112,21 @@ func (w *World) addressOf(frontend Frontend) netip.Addr {
 
 // Addresses returns a Service's address for each of its families, and whether it has them all.
 func (w *World) Addresses(s *Service) ([]netip.Addr, bool) {
-	var addresses []netip.Addr
+	if addresses := w.KnownAddresses(s); len(addresses) == len(s.halves) {
+		return addresses, true
+	}
+	return nil, false
+}
+
+// KnownAddresses returns those that a Service has so far.
+func (w *World) KnownAddresses(s *Service) (addresses []netip.Addr) {
 	frontends := w.Balancers[s.Side].Properties.Frontends
 	for _, half := range s.halves {
-		i := w.findFrontend(frontends, s, half)
-		if i < 0 || !w.addressOf(frontends[i].Properties).IsValid() {
-			return nil, false
+		if i := w.findFrontend(frontends, s, half); i >= 0 && w.addressOf(frontends[i].Properties).IsValid() {
+			addresses = append(addresses, w.addressOf(frontends[i].Properties))
 		}
-		addresses = append(addresses, w.addressOf(frontends[i].Properties))
 	}
-	return addresses, true
+	return addresses
 }
 
 // GroupOf returns the resource group in an ID, in lower case.

@@ -1,0 +1,121 @@
+package service
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	servicehelpers "k8s.io/cloud-provider/service/helpers"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Each function here returns a Service as it is to be after one step. The controller writes
+// the result, and the dry run prints it.
+
+// addedAnnotation is a stored format. It lists, joined by commas, the annotations that hyperccm added
+// although a user could have set them too. Only these are removed again.
+const addedAnnotation = "hyperccm.io/added-annotations"
+
+// claimed has the finalizer, which must be there before the object is made.
+func (c *Controller) claimed(service *v1.Service) *v1.Service {
+	next := withNote(service, c.note(service))
+	if !servicehelpers.HasLBFinalizer(service) {
+		next.Finalizers = append(next.Finalizers, servicehelpers.LoadBalancerCleanupFinalizer)
+	}
+	if c.announcer == nil {
+		setAdded(next, c.Ignore)
+	}
+	return next
+}
+
+func withNote(service *v1.Service, note string) *v1.Service {
+	next := service.DeepCopy()
+	next.Annotations = merged(next.Annotations, map[string]string{servedAnnotation: note})
+	return next
+}
+
+// balanced shows how its load balancer stands.
+func (c *Controller) balanced(service *v1.Service, balance core.Balance) *v1.Service {
+	next := service.DeepCopy()
+	if balance.Status != nil && !sameStatus(*balance.Status, service.Status.LoadBalancer) {
+		next.Status.LoadBalancer = *balance.Status
+	}
+	next.Labels, next.Annotations = merged(next.Labels, balance.Labels), merged(next.Annotations, balance.Annotations)
+	if c.announcer != nil && balance.Withheld {
+		setAdded(next, c.announcer.Ignore())
+	} else if c.announcer != nil {
+		setAdded(next, nil)
+	}
+	return next
+}
+
+// withdrawn no longer asks anyone to announce its address.
+func (c *Controller) withdrawn(service *v1.Service) *v1.Service {
+	var requests []string
+	if c.announcer != nil {
+		requests = c.announcer.Requests(service)
+	} else if annotator, ok := c.Balancer.(core.Annotator); ok {
+		requests = annotator.Annotations()
+	}
+	next := service.DeepCopy()
+	maps.DeleteFunc(next.Annotations, func(key, _ string) bool { return slices.Contains(requests, key) })
+	// Without its annotations, kube-vip would take the address from the status.
+	if len(next.Annotations) < len(service.Annotations) {
+		c.clearStatus(next)
+	}
+	return next
+}
+
+// released has nothing of ours left.
+func (c *Controller) released(service *v1.Service) *v1.Service {
+	next := c.withdrawn(service)
+	c.clearStatus(next)
+	next.Finalizers = slices.DeleteFunc(next.Finalizers, func(name string) bool { return name == servicehelpers.LoadBalancerCleanupFinalizer })
+	delete(next.Annotations, servedAnnotation)
+	setAdded(next, nil)
+	return next
+}
+
+// clearStatus spares a Service that has gained a class, as its status is the new controller's by now.
+func (c *Controller) clearStatus(service *v1.Service) {
+	if class := classOf(service); class == "" || class == c.holder(service).Class {
+		service.Status.LoadBalancer = v1.LoadBalancerStatus{}
+	}
+}
+
+// setAdded gives a Service those of the annotations that it lacks, in place of the ones that were added before.
+func setAdded(service *v1.Service, annotations map[string]string) {
+	for key := range strings.SplitSeq(service.Annotations[addedAnnotation], ",") {
+		delete(service.Annotations, key)
+	}
+	lacking := map[string]string{}
+	for key, value := range annotations {
+		if _, has := service.Annotations[key]; !has {
+			lacking[key] = value
+		}
+	}
+	lacking[addedAnnotation] = strings.Join(slices.Sorted(maps.Keys(lacking)), ",")
+	service.Annotations = merged(service.Annotations, lacking)
+}
+
+// sameStatus takes an absent ipMode for VIP. That is the API server's default, and one of an older release drops the field.
+func sameStatus(a, b v1.LoadBalancerStatus) bool {
+	return slices.EqualFunc(a.Ingress, b.Ingress, func(a, b v1.LoadBalancerIngress) bool {
+		a.IPMode, b.IPMode = cmp.Or(a.IPMode, new(v1.LoadBalancerIPModeVIP)), cmp.Or(b.IPMode, new(v1.LoadBalancerIPModeVIP))
+		return equality.Semantic.DeepEqual(a, b)
+	})
+}
+
+// merged applies changes to labels or annotations. An empty value removes one.
+func merged(present, changes map[string]string) map[string]string {
+	if present == nil {
+		present = map[string]string{}
+	}
+	maps.Copy(present, changes)
+	maps.DeleteFunc(present, func(key, value string) bool { _, changed := changes[key]; return changed && value == "" })
+	return present
+}

@@ -1,0 +1,74 @@
+package azure
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	cloudprovider "k8s.io/cloud-provider"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
+	"github.com/hyperccm/hyperccm/internal/change"
+)
+
+var _ core.Previewer = (*balancer)(nil)
+
+// Preview runs a round on a balancer of its own, which remembers nothing and disturbs no other.
+func (b *balancer) Preview(ctx context.Context, demand core.Demand) core.Preview {
+	ctx, journal := dryrun.Begin(ctx)
+	fresh := &balancer{connection: b.connection, config: b.config, nodes: map[string]string{}, writes: change.NewHistory()}
+	preview := core.Preview{Outcomes: fresh.Balance(ctx, demand)}
+	for _, planned := range journal.Changes() {
+		preview.Changes = append(preview.Changes, splitByService(planned, slices.Concat(demand.Services, demand.Leaving))...)
+	}
+	return preview
+}
+
+// splitByService gives each Service the resources and the children that are named after it. The rest is shared.
+func splitByService(whole core.Change, services []*v1.Service) (parts []core.Change) {
+	ownerOf := func(name string) types.UID {
+		for _, service := range services {
+			if strings.Contains(strings.ToLower(name), cloudprovider.DefaultLoadBalancerName(service)) {
+				return service.UID
+			}
+		}
+		return ""
+	}
+	if whole.Service = ownerOf(whole.Object); whole.Service != "" || len(whole.Fields) == 0 {
+		return []core.Change{whole}
+	}
+	for _, field := range whole.Fields {
+		owner := ownerOf(field.Path)
+		i := slices.IndexFunc(parts, func(part core.Change) bool { return part.Service == owner })
+		if i < 0 {
+			i, parts = len(parts), append(parts, core.Change{Service: owner, Object: whole.Object, Verb: whole.Verb})
+		}
+		parts[i].Fields = append(parts[i].Fields, field)
+	}
+	return parts
+}
+
+func describeChange[P any](present, wanted plan.Resource[P], remove bool) core.Change {
+	planned := core.Change{Object: describeID(present.ID), Verb: core.Update}
+	switch {
+	case remove:
+		// The fields show whose children go with it.
+		planned.Verb, wanted = core.Delete, plan.Resource[P]{ID: present.ID, Name: present.Name, ETag: present.ETag}
+	case !present.Exists():
+		planned.Verb = core.Create
+	}
+	planned.Fields = change.Fields(present, wanted)
+	return planned
+}
+
+// describeID returns a resource's kind, group and name.
+func describeID(id string) string {
+	_, path, _ := strings.Cut(id, "/providers/")
+	_, path, _ = strings.Cut(path, "/")
+	kind, name, _ := strings.Cut(path, "/")
+	return kind + " " + plan.GroupOf(id) + "/" + name
+}

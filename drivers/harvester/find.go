@@ -1,0 +1,173 @@
+package harvester
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/objects"
+)
+
+const (
+	clusterLabel, namespaceLabel, nameLabel = cp + "cluster", cp + "serviceNamespace", cp + "serviceName"
+	// adoptedAnnotation is a stored format: the UID of the Service that has adopted an object which is not named after it.
+	adoptedAnnotation = "hyperccm.io/service-uid"
+
+	// The indexes of the objects.
+	byOwner, byAddress = "owner", "address"
+	// checksumLength is that of the end of an object's name.
+	checksumLength = 8
+)
+
+var loadBalancers = schema.GroupVersionResource{Group: "loadbalancer.harvesterhci.io", Version: "v1beta1", Resource: "loadbalancers"}
+
+// ObjectName is cloud-provider-harvester's. Another name would get another address.
+func (b *balancer) ObjectName(clusterName string, service *v1.Service) string {
+	if len(validation.IsDNS1035Label(clusterName)) > 0 {
+		clusterName = "a" + clusterName
+	}
+	base := clusterName + "-" + service.Namespace + "-" + service.Name + "-"
+	return fmt.Sprintf("%.55s%08x", base, crc32.ChecksumIEEE([]byte(base+string(service.UID))))
+}
+
+func field(object *objects.Object, path ...string) string {
+	if object == nil {
+		return ""
+	}
+	value, _, _ := unstructured.NestedString(object.Object, path...)
+	return value
+}
+
+func addressOf(object *objects.Object) string {
+	return field(object, "status", "allocatedAddress", "ip")
+}
+
+func ownerOf(object *objects.Object) string {
+	return field(object, "metadata", "labels", namespaceLabel) + "/" + field(object, "metadata", "labels", nameLabel)
+}
+
+// found is what Harvester has for one Service.
+type found struct {
+	// own is the Service's object, or nil. Surplus are further ones, such as one from before the cluster was renamed.
+	own       *objects.Object
+	surplus   []*objects.Object
+	leftovers objects.Leftovers
+	// blocked says that another's object has the name which the Service's would get.
+	blocked bool
+}
+
+// all returns every object that is the Service's, or an earlier namesake's.
+func (f found) all() []*objects.Object {
+	all := slices.Concat(f.surplus, f.leftovers.Proven)
+	if f.own != nil {
+		all = append(all, f.own)
+	}
+	return all
+}
+
+// find looks for a Service's objects, whatever the cluster was called when they were made.
+func (b *balancer) find(ctx context.Context, service *v1.Service) (f found, _ error) {
+	labelled, err := b.store.Find(ctx, byOwner, keyOf(service))
+	if err != nil {
+		return f, err
+	}
+	candidates, err := b.withNamed(ctx, service, labelled, b.store.Get)
+	if err != nil {
+		return f, err
+	}
+	name := b.ObjectName(b.cluster.Name, service)
+	for _, object := range candidates {
+		switch {
+		case b.owns(object, service):
+			f.surplus = append(f.surplus, object)
+		case object.GetName() == name:
+			f.blocked = true
+		case b.isNamesakes(object, service):
+			f.leftovers.Add(object, object.GetLabels()[clusterLabel], b.cluster.Name, service)
+		}
+	}
+
+	// The object with the address that is in use comes first. A Service that was restored from a backup has
+	// a new UID but the old address, and so adopts the object of its earlier self.
+	isInUse := func(object *objects.Object) bool {
+		address := addressOf(object)
+		return address != "" && address != leaseAddress && (address == announced(service) || address == canonical(service.Spec.LoadBalancerIP))
+	}
+	take := func(from *[]*objects.Object, fits func(*objects.Object) bool) {
+		if i := slices.IndexFunc(*from, fits); f.own == nil && i >= 0 {
+			f.own = (*from)[i]
+			*from = slices.Delete(*from, i, i+1)
+		}
+	}
+	take(&f.surplus, isInUse)
+	take(&f.leftovers.Proven, isInUse)
+	take(&f.surplus, func(object *objects.Object) bool { return object.GetName() == name })
+	take(&f.surplus, func(*objects.Object) bool { return true })
+	return f, nil
+}
+
+// findLive returns the Service's own objects, past the watch.
+func (b *balancer) findLive(ctx context.Context, service *v1.Service) ([]*objects.Object, error) {
+	labelled, err := b.store.ListLive(ctx, labels.Set{namespaceLabel: service.Namespace, nameLabel: service.Name})
+	if err != nil {
+		return nil, err
+	}
+	candidates, err := b.withNamed(ctx, service, labelled, b.store.GetLive)
+	return slices.DeleteFunc(candidates, func(object *objects.Object) bool { return !b.owns(object, service) }), err
+}
+
+// withNamed adds the objects that lack the labels, and that only their names can lead to.
+func (b *balancer) withNamed(ctx context.Context, service *v1.Service, candidates []*objects.Object,
+	get func(context.Context, string) (*objects.Object, error),
+) ([]*objects.Object, error) {
+	for _, name := range b.usualNames(service) {
+		if slices.ContainsFunc(candidates, func(object *objects.Object) bool { return object.GetName() == name }) {
+			continue
+		}
+		object, err := get(ctx, name)
+		if err != nil {
+			return nil, err
+		} else if object != nil {
+			candidates = append(candidates, object)
+		}
+	}
+	return candidates, nil
+}
+
+func (b *balancer) usualNames(service *v1.Service) []string {
+	return slices.Compact([]string{b.ObjectName(b.cluster.Name, service), b.ObjectName(core.DefaultClusterName, service)})
+}
+
+// owns needs proof by the Service's UID, which is in the object's name or annotation, and no label that says otherwise.
+func (b *balancer) owns(object *objects.Object, service *v1.Service) bool {
+	has := object.GetLabels()
+	for key, want := range map[string]string{namespaceLabel: service.Namespace, nameLabel: service.Name} {
+		if got, labelled := has[key]; labelled && got != want {
+			return false
+		}
+	}
+	if uid, adopted := object.GetAnnotations()[adoptedAnnotation]; adopted {
+		return uid == string(service.UID)
+	}
+	if cluster, labelled := has[clusterLabel]; labelled {
+		return object.GetName() == b.ObjectName(cluster, service)
+	}
+	return slices.Contains(b.usualNames(service), object.GetName())
+}
+
+// isNamesakes reports whether a CCM made an object for another Service of this name, as opposed to a person.
+func (b *balancer) isNamesakes(object *objects.Object, service *v1.Service) bool {
+	if _, adopted := object.GetAnnotations()[adoptedAnnotation]; adopted {
+		return true
+	}
+	name, ours := object.GetName(), b.ObjectName(object.GetLabels()[clusterLabel], service)
+	return len(name) == len(ours) && name[:len(name)-checksumLength] == ours[:len(ours)-checksumLength]
+}

@@ -1,0 +1,83 @@
+package kubevirt
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// fit says whether our selector fits any VM.
+type fit = int32
+
+const (
+	fitUnknown fit = iota
+	fitsAVM
+	fitsNoVM
+)
+
+func (b *balancer) selector() map[string]string {
+	return map[string]string{roleLabel: "worker", clusterNameLabel: b.cluster.Name}
+}
+
+// VMsChanged is true only when the selector has come to fit a VM, or to fit none. The core follows the VMs behind slices.
+func (b *balancer) VMsChanged(context.Context) (bool, error) {
+	now := b.measureFit()
+	return now != fitUnknown && b.lastFit.Swap(now) != now, nil
+}
+
+func (b *balancer) measureFit() fit {
+	vms, current := b.cluster.VMs()
+	switch {
+	case !current:
+		return fitUnknown
+	case slices.ContainsFunc(vms, func(vm *core.VM) bool {
+		return vm.Tags[clusterNameLabel] == b.cluster.Name && vm.Tags[roleLabel] == "worker"
+	}):
+		return fitsAVM
+	}
+	return fitsNoVM
+}
+
+func (b *balancer) fit() fit {
+	if last := b.lastFit.Load(); last != fitUnknown {
+		return last
+	}
+	return b.measureFit()
+}
+
+// wantsSelector is false where EndpointSlices are to name the VMs, be they ours or another controller's.
+func (b *balancer) wantsSelector(tenant *v1.Service) bool {
+	return !b.Selectorless && (!b.EnableEPSController || tenant.Spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal)
+}
+
+// shapeSelector replaces what an infra Service has only with a selector that is known to work. It never removes
+// one, because Kubernetes would leave the old endpoints behind; ensureSlices does that in two steps.
+func (b *balancer) shapeSelector(infra, tenant *v1.Service, isNew bool) {
+	if b.wantsSelector(tenant) && (isNew || b.fit() == fitsAVM) {
+		infra.Spec.Selector = b.selector()
+	}
+}
+
+// checkSelector returns a warning, or "".
+func (b *balancer) checkSelector(infra, tenant *v1.Service) string {
+	if !b.wantsSelector(tenant) {
+		if infra.Spec.Selector == nil || b.EnableEPSController {
+			return ""
+		}
+		return "The infra Service keeps its selector, although loadBalancer.selectorless is set, because Kubernetes would leave its old endpoints behind. " +
+			"Remove the selector there, with the Endpoints and EndpointSlices that Kubernetes made."
+	}
+	if b.fit() != fitsNoVM {
+		return ""
+	}
+	consequence := "so the infra Service keeps the selector that it has"
+	if maps.Equal(infra.Spec.Selector, b.selector()) {
+		consequence = "so no traffic arrives"
+	}
+	return fmt.Sprintf("No VM has the labels %s=%s and %s=worker, %s. Check --cluster-name, and the VMs' templates.", clusterNameLabel, b.cluster.Name, roleLabel, consequence)
+}

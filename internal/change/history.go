@@ -1,0 +1,79 @@
+package change
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/cache"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+const (
+	// freeWrites is how often the same write is made before it counts as a fight.
+	freeWrites               = 3
+	firstPause, longestPause = 2 * time.Second, 2 * time.Minute
+	// memory outlasts the longest pause and the retry after it.
+	memory = 10 * time.Minute
+	// namedFields is how many fields a message names.
+	namedFields = 3
+)
+
+// History notices a write that keeps being undone: the same change to the same object, with no
+// other in between. It is safe for concurrent use.
+type History struct{ last *cache.Expiring }
+
+// write is the last one to an object.
+type write struct {
+	fields  []core.FieldChange
+	repeats int
+	at      time.Time
+}
+
+// NewHistory returns one that remembers nothing yet.
+func NewHistory() History { return History{last: cache.NewExpiring()} }
+
+// Check returns an error, which names the fields but no value, if this write must wait.
+func (h History) Check(object string, fields []core.FieldChange) error {
+	last := h.lastIfSame(object, fields)
+	if last.repeats < freeWrites || time.Since(last.at) >= min(firstPause<<min(last.repeats-freeWrites, 10), longestPause) {
+		return nil
+	}
+	return h.Undone(object, fields)
+}
+
+// Undone returns an error if this write has been undone again and again, even if it need not wait.
+func (h History) Undone(object string, fields []core.FieldChange) error {
+	if h.lastIfSame(object, fields).repeats < freeWrites {
+		return nil
+	}
+	var paths []string
+	for _, field := range fields[:min(len(fields), namedFields)] {
+		paths = append(paths, fmt.Sprintf("%.200s", field.Path))
+	}
+	if len(fields) > namedFields {
+		paths = append(paths, "more")
+	}
+	return fmt.Errorf("another writer keeps undoing hyperccm's change to %s (%s), so hyperccm repeats it only now and then; find that writer and stop it",
+		object, strings.Join(paths, ", "))
+}
+
+// Wrote notes a write that succeeded.
+func (h History) Wrote(object string, fields []core.FieldChange) {
+	h.last.Set(object, write{fields: fields, repeats: h.lastIfSame(object, fields).repeats + 1, at: time.Now()}, memory)
+}
+
+// Forget drops an object that has been deleted.
+func (h History) Forget(object string) { h.last.Delete(object) }
+
+func (h History) lastIfSame(object string, fields []core.FieldChange) write {
+	item, _ := h.last.Get(object)
+	last, _ := item.(write)
+	// The other writer may put another value there each time, so only ours is compared.
+	if !slices.EqualFunc(last.fields, fields, func(a, b core.FieldChange) bool { return a.Path == b.Path && a.To == b.To }) {
+		return write{}
+	}
+	return last
+}
