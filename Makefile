@@ -16,7 +16,7 @@ VERSION := $(shell awk '$$1 == "version:" { print $$2 }' charts/hyperccm/Chart.y
 ARCHES ?= amd64 arm64
 DIST ?= $(CURDIR)/dist
 
-.PHONY: help build install dist push docs helm packager controlplane demo test unit e2e race lint bench delays soak fuzz clean
+.PHONY: help build install dist push docs helm packager controlplane kubernetes demo test unit e2e race lint bench delays soak fuzz clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -64,7 +64,7 @@ e2e: build controlplane helm packager ## Run the end-to-end tests; RUN=<regexp> 
 	$(GO) test -count=1 -timeout=30m -parallel=4 -run '$(RUN)' ./e2e/...
 
 # The scenarios of Nodes, Services and leaders, whose code runs concurrently.
-RACE_FILES := addresses adopt freeze identity kubevirt_services lifecycle matching rotation services azure_services
+RACE_FILES := addresses adopt freeze identity harvester_addresses kubevirt_services kubevirt_slices lifecycle matching rotation services azure_services
 # The one that starts hyperccm anew after every write would take too long.
 RACE_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(RACE_FILES:%=e2e/%_test.go) | grep -v KilledAfterEveryWrite | paste -sd '|' -)
 
@@ -109,6 +109,10 @@ ifndef KUBEBUILDER_ASSETS
 		-ldflags '$(VERSION_FLAG)=$(KUBERNETES_VERSION)' k8s.io/kubernetes/cmd/kube-apiserver
 	@GOWORK=off hack/build.sh etcd -C tools/controlplane -o $(BIN)/controlplane/etcd go.etcd.io/etcd/server/v3
 endif
+
+kubernetes: ## Install conda-forge's kube-controller-manager, without which some tests skip; needs micromamba
+	test -x $(BIN)/kubernetes/bin/kube-controller-manager || \
+		micromamba create --quiet --yes --prefix $(BIN)/kubernetes --override-channels --channel conda-forge kubernetes-server=1.34.3
 
 helm:
 	@GOWORK=off hack/build.sh helm -C tools/helm -o $(BIN)/ tool

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -194,6 +195,19 @@ func TestAzureKeepsAnotherWritersChanges(t *testing.T) {
 	assert.Subset(t, r.contents(), []string{"ssh", "vpn"})
 	assert.Len(t, slices.DeleteFunc(r.arm.Writes(), func(w armsim.Write) bool { return w.Status != http.StatusPreconditionFailed }), 6)
 	assert.Empty(t, r.Warnings("web"))
+}
+
+func TestAzureReportsAWriteThatKeepsBeingUndone(t *testing.T) {
+	r := newAzureServiceRig(t, armsim.Options{})
+	web := r.expose("web", nil)
+	r.start(`"tags": "cost=42",`)
+	r.awaitEvent(web, "UnAvailableLoadBalancer", "no available nodes")
+	InBackground(t, func(context.Context) {
+		if body := string(r.arm.Body(publicLB)); strings.Contains(body, `"42"`) {
+			_ = r.arm.Put(publicLB, strings.Replace(body, `"42"`, `"43"`, 1)) // The next round tries again.
+		}
+	})
+	r.awaitEvent(web, "LoadBalancerWarning", "keeps undoing hyperccm's change to loadBalancers orchard-rg/orchard (tags.cost)")
 }
 
 func TestAzureRoutes(t *testing.T) {

@@ -145,8 +145,12 @@ func TestStartsOnWhatTheFirstReleaseStored(t *testing.T) {
 	for _, n := range nodes {
 		assert.Equal(t, versions[n.name], r.Node(n.name).ResourceVersion, "%v", r.Node(n.name))
 	}
-	await(t, r.Objects, tenant, func(s *v1.Service) bool { return s.ResourceVersion == tenant.ResourceVersion })
-	await(t, services.infra, infra, func(s *v1.Service) bool { return s.ResourceVersion == infra.ResourceVersion })
+	// The Service is hidden from Harvester's kube-vip, and the record on its infra Service gains digests. Nothing else changes.
+	tenantAfter := await(t, r.Objects, tenant, func(s *v1.Service) bool { return s.Annotations[vipIgnore] == "true" })
+	infraAfter := await(t, services.infra, infra, func(s *v1.Service) bool { return strings.Contains(s.Annotations["hyperccm.io/copied"], "digests") })
+	assert.Equal(t, tenant.Annotations["hyperccm.io/served-by"], tenantAfter.Annotations["hyperccm.io/served-by"])
+	assert.Equal(t, tenant.Status, tenantAfter.Status)
+	assert.Equal(t, infra.Spec, infraAfter.Spec)
 	assert.InDelta(t, len(estate.Drivers), ccm.Metric("hyperccm_node_matches_total"), 0, "no stored Node is bound anew")
 
 	// What was stored is also acted on.

@@ -16,86 +16,74 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/e2e/internal/harvestersim"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 )
 
 const (
 	harvesterCP  = "cloudprovider.harvesterhci.io/"
-	harvesterAPI = "loadbalancer.harvesterhci.io/v1beta1"
 	vipAddresses = "kube-vip.io/loadbalancerIPs"
-	dhcpLease    = "198.51.100.99"
+	vipIgnore    = "kube-vip.io/ignore"
+	ourClass     = "example.com/ours"
 )
 
-func newHarvesterServiceRig(t *testing.T) serviceRig {
+var field, setField = harvestersim.Field, harvestersim.SetField
+
+type harvesterServiceRig struct {
+	serviceRig
+	harvester *harvestersim.Harvester
+	kubeVIP   *harvestersim.KubeVIP
+}
+
+func newHarvesterServiceRig(t *testing.T) harvesterServiceRig {
 	base := newHarvesterRig(t)
-	r := newServiceRig(t, base.Guest, base.vms.Namespace)
-	list := func(ctx context.Context) []unstructured.Unstructured {
-		var objects unstructured.UnstructuredList
-		objects.SetAPIVersion(harvesterAPI)
-		objects.SetKind("LoadBalancerList")
-		_ = r.infra.List(ctx, &objects, client.InNamespace(r.vms.Name)) // Callers try again.
-		return objects.Items
+	cluster, err := kubevirtCluster()
+	require.NoError(t, err)
+	r := harvesterServiceRig{
+		serviceRig: newServiceRig(t, base.Guest, base.vms.Namespace),
+		harvester:  harvestersim.New(t, cluster, base.vms.Name), kubeVIP: harvestersim.StartKubeVIP(t, base.Cluster, ourClass),
 	}
+	r.cloudConfig = r.vms.Kubeconfig()
 	r.start = func() *Process { return base.start("--cluster-name=demo") }
 	r.objects = func() (objects []client.Object) {
-		for _, object := range list(t.Context()) {
+		for _, object := range r.harvester.List(t.Context()) {
 			objects = append(objects, &object)
 		}
 		return objects
 	}
-	r.allocate = func() {
-		given := 0
-		inBackground(t, func(ctx context.Context) {
-			for _, object := range list(ctx) {
-				switch {
-				case object.Object["status"] != nil && (field(&object, "status.address") == "" || field(&object, "status.allocatedAddress.ip") != ""):
-					continue
-				case object.GetLabels()[harvesterCP+"serviceName"] == "starved":
-					object.Object["status"] = map[string]any{"conditions": []any{map[string]any{"type": "Ready", "status": "False", "message": "the pool is empty"}}}
-				case field(&object, "spec.ipam") == "dhcp":
-					setField(&object, "status.allocatedAddress.ip", "0.0.0.0")
-				default:
-					given++
-					setField(&object, "status.allocatedAddress.ip", fmt.Sprint("203.0.113.", given))
-				}
-				setField(&object, "metadata.annotations.rewritten", "by Harvester")
-				_ = r.infra.Update(ctx, &object) // The next round tries again.
-			}
-		})
-		inBackground(t, r.playKubeVIP)
-	}
+	r.allocate = func() { r.harvester.Allocate("203.0.113.1", 200) }
+	t.Cleanup(func() {
+		assert.NoError(t, client.IgnoreNotFound(r.Objects.Delete(context.WithoutCancel(t.Context()), interfaceMap())))
+	})
 	return r
 }
 
-func (r serviceRig) playKubeVIP(ctx context.Context) {
-	var services v1.ServiceList
-	_ = r.Objects.List(ctx, &services, client.InNamespace(metav1.NamespacePublic)) // The next round tries again.
-	for _, service := range services.Items {
-		ip := strings.Replace(service.Annotations[vipAddresses], "0.0.0.0", dhcpLease, 1)
-		if service.Spec.Type == v1.ServiceTypeLoadBalancer && ip != "" && ip != addressOf(&service) {
-			service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}}
-			_ = r.Objects.Status().Update(ctx, &service)
-		}
-	}
-}
-
-func field(object *unstructured.Unstructured, path string) string {
-	value, _, _ := unstructured.NestedString(object.Object, strings.Split(path, ".")...)
-	return value
-}
-
-func setField(object *unstructured.Unstructured, path, value string) {
-	_ = unstructured.SetNestedField(object.Object, value, strings.Split(path, ".")...)
+func interfaceMap() *v1.ConfigMap {
+	return &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "harvester-nad-mapping"}}
 }
 
 // loadBalancerOf returns an empty object with the name that Harvester's own CCM gives.
-func (r serviceRig) loadBalancerOf(service *v1.Service) *unstructured.Unstructured {
-	object, base := &unstructured.Unstructured{}, "demo-"+service.Namespace+"-"+service.Name+"-"
-	object.SetAPIVersion(harvesterAPI)
-	object.SetKind("LoadBalancer")
-	object.SetNamespace(r.vms.Name)
-	object.SetName(fmt.Sprintf("%s%08x", base, crc32.ChecksumIEEE([]byte(base+string(service.UID)))))
-	return object
+func (r harvesterServiceRig) loadBalancerOf(service *v1.Service) *unstructured.Unstructured {
+	base := "demo-" + service.Namespace + "-" + service.Name + "-"
+	return r.harvester.Object(fmt.Sprintf("%s%08x", base, crc32.ChecksumIEEE([]byte(base+string(service.UID)))))
+}
+
+// worker adds a Node of the cluster "demo", whose VM has these Multus networks on eth1, eth2 and so on.
+func (r harvesterServiceRig) worker(name string, networks ...string) {
+	r.Register(Kubelet{Name: name, UUID: r.vms.Create(kubevirtsim.Machine{Name: name, Multus: networks, IPs: anIP}).UUID})
+	r.vms.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) {
+		vmi.Labels, vmi.Status.Interfaces = map[string]string{harvestersim.ClusterLabel: "demo"}, nil
+		for i := range networks {
+			vmi.Status.Interfaces = append(vmi.Status.Interfaces, kubevirtsim.NIC(fmt.Sprint("nic-", i), fmt.Sprint("eth", i+1), anIP...))
+		}
+	})
+}
+
+func (r harvesterServiceRig) awaitAnnouncing(address string, services ...string) {
+	r.t.Helper()
+	Eventually(r.t, func() error {
+		return matches("^"+strings.Join(services, ",")+"$", strings.Join(r.kubeVIP.Announcing(address), ","))
+	})
 }
 
 func annotated(key, value string) func(*v1.Service) {
@@ -111,6 +99,7 @@ func TestHarvesterAdoptsLoadBalancersOfEveryVersion(t *testing.T) {
 		object.SetAnnotations(annotations)
 		setField(object, "spec.ipam", "pool")
 		setField(object, "spec.description", "unknown to hyperccm")
+		setField(object, "status.allocatedAddress.ipPool", "pool")
 		setField(object, "status.allocatedAddress.ip", fmt.Sprint("198.51.100.", i+1))
 		require.NoError(t, r.infra.Create(t.Context(), object))
 		older[service] = object
@@ -134,7 +123,9 @@ func TestHarvesterAdoptsLoadBalancersOfEveryVersion(t *testing.T) {
 	r.assertQuietRestart(ccm)
 	require.NoError(t, r.Objects.Delete(t.Context(), stranger))
 	r.awaitGone(stranger)
-	await(t, r.infra, foreign, func(o *unstructured.Unstructured) bool { return o.GetResourceVersion() == foreign.GetResourceVersion() })
+	await(t, r.infra, foreign, func(o *unstructured.Unstructured) bool {
+		return o.GetDeletionTimestamp() == nil && o.GetLabels()[harvesterCP+"cluster"] == "other"
+	})
 }
 
 func TestHarvesterFinishesARemovalBeforeTheNextLoadBalancer(t *testing.T) {
@@ -142,26 +133,28 @@ func TestHarvesterFinishesARemovalBeforeTheNextLoadBalancer(t *testing.T) {
 	r.allocate()
 	r.start()
 	service := r.expose("web", nil)
-	first := r.awaitAddress(service)
+	r.awaitAddress(service)
 	object := r.loadBalancerOf(service)
 	edit(t, r.infra, object, func(o *unstructured.Unstructured) { o.SetFinalizers([]string{"example.com/release-address"}) })
 	require.NoError(t, r.infra.Delete(t.Context(), object))
 	r.awaitEvent(service, "LoadBalancerPending", "still removing")
 
 	edit(t, r.infra, object, func(o *unstructured.Unstructured) { o.SetFinalizers(nil) })
-	await(t, r.Objects, service, func(s *v1.Service) bool { return addressOf(s) != "" && addressOf(s) != first })
+	await(t, r.infra, object, func(o *unstructured.Unstructured) bool {
+		return o.GetUID() != object.GetUID() && field(o, "status.address") != ""
+	})
 }
 
 func TestHarvesterSecondariesAndBadAnnotations(t *testing.T) {
 	r := newHarvesterServiceRig(t)
 	r.allocate()
 	r.start()
-	assert.Equal(t, dhcpLease, r.awaitAddress(r.expose("leased", annotated("ipam", "dhcp"))))
+	assert.Equal(t, harvestersim.Lease, r.awaitAddress(r.expose("leased", annotated("ipam", "dhcp"))))
 	primary, second := r.expose("primary", nil), r.expose("second", nil)
 	shared, own := r.awaitAddress(primary), r.awaitAddress(second)
 
 	for _, bad := range []struct{ key, value, says string }{
-		{"ipam", "static", "must be pool or dhcp"}, {"ipam", "dhcp", "cannot change from pool"}, {"network", "other", "network cannot change"},
+		{"ipam", "magic", "must be pool, dhcp or static"}, {"ipam", "dhcp", "cannot change from pool"}, {"network", "other", "network cannot change"},
 		{"primary-service", "nonsense", "write namespace/name"}, {"primary-service", "kube-public/primary", "port 80 in use by kube-public/primary"},
 	} {
 		edit(t, r.Objects, second, func(s *v1.Service) {
@@ -177,26 +170,52 @@ func TestHarvesterSecondariesAndBadAnnotations(t *testing.T) {
 	r.awaitObjects(2)
 	require.NoError(t, r.Objects.Delete(t.Context(), primary))
 	r.awaitEvent(primary, "SyncLoadBalancerFailed", "kube-public/second shares")
+	await(t, r.Objects, primary, func(s *v1.Service) bool { return s.Annotations[vipAddresses] == shared })
 	require.NoError(t, r.Objects.Delete(t.Context(), second))
 	r.awaitGone(primary)
 	r.awaitObjects(1)
 }
 
-func TestHarvesterInterfaceMap(t *testing.T) {
+func TestHarvesterInterfaceMapKeepsWhatAllPoolsShare(t *testing.T) {
 	r := newHarvesterServiceRig(t)
-	harvesterVMs{r.vms}.create(kubevirtsim.Machine{Name: "worker"})
-	r.vms.SetNICs("worker", kubevirtsim.NIC("nic-0", "enp1s0", "192.0.2.1"))
-	r.vms.EditVMI("worker", func(vmi *virtv1.VirtualMachineInstance) {
-		metav1.SetMetaDataLabel(&vmi.ObjectMeta, "guestcluster.harvesterhci.io/name", "demo")
-	})
-	stored := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "harvester-nad-mapping"}}
-	t.Cleanup(func() { assert.NoError(t, r.Objects.Delete(context.WithoutCancel(t.Context()), stored)) })
-	r.start()
-	await(t, r.Objects, stored, func(m *v1.ConfigMap) bool { return m.Data["interface-nad-mapping"] == `{"default/vlan100":"enp1s0"}` })
-
+	r.worker("demo-pool1", "default/vlan100", "default/vlan200")
 	r.allocate()
-	web := r.expose("web", annotated("network", "default/vlan100"))
-	await(t, r.Objects, web, func(s *v1.Service) bool { return s.Annotations["kube-vip.io/serviceInterface"] == "enp1s0" })
-	r.awaitEvent(r.expose("lost", annotated("network", "elsewhere")), "SyncLoadBalancerFailed", `"elsewhere"`)
-	r.awaitObjects(1)
+	r.start()
+	awaitMap := func(want string) {
+		await(t, r.Objects, interfaceMap(), func(m *v1.ConfigMap) bool { return m.Data["interface-nad-mapping"] == want })
+	}
+	awaitMap(`{"default/vlan100":"eth1","default/vlan200":"eth2"}`)
+	r.worker("demo-pool2", "default/vlan100", "default/storage", "default/vlan200")
+	awaitMap(`{"default/vlan100":"eth1"}`)
+
+	web := r.expose("web", annotated("network", "vlan100"))
+	await(t, r.Objects, web, func(s *v1.Service) bool {
+		return s.Annotations["kube-vip.io/serviceInterface"] == "eth1" && addressOf(s) != ""
+	})
+	r.awaitEvent(r.expose("lost", annotated("network", "default/vlan200")), "SyncLoadBalancerFailed", `"default/vlan200"`)
+	assert.Equal(t, "default/vlan100", r.awaitObjects(1)[0].GetAnnotations()["loadbalancer.harvesterhci.io/network"])
+}
+
+func TestHarvestersWebhookIsExplained(t *testing.T) {
+	r := newHarvesterServiceRig(t)
+	r.harvester.Run(harvestersim.V180)
+	r.worker("demo-pool1", "default/vlan100", "default/vlan200")
+	r.vms.Create(kubevirtsim.Machine{Name: "neighbour"})
+	r.vms.EditVMI("neighbour", func(vmi *virtv1.VirtualMachineInstance) {
+		vmi.Labels = map[string]string{harvestersim.ClusterLabel: "another"}
+	})
+	r.allocate()
+	unnamed := r.startWith("", "--cluster-name=kubernetes")
+	r.Await("demo-pool1", Initialised)
+	web := r.expose("web", with(annotated("network", "default/vlan200"), annotated("project", "mine"), annotated("healthcheck-port", "80")))
+	r.awaitEvent(web, "SyncLoadBalancerFailed", `no running vm. --cluster-name is "kubernetes"; set it to the value of the label `+harvestersim.ClusterLabel+" on this cluster's VMs, which is demo.")
+	unnamed.Stop()
+
+	r.harvester.Run(harvestersim.V182)
+	ccm := r.start()
+	r.awaitAddress(web)
+	for _, text := range []string{`"default/vlan100" instead of "default/vlan200"`, harvesterCP + "project has no effect", harvesterCP + "healthcheck-port"} {
+		r.awaitEvent(web, "LoadBalancerWarning", text)
+	}
+	r.assertQuietRestart(ccm)
 }

@@ -4,16 +4,15 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
@@ -33,6 +32,7 @@ func newKubeVirtServiceRig(t *testing.T) serviceRig {
 	t.Cleanup(func() { // Their cluster IPs are shared with other tests.
 		assert.NoError(t, r.infra.DeleteAllOf(context.WithoutCancel(t.Context()), &v1.Service{}, client.InNamespace(r.vms.Name)))
 	})
+	r.cloudConfig = r.vms.CloudConfig()
 	r.start = func() *Process { return base.start("", "--cluster-name=demo") }
 	r.objects = func() (objects []client.Object) {
 		for _, service := range list(t.Context()) {
@@ -42,7 +42,7 @@ func newKubeVirtServiceRig(t *testing.T) serviceRig {
 	}
 	r.allocate = func() {
 		given := 0
-		inBackground(t, func(ctx context.Context) {
+		InBackground(t, func(ctx context.Context) {
 			for _, service := range list(ctx) {
 				switch {
 				case addressOf(&service) != "" || service.Status.Conditions != nil:
@@ -63,6 +63,14 @@ func newKubeVirtServiceRig(t *testing.T) serviceRig {
 // infraOf returns an empty infra Service with the name that cloud-provider-kubevirt gives.
 func (r serviceRig) infraOf(tenant *v1.Service) *v1.Service {
 	return &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: r.vms.Name, Name: ("a" + strings.ReplaceAll(string(tenant.UID), "-", ""))[:32]}}
+}
+
+// workerLabels are those that Cluster API and machine-controller put on a worker of the cluster "demo".
+var workerLabels = map[string]string{capi + "role": "worker", capi + "cluster-name": "demo"}
+
+func (r serviceRig) worker(name, ip string) {
+	r.Register(Kubelet{Name: name, UUID: r.vms.Create(kubevirtsim.Machine{Name: name, IPs: []string{ip}}).UUID})
+	r.vms.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) { vmi.Labels = workerLabels })
 }
 
 func (r serviceRig) setAddress(cluster client.Client, service *v1.Service, ip string) {
@@ -95,10 +103,13 @@ func TestKubeVirtAdoptsInfraServicesOfEveryVersion(t *testing.T) {
 		older[tenant] = infra
 	}
 
+	r.worker("worker", "192.0.2.1")
 	ccm := r.start()
 	for tenant, before := range older {
 		assert.Equal(t, addressOf(before), r.awaitAddress(tenant))
-		after := await(t, r.infra, before, func(s *v1.Service) bool { return s.Spec.Ports[0].TargetPort.IntVal == tenant.Spec.Ports[0].NodePort })
+		after := await(t, r.infra, before, func(s *v1.Service) bool {
+			return s.Spec.Ports[0].TargetPort.IntVal == tenant.Spec.Ports[0].NodePort && len(s.Spec.Selector) == 2
+		})
 		assert.Equal(t, before.UID, after.UID)
 		assert.Equal(t, before.Spec.Ports[0].NodePort, after.Spec.Ports[0].NodePort)
 		assert.Equal(t, map[string]string{capi + "role": "worker", capi + "cluster-name": "demo"}, after.Spec.Selector)
@@ -145,66 +156,16 @@ func TestKubeVirtInfraServiceFollowsEdits(t *testing.T) {
 	assert.Equal(t, after.ResourceVersion, r.awaitObjects(1)[0].GetResourceVersion())
 }
 
-func TestKubeVirtSlicesFollowTheNodesVMs(t *testing.T) {
-	r := newKubeVirtServiceRig(t)
-	r.vms.Grant(r.vms.Name, Rule("*", "discovery.k8s.io", "endpointslices"))
-	for i, name := range []string{"one", "two"} {
-		r.Register(Kubelet{Name: name, UUID: r.vms.Create(kubevirtsim.Machine{Name: "vm-" + name, IPs: []string{fmt.Sprint("192.0.2.", i+1)}}).UUID})
-	}
-	web := r.expose("web", nil)
-	pods := &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Namespace: web.Namespace, Name: "web", Labels: map[string]string{discoveryv1.LabelServiceName: "web"}},
-		AddressType: discoveryv1.AddressTypeIPv4, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"10.1.0.1"}, NodeName: ptr.To("one")}},
-	}
-	require.NoError(t, r.Objects.Create(t.Context(), pods))
-	t.Cleanup(func() { assert.NoError(t, r.Objects.Delete(context.WithoutCancel(t.Context()), pods)) })
-	awaitEndpoints := func(want ...string) {
-		t.Helper()
-		Eventually(t, func() error {
-			var list discoveryv1.EndpointSliceList
-			require.NoError(t, r.infra.List(t.Context(), &list, client.InNamespace(r.vms.Name)))
-			var got []string
-			for _, slice := range list.Items {
-				for _, endpoint := range slice.Endpoints {
-					got = append(got, endpoint.Addresses...)
-				}
-			}
-			if slices.Sort(got); !slices.Equal(got, want) {
-				return fmt.Errorf("the endpoints are %v, not %v", got, want)
-			}
-			return nil
-		})
-	}
-
-	r.start = func() *Process {
-		return r.Start(r.vms.CloudConfig()+"loadBalancer: {selectorless: true, enableEPSController: true}\n", "--leader-elect=false")
-	}
-	older := &discoveryv1.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Namespace: r.vms.Name, GenerateName: r.infraOf(web).Name, Labels: map[string]string{
-			discoveryv1.LabelServiceName: r.infraOf(web).Name, discoveryv1.LabelManagedBy: "kubevirt-eps-controller",
-		}},
-		AddressType: discoveryv1.AddressTypeIPv4, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.99"}}},
-	}
-	require.NoError(t, r.infra.Create(t.Context(), older))
-	ccm := r.start()
-	awaitEndpoints("192.0.2.1")
-	await(t, r.infra, older, func(s *discoveryv1.EndpointSlice) bool { return s.UID == older.UID && len(s.Ports) == 1 })
-	r.vms.SetIPs("vm-one", "192.0.2.11")
-	awaitEndpoints("192.0.2.11")
-	edit(t, r.Objects, pods, func(s *discoveryv1.EndpointSlice) {
-		s.Endpoints = append(s.Endpoints, discoveryv1.Endpoint{Addresses: []string{"10.1.0.2"}})
-	})
-	awaitEndpoints("192.0.2.11", "192.0.2.2")
-	r.assertQuietRestart(ccm)
-	require.NoError(t, r.Objects.Delete(t.Context(), web))
-	r.awaitGone(web)
-	awaitEndpoints()
-}
-
 func TestKubeVirtSelectorlessAloneLeavesSlicesToOthers(t *testing.T) {
 	r := newKubeVirtServiceRig(t)
 	r.allocate()
-	r.Start(r.vms.CloudConfig()+"loadBalancer: {selectorless: true}\ninfraLabels: {team: blue}\n", "--leader-elect=false")
+	selecting := r.start()
+	older := r.expose("older", nil)
+	r.awaitAddress(older)
+	selecting.Stop()
+	r.startWith("loadbalancer: {selectorless: true}\ninfraLabels: {team: blue}\n")
+	r.awaitEvent(older, "LoadBalancerWarning", "keeps its selector")
+	await(t, r.infra, r.infraOf(older), func(s *v1.Service) bool { return len(s.Spec.Selector) == 2 })
 	web := r.expose("web", nil)
 	r.awaitAddress(web)
 	await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Spec.Selector == nil && s.Labels["team"] == "blue" })

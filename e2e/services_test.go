@@ -1,13 +1,10 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,10 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
@@ -31,7 +26,9 @@ type serviceRig struct {
 	t     *testing.T
 	infra client.Client
 	vms   *kubevirtsim.Namespace
-	start func() *Process
+	// cloudConfig is the platform's, and start runs hyperccm on it as the cluster "demo".
+	cloudConfig string
+	start       func() *Process
 	// objects lists the platform's load balancer objects.
 	objects func() []client.Object
 	// allocate has the platform give addresses, but none for a Service named "starved".
@@ -47,14 +44,7 @@ func newServiceRig(t *testing.T, guest *Guest, vms *kubevirtsim.Namespace) servi
 func onBothPlatforms(t *testing.T, test func(*testing.T, serviceRig)) {
 	t.Parallel()
 	t.Run("kubevirt", func(t *testing.T) { test(t, newKubeVirtServiceRig(t)) })
-	t.Run("harvester", func(t *testing.T) { test(t, newHarvesterServiceRig(t)) })
-}
-
-// inBackground runs a stand-in for one of the platform's controllers.
-func inBackground(t *testing.T, round func(context.Context)) {
-	var group sync.WaitGroup
-	group.Go(func() { wait.UntilWithContext(t.Context(), round, 200*time.Millisecond) })
-	t.Cleanup(group.Wait)
+	t.Run("harvester", func(t *testing.T) { test(t, newHarvesterServiceRig(t).serviceRig) })
 }
 
 func (r serviceRig) expose(name string, change func(*v1.Service)) *v1.Service {
@@ -67,6 +57,29 @@ func (r serviceRig) expose(name string, change func(*v1.Service)) *v1.Service {
 	}
 	require.NoError(r.t, r.Objects.Create(r.t.Context(), service))
 	return service
+}
+
+// startWith adds lines to the cloud-config. The flags come last, so they can override.
+func (r serviceRig) startWith(lines string, flags ...string) *Process {
+	return r.Start(r.cloudConfig+lines, append([]string{"--leader-elect=false", "--cluster-name=demo"}, flags...)...)
+}
+
+// remove deletes a Service past its finalizer, as people do while no CCM runs.
+func (r serviceRig) remove(service *v1.Service) {
+	edit(r.t, r.Objects, service, func(s *v1.Service) { s.Finalizers = nil })
+	require.NoError(r.t, r.Objects.Delete(r.t.Context(), service))
+}
+
+func (r serviceRig) platformWrites() int {
+	return r.vms.Requests("POST /apis/l") + r.vms.Requests("POST /apis/d") + r.vms.Requests("POST /api/") + r.vms.Requests("PUT ") + r.vms.Requests("DELETE ")
+}
+
+func ofType(kind v1.ServiceType) func(*v1.Service) {
+	return func(s *v1.Service) { s.Spec.Type = kind }
+}
+
+func ofClass(class string) func(*v1.Service) {
+	return func(s *v1.Service) { s.Spec.Type, s.Spec.LoadBalancerClass = v1.ServiceTypeLoadBalancer, &class }
 }
 
 func withFinalizer(service *v1.Service) {
@@ -129,20 +142,29 @@ func (r serviceRig) awaitGone(service *v1.Service) {
 	})
 }
 
-func (r serviceRig) awaitEvent(service *v1.Service, reason, text string) {
-	r.t.Helper()
-	Eventually(r.t, func() error {
-		var events v1.EventList
-		err := r.Objects.List(r.t.Context(), &events, client.InNamespace(service.Namespace), client.MatchingFields{"involvedObject.uid": string(service.UID)})
-		if slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Reason == reason && strings.Contains(e.Message, text) }) {
-			return nil
-		}
-		return errors.Join(err, fmt.Errorf("no %s Event says %q: %v", reason, text, events.Items))
-	})
+func (r serviceRig) events(service *v1.Service) []v1.Event {
+	var events v1.EventList
+	require.NoError(r.t, r.Objects.List(r.t.Context(), &events, client.InNamespace(service.Namespace), client.MatchingFields{"involvedObject.uid": string(service.UID)}))
+	return events.Items
 }
 
-// assertQuietRestart fails if a new process writes to the platform or to a Service.
-func (r serviceRig) assertQuietRestart(running *Process) {
+// awaitEvent returns the Event's type.
+func (r serviceRig) awaitEvent(service *v1.Service, reason, text string) (kind string) {
+	r.t.Helper()
+	Eventually(r.t, func() error {
+		var seen []string
+		for _, event := range r.events(service) {
+			if kind, seen = event.Type, append(seen, event.Reason+": "+event.Message); event.Reason == reason && strings.Contains(event.Message, text) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no %s Event says %q: %q", reason, text, seen)
+	})
+	return kind
+}
+
+// assertQuietRestart fails if a new process writes to the platform or to a Service. It returns that process.
+func (r serviceRig) assertQuietRestart(running *Process) (next *Process) {
 	versions := func() (found []string) {
 		var services v1.ServiceList
 		require.NoError(r.t, r.Objects.List(r.t.Context(), &services, client.InNamespace(metav1.NamespacePublic)))
@@ -151,22 +173,22 @@ func (r serviceRig) assertQuietRestart(running *Process) {
 		}
 		return found
 	}
-	writes := func() int { return r.vms.Requests("POST ") + r.vms.Requests("PUT ") + r.vms.Requests("DELETE ") }
 	time.Sleep(settle)
 	running.Stop()
-	writesBefore, versionsBefore := writes(), versions()
-	next := r.start()
+	writesBefore, versionsBefore := r.platformWrites(), versions()
+	next = r.start()
 	Eventually(r.t, func() error { return next.MetricAbove(0, "workqueue_work_duration_seconds_count", "hyperccm_services") })
 	time.Sleep(settle)
-	assert.Equal(r.t, writesBefore, writes())
+	assert.Equal(r.t, writesBefore, r.platformWrites())
 	assert.Equal(r.t, versionsBefore, versions())
+	return next
 }
 
 func TestServicesLeaveNothingBehind(t *testing.T) {
 	onBothPlatforms(t, func(t *testing.T, r serviceRig) {
 		r.allocate()
 		r.start()
-		classed := r.expose("classed", func(s *v1.Service) { s.Spec.LoadBalancerClass = ptr.To("example.com/other") })
+		classed := r.expose("classed", ofClass("example.com/other"))
 		web := r.expose("web", nil)
 		r.awaitAddress(web)
 
@@ -175,12 +197,15 @@ func TestServicesLeaveNothingBehind(t *testing.T) {
 		await(t, r.infra, first, func(again client.Object) bool { return again.GetUID() != first.GetUID() })
 
 		starved := r.expose("starved", nil)
-		r.awaitEvent(starved, "LoadBalancerPending", "the pool is empty")
+		assert.Equal(t, v1.EventTypeWarning, r.awaitEvent(starved, "LoadBalancerPending", "the pool is empty"))
 		require.NoError(t, r.Objects.Delete(t.Context(), starved))
 		r.awaitGone(starved)
 		edit(t, r.Objects, web, func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeNodePort })
 		await(t, r.Objects, web, func(s *v1.Service) bool { return len(s.Finalizers) == 0 && addressOf(s) == "" })
 		r.awaitObjects(0)
+		for _, reason := range []string{"EnsuringLoadBalancer", "EnsuredLoadBalancer", "DeletingLoadBalancer", "DeletedLoadBalancer"} {
+			assert.Equal(t, v1.EventTypeNormal, r.awaitEvent(web, reason, ""))
+		}
 		await(t, r.Objects, classed, func(s *v1.Service) bool { return s.ResourceVersion == classed.ResourceVersion })
 	})
 }

@@ -9,11 +9,12 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 75
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
         with: { go-version: "1.26", cache-dependency-path: "**/go.sum" }
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
   release:
     if: startsWith(github.ref, 'refs/tags/')
