@@ -26,7 +26,12 @@ func (s Sources) parse(path string, read func(string) ([]byte, error)) (*File, e
 	if err != nil {
 		return nil, fmt.Errorf("%s: cannot read the cloud-config: %w", path, err)
 	}
-	file, err := Parse(path, data)
+	return s.Parse(path, data)
+}
+
+// Parse is the package's Parse, and notes each file that the cloud-config names.
+func (s Sources) Parse(name string, data []byte) (*File, error) {
+	file, err := Parse(name, data)
 	if err == nil {
 		file.sources = s
 	}

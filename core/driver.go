@@ -174,6 +174,7 @@ type Backend struct {
 	ServesByDefault bool
 	// Router is nil if the backend has no routes.
 	Router Router
+	Routes RouteSettings
 	// NetworkErr names the settings with which Services and routes cannot be served.
 	// It stops start-up if either controller is on.
 	NetworkErr error

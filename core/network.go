@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -62,6 +63,16 @@ func (m Member) IP(v6 bool) netip.Addr {
 		}
 	}
 	return netip.Addr{}
+}
+
+// RouteSettings pace the route controller. The zero value adds no wait.
+type RouteSettings struct {
+	// Period is the time between looks for changes that others made. If zero, it is the poll interval.
+	Period time.Duration
+	// Batch is the least time between two calls of the Router.
+	Batch time.Duration
+	// Settle is how long a new route takes to carry traffic. Its Node stays NetworkUnavailable until then.
+	Settle time.Duration
 }
 
 // Router routes each Node's pod CIDRs to it.

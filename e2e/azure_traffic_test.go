@@ -27,7 +27,7 @@ const (
 	officeRange                 = "192.0.2.128/25"
 
 	networkKeys = `"location": "westeurope", "vnetName": "vnet", "vnetResourceGroup": "Network-RG", "subnetName": "nodes",
-		"securityGroupName": "nsg", "securityGroupResourceGroup": "Network-RG", "routeTableName": "routes",`
+		"securityGroupName": "nsg", "securityGroupResourceGroup": "Network-RG", "routeTableName": "routes", "routeUpdateWaitingInSeconds": 1,`
 )
 
 var (

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
@@ -113,8 +114,8 @@ func TestImageSwapsIntoEachCCMsDeployment(t *testing.T) {
 			},
 		},
 		"azure": {
-			"cloud-controller-manager",
-			"--allocate-node-cidrs=false --cloud-provider=azure --cluster-cidr=10.244.0.0/16 --cluster-name=demo --configure-cloud-routes=true " +
+			"../usr/local/bin/cloud-controller-manager",
+			"--allocate-node-cidrs=true --cloud-provider=azure --cluster-cidr=10.244.0.0/16 --cluster-name=demo --configure-cloud-routes=true " +
 				"--controllers=*,-cloud-node --enable-dynamic-reloading=false --leader-elect=true --route-reconciliation-period=10s --v=2",
 			[]rbacv1.PolicyRule{leases, events, Rule("*", "", "nodes"), Rule("patch", "", "nodes/status"), Rule("list patch update watch", "", "services services/status")},
 		},
@@ -129,6 +130,9 @@ func TestImageSwapsIntoEachCCMsDeployment(t *testing.T) {
 			s.register(name == "azure")
 			ccm := s.Run(image+"/bin/"+c.command,
 				append(strings.Fields(c.args), "--cloud-config="+WriteFile(t, "c", s.cloudConfig), "--kubeconfig="+kubeconfig, "--node-monitor-period=200ms")...)
+			if name == "azure" {
+				s.Await("deleted", hasPodCIDRs)
+			}
 			s.stopAndDelete()
 			if name == "harvester" {
 				s.AwaitWarning("deleted", "DeletingNodeFailed") // Its role cannot delete Nodes.
@@ -144,11 +148,14 @@ func TestOldFlagsThatCannotBeHonouredNameTheCure(t *testing.T) {
 	t.Parallel()
 	azure := filepath.Join(t.TempDir(), "cloud-controller-manager")
 	require.NoError(t, os.Symlink(Binary(), azure))
+	allocating := "--allocate-node-cidrs --cloud-config=" + WriteFile(t, "c", "{subscriptionId: "+armsim.Subscription+", resourceGroup: g, useManagedIdentityExtension: true}")
 	for args, cure := range map[string]string{
-		"--allocate-node-cidrs=true --node-cidr-mask-size=24":                        "have kube-controller-manager do it",
-		"--controllers=*,node-ipam":                                                  "remove node-ipam from --controllers",
-		"--enable-dynamic-reloading --cloud-config-secret-name=azure-cloud-provider": "mount that Secret",
-		"--cloud-config=" + WriteFile(t, "c", "namespace: demo"):                     "--cloud-provider says azure",
+		"--cloud-config=" + WriteFile(t, "c", "namespace: demo"): "--cloud-provider says azure",
+		allocating: "needs --cluster-cidr",
+		allocating + " --cluster-cidr=10.244.0.0/25":                                    "10.244.0.0/25 is too small for one Node's /24",
+		allocating + " --cluster-cidr=10.0.0.0/16,10.1.0.0/16":                          "at most one IPv4 and one IPv6",
+		allocating + " --cluster-cidr=fd00::/48 --node-cidr-mask-size-ipv6=wide":        "write a prefix length, such as 64",
+		allocating + " --cluster-cidr=10.0.0.0/16 --cidr-allocator-type=CloudAllocator": "--cidr-allocator-type=CloudAllocator is not supported",
 	} {
 		command := Command(t, strings.Fields(args)...)
 		command.Path, command.Args[0] = azure, azure

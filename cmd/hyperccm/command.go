@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/server"
+	"k8s.io/client-go/kubernetes"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
 	appconfig "k8s.io/cloud-provider/app/config"
@@ -52,11 +53,12 @@ func newCommand(calledAs string) (*cobra.Command, error) {
 
 	stop := make(chan struct{})
 	var opened platform
-	var old oldFlags
+	var azure azureFlags
+	azure.secret.connect = func() (kubernetes.Interface, error) { return connectAsTheControllers(options) }
 	var extra harvesterFlags
 	var sections cliflag.NamedFlagSets
 	extra.addTo(sections.FlagSet("nodes"))
-	old.addTo(sections.FlagSet("nodes"))
+	azure.addTo(sections.FlagSet("nodes"))
 	var source opener
 	var fence stepdown.Fence
 	newCloud := func(config *appconfig.CompletedConfig) cloudprovider.Interface {
@@ -68,16 +70,17 @@ func newCommand(calledAs string) (*cobra.Command, error) {
 		fence.Enclose(config)
 		source.running = true
 		// A replica that stands by keeps its credentials current too.
-		go reload.Run(wait.ContextForChannel(stop), opened.Opened, func() (reload.Opened, error) {
+		go reload.Run(wait.ContextForChannel(stop), opened.Opened, azure.secret.changed, func() (reload.Opened, error) {
 			next, err := source.open()
 			return next.Opened, err
 		})
 		return provider.New(opened.provider(), opened.Backends...)
 	}
-	command := app.NewCloudControllerManagerCommand(options, newCloud, provider.Controllers(),
-		names.CCMControllerAliases(), sections, stop)
+	controllers := provider.Controllers()
+	controllers[provider.NodeIPAMController] = azure.ipam.Controller()
+	command := app.NewCloudControllerManagerCommand(options, newCloud, controllers, names.CCMControllerAliases(), sections, stop)
 	command.Use, command.Long = "hyperccm", description
-	command.Flag("cloud-config").Usage = "The path of the file that says where the VMs are. Required."
+	command.Flag("cloud-config").Usage = "The path of the file that says where the VMs are. Required, unless a Secret is named."
 	command.Flag("cloud-provider").Usage = `The driver. If empty or "external", the shape of the cloud-config decides.`
 	command.SilenceUsage = true
 	command.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
@@ -87,23 +90,26 @@ func newCommand(calledAs string) (*cobra.Command, error) {
 	// The cloud-config is read before the framework opens a port or calls a cluster.
 	prepare := func(given *pflag.FlagSet) error {
 		flags := options.KubeCloudShared
-		warnings, err := old.check(options)
-		if err != nil {
-			return err
-		}
-		source = opener{path: flags.CloudProvider.CloudConfigFile, provider: flags.CloudProvider.Name, fence: &fence}
+		dropOldControllers(options)
+		var err error
+		source = opener{path: flags.CloudProvider.CloudConfigFile, provider: flags.CloudProvider.Name, secret: &azure.secret, fence: &fence}
 		if opened, err = source.open(); err != nil {
 			return err
 		}
-		opened.warnings = append(opened.warnings, warnings...)
+		opened.warnings = append(opened.warnings, azure.warnings(options)...)
 		flags.CloudProvider.Name = opened.provider()
 		if lease := drivers[opened.provider()].lease; lease != "" && !given.Changed("leader-elect-resource-name") {
 			options.Generic.LeaderElection.ResourceName = lease
 		}
+		for i := range opened.Backends {
+			if given.Changed("route-reconciliation-period") {
+				opened.Backends[i].Routes.Period = flags.RouteReconciliationPeriod.Duration
+			}
+		}
 		if !given.Changed("cluster-name") {
 			flags.ClusterName = cmp.Or(opened.keys.ClusterName, flags.ClusterName)
 		}
-		return errors.Join(extra.applyTo(&opened, given), checkNetworkOptions(options, opened.Backends), completeOptions(options))
+		return errors.Join(extra.applyTo(&opened, given), checkNetworkOptions(options, &azure.ipam, opened.Backends), completeOptions(options))
 	}
 	run := command.RunE
 	command.RunE = func(command *cobra.Command, args []string) error {

@@ -23,17 +23,20 @@ type inspection struct {
 	clusterName                       string
 	timeout                           time.Duration
 	output                            format
+	secret                            secretSource
 	extra                             harvesterFlags
 }
 
 func (i *inspection) addTo(command *cobra.Command) {
 	flags := command.Flags()
-	flags.StringVar(&i.cloudConfig, "cloud-config", "", "The path of the file that says where the VMs are. Required.")
+	flags.StringVar(&i.cloudConfig, "cloud-config", "", "The path of the file that says where the VMs are. Required, unless a Secret is named.")
 	flags.StringVar(&i.provider, "cloud-provider", "", "The driver. If empty, the shape of the cloud-config decides.")
 	flags.StringVar(&i.kubeconfig, "kubeconfig", "", "The cluster whose Nodes these are. If empty, as kubectl finds it.")
 	flags.DurationVar(&i.timeout, "timeout", time.Minute, "How long to wait for the platform.")
 	i.output.addTo(flags)
 	i.extra.addTo(flags)
+	i.secret.addTo(flags)
+	i.secret.connect = i.guest
 }
 
 func (i *inspection) addClusterName(command *cobra.Command) {
@@ -50,7 +53,7 @@ func (i *inspection) open(command *cobra.Command, offline bool) (platform, error
 	if !command.Flags().Changed("v") {
 		klog.SetLogger(logr.Discard())
 	}
-	opened, err := opener{path: i.cloudConfig, provider: i.provider, offline: offline}.open()
+	opened, err := opener{path: i.cloudConfig, provider: i.provider, secret: &i.secret, offline: offline}.open()
 	if err != nil {
 		return opened, err
 	}

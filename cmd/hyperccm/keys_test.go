@@ -39,6 +39,8 @@ var companions = map[string]map[string]string{
 	"disableAzureStackCloud":                          {"cloud": "AzureStackCloud", "resourceManagerEndpoint": "https://127.0.0.1:2"},
 	"vnetResourceGroup":                               {"vnetName": "a"},
 	"securityGroupResourceGroup":                      {"securityGroupName": "a"},
+	"routeUpdateWaitingInSeconds":                     {"routeTableName": "a"},
+	"routeUpdateIntervalInSeconds":                    {"routeTableName": "a"},
 	"routeTableResourceGroup":                         {"routeTableName": "a"},
 	"clusterServiceSharedLoadBalancerHealthProbePort": {"clusterServiceLoadBalancerHealthProbeMode": "shared"},
 	"clusterServiceSharedLoadBalancerHealthProbePath": {"clusterServiceLoadBalancerHealthProbeMode": "shared"},

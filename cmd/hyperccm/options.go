@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/cloud-provider/names"
 	"k8s.io/cloud-provider/options"
 	managerapp "k8s.io/controller-manager/app"
@@ -54,8 +56,8 @@ func completeOptions(o *options.CloudControllerManagerOptions) error {
 const nodesAloneCure = "To serve Nodes alone, give hyperccm --controllers=cloud-node,cloud-node-lifecycle, and keep the old CCM for the rest with " +
 	"--controllers=service,route,node-ipam --leader-elect-resource-name=cloud-controller-manager-services."
 
-// checkNetworkOptions refuses what the Service and route controllers cannot work with, if either is on.
-func checkNetworkOptions(o *options.CloudControllerManagerOptions, backends []core.Backend) error {
+// checkNetworkOptions refuses what the Service, route and node-ipam controllers cannot work with, if they are on.
+func checkNetworkOptions(o *options.CloudControllerManagerOptions, ipam *provider.NodeIPAMFlags, backends []core.Backend) error {
 	var controllers []string
 	for _, given := range o.Generic.Controllers {
 		name := strings.TrimPrefix(given, "-")
@@ -78,5 +80,20 @@ func checkNetworkOptions(o *options.CloudControllerManagerOptions, backends []co
 	if err := errors.Join(refusals...); err != nil {
 		return fmt.Errorf("%w\n%s", err, nodesAloneCure)
 	}
+	if badCIDR == nil && flags.AllocateNodeCIDRs && on(provider.NodeIPAMController) {
+		return ipam.Check(flags.KubeCloudSharedConfiguration)
+	}
 	return badCIDR
+}
+
+// connectAsTheControllers returns a client for use before the framework has made its own.
+func connectAsTheControllers(o *options.CloudControllerManagerOptions) (kubernetes.Interface, error) {
+	if err := completeOptions(o); err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.BuildConfigFromFlags(o.Master, o.Generic.ClientConnection.Kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(config)
 }

@@ -31,6 +31,7 @@ func (p platform) provider() string {
 // opener opens one cloud-config, as often as it changes.
 type opener struct {
 	path, provider string
+	secret         *secretSource
 	offline        bool
 	// running is set once the controllers have been started.
 	running bool
@@ -39,19 +40,29 @@ type opener struct {
 }
 
 func (o opener) open() (opened platform, err error) {
-	if o.path == "" {
-		return opened, errors.New("--cloud-config is required; give the path of the file that says where the VMs are")
-	}
 	opened.Sources = config.Sources{}
-	read := opened.Sources.Read
-	if o.running {
-		read = opened.Sources.Reread
-	}
-	file, err := read(o.path)
+	file, err := o.read(opened.Sources)
 	if err != nil {
 		return opened, err
 	}
 	return o.decode(file, opened.Sources)
+}
+
+// read prefers the file to the Secret, as cloud-provider-azure does.
+func (o opener) read(sources config.Sources) (*config.File, error) {
+	switch {
+	case o.path != "" && o.running:
+		return sources.Reread(o.path)
+	case o.path != "":
+		return sources.Read(o.path)
+	case o.secret.name == "":
+		return nil, errors.New("--cloud-config is required; give the path of the file that says where the VMs are")
+	}
+	text, err := o.secret.read()
+	if err != nil {
+		return nil, err
+	}
+	return sources.Parse(o.secret.String(), text)
 }
 
 func (o opener) decode(file *config.File, sources config.Sources) (opened platform, err error) {

@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -53,7 +54,7 @@ func (m *manager) startRouteControllers(ctx context.Context, _ managerapp.Contro
 			continue
 		}
 		controller := route.NewController(route.Options{
-			Backend: backend.Name, Router: backend.Router, ClusterCIDRs: cidrs, Store: m.store, Client: m.client, Recorder: m.recorder,
+			Backend: backend.Name, Router: backend.Router, Settings: backend.Routes, ClusterCIDRs: cidrs, Store: m.store, Client: m.client, Recorder: m.recorder,
 		})
 		m.store.Subscribe(func(change state.Change) {
 			if change.HasMembers() {
@@ -62,7 +63,7 @@ func (m *manager) startRouteControllers(ctx context.Context, _ managerapp.Contro
 		})
 		go func() {
 			if m.awaitHandover(ctx, backend.HandoverLease, "routes") {
-				controller.Run(ctx, max(backend.Nodes.PollInterval, time.Second))
+				controller.Run(ctx, max(cmp.Or(backend.Routes.Period, backend.Nodes.PollInterval), time.Second))
 			}
 		}()
 	}

@@ -20,7 +20,8 @@ import (
 // All that it remembers only saves calls, or is lost without harm.
 type balancer struct {
 	*connection
-	config plan.Config
+	config         plan.Config
+	machinesAtOnce int
 	// zones is nil until the region's are known.
 	zones []string
 	// suspects are the Services whose part of a shared write ARM refused last time.
@@ -251,7 +252,7 @@ func (r *round) outcomeOf(s *plan.Service, pool poolNews) core.Outcome {
 	if pool.unfinished {
 		balance.Pending = "Nodes are still being added to the backend pool, or taken out."
 	}
-	for _, address := range r.KnownAddresses(s) {
+	for _, address := range append(r.KnownAddresses(s), s.Additional...) {
 		balance.Addresses = append(balance.Addresses, address.String())
 	}
 	addresses, complete := r.Addresses(s)
@@ -260,7 +261,7 @@ func (r *round) outcomeOf(s *plan.Service, pool poolNews) core.Outcome {
 		return core.Outcome{Balance: balance}
 	}
 	balance.Status = &v1.LoadBalancerStatus{}
-	for _, address := range addresses {
+	for _, address := range append(addresses, s.Additional...) {
 		balance.Status.Ingress = append(balance.Status.Ingress, v1.LoadBalancerIngress{IP: address.String(), IPMode: new(v1.LoadBalancerIPModeVIP)})
 	}
 	return core.Outcome{Balance: balance}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -31,10 +32,13 @@ type networkSettings struct {
 	SecurityGroup string `yaml:"securityGroupResourceGroup" doc:"Its group."`
 	RouteTable    string `yaml:"routeTableName" doc:"Turns routes on, with --cluster-cidr."`
 	RouteGroup    string `yaml:"routeTableResourceGroup" doc:"Its group."`
+	RouteWait     int    `yaml:"routeUpdateWaitingInSeconds" doc:"How long after its route is made a Node's NetworkUnavailable condition is cleared."`
+	RouteBatch    int    `yaml:"routeUpdateIntervalInSeconds" doc:"The least time between two updates of the route table. If 0, about a second."`
 
+	MachineBatch        int    `yaml:"putVMSSVMBatchSize" doc:"How many NICs and scale set instances are written at once. If 0, 8."`
 	ExcludeControlPlane bool   `yaml:"excludeMasterFromStandardLB" doc:"Keep control-plane Nodes out of the backend pools."`
 	NoSNAT              bool   `yaml:"disableOutboundSNAT" doc:"Rules do not carry the Nodes' outbound traffic."`
-	MostRules           int    `yaml:"maximumLoadBalancerRuleCount" doc:"A Service that would add rules beyond this is refused."`
+	MostRules           int    `yaml:"maximumLoadBalancerRuleCount" doc:"No effect: it is for the Basic SKU."`
 	PoolKind            string `yaml:"loadBalancerBackendPoolConfigurationType" doc:"nodeIPConfiguration or nodeIP. A pool that has members keeps its kind."`
 	Preconfigured       string `yaml:"preConfiguredBackendPoolLoadBalancerTypes" doc:"internal, external or all: whose pools someone else fills."`
 	ProbeMode           string `yaml:"clusterServiceLoadBalancerHealthProbeMode" doc:"servicenodeport, or shared for one probe of kube-proxy."`
@@ -52,7 +56,7 @@ type networkSettings struct {
 type unsupportedSettings struct {
 	Several        config.Present `yaml:"multipleStandardLoadBalancerConfigurations"`
 	Gateway        config.Present `yaml:"serviceGatewayEnabled"`
-	NetworkTenant  config.Present `yaml:"networkResourceTenantID"`
+	NetworkTenant  string         `yaml:"networkResourceTenantID"`
 	AuxiliaryToken config.Present `yaml:"auxiliaryTokenProvider"`
 	EdgeName       config.Present `yaml:"extendedLocationName"`
 	EdgeType       config.Present `yaml:"extendedLocationType"`
@@ -60,14 +64,14 @@ type unsupportedSettings struct {
 
 func defaultNetworkSettings() networkSettings {
 	return networkSettings{
-		SKU: "standard", ExcludeControlPlane: true, MostRules: 250, PoolKind: "nodeIPConfiguration",
+		SKU: "standard", ExcludeControlPlane: true, MostRules: 250, RouteWait: 30, PoolKind: "nodeIPConfiguration",
 		ProbeMode: "servicenodeport", ProbePort: 10256, ProbePath: "/healthz",
 	}
 }
 
 // serve gives a backend its balancer and router. What is wrong with these keys is
 // no error yet, as the Node controllers do without them.
-func (s networkSettings) serve(backend *core.Backend, file *config.File, conn *connection, group string) {
+func (s networkSettings) serve(backend *core.Backend, file *config.File, conn *connection, group, tenant string) {
 	var faults []error
 	refuse := func(key, why string) { faults = append(faults, file.Fault(key, why)) }
 	name := func(key, value, fallback string) string {
@@ -83,8 +87,9 @@ func (s networkSettings) serve(backend *core.Backend, file *config.File, conn *c
 		return value
 	}
 	for key, present := range map[string]config.Present{
-		"multipleStandardLoadBalancerConfigurations": s.Several, "serviceGatewayEnabled": s.Gateway, "networkResourceTenantID": s.NetworkTenant,
-		"auxiliaryTokenProvider": s.AuxiliaryToken, "extendedLocationName": s.EdgeName, "extendedLocationType": s.EdgeType,
+		"multipleStandardLoadBalancerConfigurations": s.Several, "serviceGatewayEnabled": s.Gateway,
+		"networkResourceTenantID": config.Present(s.NetworkTenant != "" && !strings.EqualFold(strings.TrimSpace(s.NetworkTenant), tenant)),
+		"auxiliaryTokenProvider":  s.AuxiliaryToken, "extendedLocationName": s.EdgeName, "extendedLocationType": s.EdgeType,
 	} {
 		if present {
 			refuse(key, "hyperccm does not support this")
@@ -97,7 +102,7 @@ func (s networkSettings) serve(backend *core.Backend, file *config.File, conn *c
 		Subscription: cmp.Or(strings.TrimSpace(s.NetworkSubscription), conn.subscription), Group: group, Location: regionName(s.Location),
 		BalancerName: name("loadBalancerName", s.BalancerName, ""), BalancerGroup: name("loadBalancerResourceGroup", s.BalancerGroup, group),
 		Subnet:             name("subnetName", s.Subnet, ""),
-		ControlPlaneServes: !s.ExcludeControlPlane, NoSNAT: s.NoSNAT, MostRules: cmp.Or(max(s.MostRules, 0), defaultNetworkSettings().MostRules),
+		ControlPlaneServes: !s.ExcludeControlPlane, NoSNAT: s.NoSNAT,
 		PoolsByIP: choice("loadBalancerBackendPoolConfigurationType", s.PoolKind, "nodeIPConfiguration", "nodeIP") == "nodeip",
 		Preconfigured: map[plan.Side]bool{
 			plan.Public: preconfigured == "external" || preconfigured == "all", plan.Internal: preconfigured == "internal" || preconfigured == "all",
@@ -133,9 +138,13 @@ func (s networkSettings) serve(backend *core.Backend, file *config.File, conn *c
 		}
 	}
 
-	backend.SharedBalancer = &balancer{connection: conn, config: c, nodes: map[string]string{}, writes: change.NewHistory()}
+	backend.SharedBalancer = &balancer{connection: conn, config: c, machinesAtOnce: cmp.Or(max(s.MachineBatch, 0), writesAtOnce), nodes: map[string]string{}, writes: change.NewHistory()}
 	if table := id("routeTables", "routeTableName", s.RouteTable, "routeTableResourceGroup", s.RouteGroup); table != "" {
 		backend.Router = &router{connection: conn, config: c, table: table, former: sets.New[string]()}
+		// As in cloud-provider-azure, a wait of 0 means the default.
+		backend.Routes = core.RouteSettings{
+			Batch: time.Duration(s.RouteBatch) * time.Second, Settle: time.Duration(cmp.Or(s.RouteWait, defaultNetworkSettings().RouteWait)) * time.Second,
+		}
 	}
 	slices.SortFunc(faults, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 	backend.NetworkErr = errors.Join(faults...)

@@ -160,7 +160,7 @@ func (r *round) moveModels(ctx context.Context, groups []string, movesOf func(se
 // moveMachines writes NICs and Uniform instances, and returns the failures by ID.
 func (r *round) moveMachines(ctx context.Context, ids []string, moves map[string][]plan.Move) map[string]error {
 	errs, marked := make([]error, len(ids)), make([]bool, len(ids))
-	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), writesAtOnce, len(ids), func(i int) {
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), r.machinesAtOnce, len(ids), func(i int) {
 		if isCompute(ids[i]) {
 			errs[i] = edit(ctx, r.rest, ids[i], func(instance plan.Instance) plan.Instance {
 				return plan.Instance{Network: instance.Network.Moved(moves[ids[i]])}

@@ -20,7 +20,7 @@ var _ core.Previewer = (*balancer)(nil)
 // Preview runs a round on a balancer of its own, which remembers nothing and disturbs no other.
 func (b *balancer) Preview(ctx context.Context, demand core.Demand) core.Preview {
 	ctx, journal := dryrun.Begin(ctx)
-	fresh := &balancer{connection: b.connection, config: b.config, nodes: map[string]string{}, writes: change.NewHistory()}
+	fresh := &balancer{connection: b.connection, config: b.config, machinesAtOnce: b.machinesAtOnce, nodes: map[string]string{}, writes: change.NewHistory()}
 	preview := core.Preview{Outcomes: fresh.Balance(ctx, demand)}
 	for _, planned := range journal.Changes() {
 		preview.Changes = append(preview.Changes, splitByService(planned, slices.Concat(demand.Services, demand.Leaving))...)

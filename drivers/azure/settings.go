@@ -31,7 +31,7 @@ type settings struct {
 // unusedKeys tune what we do otherwise.
 var unusedKeys = config.IgnoredKeys{
 	"vmType", "enableVmssFlexNodes", "disableAvailabilitySetNodes", "primary*SetName", "useInstanceMetadata",
-	"cloudConfigType", "cloudProviderBackoff*", "*RateLimit*", "*CacheTTLInSeconds", "routeUpdate*", "putVMSSVMBatchSize", "userAgent",
+	"cloudConfigType", "cloudProviderBackoff*", "*RateLimit*", "*CacheTTLInSeconds", "userAgent",
 	"loadBalancerBackendPoolUpdateIntervalInSeconds",
 }
 
@@ -73,6 +73,6 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	file.CheckServices(s.Services)
 	file.Claim("resourceGroup", "azure "+string(d.home))
 	backend := core.Backend{Name: config.Azure, Driver: d, Nodes: nodes, Services: s.Services, HandoverLease: handoverLease}
-	s.serve(&backend, file, d.connection, group)
+	s.serve(&backend, file, d.connection, group, s.TenantID)
 	return backend, file.Err()
 }

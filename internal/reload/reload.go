@@ -63,15 +63,16 @@ func (o Opened) counterpart(block config.Block) core.Driver {
 	return nil
 }
 
-// Run opens the cloud-config again whenever it changes, until ctx ends.
-func Run(ctx context.Context, running Opened, open func() (Opened, error)) {
+// Run opens the cloud-config again whenever it changes, until ctx ends. It notices changes to
+// files itself, and asks changed about a cloud-config that is no file.
+func Run(ctx context.Context, running Opened, changed func() bool, open func() (Opened, error)) {
 	log, sources := klog.FromContext(ctx), running.Sources
 	// origins holds the last cloud-config that had credentials for each backend.
 	origins := slices.Repeat([]Opened{running}, len(running.Blocks))
 	var rotations sync.WaitGroup
 	abandon := func() {}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if !sources.Changed() {
+		if !sources.Changed() && !changed() {
 			return
 		}
 		next, err := open()

@@ -43,6 +43,9 @@ func newImage(arch, version string, binary, license []byte) (v1.Image, error) {
 		{name: "etc/", mode: 0o755}, {name: "etc/ssl/", mode: 0o755}, {name: "etc/ssl/certs/", mode: 0o755},
 		{name: "etc/ssl/certs/ca-certificates.crt", mode: 0o644, content: roots},
 		{name: "bin/", mode: 0o755}, {name: "bin/hyperccm", mode: 0o755, content: binary},
+		// Gardener runs Azure's CCM by this path.
+		{name: "usr/", mode: 0o755}, {name: "usr/local/", mode: 0o755}, {name: "usr/local/bin/", mode: 0o755},
+		{name: "usr/local/bin/cloud-controller-manager", mode: 0o777, linksTo: "../../../bin/hyperccm"},
 	}
 	for _, other := range otherNames {
 		files = append(files, file{name: "bin/" + other, mode: 0o777, linksTo: "hyperccm"})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -26,7 +27,7 @@ type NodeClient struct {
 func NewNodeClient(nodes corev1client.NodeInterface) *NodeClient {
 	return &NodeClient{
 		nodes:       nodes,
-		patchNode:   NewPermission("patch nodes", "Labels, records and taints of initialised Nodes are not kept current"),
+		patchNode:   NewPermission("patch nodes", "Labels, records, taints and pod CIDRs of Nodes are not kept current"),
 		patchStatus: NewPermission("patch nodes/status", "Node addresses and conditions are not written"),
 	}
 }
@@ -41,7 +42,9 @@ type nodePatch struct {
 		Annotations map[string]string  `json:"annotations,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
-		ProviderID string `json:"providerID,omitempty"`
+		ProviderID string         `json:"providerID,omitempty"`
+		PodCIDR    netip.Prefix   `json:"podCIDR,omitzero"`
+		PodCIDRs   []netip.Prefix `json:"podCIDRs,omitempty"`
 		// Taints replaces all of them, even with an empty list.
 		Taints []v1.Taint `json:"taints,omitzero"`
 	} `json:"spec,omitzero"`
@@ -96,6 +99,13 @@ func (c *NodeClient) SetMetadata(ctx context.Context, node *v1.Node, change Meta
 	if change.ProviderID != "" {
 		patch.Spec.ProviderID, patch.Metadata.ResourceVersion = change.ProviderID, node.ResourceVersion
 	}
+	return c.patch(ctx, node, patch, c.patchNode)
+}
+
+// SetPodCIDRs gives a Node its pod CIDRs. The API server refuses to change any that it has.
+func (c *NodeClient) SetPodCIDRs(ctx context.Context, node *v1.Node, cidrs []netip.Prefix) error {
+	var patch nodePatch
+	patch.Spec.PodCIDR, patch.Spec.PodCIDRs = cidrs[0], cidrs
 	return c.patch(ctx, node, patch, c.patchNode)
 }
 

@@ -10,6 +10,11 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/kube"
 )
 
+func isAvailable(node *v1.Node) bool {
+	_, present := nodeutil.GetNodeCondition(&node.Status, v1.NodeNetworkUnavailable)
+	return present != nil && present.Status == v1.ConditionFalse
+}
+
 // syncCondition gives a Node its NetworkUnavailable condition. The reasons are the framework's.
 func (c *Controller) syncCondition(ctx context.Context, node *v1.Node, failure error) error {
 	desired := v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse, Reason: "RouteCreated", Message: "Its pod CIDRs are routed to it."}
@@ -22,7 +27,7 @@ func (c *Controller) syncCondition(ctx context.Context, node *v1.Node, failure e
 
 	// The condition taints the Node, and a failure does not prove that a route which it had is gone.
 	_, present := nodeutil.GetNodeCondition(&node.Status, v1.NodeNetworkUnavailable)
-	if present != nil && (present.Status == v1.ConditionFalse || present.Status == desired.Status && present.Message == desired.Message) {
+	if isAvailable(node) || present != nil && present.Status == desired.Status && present.Message == desired.Message {
 		return nil
 	}
 	desired.LastHeartbeatTime, desired.LastTransitionTime = metav1.Now(), metav1.Now()

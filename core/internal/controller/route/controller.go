@@ -3,6 +3,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
@@ -23,6 +25,7 @@ import (
 type Options struct {
 	Backend      string
 	Router       core.Router
+	Settings     core.RouteSettings
 	ClusterCIDRs []netip.Prefix
 	Store        *state.Store
 	Client       *kube.NodeClient
@@ -34,6 +37,9 @@ type Controller struct {
 	Options
 	rounds.Rounds
 	events *kube.Deduplicator
+	// lastCall is when the Router was last called, and routedAt when each Node was first seen to have its routes.
+	lastCall time.Time
+	routedAt map[types.UID]time.Time
 }
 
 // NewController returns a controller that has not been started.
@@ -60,6 +66,11 @@ func (c *Controller) Run(ctx context.Context, interval time.Duration) {
 }
 
 func (c *Controller) round(ctx context.Context) (finished bool) {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(time.Until(c.lastCall.Add(c.Settings.Batch))):
+	}
 	members, known := c.Store.Members(c.Backend)
 	if !known {
 		return false
@@ -69,16 +80,31 @@ func (c *Controller) round(ctx context.Context) (finished bool) {
 			return !slices.ContainsFunc(c.ClusterCIDRs, cidr.Overlaps)
 		})
 	}
+	c.lastCall = time.Now()
 	failures := c.Router.Route(ctx, c.ClusterCIDRs, members)
 	if err := failures[""]; err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Cannot update the routes; will retry")
 	}
 	finished = len(failures) == 0
+	routedAt := map[types.UID]time.Time{}
+	var soonest time.Duration
 	for _, member := range members {
 		node := c.Store.Node(member.Name)
-		if node != nil && member.VM != nil && len(member.PodCIDRs) > 0 && ctx.Err() == nil {
-			finished = c.syncCondition(ctx, node.Node, failures[member.Name]) == nil && finished
+		if node == nil || member.VM == nil || len(member.PodCIDRs) == 0 || ctx.Err() != nil {
+			continue
 		}
+		if failures[member.Name] == nil {
+			routedAt[node.UID] = cmp.Or(c.routedAt[node.UID], time.Now())
+			if left := time.Until(routedAt[node.UID].Add(c.Settings.Settle)); left > 0 && !isAvailable(node.Node) {
+				soonest = min(cmp.Or(soonest, left), left)
+				continue
+			}
+		}
+		finished = c.syncCondition(ctx, node.Node, failures[member.Name]) == nil && finished
+	}
+	c.routedAt = routedAt
+	if soonest > 0 {
+		time.AfterFunc(soonest, c.Wake)
 	}
 	return finished
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,13 +23,41 @@ import (
 type router struct {
 	core.Router
 	failure error
+	calls   atomic.Int32
 }
 
 func (r *router) Route(context.Context, []netip.Prefix, []core.Member) map[string]error {
+	r.calls.Add(1)
 	if r.failure != nil {
 		return map[string]error{"web": r.failure}
 	}
 	return nil
+}
+
+func TestANodeIsAvailableOnlyOnceItsRouteHasSettled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := controllertest.New(t, core.DefaultNodeSettings())
+		node := fake.Node{Name: "web", On: "1"}.Object(time.Now())
+		node.Spec.PodCIDRs = []string{"10.42.0.0/24"}
+		_, err := r.Cluster.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
+		require.NoError(t, err)
+		r.Start()
+		platform := &router{}
+		controller := NewController(Options{
+			Backend: "lab", Router: platform, Settings: core.RouteSettings{Batch: 20 * time.Second, Settle: 30 * time.Second},
+			ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")}, Store: r.Store, Client: r.Client, Recorder: r.Recorder,
+		})
+		r.Go(func() { controller.Run(t.Context(), time.Hour) })
+		for range 10 {
+			time.Sleep(time.Second)
+			controller.Wake()
+		}
+		time.Sleep(20 * time.Second)
+		assert.EqualValues(t, 2, platform.calls.Load(), "the changes share a batch")
+		assert.Zero(t, r.Writes())
+		time.Sleep(15 * time.Second)
+		assert.True(t, isAvailable(r.Node("web")))
+	})
 }
 
 func TestNetworkUnavailable(t *testing.T) {

@@ -25,6 +25,7 @@ type access struct {
 // default of "everybody" away all the same.
 func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool) {
 	const rangesName, tagsName, denyName = "azure-allowed-ip-ranges", "azure-allowed-service-tags", "azure-deny-all-except-load-balancer-source-ranges"
+	const noRulesName = "azure-disable-load-balancer-nsg-rule"
 	var limited, invalid bool
 	read := func(source string, items []string, takesTags bool) {
 		for _, item := range items {
@@ -48,14 +49,22 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 
 	if len(service.Spec.LoadBalancerSourceRanges) > 0 {
 		read("spec.loadBalancerSourceRanges", service.Spec.LoadBalancerSourceRanges, false)
+		// cloud-provider-azure refuses this too, but joins the two annotations.
+		if _, set := a.text(rangesName); set {
+			a.refuse(rangesName, "spec.loadBalancerSourceRanges is set too, so keep one of them")
+		}
 	} else if text, _ := a.text("load-balancer-source-ranges"); text != "" {
 		annotated("load-balancer-source-ranges", false)
 	}
-	if _, set := a.text(rangesName); set && limited {
-		a.refuse(rangesName, "spec.loadBalancerSourceRanges is set too, so keep one of them")
-	}
 	annotated(rangesName, false)
 	annotated(tagsName, true)
+	if a.flag(noRulesName) {
+		s.access = access{limited: true}
+		if limited {
+			s.warnf("The annotation %s%s leaves the security group to you, so it does not get the Service's sources.", annotationPrefix, noRulesName)
+		}
+		return
+	}
 	if !limited && s.Side == Public {
 		s.access.tags = []string{"Internet"}
 	}

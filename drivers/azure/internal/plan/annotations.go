@@ -3,7 +3,6 @@ package plan
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -17,15 +16,9 @@ const annotationPrefix = "service.beta.kubernetes.io/"
 const GroupsAnnotation = "hyperccm.io/public-ip-groups"
 
 var (
-	// unsupported are the starts of the annotations that we cannot honour.
-	unsupported = []string{
-		"azure-pls-", "azure-pip-prefix-id", "azure-pip-ip-tags", "azure-additional-public-ips", "azure-disable-load-balancer-nsg-rule",
-		"azure-load-balancer-enable-high-availability-ports", "azure-load-balancer-disable-tcp-reset",
-		"azure-load-balancer-configurations", "azure-load-balancer-mode",
-	}
-
 	resourceName = regexp.MustCompile(`^[\p{L}\p{N}_(][\p{L}\p{N}_.()-]*$`)
 	dnsLabel     = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9-]{1,61}[A-Za-z0-9])?$`)
+	prefixID     = regexp.MustCompile(`(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Network/publicIPPrefixes/[\w.-]+$`)
 	requestPath  = regexp.MustCompile(`^[[:graph:]]+$`)
 )
 
@@ -115,13 +108,10 @@ func (a *annotations) side() Side {
 	return Public
 }
 
+// refuseUnsupported lets the other Private Link annotations pass, as they mean nothing without this one.
 func (a *annotations) refuseUnsupported() {
-	for _, key := range slices.Sorted(maps.Keys(a.all)) {
-		name, ours := strings.CutPrefix(key, annotationPrefix)
-		// One that is turned off asks for nothing.
-		if value := strings.TrimSpace(a.all[key]); ours && value != "" && !strings.EqualFold(value, "false") &&
-			slices.ContainsFunc(unsupported, func(start string) bool { return strings.HasPrefix(name, start) }) {
-			a.faultf("the annotation %s is not supported; remove it, or keep cloud-provider-azure for Services", key)
-		}
+	const name = "azure-pls-create"
+	if value, _ := a.text(name); strings.EqualFold(value, "true") {
+		a.faultf("the annotation %s%s is not supported; remove it, or keep cloud-provider-azure for Services", annotationPrefix, name)
 	}
 }

@@ -8,6 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
+// mostRules is Azure's limit for a Standard load balancer.
+const mostRules = 1500
+
 // BalancerPlan is what one load balancer should become.
 type BalancerPlan struct {
 	Wanted Resource[LoadBalancer]
@@ -173,8 +176,8 @@ func (d *draft) checkRules() (*Service, error) {
 			}
 			return s, fmt.Errorf("port %d of this address is taken by %s; choose another port or address", rule.Properties.FrontendPort, holder)
 		}
-		if holders[portOf(rule.Properties)] = rule.Name; len(holders) > max(d.MostRules, len(d.present.Rules)) {
-			return s, fmt.Errorf("the load balancer would have more than %d rules; raise maximumLoadBalancerRuleCount", d.MostRules)
+		if holders[portOf(rule.Properties)] = rule.Name; len(holders) > max(mostRules, len(d.present.Rules)) {
+			return s, fmt.Errorf("the load balancer would have more than the %d rules that Azure allows; remove ports or Services", mostRules)
 		}
 	}
 	return nil, nil //nolint:nilnil // No Service is at fault.

@@ -21,11 +21,14 @@ func NewSharedProbe(port int32, path string) *Probe {
 // readPorts works out the rules and probes of one family.
 func (s *Service) readPorts(service *v1.Service, a *annotations, config Config, h *half) {
 	h.ports = map[string][]string{}
+	resets := !a.flag("azure-load-balancer-disable-tcp-reset")
+	// Azure has HA ports on internal load balancers only.
+	allPorts := s.Side == Internal && a.flag("azure-load-balancer-enable-high-availability-ports")
 	for _, port := range service.Spec.Ports {
 		rule := Rule{
 			Protocol: "Tcp", FrontendPort: port.Port, BackendPort: port.Port, Distribution: "Default",
 			IdleTimeout: a.number("azure-load-balancer-tcp-idle-timeout", 4, 4, 100),
-			FloatingIP:  h.floating, TCPReset: port.Protocol == v1.ProtocolTCP, NoSNAT: config.NoSNAT,
+			FloatingIP:  h.floating, TCPReset: resets && port.Protocol == v1.ProtocolTCP, NoSNAT: config.NoSNAT,
 		}
 		switch port.Protocol {
 		case v1.ProtocolUDP:
@@ -44,6 +47,11 @@ func (s *Service) readPorts(service *v1.Service, a *annotations, config Config, 
 		protocol := securityProtocol(rule.Protocol)
 		h.ports[protocol] = append(h.ports[protocol], fmt.Sprint(rule.BackendPort))
 
+		if allPorts {
+			rule.Protocol, rule.FrontendPort, rule.BackendPort, rule.FloatingIP, rule.TCPReset = "All", 0, 0, !h.v6, resets
+			s.addHARule(service, a, config, h, port, rule)
+			continue
+		}
 		if a.flag(ofPort(port.Port, "no_lb_rule")) {
 			continue
 		}
@@ -54,6 +62,22 @@ func (s *Service) readPorts(service *v1.Service, a *annotations, config Config, 
 			rule.Probe.ID, h.probes = probe.Name, put(h.probes, probe)
 		}
 		h.rules = append(h.rules, Child[Rule]{Name: s.ruleName(h, port.Protocol, port.Port), Properties: rule})
+	}
+}
+
+// addHARule gives a family its one rule for all ports. That is named after the first port, and has the first probe that any port has.
+func (s *Service) addHARule(service *v1.Service, a *annotations, config Config, h *half, port v1.ServicePort, rule Rule) {
+	if len(h.rules) == 0 {
+		h.rules = []Child[Rule]{{Name: s.ruleName(h, port.Protocol, port.Port), Properties: rule}}
+	}
+	if len(h.probes) > 0 {
+		return
+	}
+	if probe, probed := s.probeFor(service, a, config, h, port); probed {
+		if probe.Name == s.ruleName(h, port.Protocol, port.Port) {
+			probe.Name = h.rules[0].Name
+		}
+		h.rules[0].Properties.Probe.ID, h.probes = probe.Name, []Child[Probe]{probe}
 	}
 }
 
@@ -119,7 +143,7 @@ func (s *Service) portProbe(service *v1.Service, a *annotations, port v1.Service
 	if implied {
 		protocol = *port.AppProtocol
 	} else if protocol != "" && protocols[strings.ToLower(protocol)] == "" {
-		a.refuse(setting, "write tcp, http or https")
+		s.warnf("The annotation %s%s is %.80q, so the probe uses TCP. Write tcp, http or https.", annotationPrefix, setting, protocol)
 	}
 	if probe.Protocol = cmp.Or(protocols[strings.ToLower(protocol)], "Tcp"); probe.Protocol == "Tcp" {
 		return probe

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,8 +25,22 @@ func (w *World) Choose(s *Service) (err error) {
 		if h.publicIP, err = w.choose(s, h); err != nil {
 			return err
 		}
+		if ip, exists := w.publicIP(h.publicIP); exists {
+			s.checkFixedProperties(h, ip)
+		}
 	}
 	return nil
+}
+
+// checkFixedProperties warns of what only a new public IP could have. cloud-provider-azure makes one, and so renumbers the Service.
+func (s *Service) checkFixedProperties(h *half, ip Resource[PublicIP]) {
+	const format = "The public IP %s stays as it is, as the annotation %s%s applies only to a new one. Create the Service anew to have another address."
+	if h.ipPrefix != "" && !ip.Properties.Prefix.Is(h.ipPrefix) {
+		s.warnf(format, ip.Name, annotationPrefix, "azure-pip-prefix-id")
+	}
+	if s.ipTags != nil && !sets.New(s.ipTags...).Equal(sets.New(ip.Properties.IPTags...)) {
+		s.warnf(format, ip.Name, annotationPrefix, "azure-pip-ip-tags")
+	}
 }
 
 func (w *World) choose(s *Service, h *half) (string, error) {
@@ -60,7 +75,10 @@ func (w *World) choose(s *Service, h *half) (string, error) {
 	}); found {
 		return id, nil
 	}
-	base := w.usualIP(s)
+	base := w.usualIP(s, h.ipPrefix)
+	if _, exists := w.publicIP(w.shortenedIP(s) + h.suffix); exists {
+		base = w.shortenedIP(s)
+	}
 	// The usual name is taken where an IPv6 Service has since gained IPv4.
 	for _, id := range []string{base + h.suffix, base + "-" + version(h.v6)} {
 		if ip, exists := w.publicIP(id); !exists {
@@ -72,7 +90,21 @@ func (w *World) choose(s *Service, h *half) (string, error) {
 	return "", errors.New("a public IP of another family has the name of this Service's; delete that one")
 }
 
-func (w *World) usualIP(s *Service) string {
+// usualIP has cloud-provider-azure's name, which a long cluster name cuts short, unless too little of the Service's UID would be left.
+func (w *World) usualIP(s *Service, ipPrefix string) string {
+	const leastOfPrefix = 9
+	if len(w.Cluster)+len("-")+leastOfPrefix > longestName {
+		return w.shortenedIP(s)
+	}
+	name := w.Cluster + "-" + s.prefix
+	if ipPrefix != "" {
+		name += "-" + path.Base(ipPrefix)
+	}
+	return w.ID(s.Group, "publicIPAddresses", cut(name, longestName))
+}
+
+// shortenedIP cuts the cluster name instead. The first release of hyperccm named every public IP so.
+func (w *World) shortenedIP(s *Service) string {
 	return w.ID(s.Group, "publicIPAddresses", cut(w.Cluster, longestName-len(s.prefix)-1)+"-"+s.prefix)
 }
 
@@ -83,7 +115,9 @@ func (w *World) Unlisted(s *Service) (ids []string) {
 		ids = append(ids, frontend.Properties.PublicIP.ID)
 	}
 	if s.Leaving && s.Groups.Has(strings.ToLower(s.Group)) && ids == nil {
-		ids = []string{w.usualIP(s), w.usualIP(s) + "-IPv6"}
+		for _, id := range slices.Compact([]string{w.usualIP(s, ""), w.shortenedIP(s)}) {
+			ids = append(ids, id, id+"-IPv6")
+		}
 	}
 	return slices.DeleteFunc(ids, func(id string) bool {
 		_, listed := w.publicIP(id)
@@ -137,7 +171,7 @@ func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service)
 			return present, errors.New("the public IP that the Service asks for is gone; create it again")
 		}
 		ip.Location, ip.SKU, ip.Zones = w.Location, standard, w.Zones
-		ip.Properties = PublicIP{Allocation: "Static", Version: version(h.v6)}
+		ip.Properties = PublicIP{Allocation: "Static", Version: version(h.v6), Prefix: Ref{ID: h.ipPrefix}, IPTags: s.ipTags}
 		ip.Tags = map[string]string{clusterTags[0]: w.Cluster}
 	}
 	ours := !ip.Exists() || len(tenants) > 0

@@ -146,8 +146,16 @@ type PublicIP struct {
 	DNS        struct {
 		Label string `json:"domainNameLabel,omitempty"`
 	} `json:"dnsSettings,omitzero"`
-	UsedBy     Ref `json:"ipConfiguration,omitzero"`
-	NATGateway Ref `json:"natGateway,omitzero"`
+	Prefix     Ref     `json:"publicIPPrefix,omitzero"`
+	IPTags     []IPTag `json:"ipTags,omitempty"`
+	UsedBy     Ref     `json:"ipConfiguration,omitzero"`
+	NATGateway Ref     `json:"natGateway,omitzero"`
+}
+
+// IPTag asks Azure for an address of a certain kind, such as one with a routing preference.
+type IPTag struct {
+	Type string `json:"ipTagType"`
+	Tag  string `json:"tag"`
 }
 
 // SecurityGroup is the properties of a network security group.

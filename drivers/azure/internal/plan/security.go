@@ -124,12 +124,13 @@ func (w *World) newGuard(services []*Service) *guard {
 		addresses, _ := w.Addresses(s)
 		for i, address := range addresses {
 			g.addresses.Insert(address.String())
-			h, destinations := s.halves[i], []string{address.String()}
+			h, additional := s.halves[i], s.additionalOf(s.halves[i].v6)
+			destinations := append([]string{address.String()}, additional...)
 			if s.access.denyRest {
 				g.open(securityPrefix+"_deny-all_"+version(h.v6), SecurityRule{Access: "Deny", Protocol: "*", Source: "*", Port: "*"}, destinations)
 			}
 			if !h.floating {
-				destinations = w.backends(s.Side, h.v6)
+				destinations = append(w.backends(s.Side, h.v6), additional...)
 			} else if s.Side == Internal && !s.access.limited && mistaken.Has(address) && !meant.Has(address) {
 				g.allow(h, []string{"VirtualNetwork"}, destinations)
 			}
@@ -139,6 +140,15 @@ func (w *World) newGuard(services []*Service) *guard {
 		}
 	}
 	return g
+}
+
+func (s *Service) additionalOf(v6 bool) (addresses []string) {
+	for _, ip := range s.Additional {
+		if ip.Is6() == v6 {
+			addresses = append(addresses, ip.String())
+		}
+	}
+	return addresses
 }
 
 // allow names each rule after what it lets in, so that Services which let in the same share it.

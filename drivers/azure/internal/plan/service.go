@@ -21,6 +21,8 @@ type Service struct {
 	// Group is where its public IPs are to be, and Groups where they may be from before.
 	Group  string
 	Groups sets.Set[string]
+	// Additional are further addresses that lead to it, such as a global load balancer's.
+	Additional []netip.Addr
 	// Warnings do not stop the work.
 	Warnings []string
 
@@ -30,8 +32,10 @@ type Service struct {
 	// dnsLabel is nil to leave the label as it is.
 	dnsLabel *string
 	tags     map[string]string
-	access   access
-	halves   []*half
+	// ipTags is nil if the Service says nothing about them.
+	ipTags []IPTag
+	access access
+	halves []*half
 
 	// addresses and nodePorts are those that it has or has had, which its security rules may name.
 	addresses sets.Set[string]
@@ -46,6 +50,8 @@ type half struct {
 	// ip and ipName are what the Service asked for, if anything.
 	ip     netip.Addr
 	ipName string
+	// ipPrefix is the ID of the prefix that a new public IP is to come from, if any.
+	ipPrefix string
 	// publicIP is the ID that Choose gave it.
 	publicIP string
 
@@ -83,6 +89,9 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 	if s.tags, ok = ParseTags(text); !ok || slices.ContainsFunc(ownershipTags, func(key string) bool { return tagValue(s.tags, key) != "" }) {
 		a.refuse("azure-pip-tags", "write up to 40 pairs such as a=b,c=d, with none of <>%&\\?/ in a name, and no tag that says who owns the address")
 	}
+
+	s.readIPTags(a)
+	s.readAdditional(a)
 
 	floating := !a.flag("azure-disable-load-balancer-floating-ip")
 	s.readAccess(service, a, floating)
@@ -131,13 +140,56 @@ func (h *half) readAddress(service *v1.Service, a *annotations) {
 		}
 	}
 
-	name = "azure-pip-name"
-	if h.v6 && h.suffix == "" {
-		name = a.first(name+"-ipv6", name)
-	} else if h.v6 {
-		name += "-ipv6"
+	h.ipName = a.matching(h.annotation(a, "azure-pip-name"), resourceName, "write the name of a public IP")
+	h.ipPrefix = a.matching(h.annotation(a, "azure-pip-prefix-id"), prefixID, "write the resource ID of a public IP prefix")
+}
+
+// annotation returns the name that an annotation has for this family. An IPv6-only Service may use either.
+func (h *half) annotation(a *annotations, name string) string {
+	switch {
+	case h.v6 && h.suffix == "":
+		return a.first(name+"-ipv6", name)
+	case h.v6:
+		return name + "-ipv6"
 	}
-	h.ipName = a.matching(name, resourceName, "write the name of a public IP")
+	return name
+}
+
+func (s *Service) readIPTags(a *annotations) {
+	const name = "azure-pip-ip-tags"
+	text, set := a.text(name)
+	if set {
+		s.ipTags = []IPTag{}
+	}
+	for _, pair := range splitList(text) {
+		if kind, tag, found := strings.Cut(pair, "="); found {
+			s.ipTags = append(s.ipTags, IPTag{Type: strings.TrimSpace(kind), Tag: strings.TrimSpace(tag)})
+		} else {
+			a.refuse(name, "write pairs such as RoutingPreference=Internet")
+		}
+	}
+}
+
+func (s *Service) readAdditional(a *annotations) {
+	const name = "azure-additional-public-ips"
+	text, _ := a.text(name)
+	for _, item := range splitList(text) {
+		if ip, err := netip.ParseAddr(item); err == nil && ip.Zone() == "" {
+			s.Additional = append(s.Additional, ip)
+			s.addresses.Insert(ip.String())
+		} else {
+			a.refuse(name, "write IP addresses, joined by commas")
+		}
+	}
+}
+
+func splitList(text string) (items []string) {
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
 }
 
 func (s *Service) owns(name string) bool { return strings.HasPrefix(strings.ToLower(name), s.prefix) }

@@ -21,7 +21,6 @@ type Config struct {
 	Network, Subnet, SecurityGroup string
 
 	ControlPlaneServes, NoSNAT, PoolsByIP bool
-	MostRules                             int
 	// Preconfigured says whose pools' members are left alone.
 	Preconfigured map[Side]bool
 	// SharedProbe is nil unless all Services with the Cluster policy use one.
