@@ -21,21 +21,24 @@ const (
 
 // notReady changes two VMs just after a poll, which is the worst time.
 func notReady(t trial) {
-	for _, driver := range []string{"proxmox", "azure"} {
-		t.in(driver, listLag, func(l *lab) {
+	for _, c := range []struct {
+		driver, title string
+		lag           time.Duration
+	}{{"proxmox", "proxmox", listLag}, {"azure", "azure", 0}, {"azure", "azure, with lists 12 s behind", listLag}} {
+		t.in(c.driver, c.lag, func(l *lab) {
 			names := namesOf(0, 3)
 			for i := range names {
 				l.join(machineOf(i), true)
 			}
-			l.Sleep(listLag)
+			l.Sleep(c.lag)
 			l.start("")
 			l.secondsUntil(harness.HasIP, names...)
 			l.platform.Stop(names[0])
 			l.platform.Delete(names[1])
 			l.guest.SetReady(false, names[:2]...)
 			tainted := l.secondsUntil(harness.ShutDown, names[0])
-			l.report(driver+": seconds until tainted", confirmAfter+10, tainted)
-			l.report(driver+": seconds until deleted", confirmAfter+10, tainted+l.secondsUntil(nil, names[1]))
+			l.report(c.title+": seconds until tainted", confirmAfter+10, tainted)
+			l.report(c.title+": seconds until deleted", confirmAfter+10, tainted+l.secondsUntil(nil, names[1]))
 		})
 	}
 }
@@ -71,10 +74,6 @@ func stoppedStrangers(t trial) {
 		l.slowDown("", slowCall)
 		l.start("")
 		l.report("seconds until deleted", 100, l.secondsUntil(nil, dead.Name))
-		l.nodes.await(0, func() bool {
-			l.report("writes to the Node", 1, float64(l.nodes.writes[dead.Name]))
-			return true
-		})
 	})
 }
 

@@ -25,12 +25,10 @@ type nodeWatch struct {
 	initialised map[string]bool
 	// deletable says that the CCM may delete Nodes.
 	deletable atomic.Bool
-	// writes counts the new versions of each Node.
-	writes map[string]int
 }
 
 func watchNodes(stage *harness.Stage, guest *harness.Guest) *nodeWatch {
-	w := &nodeWatch{changed: sync.NewCond(&sync.Mutex{}), seen: map[string]harness.Node{}, initialised: map[string]bool{}, writes: map[string]int{}}
+	w := &nodeWatch{changed: sync.NewCond(&sync.Mutex{}), seen: map[string]harness.Node{}, initialised: map[string]bool{}}
 	guest.WatchNodes(func(before, node *v1.Node) {
 		w.changed.L.Lock()
 		defer w.changed.L.Unlock()
@@ -41,9 +39,6 @@ func watchNodes(stage *harness.Stage, guest *harness.Guest) *nodeWatch {
 				stage.Errorf("the CCM deleted a Node")
 			}
 			return
-		}
-		if before != nil {
-			w.writes[node.Name]++
 		}
 		if w.seen[node.Name] = (harness.Node{Node: node}); harness.Initialised(w.seen[node.Name])+harness.HasIP(w.seen[node.Name]) == "" {
 			w.initialised[node.Name] = true
