@@ -15,7 +15,7 @@ import (
 func TestTheCloudConfigComesFromASecretAndRotates(t *testing.T) {
 	r := newKubeVirtRig(t)
 	const fromSecret = "--cloud-config-secret-name=cloud"
-	kubeconfig := "--kubeconfig=" + r.KubeconfigWith(Rule("get", "", "secrets"), Rule("*", "", "nodes nodes/status services events"))
+	kubeconfig := "--kubeconfig=" + r.KubeconfigWith(Rule("get", "", "secrets"), Rule("*", "", "nodes nodes/status services events configmaps"), Rule("create", "authorization.k8s.io", "subjectaccessreviews"))
 	refusal := func(flags ...string) string {
 		output, err := Command(t, append(flags, fromSecret)...).CombinedOutput()
 		require.Error(t, err)

@@ -108,14 +108,15 @@ func (r *round) read(ctx context.Context) error {
 	if err != nil {
 		return explain(err)
 	}
-	r.rest = &rest{client: clients.rest.client, versions: clients.rest.versions, observer: newObserver(r.writes)}
+	r.rest = new(*clients.rest)
+	r.rest.observer = newObserver(r.writes)
 	for side := range r.balancers {
 		if r.balancers[side], err = read[plan.LoadBalancer](ctx, r.rest, r.BalancerID(plan.Side(side))); err != nil {
 			return err
 		}
 		r.Balancers[side] = r.balancers[side].Resource
 	}
-	if r.Location = locationOf(r.Config, r.Members); r.zones == nil && r.Location != "" {
+	if r.Location = locationOf(r.Config, r.Members); r.zones == nil && r.Location != "" && !r.Zoneless {
 		r.zones, r.ZonesErr = readZones(ctx, r.rest, r.subscription, r.Location)
 	}
 	r.Zones = r.zones
@@ -178,7 +179,7 @@ func (r *round) share(services []*plan.Service, relent func(*plan.Service, error
 		})
 		err := write(tried)
 		if isRefusal(err) {
-			if r.refused.Insert(s.UID); relent != nil && relent(s, err) {
+			if r.refused.Insert(s.UID); relent(s, err) {
 				err = write(tried)
 			}
 		}
@@ -190,7 +191,7 @@ func (r *round) share(services []*plan.Service, relent func(*plan.Service, error
 
 func (r *round) balance(ctx context.Context, side plan.Side) {
 	lb := r.balancers[side]
-	r.share(r.services, nil, func(services []*plan.Service) error {
+	r.share(r.services, (*plan.Service).GiveUpFormerAddress, func(services []*plan.Service) error {
 		r.Balancers[side] = lb.Resource
 		if err := r.emptyPools(ctx, side, r.Balancer(side, services).Retired); err != nil {
 			return err
@@ -248,6 +249,9 @@ func (r *round) outcomeOf(s *plan.Service, pool poolNews) core.Outcome {
 	}
 	if pool.err != nil {
 		balance.Warning = strings.TrimSpace(fmt.Sprintf("%s Not every Node is in the backend pool: %v", balance.Warning, pool.err))
+	}
+	if pool.empty {
+		balance.Warning = strings.TrimSpace(balance.Warning + " No Node can be put into the backend pool, so no traffic arrives; `hyperccm nodes` shows whether their VMs are known.")
 	}
 	if pool.unfinished {
 		balance.Pending = "Nodes are still being added to the backend pool, or taken out."

@@ -1,6 +1,7 @@
 package azure
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,30 +20,41 @@ import (
 type cloudSettings struct {
 	Cloud                   string `yaml:"cloud" doc:"AzurePublicCloud if empty; AzureChinaCloud, AzureUSGovernmentCloud or AzureStackCloud. Any other name needs resourceManagerEndpoint."`
 	ResourceManagerEndpoint string `yaml:"resourceManagerEndpoint" doc:"A custom cloud. Its /metadata/endpoints must describe the named cloud, or that endpoint itself."`
-	DisableAzureStackCloud  bool   `yaml:"disableAzureStackCloud" doc:"With AzureStackCloud, use availability zones and not only fault domains."`
-	ComputeAPIVersion       string `yaml:"computeAPIVersion" doc:"The compute API version to send, for a cloud that lacks the SDK's."`
+	DisableAzureStackCloud  bool   `yaml:"disableAzureStackCloud" doc:"With AzureStackCloud, use availability zones and the usual API versions."`
+	ComputeAPIVersion       string `yaml:"computeAPIVersion" doc:"The compute API version to send, for a cloud that lacks the usual one."`
 	NetworkAPIVersion       string `yaml:"networkAPIVersion" doc:"The same for the network API."`
 }
 
-type apiVersions struct{ compute, network string }
+type apiVersions struct{ vms, sets, network string }
 
+// versions are no newer than those that cloud-provider-azure sends to the same cloud, and so are known to be served there.
 func (s cloudSettings) versions() apiVersions {
-	return apiVersions{compute: s.ComputeAPIVersion, network: s.NetworkAPIVersion}
+	usual := apiVersions{vms: "2025-04-01", sets: "2025-04-01", network: "2025-03-01"}
+	if s.isLimitedStack() {
+		usual = apiVersions{vms: "2017-12-01", sets: "2019-07-01", network: "2018-11-01"}
+	}
+	return apiVersions{vms: cmp.Or(s.ComputeAPIVersion, usual.vms), sets: cmp.Or(s.ComputeAPIVersion, usual.sets), network: cmp.Or(s.NetworkAPIVersion, usual.network)}
 }
+
+// isLimitedStack is true for an Azure Stack Hub, with its old API versions and no zones.
+func (s cloudSettings) isLimitedStack() bool { return s.isStack() && !s.DisableAzureStackCloud }
 
 // endpoints is where one cloud is.
 type endpoints struct{ login, manager, audience string }
 
 var (
-	public     = endpoints{"https://login.microsoftonline.com/", "https://management.azure.com", "https://management.core.windows.net/"}
-	china      = endpoints{"https://login.chinacloudapi.cn/", "https://management.chinacloudapi.cn", "https://management.core.chinacloudapi.cn"}
-	government = endpoints{"https://login.microsoftonline.us/", "https://management.usgovcloudapi.net", "https://management.core.usgovcloudapi.net"}
+	public, china, government = endpointsOf(cloud.AzurePublic), endpointsOf(cloud.AzureChina), endpointsOf(cloud.AzureGovernment)
 
 	knownClouds = map[string]endpoints{
 		"": public, "azurepubliccloud": public, "azurecloud": public, "azurechinacloud": china,
 		"azureusgovernment": government, "azureusgovernmentcloud": government,
 	}
 )
+
+func endpointsOf(known cloud.Configuration) endpoints {
+	manager := known.Services[cloud.ResourceManager]
+	return endpoints{login: known.ActiveDirectoryAuthorityHost, manager: manager.Endpoint, audience: manager.Audience}
+}
 
 func (e endpoints) configuration() cloud.Configuration {
 	return cloud.Configuration{

@@ -36,6 +36,8 @@ type connection struct {
 	http         *http.Client
 
 	quota *quota
+	// sleep waits between two polls or tries.
+	sleep func(context.Context, time.Duration) error
 
 	mu            sync.Mutex
 	newCredential credentialMaker
@@ -51,7 +53,7 @@ func newConnection(subscription string, resolve resolver, newCredential credenti
 		IdleConnTimeout:     90 * time.Second,
 	}
 	return &connection{
-		subscription: subscription, resolve: resolve, newCredential: newCredential, versions: versions, quota: newQuota(),
+		subscription: subscription, resolve: resolve, newCredential: newCredential, versions: versions, quota: newQuota(), sleep: sleep,
 		http: &http.Client{Transport: limit.Bodies(instrument(transport), func(*http.Request) int64 { return limit.Answer }), Timeout: callTimeout},
 	}
 }
@@ -89,7 +91,7 @@ func (c *connection) connect(where endpoints) (*clients, error) {
 	base := azcore.ClientOptions{
 		Cloud:     where.configuration(),
 		Transport: c.http,
-		// 429 is not retried here: the quota policy makes all calls share that wait.
+		// 429 is not retried here: the quota policy has calls share that wait.
 		Retry: policy.RetryOptions{MaxRetries: 1, RetryDelay: 200 * time.Millisecond, MaxRetryDelay: 2 * time.Second, StatusCodes: []int{408, 500, 502, 503, 504}},
 	}
 	credential, err := c.newCredential(base)
@@ -112,9 +114,9 @@ func (c *connection) connect(where endpoints) (*clients, error) {
 	var made clients
 	var errs [3]error
 	credential = explainedCredential{credential}
-	made.vms, errs[0] = armcompute.NewVirtualMachinesClient(c.subscription, credential, options(c.versions.compute))
-	made.sets, errs[1] = armcompute.NewVirtualMachineScaleSetsClient(c.subscription, credential, options(c.versions.compute))
-	made.rest = &rest{versions: c.versions}
+	made.vms, errs[0] = armcompute.NewVirtualMachinesClient(c.subscription, credential, options(c.versions.vms))
+	made.sets, errs[1] = armcompute.NewVirtualMachineScaleSetsClient(c.subscription, credential, options(c.versions.sets))
+	made.rest = &rest{versions: c.versions, sleep: c.sleep}
 	made.rest.client, errs[2] = arm.NewClient("hyperccm", "v1.0.0", credential, options(""))
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err

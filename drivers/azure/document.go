@@ -50,7 +50,7 @@ func (d *document[P]) reload(ctx context.Context) error {
 		if failure = err; err == nil {
 			state, failure = d.take(whole)
 		}
-		return isCompute(d.id) || state != "Updating" && state != "Deleting", nil
+		return isCompute(d.id) || state != "Updating" && state != plan.Deleting, nil
 	})
 	if failure == nil && waited != nil {
 		failure = errContended
@@ -71,13 +71,14 @@ func (d *document[P]) take(whole []byte) (string, error) {
 	if !d.Exists() {
 		return "", plainError("it has no ETag, without which no update is safe; raise computeAPIVersion or networkAPIVersion")
 	}
-	d.failed = state.Properties.ProvisioningState == "Failed" && !isCompute(d.id)
+	d.failed = state.Properties.ProvisioningState == plan.Failed && !isCompute(d.id)
 	return state.Properties.ProvisioningState, nil
 }
 
 // update makes the resource what change makes of it, or deletes it. It writes nothing
 // if that is no change. If another writer came first, change is asked again.
 func (d *document[P]) update(ctx context.Context, change func(plan.Resource[P]) (wanted plan.Resource[P], remove bool, err error)) error {
+	var lost error
 	for try := range mostTries {
 		wanted, remove, err := change(d.Resource)
 		if err != nil {
@@ -109,22 +110,47 @@ func (d *document[P]) update(ctx context.Context, change func(plan.Resource[P]) 
 			d.rest.observer.wrote(planned)
 			klog.FromContext(ctx).Info("Changed a resource", "method", method, "id", d.id)
 			return d.reload(ctx)
-		case !lostRace(err):
+		case !isWorthRepeating(err):
 			if !isRefusal(err) {
 				d.broken = about(d.id, err)
+			} else if failedLate(err) && !remove && !isCompute(d.id) {
+				d.broken = d.takeBack(ctx, before, after)
 			}
 			return about(d.id, err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait.Jitter(time.Duration(try)*pollPause/2, 1)):
-		}
+		lost = err
+		_ = d.rest.sleep(ctx, wait.Jitter(time.Duration(try)*pollPause/2, 1)) // The read fails too if ctx has ended.
 		if err := d.reload(ctx); err != nil {
 			return err
 		}
 	}
-	d.broken = about(d.id, errContended)
+	// Only a stale ETag shows another writer. For any other cause that lasts, ARM's own words say more.
+	if isStale(lost) {
+		lost = errContended
+	}
+	d.broken = about(d.id, lost)
 	return d.broken
+}
+
+// takeBack undoes a write that failed after ARM had accepted it. Its values stay in
+// the resource, where they would make every later write fail too.
+func (d *document[P]) takeBack(ctx context.Context, before, after []byte) error {
+	existed := d.Exists()
+	if err := d.reload(ctx); err != nil || !d.Exists() {
+		return err
+	}
+	method, body := http.MethodDelete, []byte(nil)
+	if existed {
+		var err error
+		if body, err = overlay(d.whole, after, before); err != nil {
+			return about(d.id, errNotARM)
+		}
+		method = http.MethodPut
+	}
+	if err := d.rest.write(ctx, method, d.id, d.ETag, body); err != nil {
+		return about(d.id, err)
+	}
+	return d.reload(ctx)
 }
 
 func sameJSON[T any](a, b T) bool {

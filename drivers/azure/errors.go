@@ -48,7 +48,9 @@ func explain(err error) error {
 	}
 	var format string
 	switch {
-	case response.StatusCode == http.StatusTooManyRequests:
+	case isThrottled(err) && isAboutOneResource(err):
+		return errResourceThrottled
+	case isThrottled(err):
 		return errThrottled
 	case response.ErrorCode == "SubscriptionNotFound":
 		format = "the subscription is not found (%s); check subscriptionId, and that it belongs to the tenant"

@@ -73,7 +73,9 @@ func TestReadsAskForWhatTheSDKWould(t *testing.T) {
 	}
 
 	options := &arm.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: &theirs, Retry: policy.RetryOptions{MaxRetries: -1}}}
-	compute, err := armcompute.NewClientFactory(armsim.Subscription, &fake.TokenCredential{}, options)
+	older := *options
+	older.APIVersion = l.driver.versions.vms
+	compute, err := armcompute.NewClientFactory(armsim.Subscription, &fake.TokenCredential{}, &older)
 	require.NoError(t, err)
 	network, err := armnetwork.NewClientFactory(armsim.Subscription, &fake.TokenCredential{}, options)
 	require.NoError(t, err)

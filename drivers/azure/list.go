@@ -32,12 +32,14 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 	} else if err != nil {
 		return nil, explain(err)
 	}
+	// A role that may not list scale sets still sees the standalone VMs.
 	sets, err := uniformSets(ctx, arm, group)
-	if err != nil {
+	parts, failures := make([][]core.VM, len(sets)+1), make([]error, len(sets)+1)
+	if isDenied(err) {
+		failures[len(sets)] = fmt.Errorf("the scale sets: %w", explain(err))
+	} else if err != nil {
 		return nil, explain(err)
 	}
-
-	parts, failures := make([][]core.VM, len(sets)+1), make([]error, len(sets))
 	var tasks errgroup.Group
 	tasks.SetLimit(setsAtOnce)
 	tasks.Go(func() error {

@@ -71,7 +71,8 @@ func defaultNetworkSettings() networkSettings {
 
 // serve gives a backend its balancer and router. What is wrong with these keys is
 // no error yet, as the Node controllers do without them.
-func (s networkSettings) serve(backend *core.Backend, file *config.File, conn *connection, group, tenant string) {
+func (s networkSettings) serve(backend *core.Backend, file *config.File, d *driver, group, tenant string) {
+	conn := d.connection
 	var faults []error
 	refuse := func(key, why string) { faults = append(faults, file.Fault(key, why)) }
 	name := func(key, value, fallback string) string {
@@ -101,6 +102,7 @@ func (s networkSettings) serve(backend *core.Backend, file *config.File, conn *c
 	c := plan.Config{
 		Subscription: cmp.Or(strings.TrimSpace(s.NetworkSubscription), conn.subscription), Group: group, Location: regionName(s.Location),
 		BalancerName: name("loadBalancerName", s.BalancerName, ""), BalancerGroup: name("loadBalancerResourceGroup", s.BalancerGroup, group),
+		Zoneless:           d.zoneless,
 		Subnet:             name("subnetName", s.Subnet, ""),
 		ControlPlaneServes: !s.ExcludeControlPlane, NoSNAT: s.NoSNAT,
 		PoolsByIP: choice("loadBalancerBackendPoolConfigurationType", s.PoolKind, "nodeIPConfiguration", "nodeIP") == "nodeip",

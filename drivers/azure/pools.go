@@ -19,8 +19,8 @@ const machinesPerRound = 4 * writesAtOnce
 
 // poolNews is how the pools of one side stand.
 type poolNews struct {
-	unfinished bool
-	err        error
+	unfinished, empty bool
+	err               error
 }
 
 // fillPools gives each pool that is in use its members.
@@ -31,7 +31,9 @@ func (r *round) fillPools(ctx context.Context) (news [2]poolNews) {
 	var byNIC []plan.Side
 	for _, side := range []plan.Side{plan.Public, plan.Internal} {
 		for _, v6 := range []bool{false, true} {
-			switch pool, used := r.Pool(side, v6); {
+			pool, used := r.Pool(side, v6)
+			news[side].empty = news[side].empty || used && r.StaysEmpty(side, v6)
+			switch {
 			case !used || r.Preconfigured[side]:
 			case r.ByIP(pool):
 				news[side].err = cmp.Or(news[side].err, r.fillIPPool(ctx, pool, side, v6))
@@ -146,7 +148,9 @@ func (r *round) moveModels(ctx context.Context, groups []string, movesOf func(se
 		failure = cmp.Or(failure, err)
 		for _, set := range found {
 			moved := func(model plan.ScaleSet) plan.ScaleSet {
-				model.Model.Network = model.Model.Network.Moved(movesOf(strings.ToLower(set.ID)))
+				if model.State != plan.Deleting {
+					model.Model.Network = model.Model.Network.Moved(movesOf(strings.ToLower(set.ID)))
+				}
 				return model
 			}
 			if !sameJSON(set.Properties, moved(set.Properties)) {
@@ -163,7 +167,10 @@ func (r *round) moveMachines(ctx context.Context, ids []string, moves map[string
 	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), r.machinesAtOnce, len(ids), func(i int) {
 		if isCompute(ids[i]) {
 			errs[i] = edit(ctx, r.rest, ids[i], func(instance plan.Instance) plan.Instance {
-				return plan.Instance{Network: instance.Network.Moved(moves[ids[i]])}
+				if instance.State != plan.Deleting {
+					instance.Network = instance.Network.Moved(moves[ids[i]])
+				}
+				return instance
 			})
 			return
 		}

@@ -89,7 +89,8 @@ func (r *round) changePublicIPs(ctx context.Context, services map[string][]*plan
 		for _, s := range services[ids[i]] {
 			// The list is enough to tell that nothing is to be done.
 			wanted, remove, err := change(ip, s)
-			if err == nil && (remove || ip.Properties.Address == "" || !sameJSON(ip, wanted)) {
+			// A Failed one must be written again, or ARM refuses every change to its load balancer.
+			if err == nil && (remove || ip.Properties.Address == "" || ip.Properties.State == plan.Failed || !sameJSON(ip, wanted)) {
 				var d *document[plan.PublicIP]
 				if d, err = read[plan.PublicIP](ctx, r.rest, ids[i]); err == nil {
 					err = d.update(ctx, func(present address) (address, bool, error) { return change(present, s) })

@@ -1,14 +1,17 @@
 package azure
 
 import (
+	"errors"
 	"net/http"
 	"strconv"
-	"sync"
+	"strings"
 	"time"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/cache"
 )
 
 const (
@@ -20,24 +23,27 @@ const (
 
 	defaultPause, longestPause = 10 * time.Second, 20 * time.Minute
 
-	errThrottled plainError = "Azure is throttling this identity (429), so all calls wait as it asked; see what else uses the subscription's quota"
+	errThrottled         plainError = "Azure is throttling this identity (429), so all calls wait as it asked; see what else uses the subscription's quota"
+	errResourceThrottled plainError = "Azure is throttling calls about this resource (429), so they wait as it asked; see what else reads or changes it"
 )
 
-// quota keeps all calls within ARM's rate, and has them share the wait after a 429.
+// quota keeps all calls within ARM's rate, and has those that a 429 is about share its wait.
 type quota struct {
 	reads, writes *rate.Limiter
-
-	mu          sync.Mutex
-	pausedUntil time.Time
+	// paused holds the methods and paths that must wait, or everything.
+	paused *cache.Expiring
 }
 
+const everything = ""
+
 func newQuota() *quota {
-	return &quota{reads: rate.NewLimiter(readsPerSecond, readBurst), writes: rate.NewLimiter(writesPerSecond, writeBurst)}
+	return &quota{reads: rate.NewLimiter(readsPerSecond, readBurst), writes: rate.NewLimiter(writesPerSecond, writeBurst), paused: cache.NewExpiring()}
 }
 
 func (q *quota) Do(request *policy.Request) (*http.Response, error) {
-	if q.paused() {
-		return nil, errThrottled
+	call := request.Raw().Method + " " + strings.ToLower(request.Raw().URL.Path)
+	if err := q.check(call); err != nil {
+		return nil, err
 	}
 	limiter := q.writes
 	if request.Raw().Method == http.MethodGet {
@@ -46,30 +52,43 @@ func (q *quota) Do(request *policy.Request) (*http.Response, error) {
 	if limiter.Wait(request.Raw().Context()) != nil {
 		return nil, plainError("the call could not be made in time within Azure's quota")
 	}
-	if q.paused() {
-		return nil, errThrottled
+	if err := q.check(call); err != nil {
+		return nil, err
 	}
 	response, err := request.Next()
-	if err == nil && response.StatusCode == http.StatusTooManyRequests && !lostRace(runtime.NewResponseError(response)) {
+	if err != nil || response.StatusCode != http.StatusTooManyRequests {
+		return response, err
+	}
+	if refusal := runtime.NewResponseError(response); !isWorthRepeating(refusal) {
 		pause := defaultPause
 		if seconds, err := strconv.Atoi(response.Header.Get("Retry-After")); err == nil {
 			pause = time.Duration(min(seconds, int(longestPause.Seconds()))) * time.Second
 		}
-		q.pause(pause)
+		if !isAboutOneResource(refusal) {
+			call = everything
+		}
+		q.paused.Set(call, nil, pause)
 	}
-	return response, err
+	return response, nil
 }
 
-func (q *quota) paused() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return time.Now().Before(q.pausedUntil)
+func (q *quota) check(call string) error {
+	if _, paused := q.paused.Get(everything); paused {
+		return errThrottled
+	}
+	if _, paused := q.paused.Get(call); paused {
+		return errResourceThrottled
+	}
+	return nil
 }
 
-func (q *quota) pause(d time.Duration) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if until := time.Now().Add(d); until.After(q.pausedUntil) {
-		q.pausedUntil = until
-	}
+// isAboutOneResource fits Compute's own 429, whose quotas are for each resource and kind of call.
+func isAboutOneResource(err error) bool {
+	response, ok := errors.AsType[*azcore.ResponseError](err)
+	return ok && response.ErrorCode == "OperationNotAllowed"
+}
+
+func isThrottled(err error) bool {
+	response, ok := errors.AsType[*azcore.ResponseError](err)
+	return ok && response.StatusCode == http.StatusTooManyRequests || errors.Is(err, errThrottled) || errors.Is(err, errResourceThrottled)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -14,20 +15,48 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/transport"
 )
 
-// lostRace reports whether a write failed only because of another. A busy resource
-// answers 429, but that has nothing to do with a quota.
-func lostRace(err error) bool {
+// armError is ARM's own account of a failure. For an operation, the cause may be in the details only.
+type armError struct {
+	Code, Message string
+	Details       []armError
+}
+
+func accountOf(response *azcore.ResponseError) armError {
+	var body struct{ Error armError }
+	payload, _ := runtime.Payload(response.RawResponse)
+	_ = json.Unmarshal(payload, &body) // An answer that is not ARM's has no account.
+	return body.Error
+}
+
+// isPassing fits the failures that say nothing about what was written.
+func (e armError) isPassing() bool {
+	return strings.HasPrefix(e.Code, "RetryableError") || slices.ContainsFunc(e.Details, armError.isPassing) || slices.Contains([]string{
+		"AnotherOperationInProgress", "Canceled", "CanceledAndSupersededDueToAnotherOperation", "OperationPreempted", "ReferencedResourceNotProvisioned",
+	}, e.Code)
+}
+
+// isWorthRepeating reports whether a write failed only because of another, or inside ARM. A busy
+// resource answers 429, but that has nothing to do with a quota.
+func isWorthRepeating(err error) bool {
 	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && (response.StatusCode == http.StatusPreconditionFailed || strings.HasPrefix(response.ErrorCode, "RetryableError") ||
-		response.ErrorCode == "AnotherOperationInProgress" || response.ErrorCode == "CanceledAndSupersededDueToAnotherOperation" ||
-		response.ErrorCode == "ReferencedResourceNotProvisioned")
+	return ok && (isStale(err) || accountOf(response).isPassing() || failedLate(err) && strings.HasPrefix(response.ErrorCode, "Internal"))
+}
+
+func isStale(err error) bool {
+	response, ok := errors.AsType[*azcore.ResponseError](err)
+	return ok && response.StatusCode == http.StatusPreconditionFailed
+}
+
+// failedLate reports whether ARM accepted a write, and its operation then failed. That comes in an answer of 200.
+func failedLate(err error) bool {
+	response, ok := errors.AsType[*azcore.ResponseError](err)
+	return ok && response.StatusCode == http.StatusOK
 }
 
 // isRefusal reports whether ARM objects to something in a write, so that another may pass.
-// An operation that fails does so in an answer of 200.
 func isRefusal(err error) bool {
 	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && (response.StatusCode == http.StatusOK || response.StatusCode == http.StatusBadRequest || response.StatusCode == http.StatusConflict ||
+	return ok && !isWorthRepeating(err) && (failedLate(err) || response.StatusCode == http.StatusBadRequest || response.StatusCode == http.StatusConflict ||
 		response.ErrorCode == "LinkedAuthorizationFailed" || response.ErrorCode == "RequestDisallowedByPolicy")
 }
 
@@ -50,12 +79,13 @@ func about(id string, err error) error {
 		switch {
 		case response.StatusCode == http.StatusForbidden && response.ErrorCode != "RequestDisallowedByPolicy":
 			cause = fmt.Sprintf("permission denied (403 %s); `hyperccm check` names the actions that the identity's role lacks", response.ErrorCode)
-		case isRefusal(err):
-			// Only ARM can say which value it objects to.
-			var body struct{ Error struct{ Message string } }
-			payload, _ := runtime.Payload(response.RawResponse)
-			_ = json.Unmarshal(payload, &body)
-			cause = fmt.Sprintf("Azure refused the change (%s): %.600q", response.ErrorCode, body.Error.Message)
+		case isRefusal(err), isWorthRepeating(err):
+			// Only ARM can say which value it objects to, or what is in the way.
+			account := accountOf(response)
+			for _, detail := range account.Details {
+				account.Message += " " + detail.Message
+			}
+			cause = fmt.Sprintf("Azure refused the change (%s): %.600q", response.ErrorCode, account.Message)
 		}
 	}
 	return transport.Error{Message: subject + ": " + cause, Causes: []error{err}}

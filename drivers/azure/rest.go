@@ -2,7 +2,6 @@ package azure
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,15 +18,14 @@ import (
 )
 
 const (
-	// The versions that the SDK's clients send.
-	computeVersion, networkVersion = "2026-04-01", "2025-03-01"
 	// The network calls about scale sets have a version of their own, which no override may replace.
 	setNetworkVersion = "2018-10-01"
 	// The versions for a region's zones, and for the identity's rights.
 	providersVersion, permissionsVersion = "2021-04-01", "2022-04-01"
 
-	pollPause        = time.Second
-	operationTimeout = 5 * time.Minute
+	// Polls of an operation slow down, as Compute allows 45 of them for a resource, and then 15 a minute.
+	pollPause, longestPollPause = time.Second, 10 * time.Second
+	operationTimeout            = 5 * time.Minute
 )
 
 // rest reads and writes resources as JSON, through the SDK's pipeline. The typed
@@ -35,6 +33,7 @@ const (
 type rest struct {
 	client   *arm.Client
 	versions apiVersions
+	sleep    func(context.Context, time.Duration) error
 	// observer is told of the writes of one round. It is nil outside one.
 	observer *observer
 }
@@ -44,14 +43,16 @@ func isCompute(id string) bool {
 }
 
 func (r *rest) url(id string) string {
-	version := cmp.Or(r.versions.network, networkVersion)
+	version := r.versions.network
 	switch {
 	case strings.HasSuffix(id, "/providers/Microsoft.Authorization/permissions"):
 		version = permissionsVersion
 	case strings.HasSuffix(id, "/providers/Microsoft.Compute"):
 		version = providersVersion
+	case strings.Contains(strings.ToLower(id), "/microsoft.compute/virtualmachinescalesets"):
+		version = r.versions.sets
 	case isCompute(id):
-		version = cmp.Or(r.versions.compute, computeVersion)
+		version = r.versions.vms
 	}
 	return r.urlWith(id, version)
 }
@@ -152,8 +153,28 @@ func (r *rest) write(ctx context.Context, method, id, etag string, body []byte) 
 	if err != nil {
 		return errors.Join(errNotARM, err)
 	}
-	_, err = poller.PollUntilDone(ctx, &runtime.PollUntilDoneOptions{Frequency: pollPause})
+	for pause := pollPause; !poller.Done(); pause = min(pause*3/2, longestPollPause) {
+		// The operation goes on while its polls are throttled.
+		if _, err := poller.Poll(ctx); err != nil && !isThrottled(err) { //nolint:bodyclose // The pipeline has read it.
+			return err
+		}
+		if !poller.Done() && r.sleep(ctx, pause) != nil {
+			return errUnfinished
+		}
+	}
+	_, err = poller.Result(ctx)
 	return err
+}
+
+const errUnfinished plainError = "Azure has not finished the change within five minutes; hyperccm will look again"
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
 }
 
 // networkOnly cuts a scale set or an instance down to its NICs. Compute keeps what a

@@ -32,7 +32,8 @@ type settings struct {
 var unusedKeys = config.IgnoredKeys{
 	"vmType", "enableVmssFlexNodes", "disableAvailabilitySetNodes", "primary*SetName", "useInstanceMetadata",
 	"cloudConfigType", "cloudProviderBackoff*", "*RateLimit*", "*CacheTTLInSeconds", "userAgent",
-	"loadBalancerBackendPoolUpdateIntervalInSeconds",
+	"loadBalancerBackendPoolUpdateIntervalInSeconds", "disableAPICallCache", "listVmssVirtualMachinesWithoutInstanceView", "enableMinimumRetryAfter",
+	"privateLinkServiceResourceGroup",
 }
 
 // handoverLease is that of a cloud-provider-azure which is kept beside hyperccm for Services and routes.
@@ -67,12 +68,12 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		subscription: subscription,
 		labels:       nodes.Labels,
 		home:         scopeOf(subscription, group),
-		zoneless:     s.isStack() && !s.DisableAzureStackCloud,
+		zoneless:     s.isLimitedStack(),
 		connection:   newConnection(subscription, s.resolver(file), s.credential(file), s.versions(), instrument),
 	}
 	file.CheckServices(s.Services)
 	file.Claim("resourceGroup", "azure "+string(d.home))
 	backend := core.Backend{Name: config.Azure, Driver: d, Nodes: nodes, Services: s.Services, HandoverLease: handoverLease}
-	s.serve(&backend, file, d.connection, group, s.TenantID)
+	s.serve(&backend, file, d, group, s.TenantID)
 	return backend, file.Err()
 }

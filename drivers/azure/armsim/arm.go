@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -99,6 +100,16 @@ func (c *Cloud) serveARM(w http.ResponseWriter, r *http.Request) {
 	intercept(w, r, arm)
 }
 
+// The API versions that hyperccm, its SDKs and cloud-provider-azure send, and that tests set.
+var (
+	stackVersions = []string{"2017-12-01", "2018-10-01", "2018-11-01", "2019-07-01"}
+	newerVersions = []string{"2020-06-01", "2021-04-01", "2022-04-01", "2025-03-01", "2025-04-01", "2025-05-01", "2026-04-01"}
+)
+
+func (c *Cloud) serves(version string) bool {
+	return slices.Contains(stackVersions, version) || !c.options.Stack && slices.Contains(newerVersions, version)
+}
+
 // admit does what ARM does before it looks at the resource.
 func (c *Cloud) admit(r *http.Request) *failure {
 	parts := subscriptionPath.FindStringSubmatch(r.URL.Path)
@@ -107,6 +118,8 @@ func (c *Cloud) admit(r *http.Request) *failure {
 		return refusal(http.StatusUnauthorized, "InvalidAuthenticationToken")
 	case r.URL.Query().Get("api-version") == "":
 		return refusal(http.StatusBadRequest, "MissingApiVersionParameter")
+	case !c.serves(r.URL.Query().Get("api-version")):
+		return refusal(http.StatusBadRequest, "NoRegisteredProviderFound")
 	case parts == nil || r.Method != http.MethodGet && !isWrite(r):
 		return refusal(http.StatusBadRequest, "InvalidResourceType")
 	case !strings.EqualFold(parts[1], Subscription):
@@ -122,7 +135,7 @@ func (c *Cloud) take(bucket string, size, perMinute int, code string) *failure {
 	if c.buckets[bucket] == nil {
 		c.buckets[bucket] = rate.NewLimiter(rate.Limit(perMinute)/60, size)
 	}
-	if c.buckets[bucket].Allow() {
+	if c.buckets[bucket].AllowN(c.now(), 1) {
 		return nil
 	}
 	c.throttled++
@@ -140,7 +153,7 @@ func (c *Cloud) serveRead(r *http.Request) (answer, *failure) {
 	if parts := permissionsPath.FindStringSubmatch(rest); parts != nil {
 		return c.readPermissions(parts[1])
 	}
-	if rest == "/providers/microsoft.compute" {
+	if rest == "/providers/microsoft.compute" && !c.options.Stack {
 		return answer{status: http.StatusOK, body: c.providerBody()}, nil
 	}
 	t, failed := c.locate(r.URL.Path)

@@ -42,6 +42,8 @@ type Options struct {
 	OperationTime time.Duration
 	// Zoneless takes zones 1, 2 and 3 from the region.
 	Zoneless bool
+	// Stack makes it an Azure Stack Hub, which has old API versions only, and says nothing of zones.
+	Stack bool
 }
 
 // Cloud is one running cloud.
@@ -79,6 +81,11 @@ type Cloud struct {
 	running    []*operation
 	writes     []Write
 	afterWrite func(Write)
+	// ahead is how far Advance has moved the clock of operations and quotas.
+	ahead time.Duration
+	// endings holds how the next writes end, and failed the resources, by ID in lower case, whose last one failed.
+	endings []ending
+	failed  map[string]bool
 }
 
 // Interceptor answers in place of ARM, as a fault would. Logins do not reach it.
@@ -89,7 +96,7 @@ func Start(options Options, groups ...string) *Cloud {
 	c := &Cloud{
 		options: options, secret: Secret, groups: map[string]string{}, tokens: map[string]bool{}, buckets: map[string]*rate.Limiter{},
 		vmByID: map[string]*vm{}, vmByPart: map[string]*vm{}, vmsByPool: map[string]map[*vm]bool{}, network: map[string]*resource{},
-		busy: map[string]*operation{}, operations: map[string]*operation{}, publicIssued: map[string]int{},
+		busy: map[string]*operation{}, operations: map[string]*operation{}, publicIssued: map[string]int{}, failed: map[string]bool{},
 	}
 	for _, group := range groups {
 		c.groups[strings.ToLower(group)] = group
@@ -152,6 +159,11 @@ func (c *Cloud) Throttled() (count int) {
 	c.locked(func() { count = c.throttled })
 	return count
 }
+
+// Advance lets time pass for operations and quotas, so that a test need not wait.
+func (c *Cloud) Advance(d time.Duration) { c.locked(func() { c.ahead += d }) }
+
+func (c *Cloud) now() time.Time { return time.Now().Add(c.ahead) }
 
 func (c *Cloud) locked(do func()) {
 	c.mu.Lock()

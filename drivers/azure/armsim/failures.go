@@ -52,6 +52,14 @@ func (f *failure) write(w http.ResponseWriter) {
 	reply(w, f.status, object{"error": object{"code": f.code, "message": message}})
 }
 
+// checkCount applies one of Azure's limits on the children of a resource.
+func checkCount(code string, body object, collection string, most int) *failure {
+	if count := len(children(body, collection)); count > most {
+		return invalid(code, "Resource %s has %d %s, and the limit is %d.", text(body, "id"), count, collection, most)
+	}
+	return nil
+}
+
 // checkEach stops at the first item that fails.
 func checkEach[T any](items []T, check func(T) *failure) *failure {
 	for _, item := range items {

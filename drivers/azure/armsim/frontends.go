@@ -95,7 +95,7 @@ func (c *Cloud) acceptPublicFrontend(balancer, frontend object, held holders) *f
 		return invalid("PublicIPReferencedByMultipleIPConfigs", "Public IP address %s is referenced by multiple ipconfigs: %s and %s.", linked, user, id)
 	case public == nil:
 		return badReference(linked, id)
-	case !c.hasAddress(public):
+	case !c.hasAddress(public), c.provisioningState(public.id) == "Failed":
 		return invalid("ReferencedResourceNotProvisioned", "Resource %s used by resource %s is not in Succeeded state.", public.id, id)
 	case text(public.body, "sku", "name") != text(balancer, "sku", "name"):
 		return invalid("PublicIPAndLBSkuDoNotMatch", "Public IP %s of frontend %s has another SKU than the load balancer.", public.id, id)

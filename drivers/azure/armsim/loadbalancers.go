@@ -31,6 +31,7 @@ func (c *Cloud) acceptLoadBalancer(body, old object) *failure {
 	// Each step relies on those before it.
 	return checkEach([]func() *failure{
 		func() *failure { return acceptSKU(body, old) },
+		func() *failure { return checkCount("RuleCountLimitReached", body, "loadBalancingRules", 1500) },
 		func() *failure { return c.acceptFrontends(body, old) },
 		func() *failure { return checkEach(children(body, "probes"), acceptProbe) },
 		func() *failure { return resolveLinks(body) },

@@ -92,6 +92,7 @@ func (c *Cloud) drop(r *resource) {
 		c.emptyPool(text(pool, "id"))
 	}
 	delete(c.network, strings.ToLower(r.id))
+	delete(c.failed, strings.ToLower(r.id))
 	c.indexSubnets()
 }
 
@@ -128,7 +129,7 @@ func (c *Cloud) networkBody(r *resource) object {
 	if r.kind.complete != nil {
 		r.kind.complete(c, r, body)
 	}
-	stamp(body, "Microsoft.Network/"+r.kind.name, r.etag, cmp.Or(c.stateInProgress(r.id), "Succeeded"))
+	stamp(body, "Microsoft.Network/"+r.kind.name, r.etag, c.provisioningState(r.id))
 	return body
 }
 

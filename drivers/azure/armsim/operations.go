@@ -2,6 +2,7 @@ package armsim
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +13,50 @@ import (
 type operation struct {
 	lock, state string
 	ends        time.Time
+	// ending is nil for one that succeeds.
+	ending *ending
+}
+
+// ending is how an operation that was accepted goes wrong.
+type ending struct{ about, status, code, detail string }
+
+// FailNext has the next accepted PUT whose ID holds the text fail in the end, with this code. What it
+// wrote stays in the resource, which is Failed until another write succeeds.
+func (c *Cloud) FailNext(text, code string) {
+	c.locked(func() { c.endings = append(c.endings, ending{about: text, status: "Failed", code: code}) })
+}
+
+// CancelNext has that PUT superseded by another. As on ARM, only the details say so.
+func (c *Cloud) CancelNext(text string) {
+	c.locked(func() {
+		c.endings = append(c.endings, ending{about: text, status: "Canceled", code: "Canceled", detail: "CanceledAndSupersededDueToAnotherOperation"})
+	})
+}
+
+// MarkFailed leaves a network resource as a failed operation of another owner would.
+func (c *Cloud) MarkFailed(id string) {
+	c.locked(func() {
+		c.failed[strings.ToLower(id)] = true
+		c.findNetwork(id).touch()
+	})
+}
+
+// provisioningState is that of a resource which exists.
+func (c *Cloud) provisioningState(id string) string {
+	if state := c.stateInProgress(id); state != "" {
+		return state
+	} else if c.failed[strings.ToLower(id)] {
+		return "Failed"
+	}
+	return "Succeeded"
+}
+
+func (e *ending) body() object {
+	problem := object{"code": e.code, "message": "The operation ended with " + e.code + ".", "details": []object{}}
+	if e.detail != "" {
+		problem["details"] = []object{{"code": e.detail, "message": "Another operation has taken its place."}}
+	}
+	return object{"status": e.status, "error": problem}
 }
 
 // lock names what a write keeps busy: a pool's load balancer, else the resource itself.
@@ -31,17 +76,23 @@ func (c *Cloud) stateInProgress(id string) string {
 }
 
 // start returns the URL at which to poll.
-func (c *Cloud) start(r *http.Request, t target, state string) string {
-	name, started := uuid.NewString(), &operation{t.lock(), state, time.Now().Add(c.options.OperationTime)}
+func (c *Cloud) start(r *http.Request, t target, state string, end *ending) string {
+	name, started := uuid.NewString(), &operation{t.lock(), state, c.now().Add(c.options.OperationTime), end}
 	c.operations[name], c.busy[started.lock], c.running = started, started, append(c.running, started)
 	return c.URL() + "/subscriptions/" + Subscription + "/providers/" + t.provider + "/locations/" + Location + "/operations/" + name + "?" + r.URL.RawQuery
 }
 
 func (c *Cloud) startUpdate(r *http.Request, t target) http.Header {
-	if c.options.OperationTime == 0 {
+	var end *ending
+	if i := slices.IndexFunc(c.endings, func(e ending) bool { return strings.Contains(strings.ToLower(t.id), strings.ToLower(e.about)) }); i >= 0 {
+		end = new(c.endings[i])
+		c.endings = slices.Delete(c.endings, i, i+1)
+	}
+	delete(c.failed, t.lock())
+	if c.options.OperationTime == 0 && end == nil {
 		return nil
 	}
-	return http.Header{"Azure-AsyncOperation": {c.start(r, t, "Updating")}}
+	return http.Header{"Azure-AsyncOperation": {c.start(r, t, "Updating", end)}}
 }
 
 func (c *Cloud) startDelete(r *http.Request, t target) answer {
@@ -54,14 +105,14 @@ func (c *Cloud) startDelete(r *http.Request, t target) answer {
 		return answer{status: http.StatusOK}
 	}
 	stored.touch()
-	url := c.start(r, t, "Deleting")
+	url := c.start(r, t, "Deleting", nil)
 	return answer{status: http.StatusAccepted, header: http.Header{
 		"Azure-AsyncOperation": {url}, "Location": {strings.Replace(url, "/operations/", "/operationResults/", 1)},
 	}}
 }
 
 func (c *Cloud) finishDueOperations() {
-	for len(c.running) > 0 && !c.running[0].ends.After(time.Now()) {
+	for len(c.running) > 0 && !c.running[0].ends.After(c.now()) {
 		c.finish(c.running[0])
 		c.running = c.running[1:]
 	}
@@ -73,6 +124,9 @@ func (c *Cloud) finish(running *operation) {
 		return
 	}
 	delete(c.busy, running.lock)
+	if running.ending != nil && running.ending.status == "Failed" {
+		c.failed[running.lock] = true
+	}
 	switch stored := c.network[running.lock]; {
 	case stored == nil:
 	case running.state == "Deleting":
@@ -88,9 +142,16 @@ func (c *Cloud) readOperation(r *http.Request, form, name string) (answer, *fail
 	if polled == nil {
 		return answer{}, refusal(http.StatusNotFound, "NotFound")
 	}
+	if strings.Contains(polled.lock, "/microsoft.compute/") {
+		if failed := c.take("polls of "+polled.lock, 45, 15, "OperationNotAllowed"); failed != nil {
+			return answer{}, failed
+		}
+	}
 	switch inProgress := c.busy[polled.lock] == polled; {
 	case form == "operations" && inProgress:
 		return answer{status: http.StatusOK, body: object{"status": "InProgress"}}, nil
+	case form == "operations" && polled.ending != nil:
+		return answer{status: http.StatusOK, body: polled.ending.body()}, nil
 	case form == "operations":
 		return answer{status: http.StatusOK, body: object{"status": "Succeeded"}}, nil
 	case inProgress:

@@ -5,6 +5,9 @@ import "net/netip"
 func (*Cloud) acceptRouteTable(body, _ object) *failure {
 	fillIn(propertiesOf(body), object{"disableBgpRoutePropagation": false})
 	delete(propertiesOf(body), "subnets")
+	if failed := checkCount("RouteCountLimitReached", body, "routes", 400); failed != nil {
+		return failed
+	}
 	routeTo := map[netip.Prefix]string{}
 	return checkEach(children(body, "routes"), func(route object) *failure {
 		id, properties := text(route, "id"), propertiesOf(route)

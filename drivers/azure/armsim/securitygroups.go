@@ -22,6 +22,9 @@ func fillInLists(rule object) {
 
 func (*Cloud) acceptSecurityGroup(body, _ object) *failure {
 	forget(propertiesOf(body), "defaultSecurityRules", "subnets", "networkInterfaces")
+	if failed := checkCount("SecurityRuleCountLimitReached", body, "securityRules", 1000); failed != nil {
+		return failed
+	}
 	ruleAt := map[string]string{}
 	return checkEach(children(body, "securityRules"), func(rule object) *failure {
 		id, properties, versions := text(rule, "id"), propertiesOf(rule), map[string]bool{}

@@ -84,6 +84,11 @@ func (c *Cloud) write(r *http.Request, content []byte, record Write, etag string
 	if failed := cmp.Or(c.authorize(t, "write"), malformed, c.authorizeLinks(t, body), conflict); failed != nil {
 		return answer{}, failed
 	}
+	if t.kind == "virtualmachinescalesets" {
+		if failed := c.take("updates of "+t.lock(), 12, 4, "OperationNotAllowed"); failed != nil {
+			return answer{}, failed
+		}
+	}
 	if failed := c.put(t, body); failed != nil {
 		return answer{}, failed
 	}

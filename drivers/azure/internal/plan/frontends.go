@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 )
@@ -41,8 +42,19 @@ func (w *World) newFrontend(s *Service, h *half) (Child[Frontend], error) {
 	}
 	if h.ip.IsValid() {
 		frontend.Address, frontend.Allocation = h.ip.String(), "Static"
+	} else if h.former.IsValid() && len(w.frontendsOf(Public, s))+len(w.frontendsOf(Internal, s)) == 0 {
+		frontend.Address, frontend.Allocation, s.asksForFormer = h.former.String(), "Static", true
 	}
 	return Child[Frontend]{Zones: w.Zones, Properties: frontend}, w.canCreate()
+}
+
+// GiveUpFormerAddress has a Service take any private address, after a write that asked for the one in its status
+// was refused. It reports whether the Service had asked for that.
+func (s *Service) GiveUpFormerAddress(error) bool {
+	for _, h := range s.halves {
+		h.former = netip.Addr{}
+	}
+	return s.asksForFormer
 }
 
 // addFrontend adds one for a Service, and returns its name. One of its own that

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -28,11 +29,13 @@ type NetworkProfile struct {
 
 // Instance is the properties of a Uniform instance.
 type Instance struct {
+	State   string         `json:"provisioningState,omitempty"`
 	Network NetworkProfile `json:"networkProfileConfiguration,omitzero"`
 }
 
 // ScaleSet is the properties of a scale set.
 type ScaleSet struct {
+	State string `json:"provisioningState,omitempty"`
 	Model struct {
 		Network NetworkProfile `json:"networkProfile,omitzero"`
 	} `json:"virtualMachineProfile,omitzero"`
@@ -57,7 +60,7 @@ func MovedNIC(present Resource[NIC], moves []Move, members []core.Member) Resour
 		return m.Name == marked && (m.VM == nil || len(m.VM.Addresses) == 0) // It may still be that Node's.
 	})
 	for _, move := range moves {
-		if move.IfMarked && !abandoned {
+		if move.IfMarked && !abandoned || move.Join && nic.Properties.isInAnotherBalancer(move.Pool) {
 			continue
 		}
 		nic.Properties = nic.Properties.moved(move, named(nic.Properties.Configurations, Ref{ID: move.Configuration}.name()))
@@ -89,6 +92,9 @@ func (p NetworkProfile) Moved(moves []Move) NetworkProfile {
 
 // moved moves the configuration at an index. A Move that names none has all leave.
 func (n NIC) moved(move Move, at int) NIC {
+	if move.Join && n.isInAnotherBalancer(move.Pool) {
+		return n
+	}
 	n.Configurations = slices.Clone(n.Configurations)
 	for i := range n.Configurations {
 		pools := &n.Configurations[i].Properties.Pools
@@ -102,10 +108,28 @@ func (n NIC) moved(move Move, at int) NIC {
 	return n
 }
 
+// isInAnotherBalancer reports whether ARM would refuse a join, as a NIC can be in only one public and one
+// internal load balancer. Like cloud-provider-azure, it tells the two kinds apart by their names.
+func (n NIC) isInAnotherBalancer(pool string) bool {
+	balancerOf := func(pool string) string { return path.Dir(path.Dir(strings.ToLower(pool))) }
+	ours := balancerOf(pool)
+	for _, configuration := range n.Configurations {
+		for _, ref := range configuration.Properties.Pools {
+			if other := balancerOf(ref.ID); other != ours && strings.HasSuffix(other, "-internal") == strings.HasSuffix(ours, "-internal") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // ModelMoves plans the models of the Uniform scale sets that have Nodes, by their
 // IDs, so that new instances start inside the pool if their Nodes belong there.
 func (w *World) ModelMoves(side Side, v6 bool) map[string]Move {
 	moves := map[string]Move{}
+	if w.allExcluded() {
+		return moves
+	}
 	for _, member := range w.Members {
 		configuration := Configuration(member, v6).ID
 		if _, set := Holder(configuration); set != "" && (w.Serves(member) || w.shuns(member)) && !moves[strings.ToLower(set)].Join {

@@ -28,6 +28,19 @@ func (c Config) shuns(member core.Member) bool {
 	return member.Excluded || group != "" && !strings.EqualFold(group, c.Group)
 }
 
+// allExcluded is true if there are Nodes, but none belongs in the pools. Those that are in one then
+// stay, as they do under cloud-provider-azure: they may owe their way out to it.
+func (w *World) allExcluded() bool {
+	return len(w.Members) > 0 && !slices.ContainsFunc(w.Members, w.Serves)
+}
+
+// StaysEmpty reports whether a pool has no member, and no Node can become one.
+func (w *World) StaysEmpty(side Side, v6 bool) bool {
+	pool, _ := w.Pool(side, v6)
+	return len(pool.Configurations)+len(pool.Addresses) == 0 && !w.Preconfigured[side] && slices.ContainsFunc(w.Members, func(m core.Member) bool { return !m.Excluded }) &&
+		len(w.backends(side, v6)) == 0
+}
+
 // Configuration returns the IP configuration by which a Node joins the pools of a
 // family. It is the zero Address if the Node has none, or none that is known.
 func Configuration(member core.Member, v6 bool) core.Address {
@@ -80,10 +93,11 @@ func (w *World) backends(side Side, v6 bool) (addresses []string) {
 // IPPool plans a pool of addresses. A Node whose VM or address is not known keeps its entry.
 func (w *World) IPPool(present Pool, v6 bool) Pool {
 	wanted, undecided := map[netip.Addr]string{}, sets.New[string]()
+	allExcluded := w.allExcluded()
 	for _, member := range w.Members {
 		switch ip := member.IP(v6); {
-		case !w.Serves(member):
-		case member.VM == nil || !ip.IsValid():
+		case !w.Serves(member) && !allExcluded:
+		case allExcluded || member.VM == nil || !ip.IsValid():
 			undecided.Insert(member.Name, ip.String())
 		default:
 			wanted[ip] = member.Name
@@ -129,6 +143,12 @@ type Move struct {
 	IfMarked bool
 }
 
+// isStoppedInstance is true for a Uniform instance that joins once it runs again, as until then Compute may refuse the write.
+func isStoppedInstance(member core.Member, configuration string) bool {
+	_, set := Holder(configuration)
+	return set != "" && member.VM.State == core.Stopped
+}
+
 // Moves plans a pool of NICs. Known holds the Node that each IP configuration has
 // been seen with, by its ID in lower case.
 func (w *World) Moves(side Side, v6 bool, known map[string]string) (moves []Move) {
@@ -138,14 +158,18 @@ func (w *World) Moves(side Side, v6 bool, known map[string]string) (moves []Move
 		present[strings.ToLower(ref.ID)] = ref.ID
 	}
 	undecided, tolerated := sets.New[string](), sets.New("")
+	allExcluded := w.allExcluded()
 	for _, member := range w.Members {
 		configuration := Configuration(member, v6).ID
 		switch _, inside := present[strings.ToLower(configuration)]; {
+		case allExcluded:
+			undecided.Insert(member.Name)
 		case w.shuns(member):
 		case !w.Serves(member):
 			tolerated.Insert(member.Name)
 		case configuration == "":
 			undecided.Insert(member.Name)
+		case !inside && isStoppedInstance(member, configuration):
 		case !inside:
 			moves = append(moves, Move{Pool: w.PoolID(side, v6), Configuration: configuration, Join: true, Node: member.Name})
 		default:

@@ -29,6 +29,12 @@ type Resource[P any] struct {
 	Properties P                 `json:"properties"`
 }
 
+// The provisioning states that matter here.
+const (
+	Failed   = "Failed"
+	Deleting = "Deleting"
+)
+
 // Exists reports whether ARM has the resource.
 func (r Resource[P]) Exists() bool { return r.ETag != "" }
 
@@ -148,6 +154,7 @@ type PublicIP struct {
 	} `json:"dnsSettings,omitzero"`
 	Prefix     Ref     `json:"publicIPPrefix,omitzero"`
 	IPTags     []IPTag `json:"ipTags,omitempty"`
+	State      string  `json:"provisioningState,omitempty"`
 	UsedBy     Ref     `json:"ipConfiguration,omitzero"`
 	NATGateway Ref     `json:"natGateway,omitzero"`
 }

@@ -33,9 +33,10 @@ type Service struct {
 	dnsLabel *string
 	tags     map[string]string
 	// ipTags is nil if the Service says nothing about them.
-	ipTags []IPTag
-	access access
-	halves []*half
+	ipTags        []IPTag
+	access        access
+	asksForFormer bool
+	halves        []*half
 
 	// addresses and nodePorts are those that it has or has had, which its security rules may name.
 	addresses sets.Set[string]
@@ -50,6 +51,8 @@ type half struct {
 	// ip and ipName are what the Service asked for, if anything.
 	ip     netip.Addr
 	ipName string
+	// former is the private address to ask for again, where its frontend has been lost.
+	former netip.Addr
 	// ipPrefix is the ID of the prefix that a new public IP is to come from, if any.
 	ipPrefix string
 	// publicIP is the ID that Choose gave it.
@@ -103,6 +106,11 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 			h.suffix = "-IPv6"
 		}
 		h.readAddress(service, a)
+		for _, ingress := range service.Status.LoadBalancer.Ingress {
+			if ip, err := netip.ParseAddr(ingress.IP); err == nil && ip.Is6() == h.v6 && !h.former.IsValid() {
+				h.former = ip
+			}
+		}
 		s.readPorts(service, a, config, h)
 		s.halves = append(s.halves, h)
 	}

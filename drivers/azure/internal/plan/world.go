@@ -21,6 +21,8 @@ type Config struct {
 	Network, Subnet, SecurityGroup string
 
 	ControlPlaneServes, NoSNAT, PoolsByIP bool
+	// Zoneless says that the cloud cannot even be asked about zones.
+	Zoneless bool
 	// Preconfigured says whose pools' members are left alone.
 	Preconfigured map[Side]bool
 	// SharedProbe is nil unless all Services with the Cluster policy use one.
