@@ -273,6 +273,12 @@ func decodeScalar(node *yaml.Node, into reflect.Value) error {
 			return errors.New("write a whole number")
 		}
 		*target = number
+	case *float64:
+		number, err := strconv.ParseFloat(text, 64)
+		if err != nil || !(number >= 0) {
+			return errors.New("write a number, such as 0.5")
+		}
+		*target = number
 	default:
 		into.SetString(node.Value)
 	}

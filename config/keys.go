@@ -17,7 +17,7 @@ type Key struct {
 	Path string `json:"key"`
 	// Value is empty for one that is not set. It never holds a secret.
 	Value string `json:"value"`
-	// Type is string, boolean, integer, list, map or document.
+	// Type is string, boolean, integer, number, list, map or document.
 	Type string `json:"-"`
 	Doc  string `json:"-"`
 	// Live says that it is a credential, whose change needs no restart.
@@ -62,7 +62,7 @@ func keysOf(section reflect.Value, path string) []Key {
 }
 
 func describe(value reflect.Value) (kind, text string) {
-	kinds := map[reflect.Kind]string{reflect.Bool: "boolean", reflect.Int: "integer", reflect.Slice: "list", reflect.Map: "map"}
+	kinds := map[reflect.Kind]string{reflect.Bool: "boolean", reflect.Int: "integer", reflect.Float64: "number", reflect.Slice: "list", reflect.Map: "map"}
 	kind = cmp.Or(kinds[value.Kind()], "string")
 	switch typed := value.Interface().(type) {
 	case Document:

@@ -295,6 +295,8 @@ func TestCheckNamesTheAzureActionsThatAreLacking(t *testing.T) {
 	for _, action := range []string{"publicIPAddresses/delete", "networkSecurityGroups/write", "subnets/join/action", "networkInterfaces/write", "routeTables/write"} {
 		assert.Contains(t, output, action)
 	}
+	assert.NotContains(t, output, "virtualMachineScaleSets", "the cluster has none")
+	assert.NotContains(t, output, "joinLoadBalancer", "its pools hold NICs")
 	assert.Regexp(t, `ok +load balancers: manage load balancers`, output)
 	assert.Empty(t, r.arm.Writes())
 }

@@ -41,6 +41,11 @@ var companions = map[string]map[string]string{
 	"securityGroupResourceGroup":                      {"securityGroupName": "a"},
 	"routeUpdateWaitingInSeconds":                     {"routeTableName": "a"},
 	"routeUpdateIntervalInSeconds":                    {"routeTableName": "a"},
+	"cloudProviderRateLimit":                          {"cloudProviderRateLimitQPS": "1"},
+	"cloudProviderRateLimitQPS":                       {"cloudProviderRateLimit": "true"},
+	"cloudProviderRateLimitQPSWrite":                  {"cloudProviderRateLimit": "true"},
+	"cloudProviderRateLimitBucket":                    {"cloudProviderRateLimit": "true", "cloudProviderRateLimitQPS": "1"},
+	"cloudProviderRateLimitBucketWrite":               {"cloudProviderRateLimit": "true", "cloudProviderRateLimitQPS": "1"},
 	"routeTableResourceGroup":                         {"routeTableName": "a"},
 	"clusterServiceSharedLoadBalancerHealthProbePort": {"clusterServiceLoadBalancerHealthProbeMode": "shared"},
 	"clusterServiceSharedLoadBalancerHealthProbePath": {"clusterServiceLoadBalancerHealthProbeMode": "shared"},
@@ -75,7 +80,7 @@ func anotherValue(key config.Key) string {
 	switch key.Type {
 	case "boolean":
 		return map[string]string{"true": "false", "false": "true"}[key.Value]
-	case "integer":
+	case "integer", "number":
 		return "777"
 	case "map":
 		return "{a: b}"

@@ -126,6 +126,9 @@ func (r *round) read(ctx context.Context) error {
 // hold leaves a Service out of the rest of the round, so that what it has stays as it is.
 func (r *round) hold(s *plan.Service, err error) {
 	if err != nil && slices.Contains(r.services, s) {
+		if s.PrivateLink != "" && isRefusal(err) {
+			err = fmt.Errorf("%w; its Private Link service %q keeps the frontend in use, and hyperccm does not manage that, so delete it in Azure", err, s.PrivateLink)
+		}
 		r.dismiss(s, core.Outcome{Err: err})
 	}
 }

@@ -224,3 +224,30 @@ func TestAzureStackHubGetsItsAPIVersionsAndNoLookUpOfZones(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, vms, 2)
 }
+
+func TestTheModelOfAFlexSetJoinsThePool(t *testing.T) {
+	s := newSite(t, armsim.Options{}, "")
+	s.addVM(armsim.Flex, "10.1.0.10")
+	web := newService(1)
+	s.serve(web)
+	s.addVM(armsim.Flex, "10.1.0.11")
+	assert.Equal(t, []string{"10.1.0.10", "10.1.0.11"}, s.Members(publicPool), "a new VM starts in the pool")
+	require.NoError(t, s.balancer.Balance(t.Context(), core.Demand{ClusterName: "c", Leaving: []*v1.Service{web}})[web.UID].Err)
+	assert.Empty(t, s.Names(group, "loadBalancers"))
+}
+
+func TestAPrivateLinkServiceThatHoldsUpADeletionIsNamed(t *testing.T) {
+	s := newSite(t, armsim.Options{}, "")
+	web := newService(1)
+	s.serve(web)
+	web.Annotations = map[string]string{"service.beta.kubernetes.io/azure-pls-create": "true"}
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, arm http.Handler) {
+		if r.Method != http.MethodGet && strings.EqualFold(r.URL.Path, publicLB) {
+			armsim.Fail(http.StatusBadRequest, "CannotDeleteLoadBalancerWithPrivateLinkService")(w, r, arm)
+		} else {
+			arm.ServeHTTP(w, r)
+		}
+	})
+	err := s.balancer.Balance(t.Context(), core.Demand{ClusterName: "c", Leaving: []*v1.Service{web}})[web.UID].Err
+	assert.ErrorContains(t, err, `Private Link service "pls-a`+strings.Repeat("1", 31)+`"`)
+}

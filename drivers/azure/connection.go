@@ -36,6 +36,7 @@ type connection struct {
 	http         *http.Client
 
 	quota *quota
+	caps  *caps
 	// sleep waits between two polls or tries.
 	sleep func(context.Context, time.Duration) error
 
@@ -44,7 +45,7 @@ type connection struct {
 	made          *clients
 }
 
-func newConnection(subscription string, resolve resolver, newCredential credentialMaker, versions apiVersions, instrument core.Instrument) *connection {
+func newConnection(subscription string, resolve resolver, newCredential credentialMaker, versions apiVersions, rates rateSettings, instrument core.Instrument) *connection {
 	transport := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
@@ -53,7 +54,7 @@ func newConnection(subscription string, resolve resolver, newCredential credenti
 		IdleConnTimeout:     90 * time.Second,
 	}
 	return &connection{
-		subscription: subscription, resolve: resolve, newCredential: newCredential, versions: versions, quota: newQuota(), sleep: sleep,
+		subscription: subscription, resolve: resolve, newCredential: newCredential, versions: versions, quota: newQuota(), caps: newCaps(rates), sleep: sleep,
 		http: &http.Client{Transport: limit.Bodies(instrument(transport), func(*http.Request) int64 { return limit.Answer }), Timeout: callTimeout},
 	}
 }
@@ -103,7 +104,7 @@ func (c *connection) connect(where endpoints) (*clients, error) {
 		return nil, err
 	}
 	base.PerCallPolicies = []policy.Policy{sameHost(manager.Host)}
-	base.PerRetryPolicies = []policy.Policy{c.quota}
+	base.PerRetryPolicies = []policy.Policy{c.caps, c.quota}
 	base.InsecureAllowCredentialWithHTTP = manager.Scheme == "http"
 	options := func(version string) *arm.ClientOptions {
 		options := &arm.ClientOptions{ClientOptions: base, DisableRPRegistration: true}

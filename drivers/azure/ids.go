@@ -48,6 +48,13 @@ func refOf(id string) (core.Ref, bool) {
 	return core.Ref{Scope: scopeOf(resource[2], resource[3]), ID: strings.ToLower(name)}, true
 }
 
+// belowProvider returns the end of an ID or a collection's path, from the kind of resource on.
+func belowProvider(id string) string {
+	_, rest, _ := strings.Cut(id, "/providers/")
+	_, rest, _ = strings.Cut(rest, "/")
+	return rest
+}
+
 // providerIDOf lower-cases only the group, as Cluster API needs the very same text.
 func providerIDOf(id string) string {
 	resource := resourcePattern.FindStringSubmatch(id)

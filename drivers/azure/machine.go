@@ -9,6 +9,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
@@ -23,11 +24,13 @@ type machine struct {
 	Properties struct {
 		VMID, ProvisioningState string
 		// Host is a dedicated host. Azure names no other.
-		Host            reference
-		OSProfile       struct{ ComputerName string }
-		HardwareProfile struct{ VMSize string }
-		NetworkProfile  struct{ NetworkInterfaces limit.List[nicReference] }
-		InstanceView    struct {
+		Host reference
+		// VirtualMachineScaleSet is the Flex set that the VM is in, if any.
+		VirtualMachineScaleSet reference
+		OSProfile              struct{ ComputerName string }
+		HardwareProfile        struct{ VMSize string }
+		NetworkProfile         struct{ NetworkInterfaces limit.List[nicReference] }
+		InstanceView           struct {
 			AssignedHost, ComputerName string
 			PlatformFaultDomain        *int32
 			Statuses                   limit.List[struct{ Code string }]
@@ -73,6 +76,9 @@ func (d *driver) describe(m machine) (core.VM, bool) {
 		Region:       regionName(m.Location),
 		Host:         strings.ToLower(host[strings.LastIndex(host, "/")+1:]),
 		NodeTags:     d.labels.Pick(m.Tags),
+	}
+	if set := m.Properties.VirtualMachineScaleSet.ID; set != "" {
+		vm.Tags = map[string]string{plan.FlexSetKey: set}
 	}
 	if len(m.Zones) > 0 && m.Zones[0] != "" && !d.zoneless {
 		vm.Zone = vm.Region + "-" + m.Zones[0]

@@ -67,8 +67,6 @@ func describeChange[P any](present, wanted plan.Resource[P], remove bool) core.C
 
 // describeID returns a resource's kind, group and name.
 func describeID(id string) string {
-	_, path, _ := strings.Cut(id, "/providers/")
-	_, path, _ = strings.Cut(path, "/")
-	kind, name, _ := strings.Cut(path, "/")
+	kind, name, _ := strings.Cut(belowProvider(id), "/")
 	return kind + " " + plan.GroupOf(id) + "/" + name
 }

@@ -70,9 +70,8 @@ func about(id string, err error) error {
 	if err == nil {
 		return nil
 	}
-	place, path, _ := strings.Cut(id, "/providers/")
-	_, path, _ = strings.Cut(path, "/")
-	subject := fmt.Sprintf("%s in %q", cmp.Or(path, "the zones"), place[strings.LastIndex(place, "/")+1:])
+	place, _, _ := strings.Cut(id, "/providers/")
+	subject := fmt.Sprintf("%s in %q", cmp.Or(belowProvider(id), "the zones"), place[strings.LastIndex(place, "/")+1:])
 
 	cause := explain(err).Error()
 	if response, ok := errors.AsType[*azcore.ResponseError](err); ok && plainCode.MatchString(response.ErrorCode) {

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/hyperccm/hyperccm/core"
 )
 
@@ -34,9 +37,12 @@ func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 	group := func(subscription, name string) string {
 		return "/subscriptions/" + subscription + "/resourceGroups/" + name
 	}
+	onBalancer, onNetwork := []string{"read", "write", "delete", "backendAddressPools/join/action"}, []string{"subnets/join/action"}
+	if c.PoolsByIP {
+		onBalancer, onNetwork = []string{"read", "write", "delete", "backendAddressPools/read", "backendAddressPools/write"}, append(onNetwork, "joinLoadBalancer/action")
+	}
 	rights := []core.Right{
-		b.checkActions(ctx, "manage load balancers", loses, group(c.Subscription, c.BalancerGroup), "Microsoft.Network/loadBalancers/",
-			"read", "write", "delete", "backendAddressPools/read", "backendAddressPools/write", "backendAddressPools/join/action"),
+		b.checkActions(ctx, "manage load balancers", loses, group(c.Subscription, c.BalancerGroup), "Microsoft.Network/loadBalancers/", onBalancer...),
 		b.checkActions(ctx, "manage public IPs", "public Services", group(c.Subscription, c.Group), "Microsoft.Network/publicIPAddresses/",
 			"read", "write", "delete", "join/action"),
 		{Name: "change the security group", Loses: "public Services", Err: plainError("the cloud-config has no `securityGroupName`")},
@@ -46,14 +52,33 @@ func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 		rights[2] = b.checkActions(ctx, rights[2].Name, loses, c.SecurityGroup, "Microsoft.Network/networkSecurityGroups/", "read", "write")
 	}
 	if c.Network != "" {
-		rights[3] = b.checkActions(ctx, rights[3].Name, loses, c.Network, "Microsoft.Network/virtualNetworks/", "subnets/join/action", "joinLoadBalancer/action")
+		rights[3] = b.checkActions(ctx, rights[3].Name, loses, c.Network, "Microsoft.Network/virtualNetworks/", onNetwork...)
 	}
 	if !c.PoolsByIP {
-		rights = append(rights, b.checkActions(ctx, "put NICs into pools", loses, group(b.subscription, c.Group), "Microsoft.",
-			"Network/networkInterfaces/write", "Network/networkSecurityGroups/join/action",
-			"Compute/virtualMachineScaleSets/write", "Compute/virtualMachineScaleSets/virtualMachines/write"))
+		home := group(b.subscription, c.Group)
+		rights = append(rights, b.checkActions(ctx, "put NICs into pools", loses, home, "Microsoft.", b.machineActions(ctx, home)...))
 	}
 	return rights
+}
+
+// machineActions returns those that the kinds of machine in a group need, to join pools. What cannot be listed needs none.
+func (b *balancer) machineActions(ctx context.Context, group string) []string {
+	actions := sets.New[string]()
+	clients, err := b.clients(ctx)
+	if err != nil {
+		return nil // The check of the actions meets the same error.
+	}
+	if vms, _ := listOf[reference](ctx, clients.rest, group+"/providers/Microsoft.Compute/virtualMachines"); len(vms) > 0 {
+		actions.Insert("Network/networkInterfaces/write", "Network/networkSecurityGroups/join/action")
+	}
+	scaleSets, _ := listOf[armcompute.VirtualMachineScaleSet](ctx, clients.rest, group+"/providers/Microsoft.Compute/virtualMachineScaleSets")
+	for _, set := range scaleSets {
+		actions.Insert("Compute/virtualMachineScaleSets/write", "Network/networkSecurityGroups/join/action")
+		if isUniform(&set) {
+			actions.Insert("Compute/virtualMachineScaleSets/virtualMachines/write")
+		}
+	}
+	return sets.List(actions)
 }
 
 // CheckRights asks about the table or, if that has to be made, about its group.

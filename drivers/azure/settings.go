@@ -24,6 +24,11 @@ type settings struct {
 	cloudSettings    `yaml:",inline"`
 	identitySettings `yaml:",inline"`
 	networkSettings  `yaml:",inline"`
+	rateSettings     `yaml:",inline"`
+
+	// These two would change what cloud-provider-azure does, and so get a warning.
+	MigratePools config.Present `yaml:"enableMigrateToIPBasedBackendPoolAPI"`
+	ChangeIPTags config.Present `yaml:"enableIPTagMutationForExistingPublicIP"`
 
 	Unused config.IgnoredKeys `yaml:"*"`
 }
@@ -31,9 +36,9 @@ type settings struct {
 // unusedKeys tune what we do otherwise.
 var unusedKeys = config.IgnoredKeys{
 	"vmType", "enableVmssFlexNodes", "disableAvailabilitySetNodes", "primary*SetName", "useInstanceMetadata",
-	"cloudConfigType", "cloudProviderBackoff*", "*RateLimit*", "*CacheTTLInSeconds", "userAgent",
+	"cloudConfigType", "cloudProviderBackoff*", "*RateLimit", "*CacheTTLInSeconds", "userAgent",
 	"loadBalancerBackendPoolUpdateIntervalInSeconds", "disableAPICallCache", "listVmssVirtualMachinesWithoutInstanceView", "enableMinimumRetryAfter",
-	"privateLinkServiceResourceGroup",
+	"privateLinkServiceResourceGroup", "identitySystem",
 }
 
 // handoverLease is that of a cloud-provider-azure which is kept beside hyperccm for Services and routes.
@@ -69,9 +74,15 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		labels:       nodes.Labels,
 		home:         scopeOf(subscription, group),
 		zoneless:     s.isLimitedStack(),
-		connection:   newConnection(subscription, s.resolver(file), s.credential(file), s.versions(), instrument),
+		connection:   newConnection(subscription, s.resolver(file), s.credential(file), s.versions(), s.rateSettings, instrument),
 	}
 	file.CheckServices(s.Services)
+	if s.MigratePools {
+		file.Warnf("enableMigrateToIPBasedBackendPoolAPI", "this has no effect: a pool that has members keeps its kind")
+	}
+	if s.ChangeIPTags {
+		file.Warnf("enableIPTagMutationForExistingPublicIP", "this has no effect: a public IP keeps its IP tags, and its Service gets a Warning")
+	}
 	file.Claim("resourceGroup", "azure "+string(d.home))
 	backend := core.Backend{Name: config.Azure, Driver: d, Nodes: nodes, Services: s.Services, HandoverLease: handoverLease}
 	s.serve(&backend, file, d, group, s.TenantID)

@@ -12,14 +12,19 @@ import (
 // NodeTag is ours, and a stored format: on a NIC that we put into a pool, the name of its Node.
 const NodeTag = "hyperccm-node"
 
+// FlexSetKey is, in the Tags of a core.VM, the ID of the Flex scale set that it is in.
+const FlexSetKey = "flexSet"
+
 // NIC is the properties of a network interface, or of its template in a scale set.
 type NIC struct {
+	Primary        bool                     `json:"primary,omitempty"`
 	Configurations []Child[IPConfiguration] `json:"ipConfigurations,omitempty"`
 }
 
 // IPConfiguration is one address of a NIC.
 type IPConfiguration struct {
-	Pools []Ref `json:"loadBalancerBackendAddressPools,omitempty"`
+	Version string `json:"privateIPAddressVersion,omitempty"`
+	Pools   []Ref  `json:"loadBalancerBackendAddressPools,omitempty"`
 }
 
 // NetworkProfile holds the NICs of a Uniform instance, or of a scale set's model.
@@ -83,6 +88,8 @@ func (p NetworkProfile) Moved(moves []Move) NetworkProfile {
 			at := -1
 			if strings.Contains(strings.ToLower(move.Configuration), "/networkinterfaces/"+strings.ToLower(nic.Name)+"/") {
 				at = named(nic.Properties.Configurations, Ref{ID: move.Configuration}.name())
+			} else if move.Configuration == "" && (nic.Properties.Primary || len(p.NICs) == 1) {
+				at = slices.IndexFunc(nic.Properties.Configurations, func(c Child[IPConfiguration]) bool { return (c.Properties.Version == "IPv6") == move.V6 })
 			}
 			p.NICs[i].Properties = nic.Properties.moved(move, at)
 		}
@@ -90,7 +97,7 @@ func (p NetworkProfile) Moved(moves []Move) NetworkProfile {
 	return p
 }
 
-// moved moves the configuration at an index. A Move that names none has all leave.
+// moved moves the configuration at an index. If a Move out of a pool names none, all leave.
 func (n NIC) moved(move Move, at int) NIC {
 	if move.Join && n.isInAnotherBalancer(move.Pool) {
 		return n
@@ -123,7 +130,7 @@ func (n NIC) isInAnotherBalancer(pool string) bool {
 	return false
 }
 
-// ModelMoves plans the models of the Uniform scale sets that have Nodes, by their
+// ModelMoves plans the models of the scale sets that have Nodes, by their
 // IDs, so that new instances start inside the pool if their Nodes belong there.
 func (w *World) ModelMoves(side Side, v6 bool) map[string]Move {
 	moves := map[string]Move{}
@@ -132,8 +139,13 @@ func (w *World) ModelMoves(side Side, v6 bool) map[string]Move {
 	}
 	for _, member := range w.Members {
 		configuration := Configuration(member, v6).ID
-		if _, set := Holder(configuration); set != "" && (w.Serves(member) || w.shuns(member)) && !moves[strings.ToLower(set)].Join {
-			moves[strings.ToLower(set)] = Move{Pool: w.PoolID(side, v6), Configuration: configuration, Join: w.Serves(member), Node: member.Name}
+		_, set := Holder(configuration)
+		if set == "" && configuration != "" {
+			// The NICs of a Flex set's VMs are not named as in its model.
+			set, configuration = member.VM.Tags[FlexSetKey], ""
+		}
+		if set != "" && (w.Serves(member) || w.shuns(member)) && !moves[strings.ToLower(set)].Join {
+			moves[strings.ToLower(set)] = Move{Pool: w.PoolID(side, v6), Configuration: configuration, Join: w.Serves(member), Node: member.Name, V6: v6}
 		}
 	}
 	return moves

@@ -137,6 +137,8 @@ type Move struct {
 	Pool, Configuration string
 	Join                bool
 	Node                string
+	// V6 says which of its primary NIC's configurations joins, for the model of a Flex set. No Configuration names that.
+	V6 bool
 	// IfMarked is for a member that is not known to have been a Node. It leaves only if
 	// its NIC bears our mark, as it may be a Node that is still booting, and that owes
 	// its way out to the pool.

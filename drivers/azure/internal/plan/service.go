@@ -21,6 +21,8 @@ type Service struct {
 	// Group is where its public IPs are to be, and Groups where they may be from before.
 	Group  string
 	Groups sets.Set[string]
+	// PrivateLink names the Private Link service that cloud-provider-azure has made for one that is leaving, if any.
+	PrivateLink string
 	// Additional are further addresses that lead to it, such as a global load balancer's.
 	Additional []netip.Addr
 	// Warnings do not stop the work.
@@ -68,7 +70,13 @@ type half struct {
 
 // ReadLeaving reads a Service that gives up its load balancer. No annotation can stand in the way of that.
 func ReadLeaving(service *v1.Service, config Config) *Service {
-	s := identify(service, config, &annotations{all: service.Annotations})
+	a := &annotations{all: service.Annotations}
+	s := identify(service, config, a)
+	if a.flag("azure-pls-create") {
+		s.subnet, _ = a.text("azure-load-balancer-internal-subnet")
+		name, _ := a.text("azure-pls-name")
+		s.PrivateLink = cmp.Or(name, "pls-"+s.childName(""))
+	}
 	for text := range strings.SplitSeq(service.Annotations[annotationPrefix+"azure-additional-public-ips"], ",") {
 		s.addresses.Insert(strings.TrimSpace(text))
 	}

@@ -1,0 +1,60 @@
+package azure
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"golang.org/x/time/rate"
+)
+
+// rateSettings are the operator's own caps, below Azure's quotas.
+type rateSettings struct {
+	RateLimit   bool    `yaml:"cloudProviderRateLimit" doc:"Turns the next four on. Each kind of resource has its own allowance, and a call waits for it."`
+	ReadRate    float64 `yaml:"cloudProviderRateLimitQPS" doc:"Reads a second. If 0, there is no cap."`
+	ReadBucket  int     `yaml:"cloudProviderRateLimitBucket" doc:"Reads at once. If 0, one."`
+	WriteRate   float64 `yaml:"cloudProviderRateLimitQPSWrite" doc:"Writes a second. If 0, as for reads."`
+	WriteBucket int     `yaml:"cloudProviderRateLimitBucketWrite" doc:"Writes at once. If 0, as for reads."`
+}
+
+// caps holds calls to the operator's rates. Those are for each kind of resource, as cloud-provider-azure has a client for each.
+type caps struct {
+	settings rateSettings
+
+	mu       sync.Mutex
+	limiters map[string]*rate.Limiter
+}
+
+func newCaps(settings rateSettings) *caps {
+	if !settings.RateLimit {
+		settings = rateSettings{}
+	}
+	return &caps{settings: settings, limiters: map[string]*rate.Limiter{}}
+}
+
+func (c *caps) Do(request *policy.Request) (*http.Response, error) {
+	if limiter := c.limiterFor(request.Raw()); limiter != nil && limiter.Wait(request.Raw().Context()) != nil {
+		return nil, plainError("the call could not be made in time within cloudProviderRateLimitQPS; raise that")
+	}
+	return request.Next()
+}
+
+// limiterFor returns nil for a call that has no cap.
+func (c *caps) limiterFor(request *http.Request) *rate.Limiter {
+	key, perSecond, bucket := "read ", c.settings.ReadRate, c.settings.ReadBucket
+	if request.Method != http.MethodGet {
+		key, perSecond, bucket = "write ", cmp.Or(c.settings.WriteRate, perSecond), cmp.Or(c.settings.WriteBucket, bucket)
+	}
+	if perSecond == 0 {
+		return nil
+	}
+	kind, _, _ := strings.Cut(belowProvider(strings.ToLower(request.URL.Path)), "/")
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.limiters[key+kind] == nil {
+		c.limiters[key+kind] = rate.NewLimiter(rate.Limit(perSecond), max(bucket, 1))
+	}
+	return c.limiters[key+kind]
+}
