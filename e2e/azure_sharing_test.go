@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -109,7 +110,9 @@ func TestAzureAdoptsWhatTheOldCCMMade(t *testing.T) {
 	server, vmID := r.azure.seed(dualStackVM(armsim.Standalone, 98))
 	r.Register(Kubelet{Name: "server", UUID: vmID, Labels: map[string]string{"node-role.kubernetes.io/control-plane": ""}})
 	set, _, _ := strings.Cut(r.vms["uniform"], "/virtualMachines/")
-	for _, id := range []string{r.vms["standalone"], r.vms["flex"], r.vms["uniform"], set, booting, server} {
+	// The old CCM puts the models of both kinds of scale set in the pool.
+	flexSet := path.Join(path.Dir(set), dualStackVM(armsim.Flex, 0).Set)
+	for _, id := range []string{r.vms["standalone"], r.vms["flex"], r.vms["uniform"], set, flexSet, booting, server} {
 		require.NoError(t, r.arm.Join(id, publicLB+"/backendAddressPools/orchard"))
 	}
 	require.NoError(t, r.arm.Join(r.vms["standalone"], publicLB+"/backendAddressPools/orchard-outboundBackendPool"))
