@@ -93,6 +93,10 @@ func (c *Controller) round(ctx context.Context) (finished bool) {
 		if node == nil || member.VM == nil || len(member.PodCIDRs) == 0 || ctx.Err() != nil {
 			continue
 		}
+		// A Node's addresses are written just after it is initialised, so until then a failure is not its fault.
+		if failures[member.Name] != nil && len(member.IPs) == 0 && len(member.VM.Addresses) > 0 {
+			continue
+		}
 		if failures[member.Name] == nil {
 			routedAt[node.UID] = cmp.Or(c.routedAt[node.UID], time.Now())
 			if left := time.Until(routedAt[node.UID].Add(c.Settings.Settle)); left > 0 && !isAvailable(node.Node) {

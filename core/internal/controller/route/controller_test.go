@@ -63,23 +63,24 @@ func TestANodeIsAvailableOnlyOnceItsRouteHasSettled(t *testing.T) {
 func TestNetworkUnavailable(t *testing.T) {
 	full := errors.New("the table is full")
 	for name, c := range map[string]struct {
-		vm, podCIDR string
+		vm, ip, podCIDR string
 		// rounds holds the outcome of each round.
 		rounds         []error
 		want           string
 		writes, events int
 	}{
-		"routed":                     {"1", "10.42.0.0/24", []error{nil, nil}, "RouteCreated", 1, 0},
-		"failing":                    {"1", "10.42.0.0/24", []error{full, full}, "NoRouteCreated", 1, 1},
-		"mended":                     {"1", "10.42.0.0/24", []error{full, nil}, "RouteCreated", 2, 1},
-		"a failure takes no route":   {"1", "10.42.0.0/24", []error{nil, full, nil, full}, "RouteCreated", 1, 2},
-		"outside the cluster's CIDR": {"1", "10.99.0.0/24", []error{nil}, "", 0, 0},
-		"not this backend's":         {"2", "10.42.0.0/24", []error{nil}, "", 0, 0},
+		"routed":                     {"1", "10.0.0.1", "10.42.0.0/24", []error{nil, nil}, "RouteCreated", 1, 0},
+		"failing":                    {"1", "10.0.0.1", "10.42.0.0/24", []error{full, full}, "NoRouteCreated", 1, 1},
+		"mended":                     {"1", "10.0.0.1", "10.42.0.0/24", []error{full, nil}, "RouteCreated", 2, 1},
+		"a failure takes no route":   {"1", "10.0.0.1", "10.42.0.0/24", []error{nil, full, nil, full}, "RouteCreated", 1, 2},
+		"outside the cluster's CIDR": {"1", "10.0.0.1", "10.99.0.0/24", []error{nil}, "", 0, 0},
+		"no address written yet":     {"1", "", "10.42.0.0/24", []error{full}, "", 0, 0},
+		"not this backend's":         {"2", "10.0.0.1", "10.42.0.0/24", []error{nil}, "", 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r, platform := controllertest.New(t, core.DefaultNodeSettings()), &router{}
-				node := fake.Node{Name: "web", On: c.vm}.Object(time.Now())
+				node := fake.Node{Name: "web", On: c.vm, IP: c.ip}.Object(time.Now())
 				node.Spec.PodCIDRs = []string{c.podCIDR}
 				_, err := r.Cluster.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
 				require.NoError(t, err)
