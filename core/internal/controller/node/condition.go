@@ -19,7 +19,7 @@ import (
 // ProblemCondition is True on a Node for as long as it has a problem, and absent otherwise.
 const ProblemCondition v1.NodeConditionType = "VMProblem"
 
-// reported is what the metrics and the condition have said of one Node.
+// reported is what the metrics, the condition and the last update have said of one Node.
 type reported struct {
 	uid types.UID
 	// The Node has had a problem with this reason since that time.
@@ -28,6 +28,8 @@ type reported struct {
 	// refusal is the reason that was last counted as a refused deletion.
 	refusal string
 	waiting bool
+	// updated is the last update of the Node, until the next plan that differs from it.
+	updated *update
 }
 
 func (r *reported) setWaiting(waiting bool) {

@@ -7,7 +7,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -96,7 +95,7 @@ func (c *Controller) reconcile(ctx context.Context, name string) error {
 	if decision.RequeueAfter > 0 {
 		c.queue.AddAfter(name, decision.RequeueAfter)
 	}
-	err := c.apply(ctx, node, &decision)
+	err := c.apply(ctx, said, node, &decision)
 	c.report(ctx, said, node, decision)
 	return err
 }
@@ -111,7 +110,7 @@ func (c *Controller) plan(ctx context.Context, object *v1.Node) (*snapshot.Node,
 	return node, decision
 }
 
-func (c *Controller) apply(ctx context.Context, node *snapshot.Node, decision *nodeplan.Decision) error {
+func (c *Controller) apply(ctx context.Context, said *reported, node *snapshot.Node, decision *nodeplan.Decision) error {
 	if len(decision.RemoveTaints) == 1 && decision.RemoveTaints[0] == cloudapi.TaintExternalCloudProvider {
 		return c.Client.RemoveTaints(ctx, node.Node, decision.RemoveTaints)
 	}
@@ -132,11 +131,7 @@ func (c *Controller) apply(ctx context.Context, node *snapshot.Node, decision *n
 		c.warnings.Set(node.Node, kube.Warnings(decision.Warnings...)...)
 	}
 
-	err := c.setAddresses(ctx, node, decision.Addresses)
-	if !decision.Metadata.IsZero() {
-		err = errors.Join(err, c.Client.SetMetadata(ctx, node.Node, kube.Metadata(decision.Metadata)))
-	}
-	return err
+	return c.update(ctx, said, node, decision)
 }
 
 // reportedOf returns what has been said of a Node, after forgetting an earlier Node of its name. The Node may be nil.

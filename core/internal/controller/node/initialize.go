@@ -117,8 +117,8 @@ func (c *Controller) retryRefused(object *v1.Node, err error) {
 	time.AfterFunc(interval, func() { c.queue.Add(node.Name) })
 }
 
-// setAddresses leaves it to the framework to write the addresses that it has just been given.
-func (c *Controller) setAddresses(ctx context.Context, node *snapshot.Node, addresses []v1.NodeAddress) error {
+// addressesToWrite leaves it to the framework to write the addresses that it has just been given.
+func (c *Controller) addressesToWrite(node *snapshot.Node, addresses []v1.NodeAddress) []v1.NodeAddress {
 	if pending := c.inits.pending(node.UID); pending != nil && !node.Uninitialized {
 		left := frameworkTurn - time.Since(pending.at)
 		if addresses != nil && address.Same(addresses, pending.addresses) && left > 0 {
@@ -127,8 +127,5 @@ func (c *Controller) setAddresses(ctx context.Context, node *snapshot.Node, addr
 		}
 		c.inits.forget(node.UID)
 	}
-	if addresses == nil {
-		return nil
-	}
-	return c.Client.SetAddresses(ctx, node.Node, addresses)
+	return addresses
 }
