@@ -50,7 +50,7 @@ func (d *driver) Parse(providerID string) (core.Ref, bool) {
 
 // Locate reads the label of a Node whose VM is in another group.
 func (d *driver) Locate(_ string, labels, _ map[string]string) core.Clue {
-	if group := labels[plan.GroupLabel]; groupPattern.MatchString(group) {
+	if group := labels[plan.GroupLabel]; validName.MatchString(group) {
 		return core.Clue{Ref: core.Ref{Scope: scopeOf(d.subscription, group)}}
 	}
 	return core.Clue{}

@@ -47,7 +47,11 @@ func (r *round) fillPools(ctx context.Context) (news [2]poolNews) {
 		}
 	}
 
-	err := r.moveModels(ctx, groupsOf(slices.Collect(maps.Keys(models))), func(set string) []plan.Move { return models[set] })
+	groups := sets.New[string]()
+	for set := range models {
+		groups.Insert(plan.GroupOf(set))
+	}
+	err := r.moveModels(ctx, sets.List(groups), func(set string) []plan.Move { return models[set] })
 	// The order is random, so that machines which keep failing starve no others.
 	ids := slices.Collect(maps.Keys(machines))
 	failures := r.moveMachines(ctx, ids[:min(len(ids), machinesPerRound)], machines)
@@ -81,7 +85,7 @@ func (r *round) noteNodes() {
 
 func (r *round) addMoves(machines map[string][]plan.Move, moves []plan.Move) {
 	for _, move := range moves {
-		holder, set := plan.Holder(strings.ToLower(move.Configuration))
+		holder, set := plan.Holder(move.Configuration)
 		if holder != "" && (!move.IfMarked || set == "" && !r.unmarked.Has(strings.ToLower(move.Configuration))) {
 			machines[holder] = append(machines[holder], move)
 		}
@@ -106,15 +110,15 @@ func (r *round) emptyPools(ctx context.Context, side plan.Side, retired []string
 		return lb.broken
 	}
 	var leave []plan.Move
-	places := []string{r.ID(r.Group, "", "")}
+	groups := sets.New(strings.ToLower(r.Group))
 	for _, pool := range retired {
 		leave = append(leave, plan.Move{Pool: pool})
 	}
 	for _, member := range r.Members {
-		places = append(places, plan.Configuration(member, false).ID)
+		groups.Insert(plan.GroupOf(plan.Configuration(member, false).ID))
 	}
 	// The models come first, or their new instances would fill the pools again.
-	err := r.moveModels(ctx, groupsOf(places), func(string) []plan.Move { return leave })
+	err := r.moveModels(ctx, sets.List(groups.Delete("")), func(string) []plan.Move { return leave })
 	if err = cmp.Or(err, lb.reload(ctx)); err != nil {
 		return err
 	}
@@ -130,14 +134,6 @@ func (r *round) emptyPools(ctx context.Context, side plan.Side, retired []string
 	}
 	failures := r.moveMachines(ctx, slices.Collect(maps.Keys(machines)), machines)
 	return cmp.Or(firstOf(failures), lb.reload(ctx))
-}
-
-func groupsOf(ids []string) []string {
-	groups := sets.New[string]()
-	for _, id := range ids {
-		groups.Insert(plan.GroupOf(id))
-	}
-	return sets.List(groups.Delete(""))
 }
 
 // moveModels gives each scale set of the groups its moves, by its ID in lower case.

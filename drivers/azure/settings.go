@@ -66,7 +66,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	if uuid.Validate(subscription) != nil {
 		file.Errorf("subscriptionId", "write the ID of the subscription, as `az account show` gives it")
 	}
-	if !groupPattern.MatchString(group) {
+	if !validName.MatchString(group) {
 		file.Errorf("resourceGroup", "write the name of the resource group that holds the VMs")
 	}
 	d := &driver{

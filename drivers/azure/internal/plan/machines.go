@@ -46,18 +46,6 @@ type ScaleSet struct {
 	} `json:"virtualMachineProfile,omitzero"`
 }
 
-// Holder returns the ID of what is edited to move an IP configuration: its NIC or,
-// with the ID of the scale set, its Uniform instance.
-func Holder(configuration string) (holder, set string) {
-	before := func(part string) string {
-		return configuration[:max(strings.LastIndex(strings.ToLower(configuration), part), 0)]
-	}
-	if set = before("/virtualmachines/"); set != "" {
-		return before("/networkinterfaces/"), set
-	}
-	return before("/ipconfigurations/"), ""
-}
-
 // MovedNIC returns a standalone NIC after the moves.
 func MovedNIC(present Resource[NIC], moves []Move, members []core.Member) Resource[NIC] {
 	nic, marked := present, present.Tags[NodeTag]

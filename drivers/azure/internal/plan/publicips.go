@@ -46,7 +46,7 @@ func (s *Service) checkFixedProperties(h *half, ip Resource[PublicIP]) {
 func (w *World) choose(s *Service, h *half) (string, error) {
 	find := func(fits func(Resource[PublicIP]) bool) (string, bool) {
 		for _, ip := range w.PublicIPs {
-			if GroupOf(ip.ID) == strings.ToLower(s.Group) && (ip.Properties.Version == "IPv6") == h.v6 && fits(ip) {
+			if (ip.Properties.Version == "IPv6") == h.v6 && fits(ip) && GroupOf(ip.ID) == strings.ToLower(s.Group) {
 				return ip.ID, true
 			}
 		}

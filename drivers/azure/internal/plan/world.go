@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/hyperccm/hyperccm/core"
 )
@@ -128,11 +127,4 @@ func (w *World) KnownAddresses(s *Service) (addresses []netip.Addr) {
 		}
 	}
 	return addresses
-}
-
-// GroupOf returns the resource group in an ID, in lower case.
-func GroupOf(id string) string {
-	_, rest, _ := strings.Cut(strings.ToLower(id), "/resourcegroups/")
-	group, _, _ := strings.Cut(rest, "/")
-	return group
 }
