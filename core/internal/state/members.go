@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/kube"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
@@ -27,18 +28,13 @@ func (s *Store) Members(backend string) ([]core.Member, bool) {
 	view := s.wholeView()
 	var members []core.Member
 	for node := range s.snapshot.Nodes.All() {
-		member := core.Member{Name: node.Name, Labels: node.Labels, Excluded: !s.snapshot.GetsTraffic(node)}
+		member := core.Member{Name: node.Name, Labels: node.Labels, PodCIDRs: kube.PodCIDRs(node.Node), Excluded: !s.snapshot.GetsTraffic(node)}
 		if target := view.Locate(node); target.Backend == inv.backend && !s.snapshot.Unmanaged(node) {
 			member.VM = target.VM()
 		}
 		for _, address := range node.Status.Addresses {
 			if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == v1.NodeInternalIP {
 				member.IPs = append(member.IPs, ip)
-			}
-		}
-		for _, text := range node.Spec.PodCIDRs {
-			if cidr, err := netip.ParsePrefix(text); err == nil {
-				member.PodCIDRs = append(member.PodCIDRs, cidr.Masked())
 			}
 		}
 		members = append(members, member)

@@ -117,16 +117,10 @@ func (c *Controller) Run(ctx context.Context) {
 }
 
 func (c *Controller) observe(node *v1.Node) {
-	var cidrs []netip.Prefix
-	for _, text := range node.Spec.PodCIDRs {
-		if cidr, err := netip.ParsePrefix(text); err == nil {
-			cidrs = append(cidrs, cidr.Masked())
-		}
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(node.Spec.PodCIDRs) > 0 {
-		c.hold(node.UID, cidrs)
+		c.hold(node.UID, kube.PodCIDRs(node))
 	} else if c.queue.NumRequeues(node.Name) == 0 {
 		c.queue.Add(node.Name)
 	}
