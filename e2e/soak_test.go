@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,6 +18,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
@@ -75,7 +78,7 @@ func newSoak(t *testing.T, binary string) *soak {
 }
 
 // run changes VMs, breaks platforms and ends replicas, until the time is up or a wrong decision is seen.
-func (s *soak) run(length time.Duration, faultsOf func(driver string) []string) {
+func (s *soak) run(length time.Duration, change func(*rand.Rand), faultsOf func(driver string) []string) {
 	changes := rand.New(rand.NewPCG(s.seed, 0))
 	for i := range 10 {
 		s.Estate["kubevirt"].Create(estate.Machine{Name: fmt.Sprint("strangers-", i), UUID: templateUUID, IPs: anIP})
@@ -99,7 +102,7 @@ func (s *soak) run(length time.Duration, faultsOf func(driver string) []string) 
 		})
 	}
 	for kill, since := true, time.Now(); ctx.Err() == nil && s.truth.wrongDecisions() == nil; {
-		s.change(changes)
+		change(changes)
 		if time.Since(since) > leaderLife && s.endLeader(kill) {
 			kill, since = !kill, time.Now()
 		}
@@ -156,7 +159,7 @@ func TestSoak(t *testing.T) {
 	length, err := time.ParseDuration(cmp.Or(os.Getenv("SOAK"), "60s"))
 	require.NoError(t, err, "SOAK")
 	s := newSoak(t, Binary())
-	s.run(length, func(string) []string { return everyFault })
+	s.run(length, s.change, func(string) []string { return everyFault })
 	s.awaitConvergence()
 	summary, count := s.tally.snapshot()
 	t.Log(summary)
@@ -167,6 +170,22 @@ func TestSoak(t *testing.T) {
 	for _, what := range needed {
 		assert.Positive(t, count(what), "the run was too short to prove anything: no %s", what)
 	}
+}
+
+// flapOnAzure has a kubelet there fall silent or return. Each that falls silent has its VM read at once,
+// which gives a wrong deletion a chance every few seconds, where the usual changes take minutes.
+func (s *soak) flapOnAzure(random *rand.Rand) {
+	const enough = 24
+	vms := slices.DeleteFunc(slices.Clone(s.truth.vms), func(vm *soakVM) bool { return vm.driver != "azure" })
+	if len(vms) < enough {
+		s.create(random, "azure")
+		return
+	}
+	// The Node may have been wrongly deleted just now, which the truth is about to hear of.
+	status := []v1.ConditionStatus{v1.ConditionTrue, v1.ConditionUnknown}[random.IntN(2)]
+	_, err := s.Client.CoreV1().Nodes().PatchStatus(s.t.Context(), vms[random.IntN(len(vms))].node,
+		fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, status))
+	require.NoError(s.t, client.IgnoreNotFound(err))
 }
 
 // TestSoakCatchesAWeakenedDeletion builds a hyperccm that takes one read for proof, and not two.
@@ -185,7 +204,7 @@ func TestSoakCatchesAWeakenedDeletion(t *testing.T) {
 
 	s := newSoak(t, binary)
 	// Only Azure denies a VM that exists. With that fault alone, the wrong deletion comes sooner.
-	s.run(8*time.Minute, func(driver string) []string { return map[string][]string{"azure": {"short list"}}[driver] })
+	s.run(8*time.Minute, s.flapOnAzure, func(driver string) []string { return map[string][]string{"azure": {"short list"}}[driver] })
 	require.ErrorContains(t, s.truth.wrongDecisions(), "was deleted, but its VM lives")
 	t.Log(s.truth.wrongDecisions())
 }
