@@ -125,6 +125,9 @@ func (p *Process) Stopped() bool { return p.stopped.Load() }
 // PID returns the process's ID.
 func (p *Process) PID() int { return p.command.Process.Pid }
 
+// URL returns that of a path on the process's own port.
+func (p *Process) URL(path string) string { return fmt.Sprintf("https://127.0.0.1:%d%s", p.port, path) }
+
 // Exited reports whether the process has ended.
 func (p *Process) Exited() bool {
 	select {
@@ -194,7 +197,7 @@ func (p *Process) scrape() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	response, err := client.Get(fmt.Sprintf("https://127.0.0.1:%d/metrics", p.port)) //nolint:noctx // Loopback, and Eventually bounds it.
+	response, err := client.Get(p.URL("/metrics")) //nolint:noctx // Loopback, and Eventually bounds it.
 	if err != nil {
 		return "", err
 	}
