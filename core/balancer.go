@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"net/netip"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -80,6 +81,8 @@ type Cluster struct {
 // Endpoint is a VM whose Node runs Pods of a Service.
 type Endpoint struct {
 	VM *VM
+	// IPs are the VM's addresses by the Node's address policy, best first.
+	IPs []netip.Addr
 	// Ready and Serving hold if they do for any of those Pods, and Terminating if it does for all.
 	Ready, Serving, Terminating bool
 	// Excluded says that the Node is to get no traffic from load balancers.

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/url"
 	"time"
 )
 
@@ -83,6 +84,7 @@ type Sink interface {
 	// Remove drops a VM that is no longer seen.
 	Remove(ref Ref)
 	// Status says that the sink now mirrors the scope (nil), or why it does not.
+	// A PartialError says that it mirrors all but the VMs of hosts that are offline.
 	Status(scope Scope, err error)
 }
 
@@ -113,6 +115,12 @@ type ListSharer interface {
 	// GetSince is Get, but may rest on any list that began at since or later, so that many
 	// reads share one. The VM's ID was issued before since.
 	GetSince(ctx context.Context, ref Ref, since time.Time) (VM, error)
+}
+
+// NonVMLister is a polled Driver whose lists also show things that are no VMs.
+type NonVMLister interface {
+	// NonVMs returns those that the last List of the scope showed. It makes no call.
+	NonVMs(scope Scope) []NonVM
 }
 
 // Checker is a Driver that can test the permissions that List, Get and GuestHostname leave untried.
@@ -191,3 +199,22 @@ func (b Backend) ServesServices() bool { return b.Balancer != nil || b.SharedBal
 // Instrument wraps the HTTP transport of a driver, so that every call to the
 // platform is counted and timed.
 type Instrument = func(http.RoundTripper) http.RoundTripper
+
+// InstrumentRead counts and times a read of a platform that does not speak HTTP.
+// In the metrics it is a GET, with the code 200 or "error".
+func InstrumentRead(instrument Instrument, read func() error) error {
+	response, err := instrument(readTransport(read)).RoundTrip(&http.Request{Method: http.MethodGet, URL: &url.URL{}})
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
+
+type readTransport func() error
+
+func (read readTransport) RoundTrip(*http.Request) (*http.Response, error) {
+	if err := read(); err != nil {
+		return nil, err
+	}
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+}

@@ -50,11 +50,11 @@ type VM struct {
 	// core has Complete called for each such VM, starting with those that a Node is likely to be.
 	UUIDQueued bool
 	// HostOffline says that the platform knows the VM's host to be down. An unread UUID
-	// then holds up the deletion of no Node but the VM's own.
+	// then holds up the deletion of no Node but the VM's own. The other facts are the last known ones.
 	HostOffline bool
 	// Hostname is the one that the platform offers to the guest.
 	Hostname string
-	// GuestAgent says that the guest has an agent that is worth asking.
+	// GuestAgent says that a GuestNamer or a GuestAddresser may have an answer, as a rule from the guest's agent.
 	GuestAgent bool
 	State      State
 	// Booted says that the guest has started, even if it is paused or migrating.
@@ -101,6 +101,21 @@ type Address struct {
 	Primary bool
 	// Public says that the platform itself calls the address public.
 	Public bool
+	// PrefixLength is that of the address in the guest, or 0 if it is not known.
+	PrefixLength int
+	// ForeignMAC says that the platform gives the MAC of each of the VM's NICs, and that the
+	// guest's device has none of them. A bond, a VLAN or a bridge usually has that of its NIC.
+	ForeignMAC bool
+	// Masqueraded says that the address is behind the platform's NAT, where only the guest reaches it.
+	Masqueraded bool
+}
+
+// NonVM is something on the platform that a Node may be, but that is no VM, such as a container.
+type NonVM struct {
+	Ref  Ref
+	Name string
+	// Kind completes "it is", as "an LXC container" does.
+	Kind string
 }
 
 // Problem is something that an operator should know about a Node.

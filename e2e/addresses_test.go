@@ -88,7 +88,7 @@ func TestAddressesComeFromThePrimaryNetwork(t *testing.T) {
 }
 
 // announce creates a LoadBalancer Service that has an address.
-func announce(t *testing.T, guest *Guest, name, ip string) {
+func announce(t *testing.T, guest *Guest, name, ip string) *v1.Service {
 	service := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: name},
 		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, LoadBalancerClass: new("example.com/other"), Ports: []v1.ServicePort{{Port: 80}}},
@@ -96,6 +96,7 @@ func announce(t *testing.T, guest *Guest, name, ip string) {
 	require.NoError(t, guest.Objects.Create(t.Context(), service))
 	service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}}
 	require.NoError(t, guest.Objects.Status().Update(t.Context(), service))
+	return service
 }
 
 func TestServiceAddressIsNoNodeAddress(t *testing.T) {
@@ -106,8 +107,21 @@ func TestServiceAddressIsNoNodeAddress(t *testing.T) {
 	r.start("")
 	r.Await("worker", Initialised, InternalIPs("192.0.2.1", "192.0.2.201"))
 
-	announce(t, r.Guest, "late", "192.0.2.201")
+	// A Service that merely names an address cannot take it from a Node. One that kube-vip announces can.
+	late := announce(t, r.Guest, "late", "192.0.2.201")
+	r.Hold(settle, InternalIPs("192.0.2.1", "192.0.2.201"), "worker")
+	edit(t, r.Objects, late, func(s *v1.Service) { s.Annotations = map[string]string{"kube-vip.io/loadbalancerIPs": "192.0.2.201"} })
 	r.Await("worker", InternalIPs("192.0.2.1"))
+}
+
+// Some load balancers, such as that of k3s, publish the Nodes' own addresses.
+func TestNodeThatRegistersAgainGetsAnAddressThatAServicePublishes(t *testing.T) {
+	r := newKubeVirtRig(t)
+	announce(t, r.Guest, "on-nodes", "192.0.2.1")
+	r.vms.Create(kubevirtsim.Machine{Name: "worker", IPs: []string{"192.0.2.1"}})
+	r.start("  addresses: {wait: 1h}\n")
+	r.Register(Kubelet{Name: "worker"})
+	r.Await("worker", Initialised, InternalIPs("192.0.2.1"))
 }
 
 func TestNothingIsWrittenAtRest(t *testing.T) {

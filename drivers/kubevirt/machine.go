@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/google/uuid"
@@ -99,16 +100,34 @@ func (m machine) addresses(namespace string, primaryOf func([]virtv1.Network) st
 			texts = []string{nic.IP}
 		}
 		for _, text := range texts {
-			text, _, _ = strings.Cut(text, "/") // Old guest agents add the prefix length.
+			text, bits, _ := strings.Cut(text, "/") // Old guest agents add the prefix length.
+			prefixLength, _ := strconv.Atoi(bits)
 			if ip, err := netip.ParseAddr(text); err == nil {
 				addresses = append(addresses, core.Address{
 					IP: ip, Network: nic.Name, Attachment: m.attachment(namespace, nic.Name), Device: nic.InterfaceName,
-					Primary: nic.Name != "" && nic.Name == primary,
+					Primary: nic.Name != "" && nic.Name == primary, PrefixLength: prefixLength, Masqueraded: m.isMasqueraded(nic.Name, ip),
 				})
 			}
 		}
 	}
 	return addresses
+}
+
+// isMasqueraded reports whether an address is on the guest's side of a masquerade binding. KubeVirt
+// should report the Pod's address for such an interface, but at times reports the guest agent's.
+func (m machine) isMasqueraded(network string, ip netip.Addr) bool {
+	masquerades := slices.ContainsFunc(m.vmi.Spec.Domain.Devices.Interfaces, func(nic virtv1.Interface) bool { return nic.Name == network && nic.Masquerade != nil })
+	i := slices.IndexFunc(m.vmi.Spec.Networks, func(n virtv1.Network) bool { return n.Name == network && n.Pod != nil })
+	if !masquerades || i < 0 {
+		return false
+	}
+	pod := m.vmi.Spec.Networks[i].Pod
+	guestSide := cmp.Or(pod.VMNetworkCIDR, "10.0.2.0/24")
+	if ip.Is6() {
+		guestSide = cmp.Or(pod.VMIPv6NetworkCIDR, "fd10:0:2::/120")
+	}
+	cidr, err := netip.ParsePrefix(guestSide)
+	return err == nil && cidr.Contains(ip)
 }
 
 // devices returns the guest's name for the interface on each Multus network.

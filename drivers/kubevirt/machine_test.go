@@ -62,6 +62,7 @@ func TestState(t *testing.T) {
 		{rerun, failed, core.Changing},
 		{rerun, "-", core.Changing},
 		{rerun + ", status: {printableStatus: Stopped, runStrategy: RerunOnFailure}", "-", core.Stopped},
+		{rerun + ", status: {printableStatus: Stopped}", "-", core.Changing},
 		{rerun + ", status: {printableStatus: Stopped, runStrategy: Halted}", "-", core.Changing},
 		{rerun + ", status: {printableStatus: Stopped, startFailure: {consecutiveFailCount: 1}}", "-", core.Changing},
 		{"spec: {runStrategy: WaitAsReceiver}", "-", core.Changing},
@@ -102,6 +103,27 @@ func TestPrimaryAddresses(t *testing.T) {
 			}
 		}
 		assert.Equal(t, want, got, networks)
+	}
+}
+
+func TestOnlyTheGuestSideOfAMasqueradeIsMasqueraded(t *testing.T) {
+	const status = `, status: {interfaces: [{name: a, ipAddresses: [10.244.1.120, 10.0.2.2, 10.11.12.2, "fd10:0:2::2", "fd00::2"]}]}`
+	for _, c := range []struct {
+		binding, pod string
+		want         []string
+	}{
+		{"masquerade", "", []string{"10.0.2.2", "fd10:0:2::2"}},
+		{"masquerade", `vmNetworkCIDR: 10.11.12.0/24, vmIPv6NetworkCIDR: "fd00::/120"`, []string{"10.11.12.2", "fd00::2"}},
+		{"bridge", "", nil},
+	} {
+		var got []string
+		spec := "spec: {domain: {devices: {interfaces: [{name: a, " + c.binding + ": {}}]}}, networks: [{name: a, pod: {" + c.pod + "}}]}"
+		for _, address := range parse(t, "-", spec+status).addresses("ns", primaryNetwork) {
+			if address.Masqueraded {
+				got = append(got, address.IP.String())
+			}
+		}
+		assert.Equal(t, c.want, got, c)
 	}
 }
 

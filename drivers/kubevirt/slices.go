@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -108,14 +109,12 @@ func slicesFor(infra *v1.Service, endpoints []core.Endpoint) (wanted []discovery
 func endpointsOf(endpoints []core.Endpoint, family v1.IPFamily) (found []discoveryv1.Endpoint) {
 	for _, endpoint := range endpoints {
 		vm := endpoint.VM
-		i := slices.IndexFunc(vm.Addresses, func(a core.Address) bool {
-			return a.Primary && a.IP.IsGlobalUnicast() && a.IP.Is4() == (family == v1.IPv4Protocol)
-		})
+		i := slices.IndexFunc(endpoint.IPs, func(ip netip.Addr) bool { return ip.Is4() == (family == v1.IPv4Protocol) })
 		if i < 0 {
 			continue
 		}
 		entry := discoveryv1.Endpoint{
-			Addresses:  []string{vm.Addresses[i].IP.String()},
+			Addresses:  []string{endpoint.IPs[i].String()},
 			Conditions: discoveryv1.EndpointConditions{Ready: new(vm.Booted && endpoint.Ready), Serving: new(vm.Booted && endpoint.Serving), Terminating: &endpoint.Terminating},
 		}
 		if vm.Host != "" {

@@ -63,13 +63,12 @@ func (m machine) startRequested() bool {
 	})
 }
 
-// endedCleanly reports whether RerunOnFailure will leave the VM off. It starts a
-// VM whose status does not show that strategy yet; old releases show none.
+// endedCleanly reports whether RerunOnFailure will leave the VM off. It starts a VM with no VMI
+// unless the status shows that strategy. Releases that show none always start it.
 func (m machine) endedCleanly() bool {
 	if m.vmi != nil {
 		return m.vmi.Status.Phase == virtv1.Succeeded
 	}
 	status := m.vm.Status
-	return status.PrintableStatus == virtv1.VirtualMachineStatusStopped && status.StartFailure == nil &&
-		(status.RunStrategy == "" || status.RunStrategy == virtv1.RunStrategyRerunOnFailure)
+	return status.PrintableStatus == virtv1.VirtualMachineStatusStopped && status.StartFailure == nil && status.RunStrategy == virtv1.RunStrategyRerunOnFailure
 }

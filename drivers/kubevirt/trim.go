@@ -59,6 +59,11 @@ func trimVMI(vmi *virtv1.VirtualMachineInstance, labels core.LabelPolicy) *virtv
 
 func trimSpec(spec virtv1.VirtualMachineInstanceSpec) virtv1.VirtualMachineInstanceSpec {
 	trimmed := virtv1.VirtualMachineInstanceSpec{Hostname: spec.Hostname, Networks: spec.Networks}
+	for _, nic := range spec.Domain.Devices.Interfaces {
+		if nic.Masquerade != nil {
+			trimmed.Domain.Devices.Interfaces = append(trimmed.Domain.Devices.Interfaces, virtv1.Interface{Name: nic.Name, InterfaceBindingMethod: nic.InterfaceBindingMethod})
+		}
+	}
 	if spec.Domain.Firmware != nil {
 		trimmed.Domain.Firmware = &virtv1.Firmware{UUID: spec.Domain.Firmware.UUID}
 	}

@@ -6,7 +6,11 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
@@ -89,9 +93,35 @@ func (api *client) resources(ctx context.Context) ([]resource, error) {
 	return get[limit.List[resource]](ctx, api, call{path: "/cluster/resources", metric: "getVmInfo"})
 }
 
-// config leaves out pending edits, which the guest has not seen yet.
+// configCall leaves out pending edits, which the guest has not seen yet.
+func configCall(host, vmid string) call {
+	return call{path: vmPath(host, vmid, "/config?current=1"), host: host, needs: auditVM, metric: "getVMConfig"}
+}
+
 func (api *client) config(ctx context.Context, host, vmid string) (vmConfig, error) {
-	return get[vmConfig](ctx, api, call{path: vmPath(host, vmid, "/config?current=1"), host: host, needs: auditVM, metric: "getVMConfig"})
+	return get[vmConfig](ctx, api, configCall(host, vmid))
+}
+
+var (
+	nicKey = regexp.MustCompile(`^net[0-9]+$`)
+	// macPattern finds the MAC in a NIC's line, where its key is the NIC's model.
+	macPattern = regexp.MustCompile(`(?i)[0-9a-f]{2}(:[0-9a-f]{2}){5}`)
+)
+
+// macs returns those of a VM's NICs, in lower case. It returns none for a VM that has a
+// device of its host, as that may be a NIC whose MAC the config does not give.
+func (api *client) macs(ctx context.Context, host, vmid string) (sets.Set[string], error) {
+	config, err := get[map[string]text](ctx, api, configCall(host, vmid))
+	macs := sets.New[string]()
+	for key, value := range config {
+		if strings.HasPrefix(key, "hostpci") || strings.HasPrefix(key, "usb") {
+			return sets.New[string](), nil
+		}
+		if nicKey.MatchString(key) {
+			macs.Insert(strings.ToLower(macPattern.FindString(string(value))))
+		}
+	}
+	return macs, err
 }
 
 func (api *client) status(ctx context.Context, host, vmid string) (vmStatus, error) {

@@ -37,6 +37,7 @@ var (
 	_ core.GuestAddresser = (*driver)(nil)
 	_ core.Completer      = (*driver)(nil)
 	_ core.Rotator        = (*driver)(nil)
+	_ core.NonVMLister    = (*driver)(nil)
 	_ core.Locator        = (*driver)(nil)
 )
 
@@ -85,6 +86,16 @@ func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 		return core.VM{}, err
 	}
 	return r.get(ctx, ref.ID)
+}
+
+func (d *driver) NonVMs(scope core.Scope) (containers []core.NonVM) {
+	r := d.regions[scope]
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, vmid := range slices.Sorted(maps.Keys(r.containers)) {
+		containers = append(containers, core.NonVM{Ref: core.Ref{Scope: scope, ID: vmid}, Name: r.containers[vmid], Kind: "an LXC container"})
+	}
+	return containers
 }
 
 // Complete reads the VM's config again, as its VMID may have changed hands since.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -29,20 +30,33 @@ func (d *driver) GuestHostname(ctx context.Context, vm core.VM) (string, error) 
 func (d *driver) GuestAddresses(ctx context.Context, vm core.VM) ([]core.Address, error) {
 	devices, err := askGuest[limit.List[struct {
 		Name      text `json:"name"`
+		MAC       text `json:"hardware-address"`
 		Addresses limit.List[struct {
-			IP text `json:"ip-address"`
+			IP     text `json:"ip-address"`
+			Prefix text `json:"prefix"`
 		}] `json:"ip-addresses"`
 	}]](ctx, d, vm, "network-get-interfaces")
+	if err != nil {
+		return nil, err
+	}
+	// The config is read again, as a NIC may have been plugged in since.
+	macs, err := d.regions[vm.Ref.Scope].api.macs(ctx, vm.Host, vm.Ref.ID)
+	if err != nil {
+		return nil, err
+	}
 
 	var addresses []core.Address
 	for _, device := range devices {
+		foreign := macs.Len() > 0 && !macs.Has(strings.ToLower(string(device.MAC)))
 		for _, address := range device.Addresses {
 			if ip, err := netip.ParseAddr(string(address.IP)); err == nil && !ip.IsLinkLocalUnicast() {
-				addresses = append(addresses, core.Address{IP: ip, Device: string(device.Name), Primary: device.Name != "lo"})
+				addresses = append(addresses, core.Address{
+					IP: ip, PrefixLength: address.Prefix.number(), Device: string(device.Name), Primary: device.Name != "lo", ForeignMAC: foreign,
+				})
 			}
 		}
 	}
-	return addresses, err
+	return addresses, nil
 }
 
 func askGuest[T any](ctx context.Context, d *driver, vm core.VM, command string) (result T, err error) {

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
@@ -23,18 +25,28 @@ const (
 // node-affinity rules.
 type haGroups struct {
 	mu     sync.Mutex
-	byHost map[string][]string
+	byHost map[string][]haGroup
 	// err says why they have never been read.
 	err error
 	due time.Time
 }
 
+// haGroup is a group, or a node-affinity rule.
+type haGroup struct {
+	name string
+	// vmids is nil for a group, or a rule that was one: those describe their hosts. Any
+	// other rule is about the VMs that it lists, and says nothing of their neighbours.
+	vmids sets.Set[string]
+}
+
 type haEntry struct {
-	Group   text `json:"group"`
-	Rule    text `json:"rule"`
-	Type    text `json:"type"`
-	Nodes   text `json:"nodes"`
-	Disable text `json:"disable"`
+	Affinity  text `json:"affinity"`
+	Resources text `json:"resources"`
+	Group     text `json:"group"`
+	Rule      text `json:"rule"`
+	Type      text `json:"type"`
+	Nodes     text `json:"nodes"`
+	Disable   text `json:"disable"`
 }
 
 // refresh reads the groups if that is due. A failure keeps the last ones, and is
@@ -65,7 +77,7 @@ func (h *haGroups) refresh(ctx context.Context, api *client, needed bool) {
 	}
 }
 
-func readHAGroups(ctx context.Context, api *client) (map[string][]string, error) {
+func readHAGroups(ctx context.Context, api *client) (map[string][]haGroup, error) {
 	const needs = "Sys.Audit on /"
 	entries, err := get[limit.List[haEntry]](ctx, api, call{path: "/cluster/ha/groups", needs: needs})
 	// Version 9 fails the old call with 500; version 8 does not know the new one.
@@ -75,28 +87,56 @@ func readHAGroups(ctx context.Context, api *client) (map[string][]string, error)
 		}
 	}
 
-	byHost := map[string][]string{}
+	byHost := map[string][]haGroup{}
 	for _, entry := range entries {
-		name := string(entry.Group)
-		if entry.Type == "node-affinity" && !entry.Disable.isTrue() {
-			name = strings.TrimPrefix(string(entry.Rule), "ha-group-")
-		}
+		group := entry.group()
 		for member := range strings.SplitSeq(string(entry.Nodes), ",") {
-			if host, _, _ := strings.Cut(strings.TrimSpace(member), ":"); name != "" && host != "" {
-				byHost[host] = append(byHost[host], name)
-				slices.Sort(byHost[host])
+			if host, _, _ := strings.Cut(strings.TrimSpace(member), ":"); group.name != "" && host != "" {
+				byHost[host] = append(byHost[host], group)
 			}
 		}
 	}
 	return byHost, err
 }
 
+// group returns the zero value for an entry that puts no VM on its hosts.
+func (e haEntry) group() haGroup {
+	name, wasGroup := strings.CutPrefix(string(e.Rule), "ha-group-")
+	switch {
+	case e.Group != "":
+		return haGroup{name: string(e.Group)}
+	case e.Type != "node-affinity" || e.Affinity == "negative" || e.Disable.isTrue():
+		return haGroup{}
+	case wasGroup:
+		return haGroup{name: name}
+	}
+	vmids := sets.New[string]()
+	for resource := range strings.SplitSeq(string(e.Resources), ",") {
+		vmids.Insert(strings.TrimPrefix(strings.TrimSpace(resource), "vm:"))
+	}
+	return haGroup{name: name, vmids: vmids}
+}
+
+// of returns the names of the groups of a VM's host, sorted, and then those of the rules that keep the VM there.
+func (h *haGroups) of(vm *core.VM) ([]string, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var groups, rules []string
+	for _, group := range h.byHost[vm.Host] {
+		if group.vmids == nil {
+			groups = append(groups, group.name)
+		} else if group.vmids.Has(vm.Ref.ID) {
+			rules = append(rules, group.name)
+		}
+	}
+	slices.Sort(groups)
+	slices.Sort(rules)
+	return append(groups, rules...), h.err
+}
+
 // place gives a VM its topology labels and, with features.ha_group, its zone.
 func (r *region) place(vm *core.VM) {
-	r.ha.mu.Lock()
-	groups, err := r.ha.byHost[vm.Host], r.ha.err
-	r.ha.mu.Unlock()
-
+	groups, err := r.ha.of(vm)
 	if r.zoneIsHAGroup {
 		vm.Zone = ""
 		block := func(format string, args ...any) {
@@ -108,7 +148,7 @@ func (r *region) place(vm *core.VM) {
 		case err != nil:
 			block("the groups cannot be read: %v, or turn that feature off.", err)
 		default:
-			block("host %q is in none. Add it to an HA group or a node-affinity rule, or turn that feature off.", vm.Host)
+			block("host %q is in none. Add it to an HA group, or to a node-affinity rule that lists this VM, or turn that feature off.", vm.Host)
 		}
 	}
 	vm.Labels = map[string]string{regionLabel: vm.Region}

@@ -84,7 +84,8 @@ func (r *region) sharedListSince(missing string) time.Time {
 func (r *region) isContainer(vmid string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.containers.Has(vmid)
+	_, listed := r.containers[vmid]
+	return listed
 }
 
 func (r *region) readOn(ctx context.Context, host, vmid string) (core.VM, error) {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/core"
 )
@@ -39,8 +38,8 @@ type region struct {
 
 	mu       sync.Mutex
 	machines map[string]*machine
-	// containers holds the VMIDs of the containers, and listedAt is when the list began that showed both.
-	containers sets.Set[string]
+	// containers holds the containers' names by their VMIDs, and listedAt is when the list began that showed both.
+	containers map[string]string
 	listedAt   time.Time
 	// hostsDown holds when each host last failed to answer.
 	hostsDown map[string]time.Time
@@ -127,11 +126,11 @@ func (r *region) absorb(rows []resource, began time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now, before := time.Now(), r.machines
-	r.machines, r.containers, r.listedAt = make(map[string]*machine, len(before)), sets.New[string](), began
+	r.machines, r.containers, r.listedAt = make(map[string]*machine, len(before)), map[string]string{}, began
 	for _, row := range rows {
 		vmid := string(row.VMID)
 		if row.Type == "lxc" {
-			r.containers.Insert(vmid)
+			r.containers[vmid] = string(row.Name)
 		}
 		if row.Type == "qemu" && row.Node != "" && vmidPattern.MatchString(vmid) {
 			m := before[vmid]

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	cloudapi "k8s.io/cloud-provider/api"
@@ -15,13 +14,6 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 )
-
-// virtualDevices begins the names of devices that CNI plugins, kube-proxy and
-// container engines make inside a guest.
-var virtualDevices = []string{
-	"antrea-", "cali", "cilium_", "cni", "docker", "dummy", "flannel", "genev_sys", "kube-", "lxc",
-	"nodelocaldns", "ovn", "podman", "tunl", "veth", "vxlan", "weave", "wireguard.cali", "wg-v6.cali",
-}
 
 // Limit is the most addresses that a Node gets. Each is copied to every client that watches Nodes.
 const Limit = 256
@@ -33,48 +25,23 @@ func (e TooManyError) Error() string {
 	return fmt.Sprintf("it reports %d usable addresses, and the limit is %d", int(e), Limit)
 }
 
-// Pick returns the addresses that a Node should have. isServiceIP knows the
-// addresses of the cluster's LoadBalancer Services, which a guest may hold.
+// Pick returns the addresses that a Node should have.
 // It fails if the Node's provided-node-ip annotation is invalid, or with a TooManyError.
-func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isServiceIP func(netip.Addr) bool) ([]v1.NodeAddress, error) {
+func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) ([]v1.NodeAddress, error) {
 	provided, err := providedIPs(node)
 	if err != nil {
 		return nil, err
 	}
-	var usable, public []netip.Addr
-	seen, current := map[netip.Addr]bool{}, ipsOf(node, v1.NodeInternalIP)
-	for _, candidate := range offered {
-		ip := candidate.IP.Unmap().WithZone("")
-		if wanted(policy, candidate) && ip.IsGlobalUnicast() && !within(policy.Exclude, ip) &&
-			(!isServiceIP(ip) || leadsFamily(current, ip)) && !seen[ip] {
-			usable, seen[ip] = append(usable, ip), true
-		}
-		if candidate.Public {
-			public = append(public, ip)
-		}
-	}
-	if len(usable) > Limit {
-		return nil, TooManyError(len(usable))
+	own := usable(policy, offered, node, useOf)
+	if len(own) > Limit {
+		return nil, TooManyError(len(own))
 	}
 	steered := len(provided) > 0 && !policy.IgnoreNodeIP
 
-	internal := without(usable, func(ip netip.Addr) bool {
-		return slices.Contains(public, ip) || within(policy.External, ip) ||
-			len(policy.Internal) > 0 && !within(policy.Internal, ip) || policy.OneInternal && steered
-	})
-	order(internal, current, policy.Prefer)
-	internal = without(internal, func(ip netip.Addr) bool { return (policy.OneInternal || isServiceIP(ip)) && !leadsFamily(internal, ip) })
-
-	hidden := hiddenRanges(policy, node, steered)
-	external := without(usable, func(ip netip.Addr) bool {
-		return slices.Contains(internal, ip) || isServiceIP(ip) || within(hidden, ip)
-	})
-	order(external, ipsOf(node, v1.NodeExternalIP), policy.Prefer)
-
-	picked := append(as(v1.NodeInternalIP, internal...), as(v1.NodeExternalIP, external...)...)
+	picked := classify(policy, own, node, steered)
 	// An empty reading is more often a silent agent than a VM with no address.
-	if len(usable) == 0 || len(picked)+len(provided) == 0 {
-		picked = only(node.Status.Addresses, isIP)
+	if len(own) == 0 || len(picked)+len(provided) == 0 {
+		picked = only(node.Status.Addresses, func(a v1.NodeAddress) bool { return isIP(a) && !isMasqueraded(offered, a) })
 	}
 	picked = append(picked, only(node.Status.Addresses, isHostname)...)
 	if policy.AddHostname && !slices.ContainsFunc(picked, isHostname) {
@@ -95,6 +62,43 @@ func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, isSe
 	return cloudhelpers.GetNodeAddressesFromNodeIP(node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr], picked)
 }
 
+// ForTraffic returns the addresses at which a load balancer reaches a Node's VM, best first. Unlike
+// the Node, it gets none that the platform does not report: another VM may have that one by now.
+func ForTraffic(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) []netip.Addr {
+	own := usable(policy, offered, node, useOf)
+	if len(own) > Limit {
+		return nil
+	}
+	return IPs(classify(policy, own, node, false))
+}
+
+// classify makes each address an InternalIP or an ExternalIP, and puts them in order. If
+// the kubelet's --node-ip steers, that address is to be the InternalIP.
+func classify(policy core.AddressPolicy, own []core.Address, node *v1.Node, steered bool) []v1.NodeAddress {
+	var all, internal []netip.Addr
+	for _, candidate := range own {
+		all = append(all, candidate.IP)
+		isExternal := candidate.Public || within(policy.External, candidate.IP) || len(policy.Internal) > 0 && !within(policy.Internal, candidate.IP)
+		displaced := policy.OneInternal && steered
+		if !isExternal && !displaced {
+			internal = append(internal, candidate.IP)
+		}
+	}
+	order(internal, ipsOf(node, v1.NodeInternalIP), policy.Prefer)
+	if policy.OneInternal {
+		internal = without(internal, func(ip netip.Addr) bool { return !leadsFamily(internal, ip) })
+	}
+
+	hidden := hiddenRanges(policy, node, steered)
+	external := without(all, func(ip netip.Addr) bool { return slices.Contains(internal, ip) || within(hidden, ip) })
+	order(external, ipsOf(node, v1.NodeExternalIP), policy.Prefer)
+	return append(as(v1.NodeInternalIP, internal...), as(v1.NodeExternalIP, external...)...)
+}
+
+func isMasqueraded(offered []core.Address, published v1.NodeAddress) bool {
+	return slices.ContainsFunc(offered, func(a core.Address) bool { return a.Masqueraded && a.IP.String() == published.Address })
+}
+
 // IPs returns the IP addresses among a Node's addresses.
 func IPs(addresses []v1.NodeAddress) []netip.Addr {
 	var ips []netip.Addr
@@ -113,9 +117,7 @@ func Same(a, b []v1.NodeAddress) bool {
 	return slices.Equal(slices.SortedStableFunc(slices.Values(a), byType), slices.SortedStableFunc(slices.Values(b), byType))
 }
 
-// leadsFamily reports whether ip is the first of its family. A Service's address
-// that leads a Node's stays: some load balancers publish just that one, and would
-// take turns with us in dropping it.
+// leadsFamily reports whether ip is the first of its family.
 func leadsFamily(ips []netip.Addr, ip netip.Addr) bool {
 	first := firstOfFamily(ips, ip)
 	return first >= 0 && ips[first] == ip
@@ -123,16 +125,6 @@ func leadsFamily(ips []netip.Addr, ip netip.Addr) bool {
 
 func firstOfFamily(ips []netip.Addr, like netip.Addr) int {
 	return slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Is4() == like.Is4() })
-}
-
-func wanted(policy core.AddressPolicy, candidate core.Address) bool {
-	if policy.Network != "" {
-		return slices.Contains([]string{candidate.Network, candidate.Device, candidate.Attachment}, policy.Network) ||
-			policy.NetworkNamespace != "" && candidate.Attachment == policy.NetworkNamespace+"/"+policy.Network
-	}
-	return candidate.Primary && !slices.ContainsFunc(virtualDevices, func(prefix string) bool {
-		return strings.HasPrefix(candidate.Device, prefix)
-	})
 }
 
 // order puts preferred ranges first, then what the Node has, then the rest:

@@ -3,6 +3,7 @@ package address
 import (
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -14,12 +15,18 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// offer reads "ip" or "ip@device"; only the device eth1 is not primary.
+// offer reads "ip/length@device", where only the ip is needed. The device eth1 is not primary,
+// tun0 and br0 have MACs of their own, nat is masqueraded, and public is a public address.
 func offer(text string) []core.Address {
 	var offered []core.Address
 	for field := range strings.FieldsSeq(text) {
 		ip, device, _ := strings.Cut(field, "@")
-		offered = append(offered, core.Address{IP: netip.MustParseAddr(ip), Device: device, Primary: device != "eth1"})
+		ip, bits, _ := strings.Cut(ip, "/")
+		length, _ := strconv.Atoi(bits)
+		offered = append(offered, core.Address{
+			IP: netip.MustParseAddr(ip), PrefixLength: length, Device: device, Primary: device != "eth1",
+			ForeignMAC: device == "tun0" || device == "br0", Masqueraded: device == "nat", Public: device == "public",
+		})
 	}
 	return offered
 }
@@ -51,7 +58,16 @@ func harvester(internal []core.CIDR) core.AddressPolicy {
 	return core.AddressPolicy{OneInternal: true, Internal: internal, HideExternal: ranges("10.0.0.0/29"), HideAnnotation: "hide"}
 }
 
-func isVIP(ip netip.Addr) bool { return ip.String() == "10.0.0.200" }
+// useOf has kube-vip announce 10.0.0.200, and Services name the addresses that end in 100 and 101.
+func useOf(ip netip.Addr) ServiceUse {
+	switch text := ip.String(); {
+	case text == "10.0.0.200":
+		return AnnouncedByGuest
+	case strings.HasSuffix(text, ".100") || strings.HasSuffix(text, ".101"):
+		return NamedByService
+	}
+	return NoService
+}
 
 func TestPick(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -82,6 +98,31 @@ func TestPick(t *testing.T) {
 		"provided displaces":        {offered: "10.0.0.1 10.0.0.2", provided: "10.0.0.2", current: "host:a", want: "10.0.0.2 host:a"},
 		"provided though unseen":    {provided: "10.0.0.7,fd00::7", want: "10.0.0.7 fd00::7"},
 		"provided though a Service": {offered: "10.0.0.200", provided: "10.0.0.200", want: "10.0.0.200"},
+
+		"no host has these":  {offered: "0.1.2.3 ::2 100::1 64:ff9b::1 240.0.0.1", want: "240.0.0.1"},
+		"a VIP":              {offered: "10.0.0.10/32@eth0 10.0.0.11/24@eth0", current: "10.0.0.10 10.0.0.11", want: "10.0.0.11"},
+		"a lone /32":         {offered: "1.2.3.4/32@eth0 fd00::1/64@eth0 10.0.0.11/24@eth2", want: "1.2.3.4 fd00::1 10.0.0.11"},
+		"a /128 from DHCPv6": {offered: "fd00::1/64 fd00::2/128", want: "fd00::1 fd00::2"},
+		"an external /32":    {policy: core.AddressPolicy{External: ranges("1.0.0.0/8")}, offered: "1.2.3.4/32 10.0.0.11/24", want: "10.0.0.11 ext:1.2.3.4"},
+
+		"no NIC of the VM":           {offered: "100.64.0.1@tun0 10.0.0.1@bond0", want: "10.0.0.1"},
+		"no NIC, but named":          {policy: core.AddressPolicy{Network: "tun0"}, offered: "100.64.0.1@tun0 10.0.0.1@eth0", want: "100.64.0.1"},
+		"no NIC, but preferred":      {policy: core.AddressPolicy{Prefer: ranges("100.64.0.0/10")}, offered: "10.0.0.1@eth0 100.64.0.1@tun0", want: "100.64.0.1 10.0.0.1"},
+		"no NIC, and the NIC hidden": {policy: core.AddressPolicy{Exclude: ranges("10.0.0.0/8")}, offered: "10.0.0.1@eth0 100.64.0.1@tun0"},
+		"a bridge with its own MAC":  {offered: "fe80::1@eth0 10.0.0.1@br0 10.244.0.1@cni0", want: "10.0.0.1"},
+
+		"masqueraded":               {offered: "10.0.2.2@nat", current: "10.244.1.120", want: "10.244.1.120"},
+		"masqueraded in one family": {offered: "10.0.2.2@nat fd00::2", current: "10.244.1.120 fd00::1", want: "10.244.1.120 fd00::2"},
+		"masqueraded beside a good": {offered: "10.0.2.2@nat 10.244.1.121", current: "10.244.1.120", want: "10.244.1.121"},
+		"masqueraded and published": {offered: "10.0.2.2@nat", current: "10.0.2.2"},
+
+		"a Service's, beside the own":   {offered: "10.0.0.100 10.0.0.1", want: "10.0.0.1"},
+		"own, on a Node that is new":    {offered: "10.0.0.100@eth0 1.2.3.100@eth2 1.2.3.101@public", want: "10.0.0.100 1.2.3.100 ext:1.2.3.101"},
+		"own, and a Service's":          {offered: "10.0.0.100 10.0.0.101", want: "10.0.0.100"},
+		"own, and named by a Service":   {policy: harvester(nil), offered: "10.0.0.1 10.0.0.100", current: "10.0.0.1 ext:10.0.0.100", want: "10.0.0.1 ext:10.0.0.100"},
+		"own, and lately another's":     {offered: "10.0.0.100", current: "10.0.0.1", want: "10.0.0.100"},
+		"own, and given to kube-vip":    {offered: "10.0.0.200", want: "10.0.0.200"},
+		"announced while own is absent": {offered: "10.0.0.200", current: "10.0.0.1", want: "10.0.0.1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := &v1.Node{Status: v1.NodeStatus{Addresses: addresses(c.current)}}
@@ -89,10 +130,21 @@ func TestPick(t *testing.T) {
 			if c.provided != "" {
 				node.Annotations["alpha.kubernetes.io/provided-node-ip"] = c.provided
 			}
-			got, err := Pick(c.policy, offer(c.offered), node, isVIP)
+			got, err := Pick(c.policy, offer(c.offered), node, useOf)
 			require.NoError(t, err)
 			assert.Equal(t, addresses(c.want), got)
 		})
+	}
+}
+
+func TestTrafficGoesOnlyToReportedAddresses(t *testing.T) {
+	for _, c := range []struct{ offered, current, want string }{
+		{"10.0.0.200 0.1.2.3 10.0.0.2 10.0.0.1", "10.0.0.1", "10.0.0.1 10.0.0.2"},
+		{"10.0.2.2@nat", "10.244.1.120", "10.244.1.120"},
+		{"", "10.0.0.1", ""},
+	} {
+		node := &v1.Node{Status: v1.NodeStatus{Addresses: addresses(c.current)}}
+		assert.Equal(t, IPs(addresses(c.want)), ForTraffic(core.AddressPolicy{}, offer(c.offered), node, useOf), c)
 	}
 }
 
@@ -104,7 +156,7 @@ func TestSameIgnoresOnlyTheOrderOfTypes(t *testing.T) {
 
 // A second write would follow each write for ever if this did not hold.
 func TestPickSettlesAtOnceInAnyOrder(t *testing.T) {
-	pool := strings.Fields("10.0.0.1 10.0.0.2 10.0.0.200 1.2.3.4 fd00::1 fd00::2 fe80::1")
+	pool := strings.Fields("10.0.0.1 10.0.0.2 10.0.0.100 10.0.0.200 1.2.3.4 fd00::1 fd00::2 fe80::1")
 	some := rapid.SliceOfDistinct(rapid.SampledFrom(pool), rapid.ID)
 	someRanges := rapid.SliceOfN(rapid.SampledFrom(ranges("10.0.0.2/32", "1.0.0.0/8", "fd00::/8")), 0, 2)
 	rapid.Check(t, func(t *rapid.T) {
@@ -115,12 +167,12 @@ func TestPickSettlesAtOnceInAnyOrder(t *testing.T) {
 		if rapid.Bool().Draw(t, "provided") {
 			node.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": rapid.SampledFrom(pool).Draw(t, "nodeIP")}
 		}
-		first, err := Pick(policy, offered, node, isVIP)
+		first, err := Pick(policy, offered, node, useOf)
 		require.NoError(t, err)
 
 		node.Status.Addresses = first
 		slices.Reverse(offered)
-		second, err := Pick(policy, offered, node, isVIP)
+		second, err := Pick(policy, offered, node, useOf)
 		require.NoError(t, err)
 		require.True(t, Same(first, second), "%v, then %v", first, second)
 	})

@@ -93,6 +93,8 @@ func (t Target) findByProviderID() Outcome {
 	}
 	const fix = "A providerID cannot be changed: correct the cloud-config, or delete the Node and restart its kubelet with the right --provider-id."
 	switch vm := t.Backend.VMs.Get(t.Ref); {
+	case t.NotAVM() != nil:
+		return Outcome{Problem: t.NotAVM()}
 	case vm == nil:
 		return Outcome{Problem: reason.New(reason.VMNotFound, "The providerID %q names no VM of this Node in %s. %s",
 			t.node.ProviderID, t.Backend.Place(t.Ref.Scope), fix)}
@@ -151,12 +153,15 @@ func (s *search) run() Outcome {
 		case len(found) > 1:
 			s.tied, s.tiedBy = found, rule
 		case labelled:
-			return Outcome{Problem: reason.New(reason.VMNotFound,
+			return Outcome{Problem: cmp.Or(s.nonVMNamed(s.node.InstanceID), reason.New(reason.VMNotFound,
 				"The label %s names %q, but %s has no VM of that name or ID. Correct or remove the label.",
-				snapshot.InstanceIDLabel, s.node.InstanceID, s.places())}
+				snapshot.InstanceIDLabel, s.node.InstanceID, s.places()))}
 		}
 	}
 	if s.tied == nil {
+		if problem := s.nonVMNamed(nodeNames(s.node.Name)...); problem != nil && s.passedOver == nil {
+			return Outcome{Problem: problem}
+		}
 		return s.notFound()
 	}
 	return s.eliminate()

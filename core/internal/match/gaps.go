@@ -63,9 +63,13 @@ func gap(backend *snapshot.Backend, scope core.Scope, t time.Time) *core.Problem
 // Gap says why the inventory is not current on the target's scope, or returns nil.
 func (t Target) Gap() *core.Problem { return gap(t.Backend, t.Ref.Scope, time.Time{}) }
 
-// gapAt is gap for one VM, which a list may have given although it failed in part.
+// VMGap is Gap for the target's VM alone.
+func (t Target) VMGap() *core.Problem { return gapAt(t.Backend, t.Ref, time.Time{}) }
+
+// gapAt is gap for one VM, which a list or a watch may keep current although it fails in part.
 func gapAt(backend *snapshot.Backend, ref core.Ref, t time.Time) *core.Problem {
-	if status := backend.Status(ref.Scope); status.Partial[ref] && !status.LastList.Began.Before(t) {
+	status, vm := backend.Status(ref.Scope), backend.VMs.Get(ref)
+	if status.Partial[ref] && !status.LastList.Began.Before(t) || status.PartlyWatching && vm != nil && !vm.HostOffline {
 		return nil
 	}
 	return gap(backend, ref.Scope, t)

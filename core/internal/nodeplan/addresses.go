@@ -3,7 +3,6 @@ package nodeplan
 import (
 	"errors"
 	"hash/crc32"
-	"net/netip"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -23,8 +22,7 @@ var errNoAgent = errors.New("it has no guest agent; enable one")
 
 // pickAddresses returns the addresses that the Node should have, of those that its VM reports.
 func (p *planner) pickAddresses(found match.Candidate, reported []core.Address) ([]v1.NodeAddress, *core.Problem) {
-	isServiceIP := func(ip netip.Addr) bool { return p.snapshot.ServiceIPs.Has(ip, p.now) }
-	addresses, err := address.Pick(found.Backend.Nodes.Addresses, reported, p.node.Node, isServiceIP)
+	addresses, err := address.Pick(found.Backend.Nodes.Addresses, reported, p.node.Node, p.snapshot.ServiceUse(p.now))
 	if tooMany, ok := errors.AsType[address.TooManyError](err); ok {
 		return nil, reason.New(reason.TooManyAddresses,
 			"No address of VM %s is published, as %v. Narrow them down with nodes.addresses.network or nodes.addresses.exclude.", found, tooMany)
@@ -32,6 +30,12 @@ func (p *planner) pickAddresses(found match.Candidate, reported []core.Address) 
 		return nil, reason.New(reason.InvalidNodeIP, "The kubelet's --node-ip is invalid: %v. Correct it and restart the kubelet.", err)
 	}
 	return addresses, nil
+}
+
+// hasNodeIP reports whether the kubelet has announced its --node-ip, which only one that expects a CCM does.
+func (p *planner) hasNodeIP() bool {
+	_, announced := p.node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr]
+	return announced
 }
 
 func (p *planner) setAddresses(addresses []v1.NodeAddress) {
@@ -75,9 +79,8 @@ func (p *planner) guestIsVerified(target match.Target, found match.Candidate) bo
 // also has the guest asked, or says why that cannot be done.
 func (p *planner) reportedAddresses(found match.Candidate) ([]core.Address, error) {
 	vm, policy := found.VM, found.Backend.Nodes.Addresses
-	_, hasNodeIP := p.node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr]
 	switch {
-	case !found.Backend.HasGuestAddresses || hasNodeIP && !policy.AlwaysAskGuest:
+	case !found.Backend.HasGuestAddresses || p.hasNodeIP() && !policy.AlwaysAskGuest:
 		return vm.Addresses, nil
 	case !vm.GuestAgent:
 		return nil, errNoAgent

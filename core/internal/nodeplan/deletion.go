@@ -28,6 +28,9 @@ func (p *planner) planDeletion(target match.Target, history lifecycle.History) {
 	case target.Gap() != nil:
 		p.refuseDeletion(target.Gap())
 		return
+	case target.NotAVM() != nil:
+		p.refuseDeletion(target.NotAVM())
+		return
 	case target.VM() != nil:
 		p.relist(target, history.Last.Began)
 		return

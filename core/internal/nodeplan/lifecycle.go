@@ -79,10 +79,12 @@ func (p *planner) explainReady(target match.Target) {
 		p.keep(mismatch)
 		return
 	}
-	switch gap := target.Gap(); {
+	switch gap := target.VMGap(); {
 	case gap != nil: // An outage would otherwise cost a write to every Node.
 		p.keep(gap)
 		p.Condition.Omit = true
+	case target.NotAVM() != nil:
+		p.keep(target.NotAVM())
 	case target.VM() == nil:
 		p.keep(reason.New(reason.VMNotFound, "It is Ready, but VM %q is not in %s. Check that the cloud-config names the right place.",
 			target.Ref.ID, target.Backend.Place(target.Ref.Scope)))
@@ -95,7 +97,7 @@ func (p *planner) explainReady(target match.Target) {
 
 func (p *planner) planNotReady(target match.Target) {
 	listed := core.Unknown
-	if vm := target.VM(); vm != nil && target.Gap() == nil {
+	if vm := target.VM(); vm != nil && target.VMGap() == nil {
 		listed = vm.State
 	}
 	tainted := p.node.HasTaint(cloudapi.TaintNodeShutdown) && p.RemoveTaints == nil

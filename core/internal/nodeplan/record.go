@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
@@ -31,6 +30,12 @@ func (p *planner) currentRecord(target match.Target, found match.Candidate) *rec
 		recorded.Adopted, p.NewBinding = p.isAdopted(found), true
 		return recorded
 	}
+	// The kubelet has been restarted with --cloud-provider=external, and no longer writes its own addresses.
+	if old.Adopted && p.hasNodeIP() {
+		handedOver := *old
+		handedOver.Adopted = false
+		old = &handedOver
+	}
 	// The VM was made again under the same ID, and the kubelet has registered from it.
 	vouched := smbios.Same(p.node.SystemUUID, vm.UUID) || found.Backend.UUIDsDiffer(p.node, vm)
 	if vouched && !smbios.Same(old.UUID, vm.UUID) {
@@ -42,13 +47,11 @@ func (p *planner) currentRecord(target match.Target, found match.Candidate) *rec
 }
 
 // isAdopted is for a Node that came with its providerID. If no CCM has served it, a Cluster
-// API provider gave it that, and it is adopted. A CCM would have set the labels that the VM
-// offers, and only a kubelet that expects a CCM announces its --node-ip.
+// API provider gave it that, and it is adopted. A CCM would have set the labels that the VM offers.
 func (p *planner) isAdopted(found match.Candidate) bool {
 	vm, labels := found.VM, p.node.Labels
-	_, external := p.node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr]
 	unlabelled := labels[v1.LabelInstanceTypeStable]+labels[v1.LabelTopologyZone]+labels[v1.LabelTopologyRegion] == ""
-	return found.Backend.Nodes.Adopt && !p.node.Uninitialized && !external && unlabelled && vm.InstanceType+vm.Zone+vm.Region != ""
+	return found.Backend.Nodes.Adopt && !p.node.Uninitialized && !p.hasNodeIP() && unlabelled && vm.InstanceType+vm.Zone+vm.Region != ""
 }
 
 // withClones returns the record with the VM's clones that it has already, and those that pass the test.

@@ -13,7 +13,7 @@ import (
 func (p *planner) planUpdate(target match.Target) {
 	if target.Backend == nil {
 		if !target.Owned && target.Doubt == nil {
-			p.ignore("Its providerID is another provider's.")
+			p.ignore("Its providerID is another provider's. If it is no VM, select it with nodes.unmanaged, or it stays tainted when it next registers.")
 		}
 		return
 	}

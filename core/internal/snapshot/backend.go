@@ -31,6 +31,9 @@ type Backend struct {
 	// Surveys holds the latest survey of each set of guests that has ended.
 	Surveys map[GuestSet]Survey
 
+	// nonVMs holds those of each scope by their ID, and by their name in lower case.
+	nonVMs map[core.Scope]map[string]core.NonVM
+
 	guestHostnames  map[core.Ref]Result[string]
 	byGuestHostname multimap[string, core.Ref]
 
@@ -45,8 +48,8 @@ type Status struct {
 	// Err says why the scope is not current. Its VMs are then the last known
 	// ones, and a miss means "do not know".
 	Err error
-	// Watching is set while a watch keeps the scope current.
-	Watching bool
+	// Watching is set while a watch keeps the scope current, and PartlyWatching while it does so for all hosts that are online.
+	Watching, PartlyWatching bool
 	// ReadAt is when the last good list began, or when the watch was lost.
 	ReadAt time.Time
 	// Partial holds the VMs that the last list gave although it failed.
@@ -114,7 +117,7 @@ func newBackend(settings core.Backend, oneOfSeveral bool) *Backend {
 		guestHostnames: map[core.Ref]Result[string]{}, byGuestHostname: multimap[string, core.Ref]{},
 		Surveys: map[GuestSet]Survey{}, GuestAddresses: map[core.Ref]Result[[]core.Address]{},
 		Details: map[core.Ref]Result[core.VM]{}, LiveVMs: map[core.Ref]Result[core.VM]{},
-		configured: settings.Driver.Scopes(), status: map[core.Scope]Status{},
+		nonVMs: map[core.Scope]map[string]core.NonVM{}, configured: settings.Driver.Scopes(), status: map[core.Scope]Status{},
 	}
 	_, b.Watched = b.Driver.(core.Watcher)
 	_, b.HasGuestHostnames = b.Driver.(core.GuestNamer)

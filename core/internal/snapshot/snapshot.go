@@ -6,9 +6,7 @@
 package snapshot
 
 import (
-	"net/netip"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -20,8 +18,9 @@ type Snapshot struct {
 	// Backends holds every backend, and NodeBackends those that have not turned work on Nodes off.
 	Backends, NodeBackends []*Backend
 	Nodes                  *Bindings
-	ServiceIPs             ServiceIPs
-	Controllers            Controllers
+	// ServiceIPs are all that Services have or ask for, and AnnouncedIPs those that kube-vip is to announce.
+	ServiceIPs, AnnouncedIPs ServiceIPs
+	Controllers              Controllers
 }
 
 // Controllers says which of the framework's two Node controllers run in this process.
@@ -35,7 +34,7 @@ type Controllers struct {
 // New returns a Snapshot in which nothing has been read yet. The function locate
 // returns the VM that a Node's providerID and record point at, or the zero Key.
 func New(backends []core.Backend, locate func(*Snapshot, *Node) Key) *Snapshot {
-	s := &Snapshot{ServiceIPs: ServiceIPs{InUse: map[netip.Addr]int{}, ReleasedAt: map[netip.Addr]time.Time{}}}
+	s := &Snapshot{ServiceIPs: newServiceIPs(), AnnouncedIPs: newServiceIPs()}
 	s.Nodes = newBindings(func(node *Node) Key { return locate(s, node) }, s.hintsOf)
 	for _, settings := range backends {
 		backend := newBackend(settings, len(backends) > 1)
@@ -73,22 +72,3 @@ type Key struct {
 func (k Key) IsZero() bool { return k == Key{} }
 
 func (k Key) String() string { return k.Backend + "/" + k.Ref.String() }
-
-// ReleasedIPMemory outlasts the time for which a platform still reports an address
-// that its guest has let go of.
-const ReleasedIPMemory = time.Hour
-
-// ServiceIPs holds the addresses of the cluster's LoadBalancer Services. A guest that
-// announces one has it on its NIC, where it looks like the guest's own.
-type ServiceIPs struct {
-	// InUse counts the Services that have each address.
-	InUse map[netip.Addr]int
-	// ReleasedAt holds when a Service last gave each address up.
-	ReleasedAt map[netip.Addr]time.Time
-}
-
-// Has reports whether a Service has the address, or had it recently.
-func (s ServiceIPs) Has(ip netip.Addr, now time.Time) bool {
-	released, ok := s.ReleasedAt[ip]
-	return s.InUse[ip] > 0 || ok && now.Sub(released) < ReleasedIPMemory
-}

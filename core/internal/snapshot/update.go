@@ -22,6 +22,7 @@ func (b *Backend) DropScope(scope core.Scope) {
 	b.removeMissing(scope, nil)
 	b.scopes = slices.DeleteFunc(b.scopes, func(other core.Scope) bool { return other == scope })
 	delete(b.status, scope)
+	delete(b.nonVMs, scope)
 }
 
 // PutVM adds or replaces a VM, and reports whether that changed anything.
@@ -60,7 +61,7 @@ func (b *Backend) SetWatchStatus(scope core.Scope, err error, now time.Time) {
 	if status.Watching {
 		status.ReadAt = now
 	}
-	status.Err, status.Watching = err, err == nil
+	status.Err, status.Watching, status.PartlyWatching = err, err == nil, errors.As(err, &core.PartialError{})
 	b.status[scope] = status
 }
 

@@ -73,7 +73,12 @@ func (inv *inventory) list(ctx context.Context, scope core.Scope, began time.Tim
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	vms, err := inv.backend.Driver.List(ctx, scope)
-	inv.updateScope(scope, func() []*core.VM { return inv.backend.PutList(scope, vms, err, began, time.Now()) })
+	inv.updateScope(scope, func() []*core.VM {
+		if lister, ok := inv.backend.Driver.(core.NonVMLister); ok && err == nil {
+			inv.backend.SetNonVMs(scope, lister.NonVMs(scope))
+		}
+		return inv.backend.PutList(scope, vms, err, began, time.Now())
+	})
 }
 
 // updateScope makes a change to a scope, and tells the subscribers. It logs an outage once, and its end.

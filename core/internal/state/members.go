@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/address"
 	"github.com/hyperccm/hyperccm/core/internal/kube"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
@@ -32,8 +33,8 @@ func (s *Store) Members(backend string) ([]core.Member, bool) {
 		if target := view.Locate(node); target.Backend == inv.backend && !s.snapshot.Unmanaged(node) {
 			member.VM = target.VM()
 		}
-		for _, address := range node.Status.Addresses {
-			if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == v1.NodeInternalIP {
+		for _, published := range node.Status.Addresses {
+			if ip, err := netip.ParseAddr(published.Address); err == nil && published.Type == v1.NodeInternalIP {
 				member.IPs = append(member.IPs, ip)
 			}
 		}
@@ -78,7 +79,8 @@ func (s *Store) EndpointsOf(backend, name string) (endpoints []core.Endpoint) {
 			found = view.Only(func(b *snapshot.Backend) bool { return b == own }).VMOf(node)
 		}
 		if found.Backend == own && found.VM != nil {
-			endpoints = append(endpoints, core.Endpoint{VM: found.VM, Excluded: !s.snapshot.GetsTraffic(node)})
+			ips := address.ForTraffic(own.Nodes.Addresses, found.VM.Addresses, node.Node, s.snapshot.ServiceUse(view.Now))
+			endpoints = append(endpoints, core.Endpoint{VM: found.VM, IPs: ips, Excluded: !s.snapshot.GetsTraffic(node)})
 		}
 	}
 	if name != "" {

@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -17,7 +16,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/hyperccm/hyperccm/core/internal/kube"
-	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
 const (
@@ -62,64 +60,60 @@ func (s *Store) WatchServiceIPs(ctx context.Context, client kubernetes.Interface
 
 // replaceServiceIPs takes two versions of a trimmed Service, of which either may be nil.
 func (s *Store) replaceServiceIPs(before, after *v1.Service) {
-	released, taken := ipsOf(before), ipsOf(after)
-	if slices.Equal(released, taken) {
+	wasNamed, wasAnnounced := ipsOf(before)
+	named, announced := ipsOf(after)
+	if slices.Equal(wasNamed, named) && slices.Equal(wasAnnounced, announced) {
 		return
 	}
 	var change Change
 	s.write(func() {
-		ips, now := s.snapshot.ServiceIPs, time.Now()
-		maps.DeleteFunc(ips.ReleasedAt, func(_ netip.Addr, at time.Time) bool { return now.Sub(at) > snapshot.ReleasedIPMemory })
-		for _, ip := range released {
-			ips.InUse[ip]--
-			ips.ReleasedAt[ip] = now
-			if ips.InUse[ip] == 0 {
-				delete(ips.InUse, ip)
-			}
-		}
-		for _, ip := range taken {
-			ips.InUse[ip]++
-		}
-		// Only a Node that has published the address must drop it. One that was released stays hidden for now.
-		for _, ip := range taken {
+		s.snapshot.ServiceIPs.Replace(wasNamed, named, time.Now())
+		s.snapshot.AnnouncedIPs.Replace(wasAnnounced, announced, time.Now())
+		// Only a Node that has published the address may have to drop it. One that was released stays hidden for now.
+		for _, ip := range announced {
 			for _, node := range s.snapshot.Nodes.WithAddress(ip.String()) {
-				change.Nodes = append(change.Nodes, node.Name)
+				change.Nodes, change.Members = append(change.Nodes, node.Name), append(change.Members, node.Name)
 			}
 		}
 	})
 	s.notify(change)
 }
 
-func ipsOf(trimmed *v1.Service) (ips []netip.Addr) {
-	if trimmed == nil {
-		return nil
+// ipsOf returns the addresses that a Service has or asks for, and those that kube-vip is to announce for it.
+func ipsOf(service *v1.Service) (named, announced []netip.Addr) {
+	if service == nil {
+		return nil, nil
 	}
-	for _, text := range trimmed.Spec.ExternalIPs {
-		ips = append(ips, netip.MustParseAddr(text)) // trimService has parsed it before.
+	texts := []string{service.Spec.LoadBalancerIP}
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		texts = append(texts, ingress.IP)
+	}
+	return parseIPs(texts), parseIPs(strings.Split(service.Annotations[kubeVIPAnnotation], ","))
+}
+
+func parseIPs(texts []string) (ips []netip.Addr) {
+	for _, text := range texts {
+		if ip, err := netip.ParseAddr(strings.TrimSpace(text)); err == nil {
+			ips = append(ips, ip)
+		}
 	}
 	return ips
 }
 
-// trimService keeps only a Service's name and, as its ExternalIPs, every address
-// that its load balancer has or has asked for.
+// trimService keeps only a Service's name, and what ipsOf reads of a LoadBalancer.
 func trimService(object any) (any, error) {
 	service, ok := object.(*v1.Service)
-	if !ok || service.Spec.Type == "" { // Trimmed already.
+	if !ok {
 		return object, nil
 	}
 	trimmed := &v1.Service{ObjectMeta: metav1.ObjectMeta{
 		Namespace: service.Namespace, Name: service.Name, ResourceVersion: service.ResourceVersion,
 	}}
-	if service.Spec.Type != v1.ServiceTypeLoadBalancer {
-		return trimmed, nil
-	}
-	named := append(strings.Split(service.Annotations[kubeVIPAnnotation], ","), service.Spec.LoadBalancerIP)
-	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		named = append(named, ingress.IP)
-	}
-	for _, text := range named {
-		if ip, err := netip.ParseAddr(strings.TrimSpace(text)); err == nil {
-			trimmed.Spec.ExternalIPs = append(trimmed.Spec.ExternalIPs, ip.String())
+	if service.Spec.Type == v1.ServiceTypeLoadBalancer {
+		trimmed.Spec = v1.ServiceSpec{Type: service.Spec.Type, LoadBalancerIP: service.Spec.LoadBalancerIP}
+		trimmed.Status.LoadBalancer = service.Status.LoadBalancer
+		if announced := service.Annotations[kubeVIPAnnotation]; announced != "" {
+			trimmed.Annotations = map[string]string{kubeVIPAnnotation: announced}
 		}
 	}
 	return trimmed, nil

@@ -41,6 +41,7 @@ type Cluster struct {
 	accounts  map[string]*Account
 	tickets   map[string]ticket
 	haGroups  map[string][]string
+	haRules   []HARule
 	noQuorum  bool
 	requests  []string
 	intercept Interceptor

@@ -118,11 +118,30 @@ func (c *Cluster) groups(request) (any, *failure) {
 	return rows, nil
 }
 
+// HARule is a node-affinity rule of version 9 that was never a group.
+type HARule struct {
+	Name  string
+	VMID  int
+	Hosts []string
+	// Negative keeps the VM off the hosts.
+	Negative bool
+}
+
+// AddHARule adds a rule.
+func (c *Cluster) AddHARule(rule HARule) { c.locked(func() { c.haRules = append(c.haRules, rule) }) }
+
 // rules always has two that place no host.
 func (c *Cluster) rules(request) (any, *failure) {
 	rows := []object{
 		{"rule": "apart", "type": "resource-affinity", "affinity": "negative", "resources": "vm:100,vm:101"},
 		{"rule": "abandoned", "type": "node-affinity", "nodes": strings.Join(c.options.Hosts, ","), "resources": "vm:100", "disable": 1},
+	}
+	for _, rule := range c.haRules {
+		row := object{"rule": rule.Name, "type": "node-affinity", "nodes": strings.Join(rule.Hosts, ","), "resources": fmt.Sprint("vm:", rule.VMID)}
+		if rule.Negative {
+			row["affinity"] = "negative"
+		}
+		rows = append(rows, row)
 	}
 	for name, hosts := range c.haGroups {
 		rows = append(rows, object{"rule": "ha-group-" + name, "type": "node-affinity", "nodes": strings.Join(hosts, ","), "resources": "vm:100"})

@@ -45,8 +45,10 @@ type Guest struct {
 
 	Agent    Agent
 	Hostname string
-	// Addresses holds the addresses of each of the guest's devices.
+	// Addresses holds the addresses of each of the guest's devices. One may end in its prefix length, such as /32.
 	Addresses map[string][]string
+	// Virtual names the devices that the guest made itself. The others have the MAC of the VM's NIC.
+	Virtual []string
 }
 
 // vm is a guest, and its past as pvestatd saw it.

@@ -23,6 +23,9 @@ func (c *Cluster) vmOf(r request) (*vm, *failure) {
 	return nil, internalError("Configuration file 'nodes/%s/qemu-server/%d.conf' does not exist", r.PathValue("node"), vmid)
 }
 
+// nicMAC is in capitals in a config, and in lower case in a guest's answer.
+const nicMAC = "BC:24:11:0A:0B:0C"
+
 func (c *Cluster) config(r request) (any, *failure) {
 	v, failed := c.vmOf(r)
 	if failed != nil {
@@ -44,6 +47,7 @@ func (c *Cluster) config(r request) (any, *failure) {
 	}
 	set("smbios1", smbios, smbios != "")
 	set("name", v.Name, v.Name != "")
+	set("net0", "virtio="+nicMAC+",bridge=vmbr0", true)
 	set("template", 1, v.Template)
 	set("cores", v.Cores, v.Cores > 0)
 	if c.options.Version >= 9 {
@@ -101,13 +105,20 @@ func (c *Cluster) guestHostname(r request) (any, *failure) {
 }
 
 func (c *Cluster) guestInterfaces(r request) (any, *failure) {
-	device := func(name string, ips []string) object {
-		described := object{"name": name, "hardware-address": "02:00:00:00:00:01"}
+	device := func(name string, ips []string, virtual bool) object {
+		described := object{"name": name, "hardware-address": strings.ToLower(nicMAC)}
+		if virtual {
+			described["hardware-address"] = "02:00:00:00:00:01"
+		}
 		var addresses []object
-		for _, ip := range ips {
+		for _, text := range ips {
+			ip, bits, _ := strings.Cut(text, "/")
 			address := object{"ip-address": ip, "ip-address-type": "ipv4", "prefix": 24}
 			if strings.Contains(ip, ":") {
 				address["ip-address-type"], address["prefix"] = "ipv6", 64
+			}
+			if length, err := strconv.Atoi(bits); err == nil {
+				address["prefix"] = length
 			}
 			addresses = append(addresses, address)
 			described["ip-addresses"] = addresses
@@ -115,9 +126,9 @@ func (c *Cluster) guestInterfaces(r request) (any, *failure) {
 		return described
 	}
 	return c.askGuest(r, func(v *vm) any {
-		devices := []object{device("lo", []string{"127.0.0.1", "::1"})}
+		devices := []object{device("lo", []string{"127.0.0.1", "::1"}, true)}
 		for _, name := range slices.Sorted(maps.Keys(v.Addresses)) {
-			devices = append(devices, device(name, v.Addresses[name]))
+			devices = append(devices, device(name, v.Addresses[name], slices.Contains(v.Virtual, name)))
 		}
 		return devices
 	})

@@ -1,0 +1,164 @@
+package address
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// ServiceUse is what the cluster's LoadBalancer Services have to do with an address.
+type ServiceUse int
+
+// The uses of an address.
+const (
+	NoService ServiceUse = iota
+	// NamedByService is for an address in a Service's status or loadBalancerIP. Some load balancers
+	// put a Node's own address there, and anyone who can create a Service can name one.
+	NamedByService
+	// AnnouncedByGuest is for an address that kube-vip was told to put on a guest's NIC.
+	AnnouncedByGuest
+)
+
+// virtualDevices begins the names of devices that CNI plugins, kube-proxy and
+// container engines make inside a guest.
+var virtualDevices = []string{
+	"antrea-", "cali", "cilium_", "cni", "docker", "dummy", "flannel", "genev_sys", "kube-", "lxc",
+	"nodelocaldns", "ovn", "podman", "tunl", "veth", "vxlan", "weave", "wireguard.cali", "wg-v6.cali",
+}
+
+var (
+	thisNetwork = netip.MustParsePrefix("0.0.0.0/8")
+	// assignedIPv6 are the global, the unique local and the old site-local addresses. The rest is reserved.
+	assignedIPv6 = []netip.Prefix{netip.MustParsePrefix("2000::/3"), netip.MustParsePrefix("fc00::/7"), netip.MustParsePrefix("fec0::/10")}
+)
+
+// usable returns those of the offered addresses that are the VM's own, and that the policy wants.
+func usable(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) []core.Address {
+	var found []core.Address
+	seen := map[netip.Addr]bool{}
+	for _, candidate := range unmasqueraded(onWantedNetwork(policy, offered), node) {
+		if !seen[candidate.IP] {
+			found, seen[candidate.IP] = append(found, candidate), true
+		}
+	}
+	found = onOwnNICs(policy, found)
+	found = slices.DeleteFunc(found, func(a core.Address) bool { return within(policy.Exclude, a.IP) })
+	return withoutServiceIPs(withoutVirtualIPs(policy, found), node, useOf)
+}
+
+// onWantedNetwork also gives each address its plain form, and leaves out those that no host can have.
+func onWantedNetwork(policy core.AddressPolicy, offered []core.Address) (found []core.Address) {
+	for _, candidate := range offered {
+		candidate.IP = candidate.IP.Unmap().WithZone("")
+		if isWanted(policy, candidate) && fitsAHost(candidate.IP) {
+			found = append(found, candidate)
+		}
+	}
+	return found
+}
+
+func isWanted(policy core.AddressPolicy, candidate core.Address) bool {
+	if policy.Network != "" {
+		return slices.Contains([]string{candidate.Network, candidate.Device, candidate.Attachment}, policy.Network) ||
+			policy.NetworkNamespace != "" && candidate.Attachment == policy.NetworkNamespace+"/"+policy.Network
+	}
+	return candidate.Primary && !slices.ContainsFunc(virtualDevices, func(prefix string) bool {
+		return strings.HasPrefix(candidate.Device, prefix)
+	})
+}
+
+// fitsAHost allows 240.0.0.0/4, which is reserved, but which large clusters use all the same.
+func fitsAHost(ip netip.Addr) bool {
+	if ip.Is6() {
+		return slices.ContainsFunc(assignedIPv6, func(assigned netip.Prefix) bool { return assigned.Contains(ip) })
+	}
+	return ip.IsGlobalUnicast() && !thisNetwork.Contains(ip)
+}
+
+// unmasqueraded drops the addresses that only the guest can reach. The platform sometimes reports one
+// in place of the real address, so a family that is left with none keeps what the Node has.
+func unmasqueraded(offered []core.Address, node *v1.Node) []core.Address {
+	var found []core.Address
+	var hidden, reachable []netip.Addr
+	for _, candidate := range offered {
+		if candidate.Masqueraded {
+			hidden = append(hidden, candidate.IP)
+		} else {
+			found, reachable = append(found, candidate), append(reachable, candidate.IP)
+		}
+	}
+	for _, ip := range IPs(node.Status.Addresses) {
+		if firstOfFamily(hidden, ip) >= 0 && firstOfFamily(reachable, ip) < 0 && !slices.Contains(hidden, ip) {
+			found = append(found, core.Address{IP: ip})
+		}
+	}
+	return found
+}
+
+// onOwnNICs drops the addresses of devices that are none of the VM's NICs, unless the policy names them.
+// If that would leave none, the guest has given a bond or a bridge a MAC of its own, and all stay.
+func onOwnNICs(policy core.AddressPolicy, offered []core.Address) []core.Address {
+	if policy.Network != "" || !slices.ContainsFunc(offered, func(a core.Address) bool { return !a.ForeignMAC }) {
+		return offered
+	}
+	named := slices.Concat(policy.Internal, policy.External, policy.Prefer)
+	return slices.DeleteFunc(offered, func(a core.Address) bool { return a.ForeignMAC && !within(named, a.IP) })
+}
+
+// link is one IP family on one of the guest's devices.
+type link struct {
+	network, device string
+	is4             bool
+}
+
+func linkOf(a core.Address) link { return link{network: a.Network, device: a.Device, is4: a.IP.Is4()} }
+
+// withoutVirtualIPs drops a /32 that stands beside an address with a subnet. That is how keepalived and
+// kube-vip hold an address which moves between guests. IPv6 is left alone, as DHCPv6 hands out /128s.
+func withoutVirtualIPs(policy core.AddressPolicy, offered []core.Address) []core.Address {
+	const alone = 32
+	hasSubnet := map[link]bool{}
+	for _, candidate := range offered {
+		if candidate.PrefixLength > 0 && candidate.PrefixLength < alone {
+			hasSubnet[linkOf(candidate)] = true
+		}
+	}
+	return slices.DeleteFunc(offered, func(a core.Address) bool {
+		return a.IP.Is4() && a.PrefixLength == alone && hasSubnet[linkOf(a)] && !within(policy.External, a.IP)
+	})
+}
+
+// withoutServiceIPs drops the addresses that a guest holds for a Service. That a Service
+// names an address does not show this, so whatever is likely to be the VM's own stays.
+func withoutServiceIPs(offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) (found []core.Address) {
+	published, internal := IPs(node.Status.Addresses), ipsOf(node, v1.NodeInternalIP)
+	isOwn := func(a core.Address) bool {
+		use := useOf(a.IP)
+		return use == NoService || a.Public || leadsFamily(internal, a.IP) || use == NamedByService && slices.Contains(published, a.IP)
+	}
+	hasOwn := map[link]bool{}
+	for _, candidate := range offered {
+		if isOwn(candidate) && !candidate.Public {
+			hasOwn[linkOf(candidate)] = true
+		}
+	}
+	for _, candidate := range offered {
+		// A device that has no other address holds no Service's, so its first is its own.
+		isFirst := useOf(candidate.IP) == NamedByService && !candidate.Public && !hasOwn[linkOf(candidate)]
+		if isFirst {
+			hasOwn[linkOf(candidate)] = true
+		}
+		if isFirst || isOwn(candidate) {
+			found = append(found, candidate)
+		}
+	}
+	// A guest cannot announce anything before its Node has an address.
+	if len(found)+len(published) == 0 && len(offered) > 0 {
+		return offered[:1]
+	}
+	return found
+}

@@ -1,0 +1,27 @@
+package snapshot
+
+import (
+	"strings"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// SetNonVMs replaces those of a scope.
+func (b *Backend) SetNonVMs(scope core.Scope, found []core.NonVM) {
+	byKey := make(map[string]core.NonVM, 2*len(found))
+	for _, thing := range found {
+		byKey[strings.ToLower(thing.Name)] = thing
+	}
+	// As for VMs, an ID overrides a name.
+	for _, thing := range found {
+		byKey[strings.ToLower(thing.Ref.ID)] = thing
+	}
+	delete(byKey, "")
+	b.nonVMs[scope] = byKey
+}
+
+// NonVM returns what has this ID or name in a scope, although it is no VM.
+func (b *Backend) NonVM(scope core.Scope, idOrName string) (core.NonVM, bool) {
+	thing, found := b.nonVMs[scope][strings.ToLower(idOrName)]
+	return thing, found
+}
