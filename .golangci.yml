@@ -37,7 +37,7 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports point down only: e2e, cmd, drivers, config, core.
+    # Imports point down only: e2e, cmd, app, drivers, config, core.
     depguard:
       rules:
         core:
@@ -51,6 +51,8 @@ linters:
             - { pkg: kubevirt.io, desc: a platform SDK belongs in its driver }
             - { pkg: github.com/Azure, desc: a platform SDK belongs in its driver }
             - { pkg: github.com/Telmate, desc: a platform SDK belongs in its driver }
+            - { pkg: github.com/digitalocean, desc: a platform SDK belongs in its driver }
+            - { pkg: libvirt.org, desc: a platform SDK belongs in its driver }
         # A decision is made from a snapshot alone, so its packages reach no cluster, lock or log.
         pure:
           files:
@@ -88,12 +90,17 @@ linters:
           files: ["**/drivers/**", "!$test"]
           deny:
             - { pkg: github.com/hyperccm/hyperccm/core/provider, desc: a driver only reports facts }
-        below-cmd:
+        below-app:
           files: ["**/core/**", "**/config/**", "**/drivers/**"]
           deny:
-            - { pkg: github.com/hyperccm/hyperccm/internal/reload, desc: only cmd wires the process together }
-            - { pkg: github.com/hyperccm/hyperccm/internal/stepdown, desc: only cmd wires the process together }
-            - { pkg: github.com/hyperccm/hyperccm/charts, desc: only cmd embeds the chart }
+            - { pkg: github.com/hyperccm/hyperccm/internal/reload, desc: only app wires the process together }
+            - { pkg: github.com/hyperccm/hyperccm/internal/stepdown, desc: only app wires the process together }
+            - { pkg: github.com/hyperccm/hyperccm/charts, desc: only app embeds the chart }
+            - { pkg: github.com/hyperccm/hyperccm/app, desc: only a main package calls it }
+        app:
+          files: ["**/app/**"]
+          deny:
+            - { pkg: github.com/hyperccm/hyperccm/drivers, desc: a main package chooses the drivers }
         product:
           files: ["!**/e2e/**"]
           deny:
@@ -103,13 +110,14 @@ linters:
           deny:
             - { pkg: github.com/hyperccm/hyperccm/drivers/proxmox/pvesim, desc: a simulator is not linked into the product }
             - { pkg: github.com/hyperccm/hyperccm/drivers/azure/armsim, desc: a simulator is not linked into the product }
+            - { pkg: github.com/hyperccm/hyperccm/internal/libvirtd, desc: a test rig is not linked into the product }
   exclusions:
     presets: [std-error-handling]
     rules:
       - path-except: ^core/internal/(nodeplan|match|lifecycle|address|snapshot)/
         linters: [forbidigo]
       # Tests, their rig and the packager run programs and read files of their own making.
-      - path: (_test\.go$|^e2e/|^tools/)
+      - path: (_test\.go$|^e2e/|^tools/|^internal/libvirtd/)
         linters: [gosec]
       - path: ^e2e/
         linters: [revive]

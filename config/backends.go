@@ -81,7 +81,7 @@ func (f *File) addBlock(item *yaml.Node) {
 		return
 	}
 	block := Block{File: &File{
-		Command: f.Command, Offline: f.Offline, name: f.name, root: resolve(item), sources: f.sources,
+		Command: f.Command, Offline: f.Offline, Providers: f.Providers, name: f.name, root: resolve(item), sources: f.sources,
 		isBlock: true, defaults: lookup(f.root, "nodes").value, lines: map[string]int{"": item.Line},
 	}}
 	if name := lookup(item, "name"); name.value != nil {

@@ -13,7 +13,16 @@ const (
 	Azure     = "azure"
 )
 
-var providers = []string{KubeVirt, Harvester, Proxmox, Azure}
+// dialects are the providers that read another program's cloud-config, which has no `provider:` key.
+// Every other driver is chosen by that key or by the flag, and so needs nothing in this file.
+var dialects = []string{KubeVirt, Harvester, Proxmox, Azure}
+
+func (f *File) providers() []string {
+	if f.Providers == nil {
+		return dialects
+	}
+	return f.Providers
+}
 
 // shape is a provider whose dialect the file fits, and the entry that shows it.
 type shape struct {
@@ -26,11 +35,11 @@ type shape struct {
 func (f *File) Provider(flag string) (string, error) {
 	f.refuseOtherFiles()
 	named, source := f.namedProvider(flag)
-	shapes := f.shapes()
+	shapes := slices.DeleteFunc(f.shapes(), func(s shape) bool { return named == "" && !slices.Contains(f.providers(), s.provider) })
 	switch {
 	case len(f.errors) > 0:
 	case named != "":
-		if len(shapes) == 0 || slices.ContainsFunc(shapes, func(s shape) bool { return accepts(named, s.provider) }) {
+		if len(shapes) == 0 || !slices.Contains(dialects, named) || slices.ContainsFunc(shapes, func(s shape) bool { return accepts(named, s.provider) }) {
 			return named, nil
 		}
 		f.errorAt(shapes[0].evidence, "this makes it a cloud-config for %s, but %s says %s; change one of them", shapes[0].provider, source, named)
@@ -41,7 +50,7 @@ func (f *File) Provider(flag string) (string, error) {
 			shapes[1].provider, shapes[0].evidence.line, shapes[0].provider)
 	default:
 		f.errors = append(f.errors, finding{line: f.root.Line,
-			message: "no key shows which platform this is for; add `provider:` with one of " + strings.Join(providers, ", ")})
+			message: "no key shows which platform this is for; add `provider:` with one of " + strings.Join(f.providers(), ", ")})
 	}
 	return "", f.Err()
 }
@@ -59,6 +68,7 @@ func accepts(named, shaped string) bool {
 }
 
 func (f *File) namedProvider(flag string) (name, source string) {
+	providers := f.providers()
 	normal := func(name string) string {
 		if name = strings.ToLower(strings.TrimSpace(name)); name != "external" {
 			return name

@@ -27,6 +27,8 @@ type File struct {
 	// Offline tells drivers to open no file that this one names. The backend that
 	// they return then has no use beyond its settings.
 	Offline bool
+	// Providers names the drivers that the program has. If nil, they are the four whose dialects can be recognised.
+	Providers []string
 
 	name    string
 	root    *yaml.Node

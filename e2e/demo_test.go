@@ -22,9 +22,13 @@ func TestDemo(t *testing.T) {
 		"harvester": "providerID instanceID uuid name hostname guestHostname",
 		"azure":     "providerID instanceID uuid name hostname",
 		"proxmox":   "providerID instanceID uuid name guestHostname",
+		"libvirt":   "providerID instanceID uuid name",
 	} {
 		t.Run(platform, func(t *testing.T) {
 			t.Parallel()
+			if platform == "libvirt" {
+				needLibvirtd(t)
+			}
 			scratch := t.TempDir()
 			demo := exec.CommandContext(t.Context(), binary, "-platform="+strings.TrimPrefix(platform, "kubevirt"))
 			demo.Env = append(os.Environ(), "TMPDIR="+scratch)

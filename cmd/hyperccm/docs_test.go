@@ -15,6 +15,7 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/provider"
+	"github.com/hyperccm/hyperccm/drivers/libvirt"
 )
 
 var update = flag.Bool("update", false, "write the generated docs")
@@ -25,6 +26,7 @@ var smallest = []struct{ provider, title, text string }{
 	{config.Harvester, "Harvester", "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: s}}]}"},
 	{config.Proxmox, "Proxmox VE", "clusters: [{region: r, url: 'https://u', token_id: a@b!c, token_secret: s}]"},
 	{config.Azure, "Azure", "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, useManagedIdentityExtension: true}"},
+	{libvirt.Name, "libvirt", "hosts: [{name: h, uri: 'qemu:///system'}]"},
 }
 
 // schema is the part of JSON Schema that we write.
@@ -84,7 +86,7 @@ func TestGeneratedDocs(t *testing.T) {
 		file, err := config.Parse("f", []byte(driver.text))
 		require.NoError(t, err)
 		file.Offline = true
-		backend, err := drivers[driver.provider].open(file, provider.Instrument(""))
+		backend, err := drivers[driver.provider].Open(file, provider.Instrument(""))
 		require.NoError(t, err)
 		for _, key := range config.CommonKeys(backend.Nodes, file.Command) {
 			if !slices.Contains(common, key) {
@@ -112,15 +114,5 @@ func TestGeneratedDocs(t *testing.T) {
 		got, err := os.ReadFile(path)
 		require.NoError(t, err)
 		assert.Equal(t, want, string(got), "run `make docs`")
-	}
-}
-
-func TestTheImageAnswersToEveryPreset(t *testing.T) {
-	for _, path := range []string{"../../Dockerfile", "../../tools/dist/image.go"} {
-		text, err := os.ReadFile(path)
-		require.NoError(t, err)
-		for name := range presets {
-			assert.Regexp(t, `[ "]`+name+`[ ";]`, string(text), path)
-		}
 	}
 }

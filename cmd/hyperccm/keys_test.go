@@ -13,6 +13,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/drivers/libvirt"
 )
 
 // A key is read if setting it changes what its driver builds. The drivers make no call when they are opened.
@@ -24,12 +25,14 @@ var bases = map[string]string{
 	config.Harvester: "{" + loopbackKubeconfig + "}",
 	config.Proxmox:   "{clusters: [{region: r, url: 'https://127.0.0.1:1', token_id: a@b!c, token_secret: s}]}",
 	config.Azure:     "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, useManagedIdentityExtension: true}",
+	libvirt.Name:     "{hosts: [{name: h, uri: 'qemu:///system'}]}",
 }
 
 // samples holds a value for each key that takes only certain ones.
 var samples = map[string]string{
 	"loadBalancer.staticRanges": "192.0.2.0/28", "clusters[0].url": "https://127.0.0.1:2", "clusters[0].fallback_urls": "https://127.0.0.1:2",
 	"features.provider": "capmox", "features.network.mode": "qemu", "features.network.external_ip_cidrs": "192.0.2.0/24", "features.network.ip_sort_order": "192.0.2.0/24",
+	"hosts[0].uri":   "qemu+unix:///session?socket=/other",
 	"subscriptionId": "33333333-3333-4333-8333-333333333333",
 }
 
@@ -111,7 +114,7 @@ func openWith(t *testing.T, provider, base string, values map[string]string) (st
 	require.NoError(t, err)
 	file, err := config.Parse("f", text)
 	require.NoError(t, err)
-	backend, err := drivers[provider].open(file, func(http.RoundTripper) http.RoundTripper { return nil })
+	backend, err := drivers[provider].Open(file, func(http.RoundTripper) http.RoundTripper { return nil })
 	require.NoError(t, err)
 	dump := spew.ConfigState{DisablePointerAddresses: true, DisableCapacities: true, DisableMethods: true, SortKeys: true, MaxDepth: dumpDepth}
 	return addresses.ReplaceAllString(dump.Sdump(backend), ""), file.DriverKeys()

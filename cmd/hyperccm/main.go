@@ -3,46 +3,21 @@
 package main
 
 import (
-	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"runtime/debug"
-
-	"k8s.io/component-base/cli"
-	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
-	_ "k8s.io/component-base/metrics/prometheus/clientgo" // Client and queue metrics.
+	"github.com/hyperccm/hyperccm/app"
+	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/drivers/azure"
+	"github.com/hyperccm/hyperccm/drivers/harvester"
+	"github.com/hyperccm/hyperccm/drivers/kubevirt"
+	"github.com/hyperccm/hyperccm/drivers/libvirt"
+	"github.com/hyperccm/hyperccm/drivers/proxmox"
 )
 
-var (
-	// errReported is a failure that has been printed already.
-	errReported = errors.New("reported")
-	// errFindings ends a subcommand that ran, and found something wrong.
-	errFindings = fmt.Errorf("findings %w", errReported)
-)
-
-// gcPercent is a quarter of Go's default. A CCM is mostly cache and mostly idle, so memory is dearer than collections.
-const gcPercent = 25
-
-func main() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
-	}
-	root, err := newCommand(filepath.Base(os.Args[0]))
-	if err == nil {
-		err = cli.RunNoErrOutput(root)
-	}
-	if err == nil {
-		return
-	}
-	if !errors.Is(err, errReported) {
-		fmt.Fprintln(os.Stderr, err)
-	}
-	// A script must tell a subcommand that could not run from one with findings.
-	if root != nil && !errors.Is(err, errFindings) {
-		if called, _, _ := root.Find(os.Args[1:]); called != root {
-			os.Exit(2)
-		}
-	}
-	os.Exit(1)
+var drivers = app.Drivers{
+	config.KubeVirt:  {Open: kubevirt.Open},
+	config.Harvester: {Open: harvester.Open},
+	config.Azure:     {Open: azure.Open},
+	config.Proxmox:   {Open: proxmox.Open, Lease: "cloud-controller-manager-proxmox"},
+	libvirt.Name:     {Open: libvirt.Open},
 }
+
+func main() { app.Main(drivers) }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/libvirtd"
 )
 
 // settings are the flags.
@@ -28,7 +29,11 @@ func main() {
 	var s settings
 	flag.StringVar(&s.binary, "ccm", harness.Binary(), "the CCM to measure")
 	args := flag.String("args", "", "further arguments for it")
-	drivers := flag.String("drivers", strings.Join(estate.Drivers, ","), "the platforms")
+	available := estate.Drivers
+	if _, err := libvirtd.Find(); err == nil {
+		available = estate.AllDrivers
+	}
+	drivers := flag.String("drivers", strings.Join(available, ","), "the platforms; libvirt needs libvirtd")
 	nodes := flag.String("nodes", "100,500,1000,5000", "the sizes")
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch it at rest")
 	flag.DurationVar(&s.most, "timeout", 15*time.Minute, "how long to wait for all Nodes")
@@ -53,8 +58,8 @@ func main() {
 		sizes = append(sizes, size)
 	}
 	for driver := range strings.SplitSeq(*drivers, ",") {
-		if !slices.Contains(estate.Drivers, driver) {
-			refuse("-drivers has %q; choose from %v", driver, estate.Drivers)
+		if !slices.Contains(available, driver) {
+			refuse("-drivers has %q; choose from %v (libvirt needs libvirtd)", driver, available)
 		}
 	}
 

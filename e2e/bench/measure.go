@@ -32,7 +32,8 @@ func newGuest(stage *harness.Stage, r *result) *harness.Guest {
 	workqueue.ParallelizeUntil(stage.Context(), workers, r.nodes, func(i int) {
 		m := machineOf(i)
 		kubelet := harness.Kubelet{Name: m.Name, UUID: m.UUID, Bulky: true}
-		if r.driver == "proxmox" { // As its own CCM demands.
+		// Proxmox's own CCM demands this, and libvirt's in-memory domains cannot be given addresses.
+		if r.driver == "proxmox" || r.driver == "libvirt" {
 			kubelet.NodeIP = m.IPs[0] + "," + m.IPs[1]
 		}
 		guest.Register(kubelet)
@@ -47,7 +48,7 @@ func (s settings) measure(stage *harness.Stage, r *result) {
 		infra = stage.StartCluster(kubevirtsim.CRDs()...)
 	}
 	var trust harness.Guest // The platform outlives each guest, and leaves its environment here.
-	platform := estate.New(stage, r.driver, &trust, infra, 0)
+	platform := estate.NewVMs(stage, r.driver, &trust, infra)
 	workqueue.ParallelizeUntil(stage.Context(), workers, r.nodes, func(i int) { platform.Create(machineOf(i)) })
 
 	// A short run is at the mercy of whatever else the machine does.
@@ -71,7 +72,7 @@ func (s settings) measure(stage *harness.Stage, r *result) {
 }
 
 // runCCM returns the time until all Nodes were initialised. The last run goes on to measure the rest.
-func (s settings) runCCM(stage *harness.Stage, guest *harness.Guest, platform estate.Platform, r *result, last bool) (elapsed time.Duration) {
+func (s settings) runCCM(stage *harness.Stage, guest *harness.Guest, platform estate.VMs, r *result, last bool) (elapsed time.Duration) {
 	nodes := watchNodes(stage, guest)
 	args := append([]string{
 		"--cloud-provider=" + r.driver, "--cloud-config=" + cloudConfigFile(stage, platform, r.driver), "--kubeconfig=" + allRights(guest),
@@ -84,8 +85,8 @@ func (s settings) runCCM(stage *harness.Stage, guest *harness.Guest, platform es
 	r.cpus = append(r.cpus, cpuTime(stage, ccm.PID()))
 	if last {
 		s.observeRest(stage, guest, platform, ccm, r, writes)
-		if estate.IsKubernetes(r.driver) {
-			r.delays = watchedDelays(nodes, platform, r.nodes)
+		if isWatched(r.driver) {
+			r.delays = watchedDelays(nodes, platform, r)
 		} else if r.nodes == s.pollAt {
 			r.delays = polledDelays(stage, nodes, platform, r)
 		}
@@ -97,7 +98,7 @@ func (s settings) runCCM(stage *harness.Stage, guest *harness.Guest, platform es
 	return elapsed
 }
 
-func (s settings) observeRest(stage *harness.Stage, guest *harness.Guest, platform estate.Platform, ccm *harness.Process, r *result, writes int) {
+func (s settings) observeRest(stage *harness.Stage, guest *harness.Guest, platform estate.VMs, ccm *harness.Process, r *result, writes int) {
 	// Events trail behind.
 	for before, deadline := -1, time.Now().Add(time.Minute); before != r.writes && time.Now().Before(deadline); time.Sleep(time.Second) {
 		before, r.writes = r.writes, countWrites(stage, guest)-writes
@@ -110,7 +111,7 @@ func (s settings) observeRest(stage *harness.Stage, guest *harness.Guest, platfo
 }
 
 // cloudConfigFile is in the dialect of the platform's own CCM, so that either can read it.
-func cloudConfigFile(stage *harness.Stage, platform estate.Platform, driver string) string {
+func cloudConfigFile(stage *harness.Stage, platform estate.VMs, driver string) string {
 	text := platform.CloudConfig()
 	if vms, ok := platform.(*estate.KubeVirt); ok && driver == "kubevirt" { // cloud-provider-kubevirt takes only a path.
 		text = fmt.Sprintf("kubeconfig: %s\nnamespace: %s\n", harness.WriteFile(stage, "infra.kubeconfig", vms.Kubeconfig()), vms.Name)
@@ -134,9 +135,17 @@ func delayOf(nodes *nodeWatch, name string, change func(), shown harness.Check) 
 	return time.Since(start)
 }
 
-func addressDelay(nodes *nodeWatch, platform estate.Platform, m estate.Machine, number int) time.Duration {
+func isWatched(driver string) bool { return estate.IsKubernetes(driver) || driver == "libvirt" }
+
+// changeDelay gives a VM a new address. Where the addresses are the kubelet's, it moves the VM instead.
+func changeDelay(nodes *nodeWatch, platform estate.VMs, r *result, number int) time.Duration {
+	m := machineOf(number % r.nodes)
+	if label := map[string]string{"proxmox": "topology.proxmox.sinextra.dev/zone", "libvirt": "hyperccm.io/host"}[r.driver]; label != "" {
+		to := (m.Host + 1 + number/r.nodes) % estate.Hosts
+		return delayOf(nodes, m.Name, func() { platform.Migrate(m.Name, to) }, harness.Label(label, platform.HostName(to)))
+	}
 	ip := fmt.Sprint("10.2.0.", number+1)
-	return delayOf(nodes, m.Name, func() { platform.SetIPs(m.Name, ip, m.IPs[1]) }, func(node harness.Node) string {
+	return delayOf(nodes, m.Name, func() { platform.(estate.Platform).SetIPs(m.Name, ip, m.IPs[1]) }, func(node harness.Node) string {
 		if slices.Contains(node.Addresses(v1.NodeInternalIP), ip) {
 			return ""
 		}
@@ -144,25 +153,20 @@ func addressDelay(nodes *nodeWatch, platform estate.Platform, m estate.Machine, 
 	})
 }
 
-// watchedDelays changes one VM's address after another, until a Node does not follow.
-func watchedDelays(nodes *nodeWatch, platform estate.Platform, size int) (delays []time.Duration) {
+// watchedDelays changes one VM after another, until a Node does not follow.
+func watchedDelays(nodes *nodeWatch, platform estate.VMs, r *result) (delays []time.Duration) {
 	for i := 0; i < 200 && !slices.Contains(delays, neverFollowed); i++ {
-		delays = append(delays, addressDelay(nodes, platform, machineOf(i%size), i))
+		delays = append(delays, changeDelay(nodes, platform, r, i))
 	}
 	return delays
 }
 
 // polledDelays changes one VM each second for a minute, so that the changes fall all over a poll.
-func polledDelays(stage *harness.Stage, nodes *nodeWatch, platform estate.Platform, r *result) []time.Duration {
+func polledDelays(stage *harness.Stage, nodes *nodeWatch, platform estate.VMs, r *result) []time.Duration {
 	delays := make([]time.Duration, min(60, r.nodes))
 	workqueue.ParallelizeUntil(stage.Context(), len(delays), len(delays), func(i int) {
 		stage.Sleep(time.Duration(i) * time.Second)
-		if m := machineOf(i); r.driver == "proxmox" { // Its addresses are the kubelet's, so the VM moves.
-			to := (m.Host + 1) % estate.Hosts
-			delays[i] = delayOf(nodes, m.Name, func() { platform.Migrate(m.Name, to) }, harness.Label("topology.proxmox.sinextra.dev/zone", platform.HostName(to)))
-		} else {
-			delays[i] = addressDelay(nodes, platform, m, i)
-		}
+		delays[i] = changeDelay(nodes, platform, r, i)
 	})
 	return delays
 }

@@ -70,7 +70,7 @@ func targets(results []result) []target {
 		{"Peak MiB at 1,000 Nodes", 100, peakAt(1000)},
 		{"Peak MiB at 5,000 Nodes", 200, peakAt(5000)},
 		{"VM change to Node where watched, p99 in ms", 250, func(r result) (float64, bool) {
-			if !estate.IsKubernetes(r.driver) {
+			if !isWatched(r.driver) {
 				return 0, false
 			}
 			return float64(r.delay(99).Milliseconds()), true

@@ -17,7 +17,7 @@ type member struct {
 }
 
 // populate creates VMs, and returns a Node for each rule that the platform has.
-func populate(driver string, platform estate.Platform) []member {
+func populate(driver string, platform estate.VMs) []member {
 	count := 0
 	create := func(m estate.Machine) (providerID, id string) {
 		count++
@@ -34,11 +34,11 @@ func populate(driver string, platform estate.Platform) []member {
 		{harness.Kubelet{Name: "charlie", UUID: strings.ToUpper(id)}, "the UUID in its firmware"},
 		{harness.Kubelet{Name: "vm-4.example.com"}, "the VM's name, with a domain added"},
 	}
-	if driver != "proxmox" {
+	if driver != "proxmox" && driver != "libvirt" {
 		create(estate.Machine{Hostname: "echo"})
 		members = append(members, member{harness.Kubelet{Name: "echo"}, "the hostname that the platform gives the guest"})
 	}
-	if driver != "azure" {
+	if driver != "azure" && driver != "libvirt" {
 		create(estate.Machine{GuestHostname: "foxtrot"})
 		members = append(members, member{harness.Kubelet{Name: "foxtrot"}, "only the guest agent knows this hostname"})
 	}
@@ -46,10 +46,12 @@ func populate(driver string, platform estate.Platform) []member {
 }
 
 // access says how to look at the platform by hand.
-func access(s *stage, platform estate.Platform) string {
+func access(s *stage, platform estate.VMs) string {
 	switch p := platform.(type) {
 	case *estate.KubeVirt:
 		return fmt.Sprintf("kubectl --kubeconfig=%s -n %s get vm,vmi", harness.WriteFile(s, "kubevirt.kubeconfig", s.infra().AdminKubeconfig()), p.Name)
+	case *estate.Libvirt:
+		return fmt.Sprintf("virsh --connect '%s' list --all", p.URI(0))
 	case *estate.Proxmox:
 		return fmt.Sprintf("curl -k -H 'Authorization: PVEAPIToken=%s=%s' %s/api2/json/cluster/resources", estate.ProxmoxToken, p.Secret, p.URL(p.HostName(0)))
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/libvirtd"
 )
 
 func main() {
@@ -18,8 +19,12 @@ func main() {
 	name := flag.String("platform", "", "the one platform to show; by default KubeVirt, and then all four at once")
 	flag.Parse()
 	driver := cmp.Or(*name, "kubevirt")
-	if !slices.Contains(estate.Drivers, driver) {
-		fmt.Fprintf(os.Stderr, "No platform %q; choose from %v.\n", driver, estate.Drivers)
+	if !slices.Contains(estate.AllDrivers, driver) {
+		fmt.Fprintf(os.Stderr, "No platform %q; choose from %v.\n", driver, estate.AllDrivers)
+		os.Exit(2)
+	}
+	if _, err := libvirtd.Find(); err != nil && driver == "libvirt" {
+		fmt.Fprintln(os.Stderr, err)
 		os.Exit(2)
 	}
 

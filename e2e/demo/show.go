@@ -29,7 +29,7 @@ func perform(s *stage, driver string, all, keep bool) {
 	if estate.IsKubernetes(driver) {
 		infra = s.infra()
 	}
-	vms := estate.New(s, driver, guest, infra, 0)
+	vms := estate.NewVMs(s, driver, guest, infra)
 
 	step("Creating VMs, and Nodes that wait to be told which VM they are")
 	members := populate(driver, vms)

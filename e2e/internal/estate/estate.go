@@ -4,14 +4,19 @@ package estate
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-// Drivers names the platforms.
-var Drivers = []string{"kubevirt", "harvester", "proxmox", "azure"}
+var (
+	// Drivers names the platforms whose stand-ins need nothing but Go.
+	Drivers = []string{"kubevirt", "harvester", "proxmox", "azure"}
+	// AllDrivers adds libvirt, which needs the real daemon.
+	AllDrivers = append(slices.Clone(Drivers), "libvirt")
+)
 
 // IsKubernetes reports whether a platform is an API server, and so is watched and not polled.
 func IsKubernetes(driver string) bool { return driver == "kubevirt" || driver == "harvester" }
@@ -36,8 +41,8 @@ const Hosts = 4
 // Fault answers a request in place of the platform, which is next.
 type Fault = func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
-// Platform is one stand-in. Its VMs go by the names that they were created with.
-type Platform interface {
+// VMs is what every platform can do. Its VMs go by the names that they were created with.
+type VMs interface {
 	// CloudConfig is in YAML, and has the credentials that are valid now.
 	CloudConfig() string
 	// Create makes a running VM, and returns its providerID.
@@ -46,19 +51,32 @@ type Platform interface {
 	Start(name string)
 	Delete(name string)
 	Migrate(name string, host int)
-	// Rename changes the name that people see, where a VM has one beside its ID, and else its hostname.
-	Rename(name, to string)
-	SetTags(name string, tags ...string)
-	SetIPs(name string, ips ...string)
 	// HostName is what the platform calls a host.
 	HostName(host int) string
 
 	// Break gives every request to the fault. Nil mends.
 	Break(fault Fault)
-	// Revoke replaces the credentials, and returns once the old ones are refused.
-	Revoke()
 	// Calls counts the requests so far.
 	Calls() int
+}
+
+// Platform is one stand-in.
+type Platform interface {
+	VMs
+	// Rename changes the name that people see, where a VM has one beside its ID, and else its hostname.
+	Rename(name, to string)
+	SetTags(name string, tags ...string)
+	SetIPs(name string, ips ...string)
+	// Revoke replaces the credentials, and returns once the old ones are refused.
+	Revoke()
+}
+
+// NewVMs is New for any of AllDrivers, with lists that do not lag.
+func NewVMs(t harness.T, driver string, guest *harness.Guest, infra *harness.Cluster) VMs {
+	if driver == "libvirt" {
+		return NewLibvirt(t)
+	}
+	return New(t, driver, guest, infra, 0)
 }
 
 // New starts a platform for a guest. Infra is a cluster with KubeVirt's CRDs, if the driver needs one.

@@ -19,31 +19,47 @@ func InBackground(t T, round func(context.Context)) {
 	t.Cleanup(group.Wait)
 }
 
+// Kubernetes returns the path of one of its programs that `make kubernetes` has installed.
+func Kubernetes(program string) string {
+	return filepath.Join(Root(), "bin", "kubernetes", "bin", program)
+}
+
 // ControllerManager returns the path of a kube-controller-manager: the one that `make kubernetes` has installed, else any in PATH.
 func ControllerManager() (string, error) {
 	const name = "kube-controller-manager"
-	if installed, err := exec.LookPath(filepath.Join(Root(), "bin", "kubernetes", "bin", name)); err == nil {
+	if installed, err := exec.LookPath(Kubernetes(name)); err == nil {
 		return installed, nil
 	}
 	return exec.LookPath(name)
 }
 
 // RunControllers runs Kubernetes' own controllers of these names, joined by commas, until the test ends.
-func (c *Cluster) RunControllers(t T, controllers string) {
+func (c *Cluster) RunControllers(t T, controllers string, flags ...string) {
 	t.Helper()
 	binary, err := ControllerManager()
 	require.NoError(t, err)
+	c.RunComponent(t, binary, append(flags, "--controllers="+controllers)...)
+}
+
+// RunComponent runs the controller manager or the scheduler with every permission, until the test ends.
+func (c *Cluster) RunComponent(t T, binary string, flags ...string) {
+	t.Helper()
+	Serve(t, binary, append(flags, "--kubeconfig="+WriteFile(t, "kubeconfig", c.AdminKubeconfig()), "--leader-elect=false", "--secure-port=0")...)
+}
+
+// Serve runs a program until the test ends, and shows its log if that fails.
+func Serve(t T, binary string, args ...string) {
+	t.Helper()
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	require.NoError(t, err)
 	defer log.Close()
-	command := exec.CommandContext(t.Context(), binary, "--kubeconfig="+WriteFile(t, "kubeconfig", c.AdminKubeconfig()),
-		"--controllers="+controllers, "--leader-elect=false", "--secure-port=0")
+	command := exec.CommandContext(t.Context(), binary, args...)
 	command.Env, command.Stdout, command.Stderr = []string{}, log, log
 	require.NoError(t, command.Start())
 	t.Cleanup(func() {
 		_ = command.Wait() // The end of the test has killed it.
 		if text, _ := os.ReadFile(log.Name()); t.Failed() {
-			t.Logf("kube-controller-manager's log:\n%s", text)
+			t.Logf("%s's log:\n%s", filepath.Base(binary), text)
 		}
 	})
 }

@@ -35,6 +35,9 @@ type Guest struct {
 	t   T
 }
 
+// NewBareGuest is for a test that installs hyperccm's RBAC itself.
+func NewBareGuest(t T, cluster *Cluster) *Guest { return &Guest{Cluster: cluster, t: t} }
+
 // NewLastGuest gives the RBAC that we ship to a cluster that nobody uses afterwards.
 func NewLastGuest(t T, cluster *Cluster) *Guest {
 	t.Helper()
@@ -42,7 +45,7 @@ func NewLastGuest(t T, cluster *Cluster) *Guest {
 	require.NoError(t, err)
 	cluster.Apply(t, string(manifest))
 	cluster.awaitRight(t, metav1.NamespaceSystem, "hyperccm", "", Rule("list", "", "nodes"))
-	return &Guest{Cluster: cluster, t: t}
+	return NewBareGuest(t, cluster)
 }
 
 // NewGuest is NewLastGuest, and empties the cluster afterwards.

@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"cmp"
@@ -43,7 +43,7 @@ The first four only read. "hyperccm COMMAND --help" describes each, and
 "hyperccm flags" lists every flag of the controllers.`
 
 // newCommand returns the framework's command, with our defaults and controllers.
-func newCommand(calledAs string) (*cobra.Command, error) {
+func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
 	options, err := newOptions()
 	if err != nil {
 		return nil, err
@@ -92,13 +92,13 @@ func newCommand(calledAs string) (*cobra.Command, error) {
 		flags := options.KubeCloudShared
 		dropOldControllers(options)
 		var err error
-		source = opener{path: flags.CloudProvider.CloudConfigFile, provider: flags.CloudProvider.Name, secret: &azure.secret, fence: &fence}
+		source = opener{drivers: drivers, path: flags.CloudProvider.CloudConfigFile, provider: flags.CloudProvider.Name, secret: &azure.secret, fence: &fence}
 		if opened, err = source.open(); err != nil {
 			return err
 		}
 		opened.warnings = append(opened.warnings, azure.warnings(options)...)
 		flags.CloudProvider.Name = opened.provider()
-		if lease := drivers[opened.provider()].lease; lease != "" && !given.Changed("leader-elect-resource-name") {
+		if lease := drivers[opened.provider()].Lease; lease != "" && !given.Changed("leader-elect-resource-name") {
 			options.Generic.LeaderElection.ResourceName = lease
 		}
 		for i := range opened.Backends {
@@ -128,12 +128,12 @@ func newCommand(calledAs string) (*cobra.Command, error) {
 		}
 		return err
 	}
-	addSubcommands(command)
+	addSubcommands(command, drivers)
 	return command, nil
 }
 
 // addSubcommands also moves the framework's long help out of the way.
-func addSubcommands(root *cobra.Command) {
+func addSubcommands(root *cobra.Command, drivers Drivers) {
 	printFlags, plain := root.UsageFunc(), &cobra.Command{}
 	root.SetHelpFunc(func(command *cobra.Command, _ []string) { command.Println(description) })
 	root.SetOut(os.Stdout)
@@ -142,7 +142,9 @@ func addSubcommands(root *cobra.Command) {
 		Use: "flags", Short: "List every flag of the controllers", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return printFlags(root) },
 	}
-	for _, command := range []*cobra.Command{newCheckCommand(), newNodesCommand(), newServicesCommand(), newHelmChartCommand(), newVersionCommand(), flags} {
+	for _, command := range []*cobra.Command{
+		newCheckCommand(drivers), newNodesCommand(drivers), newServicesCommand(drivers), newHelmChartCommand(drivers), newVersionCommand(), flags,
+	} {
 		command.SetHelpFunc(plain.HelpFunc())
 		command.SetUsageFunc(plain.UsageFunc())
 		root.AddCommand(command)

@@ -1,9 +1,11 @@
-package main
+package app
 
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
@@ -30,6 +32,7 @@ func (p platform) provider() string {
 
 // opener opens one cloud-config, as often as it changes.
 type opener struct {
+	drivers        Drivers
 	path, provider string
 	secret         *secretSource
 	offline        bool
@@ -71,14 +74,14 @@ func (o opener) decode(file *config.File, sources config.Sources) (opened platfo
 		again, _ := o.decode(file.Again(sources), sources) // Each block has its own errors.
 		return again.Opened
 	}
-	file.Offline = o.offline
+	file.Offline, file.Providers = o.offline, slices.Sorted(maps.Keys(o.drivers))
 	blocks, err := file.Blocks(o.provider)
 	// A block that is sound is read all the same, so that every error is given at once.
 	for _, block := range blocks {
 		if block.Provider == "" {
 			continue
 		}
-		backend, openErr := drivers[block.Provider].open(block.File, o.instrument(block.Name))
+		backend, openErr := o.drivers[block.Provider].Open(block.File, o.instrument(block.Name))
 		backend.Name, backend.Provider = block.Name, block.Provider
 		opened.Blocks, opened.Backends, err = append(opened.Blocks, block), append(opened.Backends, backend), cmp.Or(err, openErr)
 	}

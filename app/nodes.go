@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"cmp"
@@ -12,8 +12,8 @@ import (
 	"github.com/hyperccm/hyperccm/core/provider"
 )
 
-func newNodesCommand() *cobra.Command {
-	var i inspection
+func newNodesCommand(drivers Drivers) *cobra.Command {
+	i := inspection{drivers: drivers}
 	command := &cobra.Command{
 		Use:   "nodes [NAME]",
 		Short: "Show each Node's VM, and what hyperccm would do",

@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"cmp"
@@ -19,6 +19,7 @@ var errNoGuest = errors.New("no kubeconfig was found for the cluster whose Nodes
 
 // inspection holds what `check`, `nodes` and `services` have in common.
 type inspection struct {
+	drivers                           Drivers
 	cloudConfig, provider, kubeconfig string
 	clusterName                       string
 	timeout                           time.Duration
@@ -53,7 +54,7 @@ func (i *inspection) open(command *cobra.Command, offline bool) (platform, error
 	if !command.Flags().Changed("v") {
 		klog.SetLogger(logr.Discard())
 	}
-	opened, err := opener{path: i.cloudConfig, provider: i.provider, secret: &i.secret, offline: offline}.open()
+	opened, err := opener{drivers: i.drivers, path: i.cloudConfig, provider: i.provider, secret: &i.secret, offline: offline}.open()
 	if err != nil {
 		return opened, err
 	}

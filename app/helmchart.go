@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"cmp"
@@ -38,12 +38,13 @@ type helmChart struct {
 type values = map[string]any
 
 type helmChartFlags struct {
+	drivers                                             Drivers
 	cloudConfig, hostPath, secret, registry, valuesFile string
 	archive                                             bool
 }
 
-func newHelmChartCommand() *cobra.Command {
-	var f helmChartFlags
+func newHelmChartCommand(drivers Drivers) *cobra.Command {
+	f := helmChartFlags{drivers: drivers}
 	command := &cobra.Command{
 		Use:   "helmchart",
 		Short: "Print a HelmChart manifest for RKE2 or k3s",
@@ -120,7 +121,7 @@ func (f *helmChartFlags) values() (values, error) {
 		if err := adoptPodEnvironment(chosen); err != nil {
 			return nil, err
 		}
-		if _, err := (opener{path: f.cloudConfig, provider: provider, offline: true}).open(); err != nil {
+		if _, err := (opener{drivers: f.drivers, path: f.cloudConfig, provider: provider, offline: true}).open(); err != nil {
 			return nil, err
 		}
 		data, err := config.ReadLimited(f.cloudConfig)

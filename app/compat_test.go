@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"fmt"
@@ -33,7 +33,7 @@ func TestReleasedNamesStay(t *testing.T) {
 		"reasons.txt":      stringLiterals(t, "core", "drivers", "internal"),
 		"json-fields.txt":  jsonFields(),
 	} {
-		text, err := os.ReadFile(filepath.Join("..", "..", "compat", file))
+		text, err := os.ReadFile(filepath.Join("..", "compat", file))
 		require.NoError(t, err)
 		released := strings.Split(strings.TrimSpace(string(text)), "\n")
 		for _, name := range released {
@@ -43,7 +43,7 @@ func TestReleasedNamesStay(t *testing.T) {
 }
 
 func flagNames(t *testing.T) (names []string) {
-	root, err := newCommand("hyperccm")
+	root, err := newCommand("hyperccm", nil)
 	require.NoError(t, err)
 	for _, command := range append([]*cobra.Command{root}, root.Commands()...) {
 		names = append(names, command.CommandPath())
@@ -59,7 +59,7 @@ func flagNames(t *testing.T) (names []string) {
 
 // configKeys reads the page of keys, which TestGeneratedDocs holds to the Go types.
 func configKeys(t *testing.T) (keys []string) {
-	page, err := os.ReadFile("../../docs/keys.md")
+	page, err := os.ReadFile("../docs/keys.md")
 	require.NoError(t, err)
 	row := regexp.MustCompile("(?m)^\\| `(.+?)` \\| (\\w+) ")
 	for section := range strings.SplitSeq(string(page), "\n## ") {
@@ -72,7 +72,7 @@ func configKeys(t *testing.T) (keys []string) {
 }
 
 func chartValues(t *testing.T) []string {
-	text, err := os.ReadFile("../../charts/hyperccm/values.yaml")
+	text, err := os.ReadFile("../charts/hyperccm/values.yaml")
 	require.NoError(t, err)
 	var document yaml.Node
 	require.NoError(t, yaml.Unmarshal(text, &document))
@@ -98,7 +98,7 @@ func stringLiterals(t *testing.T, folders ...string) (literals []string) {
 		return true
 	}
 	for _, folder := range folders {
-		require.NoError(t, filepath.WalkDir(filepath.Join("..", "..", folder), func(path string, _ fs.DirEntry, err error) error {
+		require.NoError(t, filepath.WalkDir(filepath.Join("..", folder), func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || strings.HasSuffix(filepath.Dir(path), "sim") {
 				return err
 			}

@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"cmp"
@@ -14,8 +14,8 @@ import (
 	"github.com/hyperccm/hyperccm/core/provider"
 )
 
-func newServicesCommand() *cobra.Command {
-	var i inspection
+func newServicesCommand(drivers Drivers) *cobra.Command {
+	i := inspection{drivers: drivers}
 	command := &cobra.Command{
 		Use:   "services",
 		Short: "Show each Service's load balancer, and what a start would change",

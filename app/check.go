@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"context"
@@ -25,8 +25,8 @@ type checkResult struct {
 	Settings []config.Key       `json:"settings,omitempty"`
 }
 
-func newCheckCommand() *cobra.Command {
-	var i inspection
+func newCheckCommand(drivers Drivers) *cobra.Command {
+	i := inspection{drivers: drivers}
 	var offline bool
 	command := &cobra.Command{
 		Use:   "check",

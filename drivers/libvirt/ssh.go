@@ -1,0 +1,67 @@
+package libvirt
+
+import (
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"net"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/hyperccm/hyperccm/config"
+)
+
+// sshHandshake logs in with a key, and has the SSH server connect to the daemon's socket.
+func sshHandshake(file *config.File, to access, user, keyFile, knownHostsFile string) (func(net.Conn) (net.Conn, error), error) {
+	text, err := file.ReadNamed(keyFile)
+	if err != nil {
+		return nil, fmt.Errorf("the keyfile cannot be read: %w", err)
+	}
+	key, err := ssh.ParsePrivateKey([]byte(config.Text(text)))
+	if err != nil {
+		return nil, errors.New("the keyfile is no private key, or has a passphrase; make one with ssh-keygen -N ''")
+	}
+	// The library reads the file itself. This read has a change to it noticed.
+	if _, err := file.ReadNamed(knownHostsFile); err != nil {
+		return nil, fmt.Errorf("known_hosts cannot be read: %w", err)
+	}
+	verify, err := knownhosts.New(knownHostsFile)
+	if err != nil {
+		return nil, errors.New("known_hosts has a line that cannot be read; write it with ssh-keyscan")
+	}
+	settings := &ssh.ClientConfig{User: user, Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: verify, HostKeyAlgorithms: knownAlgorithms(verify, to.address)}
+
+	return func(dialled net.Conn) (net.Conn, error) {
+		session, channels, requests, err := ssh.NewClientConn(dialled, to.address, settings)
+		_, unknown := errors.AsType[*knownhosts.KeyError](err)
+		_, otherKind := errors.AsType[*ssh.AlgorithmNegotiationError](err)
+		if unknown || otherKind {
+			return nil, refusal("the host's key is not in known_hosts; if it is the right host, add its line from ssh-keyscan")
+		} else if err != nil {
+			return nil, refusal("the SSH login failed; check the user in the uri, and that its authorized_keys has the keyfile's public key")
+		}
+		forwarded, err := ssh.NewClient(session, channels, requests).Dial("unix", to.socket)
+		if err != nil {
+			return nil, refusal("the SSH server cannot reach libvirt's socket; check ?socket=, that the user is in the group libvirt, and AllowStreamLocalForwarding")
+		}
+		return forwarded, nil
+	}, nil
+}
+
+// knownAlgorithms returns those of the keys that known_hosts has for a host. Without
+// them the host may present a key of another kind, which would be refused.
+func knownAlgorithms(verify ssh.HostKeyCallback, address string) (algorithms []string) {
+	// The library lists a host's keys only in its refusal of another.
+	other, _ := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
+	if refused, ok := errors.AsType[*knownhosts.KeyError](verify(address, &net.TCPAddr{}, other)); ok {
+		for _, known := range refused.Want {
+			if known.Key.Type() == ssh.KeyAlgoRSA {
+				algorithms = append(algorithms, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256)
+			} else {
+				algorithms = append(algorithms, known.Key.Type())
+			}
+		}
+	}
+	return algorithms
+}

@@ -1,0 +1,111 @@
+package estate
+
+import (
+	"fmt"
+	"sync"
+
+	golibvirt "github.com/digitalocean/go-libvirt"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/libvirtd"
+)
+
+// Libvirt is real daemons with in-memory domains. Those make up their own addresses, and have no hostnames.
+type Libvirt struct {
+	// Proxies holds the way to each host.
+	Proxies []*libvirtd.Proxy
+
+	t       harness.T
+	daemons []*libvirtd.Daemon
+	// machines holds each Machine by its name.
+	machines sync.Map
+}
+
+// NewLibvirt starts the hosts.
+func NewLibvirt(t harness.T) *Libvirt {
+	l := &Libvirt{t: t}
+	for range Hosts {
+		daemon, err := libvirtd.StartInMemory(nil, 0)
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, daemon.Close()) })
+		proxy, err := libvirtd.NewProxy(daemon)
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, proxy.Close()) })
+		l.daemons, l.Proxies = append(l.daemons, daemon), append(l.Proxies, proxy)
+	}
+	return l
+}
+
+// URI leads to a host.
+func (l *Libvirt) URI(host int) string {
+	return "test+unix:///default?socket=" + l.Proxies[host].Socket
+}
+
+func (l *Libvirt) CloudConfig() string {
+	text := "provider: libvirt\nregion: lab\nhosts:\n"
+	for i := range Hosts {
+		text += fmt.Sprintf("- name: %s\n  uri: %s\n", l.HostName(i), l.URI(i))
+	}
+	return text
+}
+
+func (l *Libvirt) Create(m Machine) string {
+	domain, err := l.daemons[m.Host].Define(m.Name, m.UUID, libvirtd.DefaultNIC)
+	require.NoError(l.t, err)
+	require.NoError(l.t, l.daemons[m.Host].API.DomainCreate(domain))
+	l.machines.Store(m.Name, m)
+	return "libvirt://" + m.UUID
+}
+
+func (l *Libvirt) find(name string) (Machine, *libvirtd.Daemon, golibvirt.Domain) {
+	stored, _ := l.machines.Load(name)
+	m := stored.(Machine)
+	domain, err := l.daemons[m.Host].API.DomainLookupByName(name)
+	require.NoError(l.t, err)
+	return m, l.daemons[m.Host], domain
+}
+
+func (l *Libvirt) Stop(name string) {
+	_, daemon, domain := l.find(name)
+	require.NoError(l.t, daemon.API.DomainDestroy(domain))
+}
+
+func (l *Libvirt) Start(name string) {
+	_, daemon, domain := l.find(name)
+	require.NoError(l.t, daemon.API.DomainCreate(domain))
+}
+
+func (l *Libvirt) Delete(name string) {
+	_, daemon, domain := l.find(name)
+	require.NoError(l.t, daemon.Remove(domain))
+}
+
+// Migrate has the domain on both hosts for a moment, as a real migration does.
+func (l *Libvirt) Migrate(name string, host int) {
+	if m, source, domain := l.find(name); m.Host != host {
+		m.Host = host
+		l.Create(m)
+		require.NoError(l.t, source.Remove(domain))
+	}
+}
+
+// Break takes every host down, whatever the fault is, as libvirt does not speak HTTP.
+func (l *Libvirt) Break(fault Fault) {
+	for _, proxy := range l.Proxies {
+		if fault == nil {
+			proxy.Break(libvirtd.NoFault)
+		} else {
+			proxy.Break(libvirtd.Down)
+		}
+	}
+}
+
+func (l *Libvirt) HostName(host int) string { return fmt.Sprint("kvm", host+1) }
+
+func (l *Libvirt) Calls() (calls int) {
+	for _, proxy := range l.Proxies {
+		calls += proxy.Calls()
+	}
+	return calls
+}

@@ -1,0 +1,138 @@
+// Package libvirtd runs the real libvirt daemon for tests, the demo and the benchmark. Each daemon
+// is a session of its own in a scratch folder, so it changes nothing on the machine.
+package libvirtd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	golibvirt "github.com/digitalocean/go-libvirt"
+	"github.com/digitalocean/go-libvirt/socket/dialers"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// nobody runs the daemon in place of root, for whom it would be the machine's own.
+const nobody = 65534
+
+// Daemon is one host.
+type Daemon struct {
+	// API is the test's own connection.
+	API *golibvirt.Libvirt
+	// Home is a folder that the daemon and its guests can write.
+	Home string
+
+	command *exec.Cmd
+}
+
+// Find returns the path of libvirtd, or says how to get it.
+func Find() (string, error) {
+	for _, name := range []string{"libvirtd", "/usr/sbin/libvirtd"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errors.New("this needs libvirtd; on Debian, install libvirt-daemon")
+}
+
+// Start starts a daemon, and connects to one of its hypervisors. With a PKI, it also listens for TLS on the port.
+func Start(uri golibvirt.ConnectURI, pki *PKI, port int) (_ *Daemon, err error) {
+	binary, err := Find()
+	if err != nil {
+		return nil, err
+	}
+	// The path of a socket has room for about 100 bytes, which TMPDIR may use up.
+	home, err := os.MkdirTemp("/tmp", "libvirtd-")
+	if err != nil {
+		return nil, err
+	}
+	d := &Daemon{Home: home, command: exec.CommandContext(context.Background(), binary)}
+	defer func() {
+		if err != nil {
+			log, _ := os.ReadFile(d.logFile())
+			err = errors.Join(fmt.Errorf("starting libvirtd: %w\n%s", err, log), d.Close())
+		}
+	}()
+
+	files := map[string]string{".config/libvirt/qemu.conf": "stdio_handler = \"file\"\nmax_core = 0\n"}
+	if pki != nil {
+		d.command.Args = append(d.command.Args, "--listen")
+		files["ca.pem"], files["cert.pem"], files["key.pem"] = pki.Authority, pki.Server.Certificate, pki.Server.Key
+		files[".config/libvirt/libvirtd.conf"] = fmt.Sprintf(
+			"listen_addr = \"127.0.0.1\"\ntls_port = \"%d\"\nca_file = \"%s/ca.pem\"\ncert_file = \"%[2]s/cert.pem\"\nkey_file = \"%[2]s/key.pem\"\n", port, home)
+	}
+	if err := d.run(files); err != nil {
+		return nil, err
+	}
+	var refusal error
+	if wait.PollUntilContextTimeout(context.Background(), 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		api := golibvirt.NewWithDialer(dialers.NewLocal(dialers.WithSocket(d.Socket())))
+		if refusal = api.ConnectToURI(uri); refusal == nil {
+			d.API = api
+		}
+		return refusal == nil, nil
+	}) != nil {
+		return nil, refusal
+	}
+	return d, nil
+}
+
+func (d *Daemon) run(files map[string]string) error {
+	for name, content := range files {
+		path := filepath.Join(d.Home, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+			return err
+		}
+	}
+	log, err := os.Create(d.logFile())
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	d.command.Stdout, d.command.Stderr, d.command.Dir = log, log, d.Home
+	d.command.Env = []string{"HOME=" + d.Home, "XDG_RUNTIME_DIR=" + d.Home, "PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
+	// A Ctrl-C in the demo reaches the demo alone, which then stops things in order.
+	d.command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if os.Geteuid() == 0 {
+		d.command.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
+		if err := d.Own(d.Home); err != nil {
+			return err
+		}
+	}
+	return d.command.Start()
+}
+
+// Own gives a file or a whole folder to the daemon's user.
+func (d *Daemon) Own(path string) error {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	return exec.CommandContext(context.Background(), "chown", "-R", fmt.Sprintf("%d:%[1]d", nobody), path).Run()
+}
+
+// Socket returns the path of the daemon's socket.
+func (d *Daemon) Socket() string { return filepath.Join(d.Home, "libvirt", "libvirt-sock") }
+
+func (d *Daemon) logFile() string { return filepath.Join(d.Home, "log") }
+
+// Close ends the daemon and its guests, which would outlive it, and removes its folder.
+func (d *Daemon) Close() error {
+	var failures []error
+	if d.API != nil {
+		running, _, err := d.API.ConnectListAllDomains(1, golibvirt.ConnectListDomainsActive)
+		failures = append(failures, err)
+		for _, domain := range running {
+			failures = append(failures, d.API.DomainDestroy(domain))
+		}
+	}
+	if d.command.Process != nil {
+		failures = append(failures, d.command.Process.Kill())
+		_ = d.command.Wait() // It reports only that the daemon was killed.
+	}
+	return errors.Join(append(failures, os.RemoveAll(d.Home))...)
+}
