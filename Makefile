@@ -16,10 +16,10 @@ VERSION := $(shell awk '$$1 == "version:" { print $$2 }' charts/hyperccm/Chart.y
 ARCHES ?= amd64 arm64
 DIST ?= $(CURDIR)/dist
 
-.PHONY: help build install dist push docs helm packager controlplane kubernetes demo test unit e2e race lint bench delays soak fuzz clean
+.PHONY: help build install dist push docs helm packager controlplane kubernetes demo test test-machines test-oldest unit e2e race lint bench delays soak fuzz clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/hyperccm
 	@hack/build.sh hyperccm -o $(BIN)/hyperccm ./cmd/hyperccm
@@ -65,16 +65,38 @@ e2e: build controlplane helm packager ## Run the end-to-end tests; RUN=<regexp> 
 
 # The scenarios of Nodes, Services and leaders, whose code runs concurrently.
 RACE_FILES := addresses adopt freeze identity harvester_addresses kubevirt_services kubevirt_slices lifecycle matching rotation services azure_services
-# The one that starts hyperccm anew after every write would take too long.
-RACE_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(RACE_FILES:%=e2e/%_test.go) | grep -v KilledAfterEveryWrite | paste -sd '|' -)
+# This names the tests of some files. The one that starts hyperccm anew after every write would take too long.
+tests_in = $(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(1:%=e2e/%_test.go) | grep -v KilledAfterEveryWrite | paste -sd '|' -)
 
 race: build controlplane helm packager ## Run the Node, Service and leader scenarios on a hyperccm with the race detector
 ifeq ($(RACE),)
 	@echo "No C compiler was found, so the scenarios are not run under the race detector."
 else
 	@CGO_ENABLED=1 hack/build.sh "hyperccm with the race detector" -race -o $(BIN)/race/hyperccm ./cmd/hyperccm
-	HYPERCCM=$(BIN)/race/hyperccm $(GO) test -count=1 -timeout=30m -parallel=3 -run '^($(or $(RUN),$(RACE_TESTS)))$$' ./e2e
+	HYPERCCM=$(BIN)/race/hyperccm $(GO) test -count=1 -timeout=30m -parallel=3 -run '^($(or $(RUN),$(call tests_in,$(RACE_FILES))))$$' ./e2e
 endif
+
+# The guest is made of these Debian packages, and of the libraries that they need from this machine.
+GUEST_PACKAGES := busybox-static containerd runc qemu-guest-agent mount
+
+test-machines: build controlplane helm kubernetes $(BIN)/guest ## Run hyperccm as a Pod on a real kubelet under libvirt; needs root and Debian
+	$(MAKE) dist ARCHES=amd64 DIST=$(BIN)/dist-machines
+	GUEST_PACKAGES=$(BIN)/guest $(GO) test -count=1 -timeout=30m -v -run '$(RUN)' ./e2e/machines
+
+$(BIN)/guest:
+	rm -rf $@.partial && mkdir -p $@.partial
+	cd $@.partial && apt-get -qq download $(GUEST_PACKAGES) $$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ { print $$2 }')
+	mv $@.partial $@
+
+# These bind, stop and delete Nodes and serve Services, on a guest and an infra cluster of the oldest version.
+OLDEST_KUBERNETES := 1.29.4
+OLDEST_FILES := matching lifecycle addresses services kubevirt_services harvester_services
+
+test-oldest: build controlplane helm packager ## Run the Node and Service scenarios on Kubernetes 1.29; needs micromamba
+	test -x $(BIN)/oldest/bin/kube-apiserver || \
+		micromamba create --quiet --yes --prefix $(BIN)/oldest --override-channels --channel conda-forge kubernetes-server=$(OLDEST_KUBERNETES)
+	ln -sf $(BIN)/controlplane/etcd $(BIN)/oldest/bin/etcd
+	KUBEBUILDER_ASSETS=$(BIN)/oldest/bin $(GO) test -count=1 -timeout=30m -parallel=4 -run '^($(or $(RUN),$(call tests_in,$(OLDEST_FILES))))$$' ./e2e
 
 lint: ## Run golangci-lint on all code, and compare the Go API with the released one
 	@GOWORK=off hack/build.sh "the linters" -C tools/lint -o $(BIN)/ tool

@@ -9,6 +9,8 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
+    # The tests with real guests need Debian, and the right to make a network namespace.
+    container: { image: "golang:1.26-bookworm", options: --privileged }
     timeout-minutes: 75
     steps:
       - uses: actions/checkout@v4
