@@ -32,7 +32,6 @@ var bases = map[string]string{
 var samples = map[string]string{
 	"loadBalancer.staticRanges": "192.0.2.0/28", "clusters[0].url": "https://127.0.0.1:2", "clusters[0].fallback_urls": "https://127.0.0.1:2",
 	"features.provider": "capmox", "features.network.mode": "qemu", "features.network.external_ip_cidrs": "192.0.2.0/24", "features.network.ip_sort_order": "192.0.2.0/24",
-	"hosts[0].uri":   "qemu+unix:///session?socket=/other",
 	"subscriptionId": "33333333-3333-4333-8333-333333333333",
 }
 

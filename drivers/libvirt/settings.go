@@ -33,7 +33,7 @@ type settings struct {
 type hostSettings struct {
 	Name string `yaml:"name" doc:"Required. The host label of the Nodes that run there."`
 	Zone string `yaml:"zone" doc:"Their zone label. If empty, the name."`
-	URI  string `yaml:"uri" doc:"Required. A connection URI with +unix, +tls or +ssh, such as qemu+tls://kvm1.example.com/system."`
+	URI  string `yaml:"uri" live:"yes" doc:"Required. A connection URI with +unix, +tls or +ssh, such as qemu+tls://kvm1.example.com/system."`
 }
 
 // Open returns the backend that a cloud-config describes. It makes no call to the platform.

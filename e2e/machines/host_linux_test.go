@@ -38,13 +38,14 @@ type guest struct {
 	apiPort string
 }
 
+// The guest has no IPv6, as QEMU's router would give it an address at some moment of the test.
 const (
 	domainXML = `<domain type='qemu'>
   <name>%s</name><uuid>%s</uuid><memory unit='MiB'>%d</memory><features><acpi/></features>
   <os><type arch='x86_64' machine='pc'>hvm</type>%s</os>
   <devices><controller type='usb' model='none'/><memballoon model='none'/>%s</devices>
 </domain>`
-	bootXML    = `<kernel>%s</kernel><initrd>%s</initrd><cmdline>console=ttyS0 quiet mitigations=off name=%s address=%s api_port=%s</cmdline>`
+	bootXML    = `<kernel>%s</kernel><initrd>%s</initrd><cmdline>console=ttyS0 quiet mitigations=off ipv6.disable=1 name=%s address=%s api_port=%s</cmdline>`
 	devicesXML = `<disk type='file'><driver name='qemu' type='raw' cache='unsafe'/><source file='%s'/><target dev='vda' bus='virtio'/>%s</disk>
   <interface type='user'><model type='virtio'/><rom enabled='no'/></interface>
   <serial type='file'><source path='%s' append='on'/></serial>

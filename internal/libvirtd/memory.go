@@ -42,5 +42,8 @@ func (d *Daemon) Remove(domain golibvirt.Domain) error {
 	if active != 0 {
 		err = d.API.DomainDestroy(domain)
 	}
-	return errors.Join(err, d.API.DomainUndefineFlags(domain, golibvirt.DomainUndefineManagedSave))
+	if err != nil {
+		return err
+	}
+	return d.API.DomainUndefineFlags(domain, golibvirt.DomainUndefineManagedSave)
 }

@@ -28,6 +28,17 @@ func (e TooManyError) Error() string {
 // Pick returns the addresses that a Node should have.
 // It fails if the Node's provided-node-ip annotation is invalid, or with a TooManyError.
 func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) ([]v1.NodeAddress, error) {
+	picked, err := pickOnce(policy, offered, node, useOf)
+	if err != nil || !slices.ContainsFunc(IPs(picked), func(ip netip.Addr) bool { return useOf(ip) != NoService }) {
+		return picked, err
+	}
+	// A Service's address stays while it is the Node's first. If the policy has just
+	// moved it from there, it goes now, and not with a second write.
+	after := &v1.Node{ObjectMeta: node.ObjectMeta, Status: v1.NodeStatus{Addresses: picked}}
+	return pickOnce(policy, offered, after, useOf)
+}
+
+func pickOnce(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) ([]v1.NodeAddress, error) {
 	provided, err := providedIPs(node)
 	if err != nil {
 		return nil, err
@@ -39,20 +50,30 @@ func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useO
 	steered := len(provided) > 0 && !policy.IgnoreNodeIP
 
 	picked := classify(policy, own, node, steered)
-	// An empty reading is more often a silent agent than a VM with no address.
-	if len(own) == 0 || len(picked)+len(provided) == 0 {
+	// An empty reading is more often a silent agent than a VM with no address, so the Node keeps what it has.
+	foundNothing := len(own) == 0 || len(picked) == 0 && len(provided) == 0
+	if foundNothing {
 		picked = only(node.Status.Addresses, func(a v1.NodeAddress) bool { return isIP(a) && !isMasqueraded(offered, a) })
 	}
-	picked = append(picked, only(node.Status.Addresses, isHostname)...)
-	if policy.AddHostname && !slices.ContainsFunc(picked, isHostname) {
-		picked = append(picked, v1.NodeAddress{Type: v1.NodeHostName, Address: node.Name})
-	}
+	picked = append(picked, hostnames(policy, node)...)
 	if len(provided) == 0 {
 		return picked, nil
 	}
+	return withNodeIP(picked, node, provided, steered)
+}
 
-	// The kubelet's --node-ip is published whatever the platform says, and the list
-	// is then shaped as the framework would shape it.
+// hostnames returns the Node's, and adds its name if it has none and the platform's own CCM would.
+func hostnames(policy core.AddressPolicy, node *v1.Node) []v1.NodeAddress {
+	found := only(node.Status.Addresses, isHostname)
+	if len(found) == 0 && policy.AddHostname {
+		return []v1.NodeAddress{{Type: v1.NodeHostName, Address: node.Name}}
+	}
+	return found
+}
+
+// withNodeIP publishes the kubelet's --node-ip whatever the platform says, and
+// then shapes the list as the framework would shape it.
+func withNodeIP(picked []v1.NodeAddress, node *v1.Node, provided []netip.Addr, steered bool) ([]v1.NodeAddress, error) {
 	for _, ip := range provided {
 		if steered || !slices.Contains(IPs(picked), ip) {
 			picked = slices.DeleteFunc(picked, func(a v1.NodeAddress) bool { return isIP(a) && a.Address == ip.String() })

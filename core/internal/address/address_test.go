@@ -132,7 +132,7 @@ func TestPick(t *testing.T) {
 			}
 			got, err := Pick(c.policy, offer(c.offered), node, useOf)
 			require.NoError(t, err)
-			assert.Equal(t, addresses(c.want), got)
+			assert.Equal(t, addresses(c.want), append([]v1.NodeAddress(nil), got...))
 		})
 	}
 }
