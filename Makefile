@@ -16,7 +16,7 @@ VERSION := $(shell awk '$$1 == "version:" { print $$2 }' charts/hyperccm/Chart.y
 ARCHES ?= amd64 arm64
 DIST ?= $(CURDIR)/dist
 
-.PHONY: help build install dist push docs helm packager controlplane kubernetes demo test test-machines test-oldest unit e2e race lint bench delays soak fuzz clean
+.PHONY: help build install dist push docs helm packager controlplane kubernetes tools demo test test-machines test-oldest unit e2e race lint bench delays soak fuzz clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,9 +35,11 @@ dist: build packager ## Build the archives, the chart and the image into dist/; 
 	$(BIN)/hyperccm helmchart --archive > $(DIST)/hyperccm-$(VERSION).tgz
 	$(BIN)/dist pack $(DIST) $(VERSION) LICENSE $(foreach arch,$(ARCHES),$(arch)=$(BIN)/linux-$(arch)/hyperccm)
 
-push: dist ## Push the image to REGISTRY=registry.example.com[/path]
+push: ## Push the image to REGISTRY=registry.example.com[/path], and print its digest
 	$(if $(REGISTRY),,$(error Give the registry, as in: make push REGISTRY=registry.example.com))
-	$(BIN)/dist push $(DIST) $(REGISTRY)/hyperccm:$(VERSION)
+	$(if $(findstring ://,$(REGISTRY)),$(error Give the registry with no scheme, as in: make push REGISTRY=$(lastword $(subst ://, ,$(REGISTRY)))))
+	$(MAKE) dist
+	$(BIN)/dist push $(DIST) $(REGISTRY:/=)/hyperccm:$(VERSION)
 
 docs: ## Generate the tables of keys and the JSON Schema from the Go types
 	$(GO) test ./cmd/hyperccm -run TestGeneratedDocs -update
@@ -79,7 +81,7 @@ endif
 # The guest is made of these Debian packages, and of the libraries that they need from this machine.
 GUEST_PACKAGES := busybox-static containerd runc qemu-guest-agent mount
 
-test-machines: build controlplane helm kubernetes $(BIN)/guest ## Run hyperccm as a Pod on a real kubelet under libvirt; needs root and Debian
+test-machines: build controlplane helm kubernetes tools $(BIN)/guest ## Run hyperccm as a Pod on a real kubelet under libvirt; needs root and Debian
 	$(MAKE) dist ARCHES=amd64 DIST=$(BIN)/dist-machines
 	GUEST_PACKAGES=$(BIN)/guest $(GO) test -count=1 -timeout=30m -v -run '$(RUN)' ./e2e/machines
 
@@ -135,6 +137,13 @@ endif
 kubernetes: ## Install conda-forge's kube-controller-manager, without which some tests skip; needs micromamba
 	test -x $(BIN)/kubernetes/bin/kube-controller-manager || \
 		micromamba create --quiet --yes --prefix $(BIN)/kubernetes --override-channels --channel conda-forge kubernetes-server=1.34.3
+
+# conda-forge's Prometheus lacks promtool. Debian's is only unpacked, as installing it would start a server.
+tools: ## Install Helm 3, actionlint and promtool, without which some tests skip; needs micromamba and Debian
+	test -x $(BIN)/tools/bin/actionlint || \
+		micromamba create --quiet --yes --prefix $(BIN)/tools --override-channels --channel conda-forge kubernetes-helm=3.19.0 actionlint=1.7.12
+	test -x $(BIN)/tools/bin/promtool || ( cd $(BIN)/tools && apt-get -qq download prometheus && \
+		dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=2 ./usr/bin/promtool && rm prometheus_*.deb )
 
 helm:
 	@GOWORK=off hack/build.sh helm -C tools/helm -o $(BIN)/ tool

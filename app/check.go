@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
@@ -30,10 +32,11 @@ func newCheckCommand(drivers Drivers) *cobra.Command {
 	var offline bool
 	command := &cobra.Command{
 		Use:   "check",
-		Short: "Test the cloud-config, the connection and the rights",
-		Long: `Test the cloud-config, the connection to the platform and each right, and name the
-cure for each failure. If a kubeconfig is found, test the cluster and its Nodes too,
-and fail if a start would renumber a Service. Nothing is written.
+		Short: "Test the cloud-config, the connection and the permissions",
+		Long: `Test the cloud-config, the connection to the platform and each permission, and name
+the fix for each failure. If a kubeconfig is found, test the cluster and its Nodes too,
+and fail if a start would renumber a Service. If hyperccm is installed there, test its
+Pods, its lease and the permissions of its ServiceAccount. Nothing is written.
 
 Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
 		Args: cobra.NoArgs,
@@ -47,6 +50,8 @@ Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
 				result.Settings = slices.DeleteFunc(opened.file.Settings(opened.Backends), func(key config.Key) bool { return key.Value == "" })
 			} else if err == nil {
 				result.Checks = append(result.Checks, i.checkOnline(command.Context(), opened)...)
+			} else if i.source != nil {
+				result.Checks = append(result.Checks, checkPods(*i.source))
 			}
 
 			if err = result.print(command.OutOrStdout(), i.output); err == nil && provider.AnyFailed(result.Checks) {
@@ -78,8 +83,13 @@ func configFindings(opened platform, err error) []provider.Finding {
 				Message: strings.ReplaceAll(err.Error(), "\n", "; ") + ". That stops the Service and route controllers from starting. " + nodesAloneCure})
 		}
 	}
+	mistyped := opened.file.MistypedKeys()
 	for _, warning := range opened.warnings {
-		findings = append(findings, provider.Finding{Subject: subject, Status: provider.Warned, Message: warning})
+		finding := provider.Finding{Subject: subject, Status: provider.Warned, Message: warning}
+		if slices.Contains(mistyped, warning) {
+			finding.Status = provider.Failed
+		}
+		findings = append(findings, finding)
 	}
 	return findings
 }
@@ -102,22 +112,45 @@ func (i *inspection) checkOnline(ctx context.Context, opened platform) []provide
 	}
 	checks.Wait()
 	findings := slices.Concat(each...)
+	platformFailed, name := provider.AnyFailed(findings), i.clusterNameOf(opened)
 	guest, err := i.guest()
 	switch {
 	case errors.Is(err, errNoGuest):
+		if !platformFailed {
+			findings = append(findings, provider.CheckClusterName(ctx, name, i.timeout, opened.Backends...)...)
+		}
 		return append(findings, provider.Finding{Subject: "cluster", Status: provider.Warned, Message: "not checked: " + err.Error()})
 	case err != nil:
 		return append(findings, provider.Finding{Subject: "cluster", Status: provider.Failed, Message: err.Error()})
-	case provider.AnyFailed(findings): // Every Node would only repeat it.
+	}
+	reached := i.checkAPIServer(guest)
+	if findings = append(findings, reached); reached.Status == provider.Failed {
 		return findings
 	}
-	findings = append(findings, provider.CheckCluster(ctx, guest, i.timeout, opened.Backends...)...)
-	return append(findings, provider.CheckServices(ctx, guest, i.clusterNameOf(opened), i.timeout, opened.Backends...)...)
+	findings = append(findings, i.checkInstallations(ctx, guest, opened)...)
+	if platformFailed { // Every Node would only repeat it.
+		return findings
+	}
+	findings = append(findings, provider.CheckNodes(ctx, guest, name, i.timeout, opened.Backends...)...)
+	return append(findings, provider.CheckServices(ctx, guest, name, i.timeout, opened.Backends...)...)
+}
+
+// checkAPIServer says which cluster the other findings are about.
+func (i *inspection) checkAPIServer(guest kubernetes.Interface) provider.Finding {
+	server := guest.Discovery().RESTClient().Get().URL().Host
+	if kubeconfig, _ := i.loader().RawConfig(); i.hostedGuest == nil && cmp.Or(i.context, kubeconfig.CurrentContext) != "" {
+		server += fmt.Sprintf(" (context %q)", cmp.Or(i.context, kubeconfig.CurrentContext))
+	}
+	version, err := guest.Discovery().ServerVersion()
+	if err != nil {
+		return provider.Finding{Subject: "cluster", Status: provider.Failed, Message: fmt.Sprintf("%s: %v", server, err)}
+	}
+	return provider.Finding{Subject: "cluster", Status: provider.Passed, Message: server + " runs Kubernetes " + version.GitVersion}
 }
 
 func (r checkResult) print(out io.Writer, output format) error {
-	if output == jsonOutput {
-		return printJSON(out, r)
+	if output.isForPrograms() {
+		return printObject(out, output, r)
 	}
 	rows := [][]string{{"STATUS", "CHECK", "RESULT"}}
 	for _, finding := range r.Checks {

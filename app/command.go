@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/client-go/kubernetes"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
@@ -21,6 +23,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/charts"
 	"github.com/hyperccm/hyperccm/core/provider"
+	"github.com/hyperccm/hyperccm/internal/health"
 	"github.com/hyperccm/hyperccm/internal/reload"
 	"github.com/hyperccm/hyperccm/internal/stepdown"
 )
@@ -31,16 +34,16 @@ It finds the VM whatever the Node is called, never deletes a Node on a guess, an
 says why in the Node's Events and its VMProblem condition.
 
 Examples:
-  hyperccm check --cloud-config=cloud.yaml        Test the config, the connection and the rights
+  hyperccm check --cloud-config=cloud.yaml        Test the config, the connection and the permissions
   hyperccm nodes --cloud-config=cloud.yaml        See what it would do with each Node
   hyperccm nodes --cloud-config=cloud.yaml NAME   See why one Node is stuck
   hyperccm services --cloud-config=cloud.yaml     See what it would do with each load balancer
   hyperccm helmchart --cloud-config=cloud.yaml    Print a manifest for RKE2 or k3s
-  hyperccm version
+  hyperccm version, hyperccm completion SHELL
   hyperccm --cloud-config=cloud.yaml              Run the controllers; add --kubeconfig outside a Pod
 
-The first four only read. "hyperccm COMMAND --help" describes each, and
-"hyperccm flags" lists every flag of the controllers.`
+The first four only read, and with no --cloud-config they use the installed one.
+"hyperccm COMMAND --help" describes each, and "hyperccm flags" lists every flag of the controllers.`
 
 // newCommand returns the framework's command, with our defaults and controllers.
 func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
@@ -61,6 +64,8 @@ func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
 	azure.addTo(sections.FlagSet("nodes"))
 	var source opener
 	var fence stepdown.Fence
+	controllers := provider.Controllers()
+	controllers[provider.NodeIPAMController] = azure.ipam.Controller()
 	newCloud := func(config *appconfig.CompletedConfig) cloudprovider.Interface {
 		// Logging is set up only now.
 		klog.InfoS("Starting hyperccm", "version", charts.Version(), "driver", opened.provider(), "backends", len(opened.Backends))
@@ -74,10 +79,15 @@ func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
 			next, err := source.open()
 			return next.Opened, err
 		})
-		return provider.New(opened.provider(), opened.Backends...)
+		ready := health.NewReadiness(wait.ContextForChannel(stop), config.VersionedClient, config.Kubeconfig.Host, opened.Backends)
+		if err := health.Serve(config, healthz.NamedCheck("leaderElection", fence.CheckLease), ready, stop); err != nil {
+			klog.ErrorS(err, "Cannot serve health checks and metrics")
+			klog.FlushAndExit(klog.ExitFlushTimeout, 1)
+		}
+		cloud := provider.New(opened.provider(), opened.Backends...)
+		provider.DropIdle(controllers, config, cloud)
+		return cloud
 	}
-	controllers := provider.Controllers()
-	controllers[provider.NodeIPAMController] = azure.ipam.Controller()
 	command := app.NewCloudControllerManagerCommand(options, newCloud, controllers, names.CCMControllerAliases(), sections, stop)
 	command.Use, command.Long = "hyperccm", description
 	command.Flag("cloud-config").Usage = "The path of the file that says where the VMs are. Required, unless a Secret is named."
@@ -91,6 +101,9 @@ func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
 	prepare := func(given *pflag.FlagSet) error {
 		flags := options.KubeCloudShared
 		dropOldControllers(options)
+		if flags.CloudProvider.CloudConfigFile == standardInput {
+			return errors.New("the controllers read the cloud-config again when it changes, so give --cloud-config a path")
+		}
 		var err error
 		source = opener{drivers: drivers, path: flags.CloudProvider.CloudConfigFile, provider: flags.CloudProvider.Name, secret: &azure.secret, fence: &fence}
 		if opened, err = source.open(); err != nil {
@@ -118,6 +131,7 @@ func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
 		}
 		// Only the controllers catch signals; a subcommand simply ends.
 		context.AfterFunc(server.SetupSignalContext(), func() { close(stop) })
+		klog.SetLogFilter(versionFilter{})
 		err := prepare(command.Flags())
 		if err == nil && run(command, args) != nil {
 			err = errReported
@@ -137,16 +151,28 @@ func addSubcommands(root *cobra.Command, drivers Drivers) {
 	printFlags, plain := root.UsageFunc(), &cobra.Command{}
 	root.SetHelpFunc(func(command *cobra.Command, _ []string) { command.Println(description) })
 	root.SetOut(os.Stdout)
-	root.CompletionOptions.DisableDefaultCmd = true
+	root.Args = refuseUnknownCommand
 	flags := &cobra.Command{
 		Use: "flags", Short: "List every flag of the controllers", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return printFlags(root) },
 	}
-	for _, command := range []*cobra.Command{
-		newCheckCommand(drivers), newNodesCommand(drivers), newServicesCommand(drivers), newHelmChartCommand(drivers), newVersionCommand(), flags,
-	} {
+	root.AddCommand(newCheckCommand(drivers), newNodesCommand(drivers), newServicesCommand(drivers), newHelmChartCommand(drivers), newVersionCommand(), flags)
+	root.InitDefaultCompletionCmd()
+	for _, command := range root.Commands() {
 		command.SetHelpFunc(plain.HelpFunc())
 		command.SetUsageFunc(plain.UsageFunc())
-		root.AddCommand(command)
 	}
+}
+
+// refuseUnknownCommand lets empty arguments pass, as the framework does for the sake of templated manifests.
+func refuseUnknownCommand(root *cobra.Command, args []string) error {
+	i := slices.IndexFunc(args, func(arg string) bool { return arg != "" })
+	if i < 0 {
+		return nil
+	}
+	root.SuggestionsMinimumDistance = 2
+	if near := root.SuggestionsFor(args[i]); len(near) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %q?", args[i], near[0])
+	}
+	return fmt.Errorf("unknown command %q; see hyperccm --help", args[i])
 }

@@ -3,14 +3,11 @@ package app
 import (
 	"cmp"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 	"gopkg.in/yaml.v3"
 
@@ -54,11 +51,11 @@ Rancher's Additional Manifest. It installs before the cluster has a network or D
 		RunE: func(command *cobra.Command, _ []string) error { return f.print(command.OutOrStdout()) },
 	}
 	flags := command.Flags()
-	flags.StringVar(&f.cloudConfig, "cloud-config", "", "A cloud-config to put into the manifest, secrets and all.")
+	flags.StringVar(&f.cloudConfig, "cloud-config", "", `A cloud-config to put into the manifest, with its secrets, or "-" for standard input.`)
 	flags.StringVar(&f.hostPath, "host-path", "", "Or the path of the cloud-config on each server.")
 	flags.StringVar(&f.secret, "secret", "", "Or a Secret of kube-system that has it under the key cloud-config.")
 	flags.StringVar(&f.registry, "registry", "", "The registry that the image was pushed to.")
-	flags.StringVarP(&f.valuesFile, "values", "f", "", "A file of further chart values. Helm checks them only when it installs; try them first with --archive and helm template.")
+	flags.StringVarP(&f.valuesFile, "values", "f", "", "A file of further chart values.")
 	flags.BoolVar(&f.archive, "archive", false, "Print the packaged chart alone, as a .tgz for Helm.")
 	return command
 }
@@ -80,6 +77,9 @@ func (f *helmChartFlags) print(out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if err := checkValues(f.drivers, valuesContent, cmp.Or(f.cloudConfig, "cloudConfig.inline")); err != nil {
+		return err
+	}
 
 	manifest := helmChart{APIVersion: "helm.cattle.io/v1", Kind: "HelmChart"}
 	manifest.Metadata.Name, manifest.Metadata.Namespace = "hyperccm", "kube-system"
@@ -93,9 +93,9 @@ func (f *helmChartFlags) print(out io.Writer) error {
 func (f *helmChartFlags) values() (values, error) {
 	chosen := values{}
 	if f.valuesFile != "" {
-		data, err := config.ReadLimited(f.valuesFile)
+		_, data, err := readInput(f.valuesFile)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", f.valuesFile, err)
+			return nil, err
 		}
 		if yaml.Unmarshal([]byte(config.Text(data)), &chosen) != nil || chosen == nil {
 			return nil, fmt.Errorf("%s: this is no YAML file of chart values", f.valuesFile)
@@ -117,16 +117,12 @@ func (f *helmChartFlags) values() (values, error) {
 	}
 
 	if f.cloudConfig != "" {
-		provider, _ := chosen["provider"].(string)
-		if err := adoptPodEnvironment(chosen); err != nil {
-			return nil, err
-		}
-		if _, err := (opener{drivers: f.drivers, path: f.cloudConfig, provider: provider, offline: true}).open(); err != nil {
-			return nil, err
-		}
-		data, err := config.ReadLimited(f.cloudConfig)
+		_, data, err := readInput(f.cloudConfig)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", f.cloudConfig, err)
+			return nil, err
+		}
+		if _, err := config.Parse(f.cloudConfig, data); err != nil {
+			return nil, err
 		}
 		set("cloudConfig", "inline", asUTF8(data))
 	}
@@ -134,36 +130,7 @@ func (f *helmChartFlags) values() (values, error) {
 	set("cloudConfig", "existingSecret", f.secret)
 	set("image", "registry", f.registry)
 
-	sources := 0
-	if backends, _ := sectionOf("cloudConfig")["backends"].([]any); len(backends) > 0 {
-		sources++
-	}
-	for _, key := range []string{"inline", "hostPath", "existingSecret"} {
-		if value := sectionOf("cloudConfig")[key]; value != nil && value != "" {
-			sources++
-		}
-	}
-	if sources != 1 {
-		return nil, errors.New("give exactly one of --cloud-config, --host-path and --secret, or cloudConfig.backends in the values")
-	}
 	return chosen, nil
-}
-
-// adoptPodEnvironment has the cloud-config checked as the Pod will read it:
-// credentials may come from extraEnv, but never from the user's shell.
-func adoptPodEnvironment(chosen values) error {
-	os.Clearenv()
-	variables, _ := chosen["extraEnv"].([]any)
-	for _, item := range variables {
-		variable, _ := item.(values)
-		name, _ := variable["name"].(string)
-		value, _ := variable["value"].(string)
-		// Only the cluster knows a valueFrom. A UUID passes for an ID and for a secret.
-		if os.Setenv(name, cmp.Or(value, uuid.NewString())) != nil {
-			return errors.New("extraEnv: each entry needs a valid name, as in a container's env")
-		}
-	}
-	return nil
 }
 
 // asUTF8 changes nothing in a file that is UTF-8 already. A manifest can hold no other.

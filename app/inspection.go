@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
@@ -19,25 +23,37 @@ var errNoGuest = errors.New("no kubeconfig was found for the cluster whose Nodes
 
 // inspection holds what `check`, `nodes` and `services` have in common.
 type inspection struct {
-	drivers                           Drivers
-	cloudConfig, provider, kubeconfig string
-	clusterName                       string
-	timeout                           time.Duration
-	output                            format
-	secret                            secretSource
-	extra                             harvesterFlags
+	drivers                        Drivers
+	cloudConfig, provider          string
+	kubeconfig, context, namespace string
+	clusterName                    string
+	timeout                        time.Duration
+	output                         format
+	secret                         secretSource
+	extra                          harvesterFlags
+
+	// source is the installation whose cloud-config is used, or nil.
+	source *installation
+	// hostedGuest is the way to the cluster that it serves, if that is not its own.
+	hostedGuest *rest.Config
 }
 
 func (i *inspection) addTo(command *cobra.Command) {
 	flags := command.Flags()
-	flags.StringVar(&i.cloudConfig, "cloud-config", "", "The path of the file that says where the VMs are. Required, unless a Secret is named.")
+	flags.StringVar(&i.cloudConfig, "cloud-config", "", `The path of the file that says where the VMs are, or "-" for standard input. If empty, the installed one, with its flags.`)
 	flags.StringVar(&i.provider, "cloud-provider", "", "The driver. If empty, the shape of the cloud-config decides.")
 	flags.StringVar(&i.kubeconfig, "kubeconfig", "", "The cluster whose Nodes these are. If empty, as kubectl finds it.")
+	flags.StringVar(&i.context, "context", "", "The context of that kubeconfig. If empty, its current one.")
+	flags.StringVarP(&i.namespace, "namespace", "n", "", "Where hyperccm is installed. It is needed only for a hosted one; the kubeconfig is then the hosting cluster's.")
 	flags.DurationVar(&i.timeout, "timeout", time.Minute, "How long to wait for the platform.")
-	i.output.addTo(flags)
+	i.output.addTo(command)
 	i.extra.addTo(flags)
 	i.secret.addTo(flags)
 	i.secret.connect = i.guest
+	utilruntime.Must(command.RegisterFlagCompletionFunc("context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		kubeconfig, _ := i.loader().RawConfig() // With no kubeconfig there is nothing to offer.
+		return slices.Sorted(maps.Keys(kubeconfig.Contexts)), cobra.ShellCompDirectiveNoFileComp
+	}))
 }
 
 func (i *inspection) addClusterName(command *cobra.Command) {
@@ -54,7 +70,13 @@ func (i *inspection) open(command *cobra.Command, offline bool) (platform, error
 	if !command.Flags().Changed("v") {
 		klog.SetLogger(logr.Discard())
 	}
-	opened, err := opener{drivers: i.drivers, path: i.cloudConfig, provider: i.provider, secret: &i.secret, offline: offline}.open()
+	source := opener{drivers: i.drivers, path: i.cloudConfig, provider: i.provider, secret: &i.secret, offline: offline}
+	if i.cloudConfig == "" && i.secret.name == "" {
+		if err := i.useInstalled(command.Context(), command.Flags(), &source); err != nil {
+			return platform{}, err
+		}
+	}
+	opened, err := source.open()
 	if err != nil {
 		return opened, err
 	}
@@ -62,14 +84,36 @@ func (i *inspection) open(command *cobra.Command, offline bool) (platform, error
 	return opened, err
 }
 
-func (i *inspection) guest() (kubernetes.Interface, error) {
+func (i *inspection) loader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = i.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: i.context})
+}
+
+// userConfig returns the way to the cluster that kubectl would use.
+func (i *inspection) userConfig() (*rest.Config, error) {
+	config, err := i.loader().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errNoGuest
 	} else if err != nil {
-		return nil, fmt.Errorf("reading the kubeconfig of the guest cluster: %w", err)
+		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	return config, nil
+}
+
+// guestConfig returns the way to the cluster whose Nodes these are.
+func (i *inspection) guestConfig() (*rest.Config, error) {
+	if i.hostedGuest != nil {
+		return i.hostedGuest, nil
+	}
+	return i.userConfig()
+}
+
+func (i *inspection) guest() (kubernetes.Interface, error) { return i.clientFor(i.guestConfig()) }
+
+func (i *inspection) clientFor(config *rest.Config, err error) (kubernetes.Interface, error) {
+	if err != nil {
+		return nil, err
 	}
 	config.QPS, config.Timeout = -1, i.timeout
 	return kubernetes.NewForConfig(config)

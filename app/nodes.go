@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hyperccm/hyperccm/core/provider"
 )
@@ -15,13 +16,15 @@ import (
 func newNodesCommand(drivers Drivers) *cobra.Command {
 	i := inspection{drivers: drivers}
 	command := &cobra.Command{
-		Use:   "nodes [NAME]",
-		Short: "Show each Node's VM, and what hyperccm would do",
+		Use:     "nodes [NAME | node/NAME]",
+		Aliases: []string{"node"},
+		Short:   "Show each Node's VM, and what hyperccm would do",
 		Long: `Show each Node's VM, the rule that matched, and what hyperccm would do or change.
 With a name, show every rule's evidence too. Nothing is written.
 
 Exits 0 if all is well, 1 if a Node has a problem, and 2 if it could not look.`,
-		Args: cobra.MaximumNArgs(1),
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: i.completeNodes,
 		RunE: func(command *cobra.Command, args []string) error {
 			opened, err := i.open(command, false)
 			if err != nil {
@@ -31,14 +34,14 @@ Exits 0 if all is well, 1 if a Node has a problem, and 2 if it could not look.`,
 			if err != nil {
 				return err
 			}
-			reports, err := provider.Survey(command.Context(), guest, strings.Join(args, ""), i.timeout, opened.Backends...)
+			reports, err := provider.Survey(command.Context(), guest, nodeName(args), i.timeout, opened.Backends...)
 			if err != nil {
 				return err
 			}
-			if i.output == jsonOutput {
-				err = printJSON(command.OutOrStdout(), map[string][]provider.Report{"nodes": reports})
+			if i.output.isForPrograms() {
+				err = printObject(command.OutOrStdout(), i.output, map[string][]provider.Report{"nodes": reports})
 			} else {
-				err = printReports(command.OutOrStdout(), reports, len(opened.Backends) > 1)
+				err = printReports(command.OutOrStdout(), reports, len(opened.Backends) > 1, i.output == wideOutput)
 			}
 			if err == nil && slices.ContainsFunc(reports, func(r provider.Report) bool { return r.Reason != "" }) {
 				return errFindings
@@ -50,19 +53,44 @@ Exits 0 if all is well, 1 if a Node has a problem, and 2 if it could not look.`,
 	return command
 }
 
-func printReports(out io.Writer, reports []provider.Report, withBackends bool) error {
-	rows := [][]string{{"NODE", "BACKEND", "VM", "RULE", "STATE", "ACTION", "PROBLEM"}}
+// nodeName also takes the form that `kubectl get nodes -o name` prints.
+func nodeName(args []string) string {
+	name := strings.Join(args, "")
+	if kind, rest, found := strings.Cut(name, "/"); found && slices.Contains([]string{"node", "nodes", "no"}, kind) {
+		return rest
+	}
+	return name
+}
+
+func (i *inspection) completeNodes(command *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	guest, err := i.guest()
+	if err != nil || len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	nodes, err := guest.CoreV1().Nodes().List(command.Context(), metav1.ListOptions{})
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	for _, node := range nodes.Items {
+		names = append(names, node.Name)
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func printReports(out io.Writer, reports []provider.Report, withBackends, wide bool) error {
+	rows := [][]string{{"NODE", "BACKEND", "VM", "RULE", "STATE", "ACTION", "PROBLEM", "HOST", "ZONE", "IPS", "PROVIDER-ID"}}
 	for _, r := range reports {
 		vm := r.VM
 		if !strings.HasSuffix(vm, "/"+r.VMName) && vm != "" {
 			vm += " (" + r.VMName + ")"
 		}
-		rows = append(rows, []string{r.Node, r.Backend, vm, r.Rule, r.State, string(r.Action), r.Reason})
+		rows = append(rows, []string{r.Node, r.Backend, vm, r.Rule, r.State, string(r.Action), r.Reason, r.Host, r.Zone, strings.Join(r.IPs, ","), r.ProviderID})
 	}
-	for i := range rows {
-		if !withBackends {
-			rows[i] = slices.Delete(rows[i], 1, 2)
-		}
+	if !withBackends && !wide {
+		dropColumns(rows, "BACKEND")
+	}
+	if !wide {
+		dropColumns(rows, "HOST", "ZONE", "IPS", "PROVIDER-ID")
 	}
 	if err := printTable(out, rows); err != nil {
 		return err

@@ -50,6 +50,10 @@ func completeOptions(o *options.CloudControllerManagerOptions) error {
 	if kubeconfig == "" && o.Master == "" && os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
 		problems = append(problems, errors.New("hyperccm is not running in a Pod; give --kubeconfig for the cluster whose Nodes it serves"))
 	}
+	// With no kubeconfig, client-go warns that the Pod's own credentials "might not work". With an empty one it uses them quietly.
+	if kubeconfig == "" && o.Master == "" && len(problems) == 0 {
+		o.Generic.ClientConnection.Kubeconfig = os.DevNull
+	}
 	return errors.Join(problems...)
 }
 

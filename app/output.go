@@ -1,17 +1,21 @@
 package app
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
+	"gopkg.in/yaml.v3"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
 
 // format is the value of --output.
@@ -19,22 +23,57 @@ type format string
 
 const (
 	textOutput format = "table"
+	wideOutput format = "wide"
 	jsonOutput format = "json"
+	yamlOutput format = "yaml"
 )
 
-func (f *format) addTo(flags *pflag.FlagSet) {
+var formats = []string{string(textOutput), string(wideOutput), string(jsonOutput), string(yamlOutput)}
+
+func (f *format) addTo(command *cobra.Command) {
 	*f = textOutput
-	flags.VarP(f, "output", "o", "table or json")
+	command.Flags().VarP(f, "output", "o", "table, wide, json or yaml")
+	utilruntime.Must(command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)))
 }
+
+func (f *format) isForPrograms() bool { return *f == jsonOutput || *f == yamlOutput }
 
 func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "format" }
 
 func (f *format) Set(value string) error {
-	if *f = format(value); *f != textOutput && *f != jsonOutput {
-		return errors.New("write table or json")
+	if !slices.Contains(formats, value) {
+		return errors.New("write table, wide, json or yaml")
 	}
+	*f = format(value)
 	return nil
+}
+
+// printObject prints JSON, or the same fields as YAML.
+func printObject[T any](out io.Writer, as format, value T) error {
+	if as == jsonOutput {
+		return printJSON(out, value)
+	}
+	var asJSON bytes.Buffer
+	var document yaml.Node
+	if err := cmp.Or(printJSON(&asJSON, value), yaml.Unmarshal(asJSON.Bytes(), &document)); err != nil {
+		return err
+	}
+	useBlockStyle(&document)
+	encoder := yaml.NewEncoder(out)
+	encoder.SetIndent(2)
+	return encoder.Encode(&document)
+}
+
+// useBlockStyle leaves JSON's quotes on the values, so that text stays text to every YAML parser.
+func useBlockStyle(node *yaml.Node) {
+	node.Style &^= yaml.FlowStyle
+	for i, child := range node.Content {
+		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; isKey {
+			child.Style = 0
+		}
+		useBlockStyle(child)
+	}
 }
 
 // printJSON also escapes what JSON allows bare but a terminal would obey.
@@ -92,4 +131,14 @@ func printTable(out io.Writer, rows [][]string) error {
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	return table.Flush()
+}
+
+// dropColumns removes the columns with these headings.
+func dropColumns(rows [][]string, headings ...string) {
+	for _, heading := range headings {
+		column := slices.Index(rows[0], heading)
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], column, column+1)
+		}
+	}
 }

@@ -3,6 +3,7 @@ package app
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -13,6 +14,25 @@ import (
 	"github.com/hyperccm/hyperccm/internal/reload"
 	"github.com/hyperccm/hyperccm/internal/stepdown"
 )
+
+// standardInput stands for it in the place of a path.
+const standardInput = "-"
+
+var errNoCloudConfig = errors.New("--cloud-config is required; give the path of the file that says where the VMs are")
+
+// readInput reads a file that the command line names, and returns its name for messages.
+func readInput(path string) (name string, text []byte, err error) {
+	if name = path; path == standardInput {
+		name = "standard input"
+		text, err = config.ReadStandardInput()
+	} else {
+		text, err = config.ReadLimited(path)
+	}
+	if err != nil {
+		return name, nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return name, text, nil
+}
 
 // platform is what a cloud-config describes.
 type platform struct {
@@ -36,6 +56,8 @@ type opener struct {
 	path, provider string
 	secret         *secretSource
 	offline        bool
+	// pod is nil if the cloud-config is for this process.
+	pod *config.Pod
 	// running is set once the controllers have been started.
 	running bool
 	// fence is nil unless the controllers run.
@@ -54,12 +76,24 @@ func (o opener) open() (opened platform, err error) {
 // read prefers the file to the Secret, as cloud-provider-azure does.
 func (o opener) read(sources config.Sources) (*config.File, error) {
 	switch {
+	case o.path != "" && o.pod != nil:
+		text, err := o.pod.ReadFile(o.path)
+		if err != nil {
+			return nil, fmt.Errorf("%s: cannot read the installed cloud-config: %w", o.path, err)
+		}
+		return sources.Parse(o.path, text)
+	case o.path == standardInput:
+		name, text, err := readInput(o.path)
+		if err != nil {
+			return nil, err
+		}
+		return sources.Parse(name, text)
 	case o.path != "" && o.running:
 		return sources.Reread(o.path)
 	case o.path != "":
 		return sources.Read(o.path)
 	case o.secret.name == "":
-		return nil, errors.New("--cloud-config is required; give the path of the file that says where the VMs are")
+		return nil, errNoCloudConfig
 	}
 	text, err := o.secret.read()
 	if err != nil {
@@ -74,7 +108,7 @@ func (o opener) decode(file *config.File, sources config.Sources) (opened platfo
 		again, _ := o.decode(file.Again(sources), sources) // Each block has its own errors.
 		return again.Opened
 	}
-	file.Offline, file.Providers = o.offline, slices.Sorted(maps.Keys(o.drivers))
+	file.Offline, file.Pod, file.Providers = o.offline, o.pod, slices.Sorted(maps.Keys(o.drivers))
 	blocks, err := file.Blocks(o.provider)
 	// A block that is sound is read all the same, so that every error is given at once.
 	for _, block := range blocks {

@@ -17,8 +17,9 @@ import (
 func newServicesCommand(drivers Drivers) *cobra.Command {
 	i := inspection{drivers: drivers}
 	command := &cobra.Command{
-		Use:   "services",
-		Short: "Show each Service's load balancer, and what a start would change",
+		Use:     "services",
+		Aliases: []string{"service", "svc"},
+		Short:   "Show each Service's load balancer, and what a start would change",
 		Long: `Show each LoadBalancer Service, its object and address on the platform, and what a
 start of hyperccm would create, change or leave, field by field. Nothing is written.
 
@@ -30,10 +31,10 @@ Exits 0 if all is well, 1 if a Service would lose an address or get a Warning, a
 			if err != nil {
 				return err
 			}
-			if i.output == jsonOutput {
-				err = printJSON(command.OutOrStdout(), survey)
+			if i.output.isForPrograms() {
+				err = printObject(command.OutOrStdout(), i.output, survey)
 			} else {
-				err = printServices(command.OutOrStdout(), survey)
+				err = printServices(command.OutOrStdout(), survey, i.output == wideOutput)
 			}
 			if err == nil && slices.ContainsFunc(survey.Services, func(r provider.ServiceReport) bool { return r.Renumbers || len(r.Warnings) > 0 }) {
 				return errFindings
@@ -61,8 +62,8 @@ func (i *inspection) surveyServices(command *cobra.Command) (provider.ServiceSur
 	return provider.SurveyServices(command.Context(), guest, i.clusterNameOf(opened), i.timeout, opened.Backends...)
 }
 
-func printServices(out io.Writer, survey provider.ServiceSurvey) error {
-	rows := [][]string{{"SERVICE", "BACKEND", "OBJECT", "ADDRESS", "ACTION", "PROBLEM"}}
+func printServices(out io.Writer, survey provider.ServiceSurvey, wide bool) error {
+	rows := [][]string{{"SERVICE", "BACKEND", "OBJECT", "ADDRESS", "ACTION", "PROBLEM", "ADDRESS AFTER"}}
 	for _, r := range survey.Services {
 		var problems []string
 		if r.Renumbers {
@@ -75,7 +76,10 @@ func printServices(out io.Writer, survey provider.ServiceSurvey) error {
 		if address == "" {
 			address = strings.Join(r.AddressesAfter, ",")
 		}
-		rows = append(rows, []string{r.Namespace + "/" + r.Name, r.Backend, r.Object, address, string(r.Action), strings.Join(problems, ",")})
+		rows = append(rows, []string{r.Namespace + "/" + r.Name, r.Backend, r.Object, address, string(r.Action), strings.Join(problems, ","), strings.Join(r.AddressesAfter, ",")})
+	}
+	if !wide {
+		dropColumns(rows, "ADDRESS AFTER")
 	}
 	if err := printTable(out, rows); err != nil {
 		return err

@@ -17,7 +17,7 @@ func newVersionCommand() *cobra.Command {
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return printVersion(command.OutOrStdout(), output) },
 	}
-	output.addTo(command.Flags())
+	output.addTo(command)
 	return command
 }
 
@@ -38,8 +38,8 @@ func printVersion(out io.Writer, output format) error {
 			}
 		}
 	}
-	if output == jsonOutput {
-		return printJSON(out, version)
+	if output.isForPrograms() {
+		return printObject(out, output, version)
 	}
 	_, err := fmt.Fprintf(out, "hyperccm %s %s %s %.12s\n", version.Version, version.Go, version.Platform, version.Commit)
 	return err

@@ -17,6 +17,12 @@ var files embed.FS
 //go:embed hyperccm/Chart.yaml
 var description string
 
+//go:embed hyperccm/values.schema.json
+var schema string
+
+// Schema returns the JSON Schema of the chart's values.
+func Schema() []byte { return []byte(schema) }
+
 // Version is that of the chart, the image and the binary alike.
 func Version() string {
 	return regexp.MustCompile(`(?m)^version: (\S+)`).FindStringSubmatch(description)[1]

@@ -57,6 +57,7 @@ func (f *File) Blocks(flag string) ([]Block, error) {
 	}
 
 	nodes := core.DefaultNodeSettings()
+	f.ownFormat = true
 	DecodeAnyCase(f, &f.several, &nodes)
 	for _, stray := range f.shapes() {
 		f.errorAt(stray.evidence, "beside `backends` this key is no backend's; move it into one")
@@ -81,7 +82,7 @@ func (f *File) addBlock(item *yaml.Node) {
 		return
 	}
 	block := Block{File: &File{
-		Command: f.Command, Offline: f.Offline, Providers: f.Providers, name: f.name, root: resolve(item), sources: f.sources,
+		Command: f.Command, Offline: f.Offline, Providers: f.Providers, Pod: f.Pod, name: f.name, root: resolve(item), sources: f.sources,
 		isBlock: true, defaults: lookup(f.root, "nodes").value, lines: map[string]int{"": item.Line},
 	}}
 	if name := lookup(item, "name"); name.value != nil {

@@ -213,3 +213,66 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestCommonMistakesAreNamed(t *testing.T) {
+	for text, want := range map[string]string{
+		"cluster:\n- url: https://pve\n":                          `f:1: cluster: unknown key, and no other shows which platform this is for; did you mean "clusters"?`,
+		"replicaCount: 1\nconfig:\n  clusters: []\n":              "f:2: config: this makes it the values of a Helm chart",
+		"cloudConfigPath: /etc/kubernetes/cloud-config\n":         "f:1: cloudConfigPath: this makes it the values of a Helm chart",
+		"{\n  // Production\n  \"tenantId\": \"t\"\n}":            "f:2: JSON has no // or /* comments",
+		"{\n  \"tenantId\": \"t\", // Production\n  \"a\": 1\n}":  "f:2: JSON has no // or /* comments",
+		"/* Production */\n{\"tenantId\": \"t\"}":                 "f:1: JSON has no // or /* comments",
+		`{"tenantId": "t", "aadClientSecret": "a //b\" /*c"}`:     "",
+		"{tenantId: t, url: https://example.com/*} # See // here": "",
+	} {
+		file, err := Parse("f", []byte(text))
+		if err == nil {
+			_, err = file.Provider("")
+		}
+		if want == "" {
+			assert.NoError(t, err, text)
+		} else {
+			assert.ErrorContains(t, err, want, text)
+		}
+	}
+}
+
+func TestNamesAreTrimmedAndSecretsAreNot(t *testing.T) {
+	type item struct {
+		Name string `yaml:"name" doc:"A name."`
+	}
+	var settings struct {
+		Location string `yaml:"location" doc:"A name."`
+		Items    []item `yaml:"items"`
+		Password string `yaml:"password" secret:"always" doc:"A secret."`
+		Untagged string `yaml:"untagged"`
+	}
+	file, err := Parse("f", []byte(`{location: " west ", items: [{name: " a "}], password: " p ", untagged: " u ", clusterName: " c ", nodes: {addresses: {network: " n "}}}`))
+	require.NoError(t, err)
+	nodes := core.DefaultNodeSettings()
+	Decode(file, &settings, &nodes)
+	require.NoError(t, file.Err())
+	assert.Equal(t, []string{"west", "a", " p ", " u ", "c", "n"},
+		[]string{settings.Location, settings.Items[0].Name, settings.Password, settings.Untagged, file.Command.ClusterName, nodes.Addresses.Network})
+}
+
+func TestAnUnknownKeyIsGraverInOurOwnSections(t *testing.T) {
+	for text, c := range map[string]struct{ warnings, mistyped, errors int }{
+		"namespace: a\ntheirs: 1":                                      {warnings: 1},
+		"namespace: a\nnodes: {delte: false}":                          {warnings: 1, mistyped: 1},
+		"namespace: a\nnodes: {addresses: {wiat: 1s}}":                 {warnings: 1, mistyped: 1},
+		"provider: own\nhots: []":                                      {warnings: 1, mistyped: 1},
+		"nodse: {}\nbackends: [{name: a, namespace: a, theirs: 1}]":    {warnings: 2, mistyped: 1},
+		"strict: true\nnamespace: a\ntheirs: 1":                        {errors: 1},
+		"strict: true\nbackends: [{name: a, namespace: a, theirs: 1}]": {errors: 1},
+	} {
+		file, err := Parse("f", []byte(text))
+		require.NoError(t, err)
+		file.Providers = []string{KubeVirt, "own"}
+		blocks, err := file.Blocks("")
+		require.NoError(t, err, text)
+		Decode(blocks[0].File, &testSettings{}, new(core.DefaultNodeSettings()))
+		errs, _ := file.findings()
+		assert.Equal(t, []int{c.warnings, c.mistyped, c.errors}, []int{len(file.Warnings()), len(file.MistypedKeys()), len(errs)}, text)
+	}
+}

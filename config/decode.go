@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agnivade/levenshtein"
 	"gopkg.in/yaml.v3"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
@@ -43,11 +42,12 @@ type common struct {
 	Command  *Command           `yaml:",inline"`
 }
 
-// Command holds the keys that stand in for flags. A flag beats its key.
+// Command holds the keys that are about the process, and no one backend. A flag overrides the key that it is named after.
 type Command struct {
 	ClusterName          string `yaml:"clusterName" doc:"Stands in for --cluster-name."`
 	DisableVMIController bool   `yaml:"disableVMIController" doc:"Stands in for --disable-vmi-controller."`
 	ShowFullHelpOnError  bool   `yaml:"showFullHelpOnError" doc:"Stands in for --show-full-help-on-error."`
+	Strict               bool   `yaml:"strict" doc:"Any unknown key stops start-up, instead of giving a warning."`
 }
 
 // Decode fills a driver's settings and the core's from the file, by their `yaml`
@@ -66,10 +66,36 @@ func Decode[Settings any](f *File, settings *Settings, nodes *core.NodeSettings)
 		quiet.decode(f.defaults, "nodes", reflect.ValueOf(nodes).Elem())
 	}
 	f.decodeFields(f.root, "", fields)
+	trimSpaces(f.settings)
+	trimSpaces(reflect.ValueOf(nodes).Elem())
+	trimSpaces(reflect.ValueOf(&f.Command).Elem())
 	for key := range nodes.Annotations {
 		if len(content.IsLabelKey(strings.ToLower(key))) > 0 || key == "hyperccm.io/vm" {
 			f.Errorf(join("nodes.annotations", key), "this cannot be set; write an annotation's name, such as example.com/team")
 		}
+	}
+}
+
+// trimSpaces removes the spaces around names and keywords, where they are always a slip. In a secret they may be meant.
+func trimSpaces(value reflect.Value) {
+	switch value.Kind() {
+	case reflect.String:
+		if value.CanSet() && value.Type() != reflect.TypeFor[Document]() {
+			value.SetString(strings.TrimSpace(value.String()))
+		}
+	case reflect.Slice:
+		for _, item := range value.Seq2() {
+			trimSpaces(item)
+		}
+	case reflect.Struct:
+		for field, inner := range value.Fields() {
+			// A string with no `doc` tag is never shown, so nothing says that it is no secret.
+			mayBeSecret := field.Tag.Get("secret") == "always" || field.Tag.Get("doc") == "" && inner.Kind() == reflect.String
+			if field.Tag.Get("yaml") != "" && !mayBeSecret {
+				trimSpaces(inner)
+			}
+		}
+	default:
 	}
 }
 
@@ -105,11 +131,7 @@ func (f *File) decodeFields(mapping *yaml.Node, path string, fields map[string]r
 		field, known := fields[name]
 		known = known || ignores(fields, p.key)
 		if !known {
-			unknown := finding{line: p.line, key: key, message: "unknown key, ignored"}
-			if len(f.warnings) < maxFindings { // The rest are hardly shown, and a suggestion is slow.
-				unknown.message += "; " + suggest(p.key, fields)
-			}
-			f.warnings = append(f.warnings, unknown)
+			f.noteUnknown(p, path, fields)
 		} else if field.IsValid() && !isNull(p.value) {
 			f.lines[key] = p.line
 			f.decode(p.value, key, field)
@@ -153,14 +175,6 @@ func (f *File) distinctPairs(mapping *yaml.Node, path string) []pair {
 		}
 		return repeated
 	})
-}
-
-func suggest(unknown string, fields map[string]reflect.Value) string {
-	const longest = 64 // Bounds the comparison, which is quadratic.
-	unknown = strings.ToLower(unknown[:min(len(unknown), longest)])
-	distance := func(key string) int { return levenshtein.ComputeDistance(unknown, strings.ToLower(key)) }
-	nearest := slices.MinFunc(slices.Sorted(maps.Keys(fields)), func(a, b string) int { return distance(a) - distance(b) })
-	return fmt.Sprintf("the nearest known key is %q", nearest)
 }
 
 func (f *File) decode(node *yaml.Node, key string, into reflect.Value) {

@@ -35,6 +35,7 @@ type shape struct {
 func (f *File) Provider(flag string) (string, error) {
 	f.refuseOtherFiles()
 	named, source := f.namedProvider(flag)
+	f.ownFormat = named != "" && !slices.Contains(dialects, named)
 	shapes := slices.DeleteFunc(f.shapes(), func(s shape) bool { return named == "" && !slices.Contains(f.providers(), s.provider) })
 	switch {
 	case len(f.errors) > 0:
@@ -49,8 +50,7 @@ func (f *File) Provider(flag string) (string, error) {
 		f.errorAt(shapes[1].evidence, "this key is for %s, but line %d has one for %s; remove one, or choose with `provider:`",
 			shapes[1].provider, shapes[0].evidence.line, shapes[0].provider)
 	default:
-		f.errors = append(f.errors, finding{line: f.root.Line,
-			message: "no key shows which platform this is for; add `provider:` with one of " + strings.Join(f.providers(), ", ")})
+		f.explainUnknownPlatform()
 	}
 	return "", f.Err()
 }
@@ -121,19 +121,6 @@ func (f *File) shapes() []shape {
 		add(KubeVirt, lookup(f.root, "loadBalancer"))
 	}
 	return found
-}
-
-// refuseOtherFiles names the files that are most often given in place of a cloud-config.
-func (f *File) refuseOtherFiles() {
-	if key := lookup(f.root, "write_files"); key.value != nil {
-		f.errorAt(key, "this is cloud-init user data, which only wraps a cloud-config; give the file that it writes, which is its `content`, decoded")
-	}
-	if key := lookup(f.root, "kind"); key.value != nil && (key.value.Value == "Secret" || key.value.Value == "ConfigMap") {
-		f.errorAt(key, "this is the manifest of a %s, which only wraps a cloud-config; mount it, and give the mounted file", key.value.Value)
-	}
-	if key := lookup(f.root, "backends"); key.value != nil {
-		f.errorAt(key, "a backend cannot hold others; list them all at the top level")
-	}
 }
 
 func (f *File) errorAt(at pair, format string, args ...any) {

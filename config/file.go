@@ -29,10 +29,14 @@ type File struct {
 	Offline bool
 	// Providers names the drivers that the program has. If nil, they are the four whose dialects can be recognised.
 	Providers []string
+	// Pod is nil if the cloud-config is for this process.
+	Pod *Pod
 
 	name    string
 	root    *yaml.Node
 	anyCase bool
+	// ownFormat is set if no other CCM reads a file of this shape.
+	ownFormat bool
 	// settings points at what Decode filled.
 	settings reflect.Value
 	// lines holds the line of each key that was decoded, by its dotted path.
@@ -53,6 +57,8 @@ type File struct {
 type finding struct {
 	line         int
 	key, message string
+	// unknown is set for a key that nothing reads, and mistyped if no other CCM can be meant to read it.
+	unknown, mistyped bool
 }
 
 // Read reads and parses the cloud-config at path.
@@ -110,9 +116,10 @@ func (f *File) Warnings() []string {
 }
 
 func (f *File) findings() (errs, warnings []finding) {
-	errs, warnings = slices.Clone(f.errors), slices.Clone(f.warnings)
+	errs, warnings = f.ownFindings()
 	for _, block := range f.blocks {
-		errs, warnings = append(errs, block.errors...), append(warnings, block.warnings...)
+		blockErrs, blockWarnings := block.ownFindings()
+		errs, warnings = append(errs, blockErrs...), append(warnings, blockWarnings...)
 	}
 	return errs, warnings
 }

@@ -23,6 +23,9 @@ func ReadLimited(path string) ([]byte, error) {
 	return readAll(file)
 }
 
+// ReadStandardInput is ReadLimited for a file that is given as "-".
+func ReadStandardInput() ([]byte, error) { return readAll(os.Stdin) }
+
 // ReadRegular is ReadLimited for a file that is read again and again. A pipe could keep it waiting for ever, even to be opened.
 func ReadRegular(path string) ([]byte, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) //nolint:gosec // The operator names the file.

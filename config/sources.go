@@ -62,6 +62,3 @@ func (s Sources) read(path string) ([]byte, error) {
 	}
 	return data, err
 }
-
-// ReadNamed reads a regular file that this one names, so that a change to it is noticed.
-func (f *File) ReadNamed(path string) ([]byte, error) { return f.sources.read(path) }

@@ -51,6 +51,9 @@ func parseDocument(data []byte) (*yaml.Node, *finding) {
 		}
 	}
 
+	if comment := findJSONComment(lines); comment != nil {
+		return nil, comment
+	}
 	documents, err := parseAll(lines)
 	switch {
 	case err != nil:

@@ -68,6 +68,8 @@ type Traits struct {
 	// CallPause is the least time between two lists of a scope, or two reads of
 	// a VM, that the platform's quotas bear.
 	CallPause time.Duration
+	// Hidden is a sentence that says how permissions can hide a VM from a list, if they can.
+	Hidden string
 }
 
 // Watcher is a Driver whose platform announces changes. Other drivers are
@@ -128,6 +130,12 @@ type Checker interface {
 	// CheckRights reports which permissions the credentials have. It changes nothing on
 	// the platform. The VM is one of the scope's.
 	CheckRights(ctx context.Context, vm VM) []Right
+}
+
+// ClusterNameChecker is a Balancer that finds VMs by the cluster's name.
+type ClusterNameChecker interface {
+	// CheckClusterName says whether the name is among those that the VMs are labelled with. It makes no call.
+	CheckClusterName(name string, vms []VM) Right
 }
 
 // Rotator is a Driver whose credentials can be replaced while it runs.

@@ -48,10 +48,10 @@ func TestNodeWithNoAddressIsInitialisedInTheEnd(t *testing.T) {
 	r.Register(Kubelet{Name: "worker"})
 	r.start("  addresses: {wait: 2s}\n")
 
-	r.Await("worker", Initialised, InternalIPs(), Problem(""))
+	r.Await("worker", Initialised, InternalIPs(), Problem("NoAddress"), ProblemSays("--node-ip"))
 	assert.Contains(t, r.AwaitWarning("worker", "NoAddress"), "--node-ip")
 	r.vms.SetIPs("worker", "192.0.2.1")
-	r.Await("worker", InternalIPs("192.0.2.1"))
+	r.Await("worker", InternalIPs("192.0.2.1"), Problem(""))
 }
 
 func TestProvidedNodeIPIsAlwaysPublished(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,7 +39,9 @@ func install(t *testing.T, cluster *Cluster, chart string, args ...string) v1.Po
 	release := "hyperccm-" + rand.String(5)
 	manifest, err := helmTemplate(t, release, chart, args...)
 	require.NoError(t, err, manifest)
-	cluster.Apply(t, manifest)
+	// These kinds are the Prometheus operator's, which no test cluster has.
+	documents := slices.DeleteFunc(strings.Split(manifest, "\n---\n"), func(document string) bool { return strings.Contains(document, "monitoring.coreos.com") })
+	cluster.Apply(t, strings.Join(documents, "\n---\n"))
 	var deployment appsv1.Deployment
 	require.NoError(t, cluster.Objects.Get(t.Context(), client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: release}, &deployment))
 	return deployment.Spec.Template.Spec
@@ -51,9 +54,12 @@ func mount(t *testing.T, cluster *Cluster, pod v1.PodSpec) (root string, args []
 	for i, volume := range pod.Volumes {
 		mounted := pod.Containers[0].VolumeMounts[i]
 		require.Equal(t, volume.Name, mounted.Name)
+		require.NoError(t, os.MkdirAll(root+mounted.MountPath, 0o755))
+		if volume.Secret == nil {
+			continue
+		}
 		secret, err := cluster.Client.CoreV1().Secrets(metav1.NamespaceSystem).Get(t.Context(), volume.Secret.SecretName, metav1.GetOptions{})
 		require.NoError(t, err)
-		require.NoError(t, os.MkdirAll(root+mounted.MountPath, 0o755))
 		for _, item := range volume.Secret.Items {
 			require.NoError(t, os.WriteFile(filepath.Join(root, mounted.MountPath, item.Path), secret.Data[item.Key], 0o600))
 		}
@@ -117,7 +123,9 @@ func TestChartServesLoadBalancers(t *testing.T) {
 			vip := await(t, r.Objects, kubeVIP, func(d *appsv1.DaemonSet) bool { return d.Spec.Template.Spec.HostNetwork }).Spec.Template.Spec
 			assert.Equal(t, "mirror.example.com/rancher/mirrored-kube-vip-kube-vip-iptables:v1.2.3", vip.Containers[0].Image)
 			assert.Equal(t, []v1.LocalObjectReference{{Name: "mirror"}}, vip.ImagePullSecrets)
-			assert.Subset(t, vip.Tolerations, append(pod.Tolerations, v1.Toleration{Key: "its"}))
+			// A DaemonSet's Pods tolerate a dead Node by themselves.
+			lasting := slices.DeleteFunc(slices.Clone(pod.Tolerations), func(t v1.Toleration) bool { return t.TolerationSeconds != nil })
+			assert.Subset(t, vip.Tolerations, append(lasting, v1.Toleration{Key: "its"}))
 			assert.NotNil(t, vip.Affinity.PodAntiAffinity)
 			_, args := mount(t, r.Cluster, pod)
 			r.allocate()

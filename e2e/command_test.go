@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/hyperccm/hyperccm/charts"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 )
@@ -27,7 +28,9 @@ func TestDefaultsNeedNoFlag(t *testing.T) {
 	assert.NotEmpty(t, lease.Spec.HolderIdentity)
 	assert.Contains(t, ccm.Log(), "the driver offers no routes")
 	assert.NotContains(t, ccm.Log(), "forbidden")
-	assert.NotRegexp(t, `(?m)^E\d{4} `, ccm.Log())
+	assert.NotRegexp(t, `(?m)^[EW]\d{4} `, ccm.Log())
+	assert.NotContains(t, ccm.Log(), "v0.0.0")
+	assert.Contains(t, ccm.Log(), "Version: "+charts.Version())
 
 	assert.InDelta(t, r.vms.Requests(""), ccm.Metric("hyperccm_platform_requests_total", `backend="kubevirt"`, `code="200"`), 0)
 	assert.InDelta(t, r.vms.Requests(""), ccm.Metric("hyperccm_platform_request_duration_seconds_count"), 0)
@@ -152,9 +155,11 @@ func TestBadInputStopsStartUp(t *testing.T) {
 			[]string{file("kubeconfig: " + secret + "\nnamespace: Not_A_Name\nnodes:\n  delete: " + secret + "\n  confirmAfter: 10\n")},
 			[]string{"cloud.yaml:1: kubeconfig: ", "cloud.yaml:2: namespace: ", "cloud.yaml:4: nodes.delete: ", "cloud.yaml:5: nodes.confirmAfter: "},
 		},
-		"contradicted": {[]string{file(valid), "--cloud-provider=azure"}, []string{"cloud.yaml:1: ", "for kubevirt", "--cloud-provider says azure"}},
-		"no workers":   {[]string{file(valid), "--concurrent-node-syncs=0"}, []string{"concurrent-node-syncs must be", "--kubeconfig"}},
-		"unknown flag": {[]string{"--cloud-confg=x"}, []string{"unknown flag: --cloud-confg", "--help"}},
+		"contradicted":    {[]string{file(valid), "--cloud-provider=azure"}, []string{"cloud.yaml:1: ", "for kubevirt", "--cloud-provider says azure"}},
+		"no workers":      {[]string{file(valid), "--concurrent-node-syncs=0"}, []string{"concurrent-node-syncs must be", "--kubeconfig"}},
+		"unknown command": {[]string{"chek"}, []string{`unknown command "chek"; did you mean "check"?`}},
+		"strict":          {[]string{file(valid + "strict: true\ninstanceV2: {}\n")}, []string{"instanceV2: unknown key, which `strict` forbids"}},
+		"unknown flag":    {[]string{"--cloud-confg=x"}, []string{"unknown flag: --cloud-confg", "--help"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			command := Command(t, c.args...)

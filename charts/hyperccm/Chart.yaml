@@ -2,5 +2,7 @@ apiVersion: v2
 name: hyperccm
 description: One cloud-controller-manager for KubeVirt, Harvester, Proxmox VE, Azure and libvirt
 type: application
-# The version of the binary and of the image too.
-version: 0.1.0
+# The binary and the image have this version too, so keep the two the same. Raise it for every
+# build that you push: with IfNotPresent, a Node never pulls a tag again.
+version: 0.2.0
+appVersion: 0.2.0

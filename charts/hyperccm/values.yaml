@@ -37,11 +37,17 @@ image:
   repository: hyperccm
   # If empty, the chart's version.
   tag: ""
+  # sha256:..., as `make push` prints it. It overrides the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 # More than one needs as many hosts. One leads, and the others stand by.
 replicas: 1
+# The Deployment's. If empty, one that keeps a replica running wherever there is a Node to spare.
+strategy: {}
+podDisruptionBudget:
+  enabled: true
 # Health checks and metrics. With the host's network, it must be free there.
 port: 10258
 
@@ -56,7 +62,7 @@ hosted:
   kubeconfigSecret: ""
   kubeconfigKey: value
   # The namespace of the VMs, if they are on KubeVirt in this very cluster. The
-  # Pod's ServiceAccount is then given the rights to read them.
+  # Pod's ServiceAccount is then given the permissions to read them.
   kubevirtNamespace: ""
   # The same for further namespaces, each of which is a backend.
   moreKubevirtNamespaces: []
@@ -90,11 +96,21 @@ metrics:
   serviceMonitor: false
   alerts: false
   labels: {}
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
 
 resources:
   requests:
     cpu: 50m
     memory: 96Mi
+# If empty, system-cluster-critical; in hosted mode, none.
+priorityClassName: ""
+# Overrides the Pod's own, key by key.
+podSecurityContext: {}
+# If empty, Default, which is the host's DNS; in hosted mode, ClusterFirst.
+dnsPolicy: ""
+dnsConfig: {}
+hostAliases: []
 podLabels: {}
 podAnnotations: {}
 nodeSelector: {}

@@ -31,6 +31,20 @@ func Controllers() map[string]app.ControllerInitFuncConstructor {
 	return controllers
 }
 
+// DropIdle removes the controllers that would stay off, of each of which the framework would warn.
+// Call it with the provider that New returns, before the framework constructs them.
+func DropIdle(controllers map[string]app.ControllerInitFuncConstructor, config *appconfig.CompletedConfig, provider cloudprovider.Interface) {
+	for name, off := range map[string]whyOff{
+		names.CloudNodeController: noInstances, names.CloudNodeLifecycleController: noInstances,
+		names.ServiceLBController: noLoadBalancers, names.NodeRouteController: noRoutes, NodeIPAMController: noPodCIDRs,
+	} {
+		if why := off(config, provider); why != "" {
+			klog.InfoS("Controller stays off", "controller", name, "why", why)
+			delete(controllers, name)
+		}
+	}
+}
+
 // whyOff says why a controller has no work, or returns "".
 type whyOff func(*appconfig.CompletedConfig, cloudprovider.Interface) string
 
@@ -76,6 +90,13 @@ func noRoutes(config *appconfig.CompletedConfig, provider cloudprovider.Interfac
 		return "--configure-cloud-routes is false"
 	case flags.ClusterCIDR == "":
 		return "routes need --cluster-cidr"
+	}
+	return ""
+}
+
+func noPodCIDRs(config *appconfig.CompletedConfig, _ cloudprovider.Interface) string {
+	if !config.ComponentConfig.KubeCloudShared.AllocateNodeCIDRs {
+		return "--allocate-node-cidrs is false"
 	}
 	return ""
 }

@@ -9,9 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
-	appconfig "k8s.io/cloud-provider/app/config"
 	cloudconfig "k8s.io/cloud-provider/config"
 	managerapp "k8s.io/controller-manager/app"
 
@@ -36,13 +34,7 @@ func (f *NodeIPAMFlags) Check(shared *cloudconfig.KubeCloudSharedConfiguration) 
 
 // Controller returns the controller, to be added to those of Controllers. It reads the flags when it starts.
 func (f *NodeIPAMFlags) Controller() app.ControllerInitFuncConstructor {
-	off := func(config *appconfig.CompletedConfig, _ cloudprovider.Interface) string {
-		if !config.ComponentConfig.KubeCloudShared.AllocateNodeCIDRs {
-			return "--allocate-node-cidrs is false"
-		}
-		return ""
-	}
-	return app.ControllerInitFuncConstructor{InitContext: app.ControllerInitContext{ClientName: "node-controller"}, Constructor: constructor(off, f.start)}
+	return app.ControllerInitFuncConstructor{InitContext: app.ControllerInitContext{ClientName: "node-controller"}, Constructor: constructor(noPodCIDRs, f.start)}
 }
 
 func (f *NodeIPAMFlags) start(m *manager, ctx context.Context, _ managerapp.ControllerContext) error { //nolint:revive // It is a starter, like the manager's methods.

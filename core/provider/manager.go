@@ -15,6 +15,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/controller/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/controller/node"
+	"github.com/hyperccm/hyperccm/core/internal/controller/service"
 	"github.com/hyperccm/hyperccm/core/internal/kube"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 	"github.com/hyperccm/hyperccm/core/internal/state"
@@ -86,7 +87,8 @@ func (m *manager) run(ctx context.Context, nodesSynced cache.DoneChecker) {
 	var enabled snapshot.Controllers
 	m.store.Read(func(s *snapshot.Snapshot) { enabled = s.Controllers })
 	if enabled.Node {
-		m.store.WatchServiceIPs(ctx, m.config.VersionedClient)
+		services := m.store.WatchServiceIPs(ctx, m.config.VersionedClient)
+		go service.WarnOfUnserved(ctx, services.GetStore(), m.backends, m.recorder)
 	} else if enabled.Lifecycle {
 		klog.FromContext(ctx).Info("The cloud-node controller is off, so another one must give Nodes their providerID and addresses, " +
 			"and lift their uninitialized taint")

@@ -7,6 +7,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/address"
 	"github.com/hyperccm/hyperccm/core/internal/diagnose"
 	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 )
@@ -37,6 +38,12 @@ type Report struct {
 	VMName string `json:"vmName,omitempty"`
 	Rule   string `json:"rule,omitempty"`
 	State  string `json:"state,omitempty"`
+	Host   string `json:"host,omitempty"`
+	Zone   string `json:"zone,omitempty"`
+
+	// These are the Node's, as it is now.
+	ProviderID string   `json:"providerID,omitempty"`
+	IPs        []string `json:"ips,omitempty"`
 
 	Action  Action   `json:"action"`
 	Changes []string `json:"changes,omitempty"`
@@ -67,14 +74,17 @@ func Survey(ctx context.Context, cluster kubernetes.Interface, name string, wait
 
 func newReport(plan diagnose.Report) Report {
 	r := Report{
-		Node: plan.Node.Name, Ready: plan.Node.Ready, Rule: plan.Rule, State: plan.State,
+		Node: plan.Node.Name, Ready: plan.Node.Ready, ProviderID: plan.Node.ProviderID, Rule: plan.Rule, State: plan.State,
 		Action: Action(plan.Action), Changes: plan.Changes(), Message: plan.Message(),
 	}
 	if plan.Backend != nil {
 		r.Backend = plan.Backend.Name
 	}
 	if plan.VM != nil {
-		r.VM, r.VMName = plan.VM.Ref.String(), plan.VM.Name
+		r.VM, r.VMName, r.Host, r.Zone = plan.VM.Ref.String(), plan.VM.Name, plan.VM.Host, plan.VM.Zone
+	}
+	for _, ip := range address.IPs(plan.Node.Status.Addresses) {
+		r.IPs = append(r.IPs, ip.String())
 	}
 	if plan.Problem != nil {
 		r.Reason = plan.Problem.Reason

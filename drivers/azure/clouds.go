@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
@@ -79,11 +78,11 @@ func (s cloudSettings) isStack() bool { return strings.EqualFold(s.Cloud, "Azure
 // that were meant for another.
 func (s cloudSettings) resolver(file *config.File) resolver {
 	found, known := knownClouds[strings.ToLower(strings.TrimSpace(s.Cloud))]
-	switch environment := os.Getenv("AZURE_ENVIRONMENT_FILEPATH"); {
+	switch environment := file.Getenv("AZURE_ENVIRONMENT_FILEPATH"); {
 	case s.isStack() && environment != "" && file.Offline:
 	case s.isStack() && environment != "":
 		var err error
-		if found, err = readEnvironment(environment); err != nil {
+		if found, err = readEnvironment(file, environment); err != nil {
 			file.Errorf("cloud", "the file in AZURE_ENVIRONMENT_FILEPATH cannot be used: %v", err)
 		}
 	case s.ResourceManagerEndpoint != "":
@@ -99,8 +98,8 @@ func (s cloudSettings) resolver(file *config.File) resolver {
 	return func(context.Context, *http.Client) (endpoints, error) { return found, nil }
 }
 
-func readEnvironment(path string) (endpoints, error) {
-	data, err := config.ReadRegular(path)
+func readEnvironment(file *config.File, path string) (endpoints, error) {
+	data, err := file.ReadUnwatched(path)
 	if err != nil {
 		return endpoints{}, err
 	}

@@ -36,7 +36,10 @@ var (
 
 // Traits leaves a little of the 12 reads a minute that ARM allows for one VM.
 func (d *driver) Traits() core.Traits {
-	return core.Traits{ScopeKind: "resource group", OpenScopes: true, ScopePrefix: d.subscription + "/", CallPause: 6 * time.Second}
+	return core.Traits{
+		ScopeKind: "resource group", OpenScopes: true, ScopePrefix: d.subscription + "/", CallPause: 6 * time.Second,
+		Hidden: "The identity sees only the VMs that its role is assigned on, so check that assignment's scope.",
+	}
 }
 
 func (d *driver) Scopes() []core.Scope { return []core.Scope{d.home} }

@@ -49,7 +49,7 @@ func (s identitySettings) credential(file *config.File) credentialMaker {
 			file.Errorf("aadFederatedTokenFile", "workload identity needs the path of its token, here or in AZURE_FEDERATED_TOKEN_FILE")
 		}
 		return func(options azcore.ClientOptions) (azcore.TokenCredential, error) {
-			return azidentity.NewClientAssertionCredential(s.TenantID, s.ClientID, s.federatedToken,
+			return azidentity.NewClientAssertionCredential(s.TenantID, s.ClientID, s.federatedToken(file),
 				&azidentity.ClientAssertionCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
 		}
 	case s.ClientSecret != "":
@@ -68,10 +68,12 @@ func (s identitySettings) credential(file *config.File) credentialMaker {
 	return nil
 }
 
-// federatedToken is read for each login. The SDK's own reader would wait for ever on a pipe.
-func (s identitySettings) federatedToken(context.Context) (string, error) {
-	token, err := config.ReadRegular(s.FederatedTokenFile)
-	return string(token), err
+// federatedToken reads the token for each login. The SDK's own reader would wait for ever on a pipe.
+func (s identitySettings) federatedToken(file *config.File) func(context.Context) (string, error) {
+	return func(context.Context) (string, error) {
+		token, err := file.ReadUnwatched(s.FederatedTokenFile)
+		return string(token), err
+	}
 }
 
 func (s identitySettings) managedIdentity(options azcore.ClientOptions) (azcore.TokenCredential, error) {

@@ -2,7 +2,6 @@ package azure
 
 import (
 	"cmp"
-	"os"
 	"strings"
 	"time"
 
@@ -55,10 +54,10 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		nodes.DeletionGrace = max(nodes.DeletionGrace, time.Duration(s.NotFoundGrace)*time.Second)
 	}
 
-	s.TenantID = strings.TrimSpace(cmp.Or(os.Getenv("AZURE_TENANT_ID"), s.TenantID))
-	s.ClientID = strings.TrimSpace(cmp.Or(os.Getenv("AZURE_CLIENT_ID"), s.ClientID))
-	s.ClientSecret = cmp.Or(os.Getenv("AZURE_CLIENT_SECRET"), s.ClientSecret)
-	if tokenFile := os.Getenv("AZURE_FEDERATED_TOKEN_FILE"); tokenFile != "" {
+	s.TenantID = strings.TrimSpace(cmp.Or(file.Getenv("AZURE_TENANT_ID"), s.TenantID))
+	s.ClientID = strings.TrimSpace(cmp.Or(file.Getenv("AZURE_CLIENT_ID"), s.ClientID))
+	s.ClientSecret = cmp.Or(file.Getenv("AZURE_CLIENT_SECRET"), s.ClientSecret)
+	if tokenFile := file.Getenv("AZURE_FEDERATED_TOKEN_FILE"); tokenFile != "" {
 		s.UseWorkloadIdentity, s.FederatedTokenFile = true, tokenFile
 	}
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/clustername"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
@@ -105,6 +106,13 @@ func refusalOf(object *objects.Object) string {
 		}
 	}
 	return ""
+}
+
+// CheckClusterName only warns, as the load balancers that exist are found under any name.
+func (b *balancer) CheckClusterName(name string, vms []core.VM) core.Right {
+	right := clustername.Check(name, guestClusterLabel, vms)
+	right.Loses = "new load balancers, which Harvester may refuse"
+	return right
 }
 
 // clusterNameHint explains a refusal by a cluster name that is not Harvester's for this cluster. Its webhook and its

@@ -52,7 +52,7 @@ func connect(file *config.File, value string) (connection, error) {
 		return connection{}, nil
 	}
 	if trimmed == "" {
-		return inCluster()
+		return inCluster(file.Pod)
 	}
 
 	data, err := file.ReadNamed(trimmed)
@@ -76,7 +76,10 @@ func decodeBase64(text string) (string, bool) {
 	return config.Text(data), err == nil
 }
 
-func inCluster() (connection, error) {
+func inCluster(pod *config.Pod) (connection, error) {
+	if pod != nil && pod.Cluster != nil {
+		return connection{rest: rest.CopyConfig(pod.Cluster), server: pod.Cluster.Host, namespace: pod.Namespace}, nil
+	}
 	restConfig, err := podConfig()
 	if err != nil {
 		return connection{}, errors.New("not set, and hyperccm is not in a Pod with a service account token; " +
@@ -152,6 +155,9 @@ func inlineReferences(file *config.File, cluster *clientcmdapi.Cluster, user *cl
 		return errors.New("the kubeconfig's server is no URL; write one such as https://kubevirt.example.com:6443")
 	}
 	user = cmp.Or(user, &clientcmdapi.AuthInfo{})
+	if file.Pod != nil && (user.Exec != nil || user.AuthProvider != nil) {
+		return errors.New("the kubeconfig names a login program, and none that a cluster names is run on this machine; give a cloud-config of your own")
+	}
 	var token []byte
 	for _, named := range []struct {
 		field string

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/clustername"
 )
 
 // fit says whether our selector fits any VM.
@@ -22,6 +23,13 @@ const (
 
 func (b *balancer) selector() map[string]string {
 	return map[string]string{roleLabel: "worker", clusterNameLabel: b.cluster.Name}
+}
+
+func (b *balancer) CheckClusterName(name string, vms []core.VM) core.Right {
+	if b.Selectorless {
+		return core.Right{Name: "not needed, as loadBalancer.selectorless is set"}
+	}
+	return clustername.Check(name, clusterNameLabel, vms)
 }
 
 // VMsChanged is true only when the selector has come to fit a VM, or to fit none. The core follows the VMs behind slices.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
@@ -18,13 +20,25 @@ func sshHandshake(file *config.File, to access, user, keyFile, knownHostsFile st
 	if err != nil {
 		return nil, fmt.Errorf("the keyfile cannot be read: %w", err)
 	}
+	known, err := file.ReadNamed(knownHostsFile)
+	if err != nil {
+		return nil, fmt.Errorf("known_hosts cannot be read: %w", err)
+	}
 	key, err := ssh.ParsePrivateKey([]byte(config.Text(text)))
 	if err != nil {
 		return nil, errors.New("the keyfile is no private key, or has a passphrase; make one with ssh-keygen -N ''")
 	}
-	// The library reads the file itself. This read has a change to it noticed.
-	if _, err := file.ReadNamed(knownHostsFile); err != nil {
-		return nil, fmt.Errorf("known_hosts cannot be read: %w", err)
+	// The library reads only files of this machine. Host keys are public, so a copy gives nothing away.
+	if file.Pod != nil {
+		folder, err := os.MkdirTemp("", "hyperccm")
+		if err != nil {
+			return nil, err
+		}
+		defer os.RemoveAll(folder)
+		knownHostsFile = filepath.Join(folder, "known_hosts")
+		if err := os.WriteFile(knownHostsFile, known, 0o600); err != nil {
+			return nil, err
+		}
 	}
 	verify, err := knownhosts.New(knownHostsFile)
 	if err != nil {

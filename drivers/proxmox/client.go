@@ -185,13 +185,19 @@ func (api *client) exchange(ctx context.Context, c call, signed pass, data any) 
 		case slow && (c.host != "" || ctx.Err() != nil):
 			return explainTransport(os.ErrDeadlineExceeded) // The endpoint may be sound.
 		case err != nil:
-			failures[index] = explainTransport(err)
+			failures[index] = withAddress(explainTransport(err), api.endpoints[index])
 		case status == http.StatusBadGateway, status == http.StatusServiceUnavailable, status == http.StatusGatewayTimeout:
 			failures[index] = explainStatus(status, c)
+		case blamesTheURL(status):
+			return withAddress(explainStatus(status, c), api.endpoints[index])
 		case status != http.StatusOK:
 			return explainStatus(status, c)
 		default:
-			return decode(body, data)
+			err := decode(body, data)
+			if errors.Is(err, errNotProxmox) {
+				return withAddress(err, api.endpoints[index])
+			}
+			return err
 		}
 		api.current.CompareAndSwap(index, (index+1)%int64(len(api.endpoints)))
 	}

@@ -42,7 +42,9 @@ var (
 )
 
 // Traits says that a new VM gets the lowest free VMID.
-func (d *driver) Traits() core.Traits { return core.Traits{ScopeKind: "region", ReusesIDs: true} }
+func (d *driver) Traits() core.Traits {
+	return core.Traits{ScopeKind: "region", ReusesIDs: true, Hidden: "The token sees only the VMs on which it has VM.Audit, so check its ACL and the VM's pool."}
+}
 
 func (d *driver) Scopes() []core.Scope { return slices.Sorted(maps.Keys(d.regions)) }
 

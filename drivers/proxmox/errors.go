@@ -1,9 +1,12 @@
 package proxmox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"net/url"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
@@ -50,6 +53,22 @@ func explainStatus(status int, c call) error {
 		message = fmt.Sprintf("the API failed (%d %s); check the health of the cluster", status, http.StatusText(status))
 	}
 	return statusError{status: status, message: message}
+}
+
+// blamesTheURL is true for a redirect, which is how Proxmox VE answers http://, and for another server's "not found".
+func blamesTheURL(status int) bool {
+	return status >= http.StatusMultipleChoices && status < http.StatusBadRequest || status == http.StatusNotFound
+}
+
+// withAddress adds where the call went, with the port that a URL without one stands for.
+func withAddress(err error, endpoint string) error {
+	tried, _ := url.Parse(endpoint) // The settings have been checked.
+	port := cmp.Or(tried.Port(), map[string]string{"http": "80", "https": "443"}[tried.Scheme])
+	address := tried.Scheme + "://" + net.JoinHostPort(tried.Hostname(), port)
+	if tried.Scheme == "http" || tried.Port() == "" {
+		return fmt.Errorf("%w (tried %s; Proxmox VE itself listens at https://%s)", err, address, net.JoinHostPort(tried.Hostname(), "8006"))
+	}
+	return fmt.Errorf("%w (tried %s)", err, address)
 }
 
 func explainTransport(err error) error {

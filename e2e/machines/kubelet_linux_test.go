@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -27,6 +28,8 @@ const (
 	guestIP    = "10.0.2.15"
 	registry   = hostIP + ":5000"
 )
+
+var chart = filepath.Join(Root(), "charts", "hyperccm")
 
 // lab is a control plane whose one Node is a real guest.
 type lab struct {
@@ -73,11 +76,18 @@ func readiness(want v1.ConditionStatus) Check {
 	}
 }
 
+// asAdmin runs a program with the admin's kubeconfig.
+func (l lab) asAdmin(program string, args ...string) (string, error) {
+	command := exec.CommandContext(l.t.Context(), program, args...)
+	command.Env = []string{"HOME=" + l.t.TempDir(), "KUBECONFIG=" + WriteFile(l.t, "kubeconfig", l.AdminKubeconfig())}
+	output, err := command.CombinedOutput()
+	return string(output), err
+}
+
 func (l lab) helm(args ...string) {
-	home := l.t.TempDir()
-	run(l.t, "env", append([]string{
-		"HOME=" + home, "KUBECONFIG=" + WriteFile(l.t, "kubeconfig", l.AdminKubeconfig()), filepath.Join(Root(), "bin", "helm"), "--namespace", "kube-system",
-	}, args...)...)
+	l.t.Helper()
+	output, err := l.asAdmin(filepath.Join(Root(), "bin", "helm"), append(args, "--namespace", "kube-system")...)
+	require.NoError(l.t, err, output)
 }
 
 func pushImage(t *testing.T) {
@@ -113,13 +123,15 @@ func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
 	// This is the README's command. The rest is for the certificates, and for a cluster with no kube-proxy.
 	const cloudConfig = "provider: libvirt\nregion: lab\nhosts:\n- name: kvm1\n  uri: %s\n"
 	inPod := WriteFile(t, "cloud.yaml", fmt.Sprintf(cloudConfig, "qemu+tls://"+hostIP+"/session?pkipath=/etc/hyperccm-secrets/libvirt"))
-	l.helm("install", "hyperccm", filepath.Join(Root(), "charts", "hyperccm"), "--set", "image.registry="+registry, "--set-file", "cloudConfig.inline="+inPod,
+	l.helm("install", "hyperccm", chart, "--set", "image.registry="+registry, "--set-file", "cloudConfig.inline="+inPod,
 		"--set", "credentialSecrets={libvirt}", "--set", "apiServer.host=127.0.0.1")
 
 	node := l.await("The Pod has initialised its own Node", Initialised, InternalIPs(guestIP), readiness(v1.ConditionTrue), Problem(""))
 	assert.Equal(t, "libvirt://"+domainUUID, node.Spec.ProviderID)
 	assert.Equal(t, Record{Backend: "libvirt", Scope: "libvirt", ID: domainUUID, Name: "domain-7", UUID: domainUUID, Rule: "uuid"}, node.Record())
 	assert.NoError(t, node.Check(Label(v1.LabelTopologyRegion, "lab"), Label(v1.LabelTopologyZone, "kvm1"), ExternalIPs()))
+
+	l.tryUpgrades(inPod)
 
 	// A Pod on the guest could not see the guest stop.
 	l.helm("uninstall", "hyperccm")

@@ -119,6 +119,18 @@ func (f *Fence) holdsLease() bool {
 	return !f.election.LeaderElect || age < f.election.RenewDeadline.Duration
 }
 
+// CheckLease fails for a leader that has long failed to renew its lease, and so should have ended.
+// It is the framework's liveness check, whose own is not reachable from outside.
+func (f *Fence) CheckLease(*http.Request) error {
+	const tolerance = 20 * time.Second
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.claim != nil && time.Since(f.renewedAt) > f.election.LeaseDuration.Duration+tolerance {
+		return errLeaseNotHeld
+	}
+	return nil
+}
+
 type fenced struct {
 	fence *Fence
 	next  http.RoundTripper

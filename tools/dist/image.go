@@ -9,13 +9,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
@@ -99,25 +96,4 @@ func writeImageArchive(out, version string, images []v1.Image) error {
 	}
 	archive := tar.NewWriter(output)
 	return errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close(), output.Close())
-}
-
-// push uses the login that `docker login` or `podman login` has stored.
-func push(out, target string) error {
-	reference, err := name.ParseReference(target, name.StrictValidation)
-	if err != nil {
-		return err
-	}
-	root, err := layout.ImageIndexFromPath(filepath.Join(out, layoutDir))
-	if err != nil {
-		return err
-	}
-	manifest, err := root.IndexManifest()
-	if err != nil {
-		return err
-	}
-	index, err := root.ImageIndex(manifest.Manifests[0].Digest)
-	if err != nil {
-		return err
-	}
-	return remote.WriteIndex(reference, index, remote.WithAuthFromKeychain(authn.DefaultKeychain))
 }

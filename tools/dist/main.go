@@ -22,7 +22,7 @@ func main() {
 	case len(args) > 4 && args[0] == "pack":
 		err = pack(args[1], args[2], args[3], args[4:])
 	case len(args) == 3 && args[0] == "push":
-		err = push(args[1], args[2])
+		err = push(os.Stdout, args[1], args[2])
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -3,6 +3,7 @@ package main
 import (
 	"net/http/httptest"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -24,9 +25,17 @@ func TestPushGivesARegistryAValidImageForEachArchitecture(t *testing.T) {
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	out, content, target := t.TempDir(), filepath.Join("..", "..", "LICENSE"), server.Listener.Addr().String()+"/hyperccm:1.2.3"
 	must(pack(out, "1.2.3", content, []string{"amd64=" + content, "arm64=" + content}))
-	must(push(out, target))
+	var report strings.Builder
+	must(push(&report, out, target))
 
-	reference, err := name.ParseReference(target)
+	private := httptest.NewTLSServer(registry.New())
+	defer private.Close()
+	if err := push(&report, out, private.Listener.Addr().String()+"/hyperccm:1.2.3"); err == nil || !strings.Contains(err.Error(), "SSL_CERT_FILE") {
+		t.Errorf("the error for a private authority is %v", err)
+	}
+
+	// What was printed names the image by its digest.
+	reference, err := name.NewDigest(strings.TrimSpace(strings.TrimPrefix(report.String(), "Pushed ")))
 	must(err)
 	for _, arch := range []string{"amd64", "arm64"} {
 		image, err := remote.Image(reference, remote.WithPlatform(v1.Platform{OS: "linux", Architecture: arch}))

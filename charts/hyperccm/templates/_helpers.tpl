@@ -28,7 +28,8 @@ labels:
 
 {{- define "hyperccm.image" -}}
 {{- $registry := coalesce .Values.image.registry (include "hyperccm.defaultRegistry" .) "localhost" -}}
-{{- printf "%s/%s:%s" (trimSuffix "/" $registry) .Values.image.repository (.Values.image.tag | default .Chart.Version) -}}
+{{- printf "%s/%s:%s" (trimSuffix "/" $registry) .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+{{- with .Values.image.digest }}@{{ . }}{{ end -}}
 {{- end -}}
 
 {{- define "hyperccm.pullSecrets" -}}
@@ -52,7 +53,59 @@ imagePullSecrets:
 - { operator: Exists, key: cattle.io/os }
 - { operator: Exists, key: node-role.kubernetes.io/etcd }
 - { operator: Exists, key: CriticalAddonsOnly }
-- { operator: Exists, key: node.kubernetes.io/not-ready }
+- { operator: Exists, key: node.kubernetes.io/not-ready, effect: NoSchedule }
+{{- end -}}
+
+{{/*
+Helm 3 takes an upgrade for done once all but maxUnavailable of the new Pods are ready, so that must be
+below the number of replicas. With the host's network, a Pod more than that needs a Node to spare.
+*/}}
+{{- define "hyperccm.strategy" -}}
+{{- if .Values.strategy -}}
+{{ toYaml .Values.strategy }}
+{{- else if or .Values.hosted.kubeconfigSecret (gt (include "hyperccm.usableNodes" . | int) (int .Values.replicas)) -}}
+type: RollingUpdate
+rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+{{- else if gt (int .Values.replicas) 1 -}}
+type: RollingUpdate
+rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
+{{- else -}}
+type: Recreate
+{{- end -}}
+{{- end -}}
+
+{{/*
+The number of Nodes that the Pod is known to fit. It is 0 under `helm template`, which sees no cluster, and
+without rbac.create, as whoever installs that way may not be allowed to list Nodes.
+*/}}
+{{- define "hyperccm.usableNodes" -}}
+{{- $count := 0 -}}
+{{- if and .Values.rbac.create (not .Values.nodeAffinity) -}}
+{{- $tolerated := list -}}
+{{- range concat (include "hyperccm.tolerations" . | fromYamlArray) (.Values.extraTolerations | default list) -}}
+{{- $tolerated = append $tolerated .key -}}
+{{- end -}}
+{{- range (lookup "v1" "Node" "" "").items -}}
+{{- $labels := .metadata.labels | default dict -}}
+{{- $fits := and (hasKey $labels "node-role.kubernetes.io/control-plane") (not .spec.unschedulable) -}}
+{{- range $key, $value := $.Values.nodeSelector -}}
+{{- $fits = and $fits (eq (get $labels $key) $value) -}}
+{{- end -}}
+{{- range .spec.taints -}}
+{{- $fits = and $fits (has .key $tolerated) -}}
+{{- end -}}
+{{- range .status.conditions -}}
+{{- $fits = and $fits (or (ne .type "Ready") (eq .status "True")) -}}
+{{- end -}}
+{{- if $fits }}{{ $count = add1 $count }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- $count -}}
+{{- end -}}
+
+{{/* In hosted mode Prometheus has a token of the hosting cluster, so that cluster must say who the callers are. */}}
+{{- define "hyperccm.asksHostingCluster" -}}
+{{- if and .Values.hosted.kubeconfigSecret .Values.metrics.serviceMonitor }}true{{ end -}}
 {{- end -}}
 
 {{/* The text of the cloud-config, if the values hold it. */}}

@@ -9,9 +9,8 @@ spec:
   selector:
     matchLabels:
       {{- include "hyperccm.selector" . | nindent 6 }}
-  # A lone server has no room for a second Pod on the same port.
   strategy:
-    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
+    {{- include "hyperccm.strategy" . | nindent 4 }}
   template:
     metadata:
       labels:
@@ -25,8 +24,18 @@ spec:
       {{- if not $hosted }}
       # The CNI and cluster DNS may both be waiting for hyperccm.
       hostNetwork: true
-      dnsPolicy: Default
-      priorityClassName: system-cluster-critical
+      {{- end }}
+      dnsPolicy: {{ .Values.dnsPolicy | default (ternary "Default" "ClusterFirst" (empty $hosted)) }}
+      {{- with .Values.dnsConfig }}
+      dnsConfig:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.hostAliases }}
+      hostAliases:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.priorityClassName | default (ternary "system-cluster-critical" "" (empty $hosted)) }}
+      priorityClassName: {{ quote . }}
       {{- end }}
       nodeSelector:
         {{- merge (deepCopy .Values.nodeSelector) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
@@ -37,6 +46,9 @@ spec:
         {{- with .Values.extraTolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+        # Only hyperccm can clear up after a dead Node, so it leaves one soon. A Node that waits for its CNI gets longer.
+        - { operator: Exists, key: node.kubernetes.io/unreachable, effect: NoExecute, tolerationSeconds: 30 }
+        - { operator: Exists, key: node.kubernetes.io/not-ready, effect: NoExecute, tolerationSeconds: 120 }
       affinity:
         {{- if .Values.nodeAffinity }}
         nodeAffinity:
@@ -49,16 +61,19 @@ spec:
               - matchExpressions: [{ key: node-role.kubernetes.io/control-plane, operator: Exists }]
         {{- end }}
         podAntiAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              labelSelector:
-                matchLabels:
-                  {{- include "hyperccm.selector" . | nindent 18 }}
+          {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "hyperccm.selector" . | fromYaml)) }}
+          {{- if $hosted }}
+          preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, podAffinityTerm: {{ toJson $apart }} }]
+          {{- else }}
+          requiredDuringSchedulingIgnoredDuringExecution: [{{ toJson $apart }}]
+          {{- end }}
       securityContext:
-        runAsNonRoot: {{ empty $config.hostPath }}
-        runAsUser: {{ ternary 65532 0 (empty $config.hostPath) }}
-        runAsGroup: 65532
-        seccompProfile: { type: RuntimeDefault }
+        {{- $security := dict "runAsNonRoot" (empty $config.hostPath) "runAsUser" (ternary 65532 0 (empty $config.hostPath)) }}
+        {{- $security = merge $security (dict "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault")) }}
+        {{- range $key, $value := .Values.podSecurityContext }}
+        {{- $_ := set $security $key $value }}
+        {{- end }}
+        {{- toYaml $security | nindent 8 }}
       containers:
         - name: hyperccm
           image: {{ include "hyperccm.image" . | quote }}
@@ -82,6 +97,11 @@ spec:
             {{- if $hosted }}
             - --kubeconfig=/etc/guest/kubeconfig
             {{- end }}
+            {{- if include "hyperccm.asksHostingCluster" . }}
+            - --authentication-kubeconfig=/etc/hosting/kubeconfig
+            - --authorization-kubeconfig=/etc/hosting/kubeconfig
+            - --authentication-skip-lookup
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -95,14 +115,20 @@ spec:
             {{- end }}
           ports:
             - { name: https, containerPort: {{ .Values.port }} }
-          # An outage of the platform fails no probe: a restart would not cure it.
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: { path: /healthz, port: https, scheme: HTTPS }
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 150
+          # An outage of the platform fails no probe: a restart would not end it.
           livenessProbe:
             httpGet: { path: /healthz, port: https, scheme: HTTPS }
-            initialDelaySeconds: 15
             timeoutSeconds: 10
             failureThreshold: 6
           readinessProbe:
-            httpGet: { path: /healthz, port: https, scheme: HTTPS }
+            httpGet: { path: /readyz, port: https, scheme: HTTPS }
+            periodSeconds: 5
             timeoutSeconds: 10
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
@@ -114,6 +140,9 @@ spec:
             - { name: cloud-config, mountPath: /etc/hyperccm{{ if $config.hostPath }}/cloud-config{{ end }}, readOnly: true }
             {{- if $hosted }}
             - { name: guest, mountPath: /etc/guest, readOnly: true }
+            {{- end }}
+            {{- if include "hyperccm.asksHostingCluster" . }}
+            - { name: hosting, mountPath: /etc/hosting, readOnly: true }
             {{- end }}
             {{- range $i, $name := .Values.credentialSecrets }}
             - { name: credentials-{{ $i }}, mountPath: {{ printf "/etc/hyperccm-secrets/%s" $name | quote }}, readOnly: true }
@@ -135,6 +164,9 @@ spec:
           secret:
             secretName: {{ quote $hosted }}
             items: [{ key: {{ quote .Values.hosted.kubeconfigKey }}, path: kubeconfig }]
+        {{- end }}
+        {{- if include "hyperccm.asksHostingCluster" . }}
+        - { name: hosting, configMap: { name: {{ include "hyperccm.name" . }} } }
         {{- end }}
         {{- range $i, $name := .Values.credentialSecrets }}
         - { name: credentials-{{ $i }}, secret: { secretName: {{ quote $name }} } }

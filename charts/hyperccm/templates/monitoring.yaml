@@ -30,6 +30,41 @@ spec:
       # hyperccm makes its own certificate at each start.
       tlsConfig: { insecureSkipVerify: true }
 {{- end }}
+{{- if include "hyperccm.asksHostingCluster" . }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "hyperccm.metadata" . | nindent 2 }}
+data:
+  kubeconfig: |
+    apiVersion: v1
+    kind: Config
+    current-context: hosting
+    contexts: [{ name: hosting, context: { cluster: hosting, user: pod } }]
+    clusters:
+      - name: hosting
+        cluster:
+          server: https://kubernetes.default.svc
+          certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
+    users:
+      - name: pod
+        user:
+          tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+{{- end }}
+{{- if .Values.metrics.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}-dashboard
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "hyperccm.labels" . | nindent 4 }}
+    grafana_dashboard: "1"
+data:
+  hyperccm.json: {{ .Files.Get "dashboards/hyperccm.json" | toJson }}
+{{- end }}
 {{- if .Values.metrics.alerts }}
 {{- $own := printf `namespace="%s",service="%s"` .Release.Namespace $name }}
 ---
@@ -44,6 +79,26 @@ spec:
   groups:
     - name: hyperccm
       rules:
+        - alert: HyperccmDown
+          expr: absent(up{ {{- $own -}} } == 1)
+          for: 5m
+          labels: { severity: critical }
+          annotations: { summary: "No replica of hyperccm answers, so new Nodes stay tainted. `hyperccm check` says why." }
+        - alert: HyperccmNoLeader
+          expr: max(leader_election_master_status{ {{- $own -}} }) == 0
+          for: 5m
+          labels: { severity: critical }
+          annotations: { summary: "No replica of hyperccm holds the lease, so nothing is being done. `hyperccm check` shows who does." }
+        - alert: HyperccmNodeProblem
+          expr: max by (reason) (hyperccm_node_problems{ {{- $own -}} }) > 0
+          for: 15m
+          labels: { severity: warning }
+          annotations: { summary: "Nodes have the VMProblem condition. `hyperccm nodes` says which, and why." }
+        - alert: HyperccmServicesFailing
+          expr: max by (reason) (hyperccm_service_problems{ {{- $own }},reason!="LoadBalancerWarning"}) > 0
+          for: 10m
+          labels: { severity: warning }
+          annotations: { summary: "LoadBalancer Services get no address or no traffic. `hyperccm services` says which, and why." }
         - alert: HyperccmNodesWaiting
           expr: max(hyperccm_nodes_waiting{ {{- $own -}} }) > 0
           for: 10m
@@ -57,9 +112,9 @@ spec:
           expr: max by (reason) (hyperccm_config_not_in_force{ {{- $own -}} }) > 0
           for: 10m
           labels: { severity: warning }
-          annotations: { summary: "A change to the cloud-config is not in force. The log says why." }
+          annotations: { summary: "A change to the cloud-config has not taken effect. The log says why." }
         - alert: HyperccmDeletionRefused
-          expr: sum by (backend, reason) (increase(hyperccm_node_deletions_refused_total{ {{- $own -}} }[30m])) > 0
+          expr: max by (backend, reason) (hyperccm_nodes_kept{ {{- $own -}} }) > 0
           labels: { severity: info }
           annotations: { summary: "A Node whose VM cannot be seen is being kept. Its VMProblem condition says why." }
 {{- end }}

@@ -9,6 +9,10 @@
 - { apiGroups: [""], resources: [events], verbs: [create, patch] }
 - { apiGroups: [""], resources: [services], verbs: [list, watch] }
 - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
+{{- include "hyperccm.reviewRules" . }}
+{{- end }}
+
+{{- define "hyperccm.reviewRules" }}
 - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
 - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
 {{- end }}
@@ -59,4 +63,8 @@ metadata:
 {{- end }}
 ---
 {{ include "hyperccm.grant" (dict "root" . "name" $name "rules" `- { apiGroups: [""], resources: [nodes], verbs: [get] }`) }}
+{{- end }}
+{{- if and .Values.rbac.create (include "hyperccm.asksHostingCluster" .) }}
+---
+{{ include "hyperccm.grant" (dict "root" . "name" (printf "%s-%s-metrics" .Release.Namespace (include "hyperccm.name" .)) "rules" (include "hyperccm.reviewRules" .)) }}
 {{- end }}

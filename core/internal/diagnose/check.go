@@ -8,11 +8,10 @@ import (
 	"strings"
 	"time"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
 )
 
 // Status is how a check came out.
@@ -63,7 +62,7 @@ func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Fin
 	if err != nil {
 		return []Finding{{place, Failed, err.Error()}}
 	} else if len(vms) == 0 {
-		return []Finding{{place, Failed, fmt.Sprintf("no VM is visible; check that this is the right %s", driver.Traits().ScopeKind)}}
+		return []Finding{{place, Failed, strings.TrimSpace(fmt.Sprintf("no VM is visible; check that this is the right %s. %s", driver.Traits().ScopeKind, driver.Traits().Hidden))}}
 	}
 	findings := []Finding{{place, Passed, fmt.Sprintf("%d VMs are visible", len(vms))}}
 	for _, vm := range vms {
@@ -112,53 +111,44 @@ func toFindings(place string, rights []core.Right) (findings []Finding) {
 	return findings
 }
 
-// CheckCluster tests the permissions of the cluster's kubeconfig, and names each Node
-// that has a problem.
-func CheckCluster(ctx context.Context, cluster kubernetes.Interface, timeout time.Duration, backends ...core.Backend) []Finding {
+// CheckNodes names each Node that has a problem, or would get a Warning. It also returns the Nodes' VMs, by backend.
+func CheckNodes(ctx context.Context, cluster kubernetes.Interface, timeout time.Duration, backends ...core.Backend) ([]Finding, map[string][]core.VM) {
 	reports, err := Nodes(ctx, cluster, "", timeout, backends...)
 	if err != nil {
-		return []Finding{{"cluster", Failed, err.Error()}}
+		return []Finding{{"cluster", Failed, err.Error()}}, nil
 	}
-	findings := []Finding{{"cluster", Passed, fmt.Sprintf("%d Nodes", len(reports))}, checkClusterPermissions(ctx, cluster, backends)}
+	findings, vms := []Finding{{"cluster", Passed, fmt.Sprintf("%d Nodes", len(reports))}}, map[string][]core.VM{}
 	for _, report := range reports {
 		if report.Problem != nil {
 			findings = append(findings, Finding{"Node " + report.Node.Name, Failed, report.Problem.Reason + ": " + report.Problem.Message})
 		}
-	}
-	return findings
-}
-
-// checkClusterPermissions only warns, as this is often a person's kubeconfig and not
-// hyperccm's. An access review is a question, and stores nothing.
-func checkClusterPermissions(ctx context.Context, cluster kubernetes.Interface, backends []core.Backend) Finding {
-	const subject = "cluster: rights"
-	var missing []string
-	statusVerbs := ""
-	if slices.ContainsFunc(backends, core.Backend.ServesServices) {
-		statusVerbs = "patch"
-	}
-	for _, need := range []struct{ verbs, group, resource, namespace string }{
-		{"get list watch update patch delete", "", "nodes", ""}, {"patch", "", "nodes/status", ""}, {"create patch", "", "events", ""},
-		{"list watch", "", "services", ""}, {statusVerbs, "", "services/status", ""},
-		{"get create update", "coordination.k8s.io", "leases", metav1.NamespaceSystem},
-	} {
-		resource, subresource, _ := strings.Cut(need.resource, "/")
-		for verb := range strings.FieldsSeq(need.verbs) {
-			review, err := cluster.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-					Verb: verb, Group: need.group, Resource: resource, Subresource: subresource, Namespace: need.namespace,
-				}},
-			}, metav1.CreateOptions{})
-			if err != nil {
-				return Finding{subject, Warned, "not checked: " + err.Error()}
-			}
-			if !review.Status.Allowed {
-				missing = append(missing, verb+" "+need.resource)
-			}
+		if i := slices.IndexFunc(report.Warnings, func(p core.Problem) bool { return p.Reason == reason.NoAddress }); i >= 0 {
+			findings = append(findings, Finding{"Node " + report.Node.Name, Warned, reason.NoAddress + ": " + report.Warnings[i].Message})
+		}
+		if report.VM != nil {
+			vms[report.Backend.Name] = append(vms[report.Backend.Name], *report.VM)
 		}
 	}
-	if len(missing) > 0 {
-		return Finding{subject, Warned, "if hyperccm is to run with this kubeconfig, grant it: " + strings.Join(missing, ", ")}
+	return findings, vms
+}
+
+// CheckClusterName tests the name against the VMs of each backend. For one that has none of those given, it takes all that are visible.
+func CheckClusterName(ctx context.Context, name string, vms map[string][]core.VM, timeout time.Duration, backends ...core.Backend) (findings []Finding) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for _, backend := range backends {
+		checker, ok := backend.Balancer.(core.ClusterNameChecker)
+		if !ok {
+			continue
+		}
+		own := vms[backend.Name]
+		if own == nil {
+			for _, scope := range backend.Driver.Scopes() {
+				visible, _ := backend.Driver.List(ctx, scope) // CheckPlatform reports a failure.
+				own = append(own, visible...)
+			}
+		}
+		findings = append(findings, toFindings("cluster name", []core.Right{checker.CheckClusterName(name, own)})...)
 	}
-	return Finding{Subject: subject, Status: Passed}
+	return findings
 }

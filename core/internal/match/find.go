@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -96,8 +97,8 @@ func (t Target) findByProviderID() Outcome {
 	case t.NotAVM() != nil:
 		return Outcome{Problem: t.NotAVM()}
 	case vm == nil:
-		return Outcome{Problem: reason.New(reason.VMNotFound, "The providerID %q names no VM of this Node in %s. %s",
-			t.node.ProviderID, t.Backend.Place(t.Ref.Scope), fix)}
+		return Outcome{Problem: reason.New(reason.VMNotFound, "The providerID %q names no VM of this Node in %s.%s %s",
+			t.node.ProviderID, t.Backend.Place(t.Ref.Scope), HiddenHint(t.Backend), fix)}
 	case t.Judge(vm) != Holds:
 		return Outcome{Problem: reason.New(reason.UUIDMismatch, "The providerID %q names VM %s, which %s. %s",
 			t.node.ProviderID, Candidate{t.Backend, vm}, t.whyNotOurs(vm), fix)}
@@ -154,8 +155,8 @@ func (s *search) run() Outcome {
 			s.tied, s.tiedBy = found, rule
 		case labelled:
 			return Outcome{Problem: cmp.Or(s.nonVMNamed(s.node.InstanceID), reason.New(reason.VMNotFound,
-				"The label %s names %q, but %s has no VM of that name or ID. Correct or remove the label.",
-				snapshot.InstanceIDLabel, s.node.InstanceID, s.places()))}
+				"The label %s names %q, but %s has no VM of that name or ID.%s Correct or remove the label.",
+				snapshot.InstanceIDLabel, s.node.InstanceID, s.places(), HiddenHint(s.Backends...)))}
 		}
 	}
 	if s.tied == nil {
@@ -225,8 +226,18 @@ func (s *search) notFound() Outcome {
 		evidence = fmt.Sprintf("name or its UUID %q", s.node.SystemUUID)
 	}
 	return Outcome{Problem: reason.New(reason.VMNotFound,
-		"No VM in %s fits this Node's %s.%s Check the cloud-config, or %s. If it is no VM, select it with nodes.unmanaged.",
-		s.places(), evidence, passedOver, labelFix)}
+		"No VM in %s fits this Node's %s.%s%s Check the cloud-config, or %s. If it is no VM, select it with nodes.unmanaged.",
+		s.places(), evidence, passedOver, HiddenHint(s.Backends...), labelFix)}
+}
+
+// HiddenHint says how the backends' permissions may be hiding a VM. It is empty, or starts with a space.
+func HiddenHint(backends ...*snapshot.Backend) (hint string) {
+	for _, backend := range backends {
+		if !strings.Contains(hint, backend.Traits.Hidden) {
+			hint += " " + backend.Traits.Hidden
+		}
+	}
+	return hint
 }
 
 func ambiguous(tied []Candidate) Outcome {

@@ -49,6 +49,15 @@ var (
 		Help: "Times that a Node which is not Ready, and whose VM cannot be seen, began to be kept for this reason.",
 	}, []string{"backend", "reason"})
 
+	// NodeProblems counts the Nodes that have the VMProblem condition.
+	NodeProblems = newObjectGauge("node_problems", "Nodes that have the VMProblem condition, by its reason.", "reason")
+
+	// KeptNodes counts the refusals to delete that stand now.
+	KeptNodes = newObjectGauge("nodes_kept", "Nodes that are not Ready, whose VM cannot be seen, and that are kept for this reason.", "backend", "reason")
+
+	// ServiceProblems counts the Services whose last sync gave a Warning.
+	ServiceProblems = newObjectGauge("service_problems", "LoadBalancer Services whose last sync gave a Warning, by its reason.", "reason")
+
 	// InventoryAge says how far behind the platform the inventory may be.
 	InventoryAge = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Namespace: namespace, Name: "inventory_age_seconds",
@@ -57,7 +66,8 @@ var (
 )
 
 func init() {
-	legacyregistry.MustRegister(platformRequests, platformLatency, Matches, Bound, Waiting, RefusedDeletions, InventoryAge)
+	legacyregistry.MustRegister(platformRequests, platformLatency, Matches, Bound, Waiting, RefusedDeletions, InventoryAge,
+		NodeProblems.gauge, KeptNodes.gauge, ServiceProblems.gauge)
 }
 
 // Transport counts and times the requests of one backend.

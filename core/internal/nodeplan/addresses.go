@@ -18,6 +18,8 @@ import (
 // bootPeriod is how long after its boot a guest that gives no address is asked more often.
 const bootPeriod = 5 * time.Minute
 
+const addressFix = "Check its network and guest agent and the nodes.addresses settings, or give the kubelet --node-ip."
+
 var errNoAgent = errors.New("it has no guest agent; enable one")
 
 // pickAddresses returns the addresses that the Node should have, of those that its VM reports.
@@ -46,7 +48,7 @@ func (p *planner) setAddresses(addresses []v1.NodeAddress) {
 
 // updateAddresses is for a Node that has been initialised.
 func (p *planner) updateAddresses(target match.Target, found match.Candidate) *core.Problem {
-	reported, _ := p.reportedAddresses(found) // That there is no source was said when the Node was initialised.
+	reported, noSource := p.reportedAddresses(found)
 	addresses, problem := p.pickAddresses(found, reported)
 	if problem == nil {
 		p.setAddresses(addresses)
@@ -54,7 +56,22 @@ func (p *planner) updateAddresses(target match.Target, found match.Candidate) *c
 	if p.Addresses != nil && !p.guestIsVerified(target, found) {
 		p.Addresses = nil
 	}
+	if problem == nil && len(address.IPs(addresses)) == 0 && found.VM.State == core.Running {
+		return p.noAddress(found, noSource)
+	}
 	return problem
+}
+
+// noAddress is for a Node that has no IP address, so that neither kubectl logs nor most CNI plugins work there.
+func (p *planner) noAddress(found match.Candidate, noSource error) *core.Problem {
+	if noSource != nil {
+		return reason.New(reason.NoAddress, "It has no IP address, as the guest of VM %s cannot be asked: %v. Or give the kubelet --node-ip.", found, noSource)
+	}
+	// What an earlier leader has found stands until the guest has been asked again.
+	if found.Backend.HasGuestAddresses && found.Backend.GuestAddresses[found.VM.Ref].Began.IsZero() && p.Problem == nil {
+		p.Condition.Undecided = true
+	}
+	return reason.New(reason.NoAddress, "It has no IP address, as VM %s reports none. %s", found, addressFix)
 }
 
 // guestIsVerified reports whether the guest that answered is the Node's. A guest is asked by its VM's ID, which

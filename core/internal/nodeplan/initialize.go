@@ -109,7 +109,6 @@ func missingFacts(found match.Candidate, addresses []v1.NodeAddress, noSource er
 		return nil, reason.New(reason.NoAddress,
 			"Initialised with no IP address, as the guest of VM %s cannot be asked: %v. Or give the kubelet --node-ip.", found, noSource)
 	}
-	const fix = "Check its network and guest agent and the nodes.addresses settings, or give the kubelet --node-ip."
-	return reason.New(reason.WaitingForAddress, "VM %s reports no usable address yet; waiting up to %s. %s", found, limit, fix),
-		reason.New(reason.NoAddress, "Initialised with no IP address, as VM %s reports none. %s", found, fix)
+	return reason.New(reason.WaitingForAddress, "VM %s reports no usable address yet; waiting up to %s. %s", found, limit, addressFix),
+		reason.New(reason.NoAddress, "Initialised with no IP address, as VM %s reports none. %s", found, addressFix)
 }

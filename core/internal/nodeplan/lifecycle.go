@@ -86,8 +86,8 @@ func (p *planner) explainReady(target match.Target) {
 	case target.NotAVM() != nil:
 		p.keep(target.NotAVM())
 	case target.VM() == nil:
-		p.keep(reason.New(reason.VMNotFound, "It is Ready, but VM %q is not in %s. Check that the cloud-config names the right place.",
-			target.Ref.ID, target.Backend.Place(target.Ref.Scope)))
+		p.keep(reason.New(reason.VMNotFound, "It is Ready, but VM %q is not in %s.%s Check that the cloud-config names the right place.",
+			target.Ref.ID, target.Backend.Place(target.Ref.Scope), match.HiddenHint(target.Backend)))
 		p.Condition.Delay = nodeMonitorGrace
 	case vm.State == core.Stopped:
 		p.keep(lifecycle.RefuseShutdown(p.shutdownCase(target)))

@@ -72,7 +72,7 @@ func (p *planner) copyFacts(target match.Target, found match.Candidate) {
 	lesser := cmp.Or(duplicate(target, found), staleProviderID(target, p.node.ProviderID), addressProblem)
 	if lesser != nil && (p.Problem == nil || p.Condition.Omit) {
 		p.Problem, p.Condition = lesser, Condition{Undecided: p.Condition.Undecided}
-		if lesser.Reason == reason.DuplicateNode {
+		if lesser.Reason == reason.DuplicateNode || lesser.Reason == reason.NoAddress {
 			p.Condition.Delay = briefWait
 		}
 	}

@@ -27,7 +27,8 @@ const (
 
 // WatchServiceIPs keeps the addresses of LoadBalancer Services current until ctx ends. It
 // gives the Services a moment to arrive before it returns, but never holds up Nodes for long.
-func (s *Store) WatchServiceIPs(ctx context.Context, client kubernetes.Interface) {
+// The informer has only what trimService keeps.
+func (s *Store) WatchServiceIPs(ctx context.Context, client kubernetes.Interface) cache.TypedSharedIndexInformer[*v1.Service] {
 	informer := coreinformers.NewTypedServiceInformer(client, metav1.NamespaceAll, 0, nil)
 	permission := kube.NewPermission("list and watch services", "Addresses of LoadBalancer Services cannot be told from those of Nodes")
 	forbidden := make(chan struct{})
@@ -56,6 +57,7 @@ func (s *Store) WatchServiceIPs(ctx context.Context, client kubernetes.Interface
 	case <-time.After(servicesWait):
 	case <-ctx.Done():
 	}
+	return informer
 }
 
 // replaceServiceIPs takes two versions of a trimmed Service, of which either may be nil.
@@ -100,17 +102,17 @@ func parseIPs(texts []string) (ips []netip.Addr) {
 	return ips
 }
 
-// trimService keeps only a Service's name, and what ipsOf reads of a LoadBalancer.
+// trimService keeps only a Service's identity and, of a LoadBalancer, its class and its addresses.
 func trimService(object any) (any, error) {
 	service, ok := object.(*v1.Service)
 	if !ok {
 		return object, nil
 	}
 	trimmed := &v1.Service{ObjectMeta: metav1.ObjectMeta{
-		Namespace: service.Namespace, Name: service.Name, ResourceVersion: service.ResourceVersion,
+		Namespace: service.Namespace, Name: service.Name, UID: service.UID, ResourceVersion: service.ResourceVersion,
 	}}
 	if service.Spec.Type == v1.ServiceTypeLoadBalancer {
-		trimmed.Spec = v1.ServiceSpec{Type: service.Spec.Type, LoadBalancerIP: service.Spec.LoadBalancerIP}
+		trimmed.Spec = v1.ServiceSpec{Type: service.Spec.Type, LoadBalancerIP: service.Spec.LoadBalancerIP, LoadBalancerClass: service.Spec.LoadBalancerClass}
 		trimmed.Status.LoadBalancer = service.Status.LoadBalancer
 		if announced := service.Annotations[kubeVIPAnnotation]; announced != "" {
 			trimmed.Annotations = map[string]string{kubeVIPAnnotation: announced}

@@ -24,6 +24,9 @@ func Kubernetes(program string) string {
 	return filepath.Join(Root(), "bin", "kubernetes", "bin", program)
 }
 
+// Tool returns the path of a program that `make tools` installs.
+func Tool(program string) string { return filepath.Join(Root(), "bin", "tools", "bin", program) }
+
 // ControllerManager returns the path of a kube-controller-manager: the one that `make kubernetes` has installed, else any in PATH.
 func ControllerManager() (string, error) {
 	const name = "kube-controller-manager"

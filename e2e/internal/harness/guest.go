@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -60,6 +61,7 @@ func NewGuest(t T, cluster *Cluster) *Guest {
 		}
 		require.NoError(t, errors.Join(
 			cluster.Objects.DeleteAllOf(ctx, &v1.Node{}),
+			cluster.Objects.DeleteAllOf(ctx, &appsv1.Deployment{}, client.InNamespace(metav1.NamespaceSystem)),
 			cluster.Objects.DeleteAllOf(ctx, &v1.Event{}, client.InNamespace(metav1.NamespaceDefault)),
 			cluster.Objects.DeleteAllOf(ctx, &v1.Event{}, client.InNamespace(metav1.NamespacePublic)),
 			cluster.Objects.DeleteAllOf(ctx, &v1.Service{}, client.InNamespace(metav1.NamespacePublic)),

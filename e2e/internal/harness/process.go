@@ -190,14 +190,20 @@ func (p *Process) MetricAbove(limit float64, name string, parts ...string) error
 	return nil
 }
 
-func (p *Process) scrape() (string, error) {
-	config := rest.CopyConfig(p.admin)
+func (p *Process) scrape() (string, error) { return p.get(rest.CopyConfig(p.admin), "/metrics") }
+
+// Get fetches a path with a bearer token, which may be empty. Any status but 200 is an error.
+func (p *Process) Get(path, token string) (string, error) {
+	return p.get(&rest.Config{BearerToken: token}, path)
+}
+
+func (p *Process) get(config *rest.Config, path string) (string, error) {
 	config.Insecure, config.CAData = true, nil // It makes its own certificate.
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return "", err
 	}
-	response, err := client.Get(p.URL("/metrics")) //nolint:noctx // Loopback, and Eventually bounds it.
+	response, err := client.Get(p.URL(path)) //nolint:noctx // Loopback, and Eventually bounds it.
 	if err != nil {
 		return "", err
 	}

@@ -47,6 +47,7 @@ func (r *reported) countRefusal(decision nodeplan.Decision) {
 	before := r.refusal
 	r.refusal = ""
 	if !decision.RefusesDeletion {
+		metrics.KeptNodes.Remove(r.uid)
 		return
 	}
 	r.refusal = decision.Problem.Reason
@@ -54,6 +55,7 @@ func (r *reported) countRefusal(decision nodeplan.Decision) {
 	if decision.Backend != nil {
 		backend = decision.Backend.Name
 	}
+	metrics.KeptNodes.Set(r.uid, backend, r.refusal)
 	if r.refusal != before {
 		metrics.RefusedDeletions.WithLabelValues(backend, r.refusal).Inc()
 	}
@@ -62,6 +64,11 @@ func (r *reported) countRefusal(decision nodeplan.Decision) {
 // report makes a Node's condition show its problem, or none, and gives each new problem one Warning.
 func (c *Controller) report(ctx context.Context, said *reported, node *snapshot.Node, decision nodeplan.Decision) {
 	said.setWaiting(node.Uninitialized && decision.Condition.Waiting)
+	if _, condition := nodeutil.GetNodeCondition(&node.Status, ProblemCondition); condition != nil {
+		metrics.NodeProblems.Set(node.UID, condition.Reason)
+	} else {
+		metrics.NodeProblems.Remove(node.UID)
+	}
 	if problem, write := c.conditionFor(ctx, said, node, decision); write {
 		c.conditions.set(node.Node, problem)
 	} else {

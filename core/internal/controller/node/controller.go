@@ -141,6 +141,8 @@ func (c *Controller) reportedOf(name string, node *snapshot.Node) *reported {
 	if old := c.reported[name]; old != nil && (node == nil || node.UID != old.uid) {
 		delete(c.reported, name)
 		old.setWaiting(false)
+		metrics.NodeProblems.Remove(old.uid)
+		metrics.KeptNodes.Remove(old.uid)
 		c.inits.forget(old.uid)
 		c.conditions.cancel(name)
 		c.problems.Forget(old.uid)

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,9 +12,10 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/kube"
+	"github.com/hyperccm/hyperccm/core/internal/metrics"
 )
 
-// The reasons of Events on Services. All but the last two are the framework's.
+// The reasons of Events on Services. All but the last three are the framework's.
 const (
 	reasonEnsuring = "EnsuringLoadBalancer"
 	reasonEnsured  = "EnsuredLoadBalancer"
@@ -23,6 +25,7 @@ const (
 	reasonNoNodes  = "UnAvailableLoadBalancer"
 	reasonPending  = "LoadBalancerPending"
 	reasonWarning  = "LoadBalancerWarning"
+	reasonUnserved = "NoLoadBalancerProvider"
 )
 
 // reporter gives the Events on Services. Unlike the framework, it gives none for a sync that
@@ -103,12 +106,14 @@ func (r *reporter) deleting(service *v1.Service) {
 
 func (r *reporter) deleted(service *v1.Service) {
 	r.problems.Forget(service.UID)
+	metrics.ServiceProblems.Remove(service.UID)
 	r.recorder.Event(service, v1.EventTypeNormal, reasonDeleted, "Deleted load balancer")
 }
 
 // forget drops a Service that no longer exists.
 func (r *reporter) forget(uid types.UID) {
 	r.problems.Forget(uid)
+	metrics.ServiceProblems.Remove(uid)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.progress, uid)
@@ -116,9 +121,21 @@ func (r *reporter) forget(uid types.UID) {
 
 // report gives those Events that were not among the last.
 func (r *reporter) report(ctx context.Context, service *v1.Service, problems []kube.Event) {
+	countProblems(service.UID, problems)
 	for _, event := range r.problems.Set(service, problems...) {
 		klog.FromContext(ctx).Info("Load balancer", "service", klog.KObj(service), "reason", event.Reason, "message", event.Message)
 	}
+}
+
+// countProblems counts a Service once, under the last of its Warnings, which is the gravest.
+func countProblems(uid types.UID, problems []kube.Event) {
+	for _, event := range slices.Backward(problems) {
+		if event.Type == v1.EventTypeWarning {
+			metrics.ServiceProblems.Set(uid, event.Reason)
+			return
+		}
+	}
+	metrics.ServiceProblems.Remove(uid)
 }
 
 // problemsOf returns an Event for each thing that is not as it should be.

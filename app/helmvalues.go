@@ -1,0 +1,139 @@
+package app
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+	"k8s.io/kube-openapi/pkg/validation/strfmt"
+	"k8s.io/kube-openapi/pkg/validation/validate"
+	"sigs.k8s.io/yaml"
+
+	"github.com/hyperccm/hyperccm/charts"
+	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/internal/installed"
+)
+
+// podValues are the chart's values that decide what the Pod reads.
+type podValues struct {
+	Provider    string
+	CloudConfig struct {
+		Inline, HostPath, ExistingSecret string
+		Backends                         []values
+	}
+	CredentialSecrets []string
+	Hosted            struct{ KubeconfigSecret string }
+	ExtraEnv          []v1.EnvVar
+	ExtraVolumeMounts []v1.VolumeMount
+}
+
+// checkValues refuses what Helm or the Pod would, as RKE2 shows that only in the log of a Job.
+// The name stands for the cloud-config in messages.
+func checkValues(drivers Drivers, text []byte, name string) error {
+	if err := checkAgainstSchema(text); err != nil {
+		return err
+	}
+	var chosen podValues
+	if yaml.Unmarshal(text, &chosen) != nil {
+		return errors.New("the values: extraEnv and extraVolumeMounts must be written as in a container")
+	}
+	from := chosen.CloudConfig
+	given := []bool{from.Inline != "", from.HostPath != "", from.ExistingSecret != "", len(from.Backends) > 0}
+	if len(slices.DeleteFunc(given, func(is bool) bool { return !is })) != 1 {
+		return errors.New("give exactly one of --cloud-config, --host-path and --secret, or cloudConfig.backends in the values")
+	}
+	if from.Inline != "" {
+		return chosen.checkCloudConfig(drivers, name, []byte(from.Inline))
+	}
+	if len(from.Backends) == 0 {
+		return nil
+	}
+	backends, err := yaml.Marshal(values{"backends": from.Backends})
+	if err != nil {
+		return err
+	}
+	return chosen.checkCloudConfig(drivers, "cloudConfig.backends", backends)
+}
+
+func checkAgainstSchema(text []byte) error {
+	var schema spec.Schema
+	var chosen values
+	if err := errors.Join(schema.UnmarshalJSON(charts.Schema()), yaml.Unmarshal(text, &chosen)); err != nil {
+		return err
+	}
+	dropNulls(chosen)
+	var problems []string
+	for _, err := range validate.NewSchemaValidator(&schema, nil, "", strfmt.Default).Validate(chosen).Errors {
+		problem := strings.NewReplacer(" in body", ":", "is a forbidden property", "the chart has no such value").Replace(err.Error())
+		problems = append(problems, "the values: "+strings.TrimPrefix(problem, "."))
+	}
+	if problems == nil {
+		return nil
+	}
+	slices.Sort(problems)
+	return errors.New(strings.Join(problems, "\n") + "\n`helm show values` lists the chart's values, as does its values.yaml.")
+}
+
+// dropNulls does what Helm does with a null, which is to remove its key.
+func dropNulls(section values) {
+	maps.DeleteFunc(section, func(_ string, value any) bool { return value == nil })
+	for _, value := range section {
+		if inner, ok := value.(values); ok {
+			dropNulls(inner)
+		}
+	}
+}
+
+// plainPath fits what is safe to quote. Anything else may be a secret in the place of its path.
+var plainPath = regexp.MustCompile(`^/[\w.-]+(/[\w.-]+)+$`)
+
+// checkCloudConfig reads it as the Pod will: credentials may come from extraEnv, but never from the user's shell.
+func (v podValues) checkCloudConfig(drivers Drivers, name string, text []byte) error {
+	var absent []error
+	pod := &config.Pod{Env: map[string]string{}, ReadFile: func(file string) ([]byte, error) {
+		if _, _, mounted := installed.MountOf(v.mounts(), file); !mounted {
+			if !plainPath.MatchString(file) {
+				file = "a file"
+			}
+			absent = append(absent, fmt.Errorf("%s: it names %s, which the Pod will not have; put that into a Secret, "+
+				"list the Secret in the value credentialSecrets, and write /etc/hyperccm-secrets/<Secret>/<key>", name, file))
+		}
+		return nil, nil
+	}}
+	for _, variable := range v.ExtraEnv {
+		// Only the cluster knows a valueFrom. A UUID passes for an ID and for a secret.
+		pod.Env[variable.Name] = cmp.Or(variable.Value, uuid.NewString())
+	}
+	open := func(offline bool) error {
+		file, err := config.Parse(name, text)
+		if err == nil {
+			_, err = opener{drivers: drivers, provider: v.Provider, pod: pod, offline: offline}.decode(file, nil)
+		}
+		return err
+	}
+	if err := open(true); err != nil {
+		return err
+	}
+	_ = open(false) // This only shows which files are read. It fails, as each of them reads as empty.
+	return errors.Join(absent...)
+}
+
+// mounts returns the container's, as the chart's Deployment has them.
+func (v podValues) mounts() []v1.VolumeMount {
+	mounts := append([]v1.VolumeMount{{MountPath: "/var/run/secrets"}, {MountPath: "/etc/ssl/certs/ca-certificates.crt"}}, v.ExtraVolumeMounts...)
+	for _, secret := range v.CredentialSecrets {
+		mounts = append(mounts, v1.VolumeMount{MountPath: path.Join("/etc/hyperccm-secrets", secret)})
+	}
+	if v.Hosted.KubeconfigSecret != "" {
+		mounts = append(mounts, v1.VolumeMount{MountPath: "/etc/guest"})
+	}
+	return mounts
+}

@@ -1,0 +1,54 @@
+# For `promtool test rules`. Each series has one sample a minute.
+rule_files: [rules.yaml]
+tests:
+  - name: all is well
+    input_series:
+      - { series: 'up{namespace="kube-system",service="hyperccm",pod="a"}', values: 1x60 }
+      - { series: 'up{namespace="kube-system",service="hyperccm",pod="b"}', values: 0x60 }
+      - { series: 'leader_election_master_status{namespace="kube-system",service="hyperccm",pod="a"}', values: 1x20 0 0 1x38 }
+      - { series: 'leader_election_master_status{namespace="kube-system",service="hyperccm",pod="b"}', values: 0x60 }
+      - { series: 'hyperccm_nodes_kept{namespace="kube-system",service="hyperccm",backend="a",reason="VMNeverSeen"}', values: 1 1 0x58 }
+      - { series: 'hyperccm_node_problems{namespace="kube-system",service="hyperccm",reason="VMNotFound"}', values: 0x18 1x10 0x30 }
+      - { series: 'hyperccm_service_problems{namespace="kube-system",service="hyperccm",reason="LoadBalancerWarning"}', values: 1x60 }
+      - { series: 'hyperccm_nodes_waiting{namespace="other",service="hyperccm"}', values: 1x60 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 22m, exp_samples: [] }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 60m, exp_samples: [] }
+
+  - name: the Pod is gone, and its target with it
+    input_series:
+      - { series: 'up{namespace="kube-system",service="hyperccm"}', values: 1x5 stale }
+      - { series: 'up{namespace="other",service="hyperccm"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 12m
+        exp_samples: [{ labels: '{alertname="HyperccmDown"}', value: 1 }]
+
+  - name: the first refusal to delete, whose series is born at 1
+    input_series:
+      - { series: 'up{namespace="kube-system",service="hyperccm"}', values: 1x60 }
+      - { series: 'hyperccm_nodes_kept{namespace="kube-system",service="hyperccm",backend="a",reason="VMNeverSeen"}', values: _x5 1x55 }
+    promql_expr_test:
+      - expr: count by (alertname, reason) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{ labels: '{alertname="HyperccmDeletionRefused",reason="VMNeverSeen"}', value: 1 }]
+
+  - name: it runs, and nothing works
+    input_series:
+      - { series: 'up{namespace="kube-system",service="hyperccm"}', values: 1x60 }
+      - { series: 'leader_election_master_status{namespace="kube-system",service="hyperccm"}', values: 0x60 }
+      - { series: 'hyperccm_nodes_waiting{namespace="kube-system",service="hyperccm"}', values: 1x60 }
+      - { series: 'hyperccm_node_problems{namespace="kube-system",service="hyperccm",reason="NoAddress"}', values: 1x60 }
+      - { series: 'hyperccm_service_problems{namespace="kube-system",service="hyperccm",reason="SyncLoadBalancerFailed"}', values: 1x60 }
+      - { series: 'hyperccm_inventory_age_seconds{namespace="kube-system",service="hyperccm",backend="a",scope="b"}', values: 0+60x60 }
+      - { series: 'hyperccm_config_not_in_force{namespace="kube-system",service="hyperccm",reason="Invalid"}', values: 1x60 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="HyperccmNoLeader"}', value: 1 }
+          - { labels: '{alertname="HyperccmNodesWaiting"}', value: 1 }
+          - { labels: '{alertname="HyperccmNodeProblem"}', value: 1 }
+          - { labels: '{alertname="HyperccmServicesFailing"}', value: 1 }
+          - { labels: '{alertname="HyperccmPlatformUnreadable"}', value: 1 }
+          - { labels: '{alertname="HyperccmConfigNotInForce"}', value: 1 }

@@ -1,0 +1,24 @@
+// Package health serves hyperccm's port. It adds /readyz to what the framework serves, which has no hook for that.
+package health
+
+import (
+	"k8s.io/apiserver/pkg/server/healthz"
+	appconfig "k8s.io/cloud-provider/app/config"
+	"k8s.io/component-base/metrics/prometheus/slis"
+	managerapp "k8s.io/controller-manager/app"
+	managerhealthz "k8s.io/controller-manager/pkg/healthz"
+)
+
+// Serve takes the port away from the framework, and serves it until stop is closed.
+func Serve(config *appconfig.CompletedConfig, live healthz.HealthChecker, ready *Readiness, stop <-chan struct{}) error {
+	serving := config.SecureServing
+	if serving == nil {
+		return nil
+	}
+	config.SecureServing = nil
+	mux := managerapp.NewBaseHandler(&config.ComponentConfig.Generic.Debugging, managerhealthz.NewMutableHealthzHandler(live))
+	slis.SLIMetricsWithReset{}.Install(mux)
+	mux.Handle("/readyz", ready)
+	_, _, err := serving.Serve(managerapp.BuildHandlerChain(mux, &config.Authorization, &config.Authentication), 0, stop)
+	return err
+}

@@ -1,0 +1,135 @@
+package installed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+// ErrNotMounted is for a path that is in none of a Pod's volumes.
+var ErrNotMounted = errors.New("the Pod has no such file; check the path, and that its volume is mounted")
+
+// MountOf returns the innermost mount that holds a file, and the file's path within that volume.
+func MountOf(mounts []v1.VolumeMount, file string) (mount v1.VolumeMount, inner string, found bool) {
+	for _, candidate := range mounts {
+		rest, inside := strings.CutPrefix(path.Clean(file)+"/", strings.TrimSuffix(candidate.MountPath, "/")+"/")
+		if inside && len(candidate.MountPath) > len(mount.MountPath) {
+			mount, inner, found = candidate, path.Join(candidate.SubPath, rest), true
+		}
+	}
+	return mount, inner, found
+}
+
+// ReadFile returns a file that the Pod has from a Secret or a ConfigMap. It never reads one of this machine.
+func (w Workload) ReadFile(ctx context.Context, file string) ([]byte, error) {
+	mount, inner, found := MountOf(w.Container.VolumeMounts, file)
+	i := slices.IndexFunc(w.Pod.Volumes, func(volume v1.Volume) bool { return volume.Name == mount.Name })
+	if !found || i < 0 {
+		return nil, ErrNotMounted
+	}
+	var sources []v1.VolumeProjection
+	switch volume := w.Pod.Volumes[i]; {
+	case volume.Secret != nil:
+		reference := v1.LocalObjectReference{Name: volume.Secret.SecretName}
+		sources = []v1.VolumeProjection{{Secret: &v1.SecretProjection{LocalObjectReference: reference, Items: volume.Secret.Items}}}
+	case volume.ConfigMap != nil:
+		sources = []v1.VolumeProjection{{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: volume.ConfigMap.LocalObjectReference, Items: volume.ConfigMap.Items}}}
+	case volume.Projected != nil:
+		sources = volume.Projected.Sources
+	default:
+		return nil, fmt.Errorf("it is in the volume %q, which only the Pod can read; give a cloud-config of your own with --cloud-config", volume.Name)
+	}
+	for _, source := range sources {
+		files, err := w.filesOf(ctx, source)
+		if data, found := files[inner]; found || err != nil {
+			return data, err
+		}
+	}
+	return nil, ErrNotMounted
+}
+
+// filesOf returns the files of one part of a volume, by their paths.
+func (w Workload) filesOf(ctx context.Context, source v1.VolumeProjection) (data map[string][]byte, err error) {
+	var items []v1.KeyToPath
+	if source.Secret != nil {
+		items = source.Secret.Items
+		data, err = w.secret(ctx, source.Secret.Name)
+	} else if source.ConfigMap != nil {
+		items = source.ConfigMap.Items
+		data, err = w.configMap(ctx, source.ConfigMap.Name)
+	}
+	if len(items) == 0 {
+		return data, err
+	}
+	files := map[string][]byte{}
+	for _, item := range items {
+		if content, found := data[item.Key]; found {
+			files[item.Path] = content
+		}
+	}
+	return files, err
+}
+
+// Env returns the container's environment, as far as it is given as text or comes from Secrets and ConfigMaps.
+func (w Workload) Env(ctx context.Context) (map[string]string, error) {
+	env := map[string]string{}
+	var errs []error
+	read := func(get func(context.Context, string) (map[string][]byte, error), name string, optional *bool) map[string][]byte {
+		data, err := get(ctx, name)
+		if !ptr.Deref(optional, false) {
+			errs = append(errs, err)
+		}
+		return data
+	}
+	for _, source := range w.Container.EnvFrom {
+		var data map[string][]byte
+		if source.SecretRef != nil {
+			data = read(w.secret, source.SecretRef.Name, source.SecretRef.Optional)
+		} else if source.ConfigMapRef != nil {
+			data = read(w.configMap, source.ConfigMapRef.Name, source.ConfigMapRef.Optional)
+		}
+		for key, value := range data {
+			env[source.Prefix+key] = string(value)
+		}
+	}
+	for _, variable := range w.Container.Env {
+		switch from := variable.ValueFrom; {
+		case from == nil:
+			env[variable.Name] = variable.Value
+		case from.SecretKeyRef != nil:
+			env[variable.Name] = string(read(w.secret, from.SecretKeyRef.Name, from.SecretKeyRef.Optional)[from.SecretKeyRef.Key])
+		case from.ConfigMapKeyRef != nil:
+			env[variable.Name] = string(read(w.configMap, from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional)[from.ConfigMapKeyRef.Key])
+		}
+	}
+	return env, errors.Join(errs...)
+}
+
+func (w Workload) secret(ctx context.Context, name string) (map[string][]byte, error) {
+	secret, err := w.cluster.CoreV1().Secrets(w.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("reading the Pod's Secret: %w", err)
+	}
+	return secret.Data, nil
+}
+
+func (w Workload) configMap(ctx context.Context, name string) (map[string][]byte, error) {
+	configMap, err := w.cluster.CoreV1().ConfigMaps(w.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("reading the Pod's ConfigMap: %w", err)
+	}
+	data := map[string][]byte{}
+	maps.Copy(data, configMap.BinaryData)
+	for key, text := range configMap.Data {
+		data[key] = []byte(text)
+	}
+	return data, nil
+}
