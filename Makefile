@@ -41,8 +41,9 @@ push: ## Push the image to REGISTRY=registry.example.com[/path], and print its d
 	$(MAKE) dist
 	$(BIN)/dist push $(DIST) $(REGISTRY:/=)/hyperccm:$(VERSION)
 
-docs: ## Generate the tables of keys and the JSON Schema from the Go types
+docs: ## Generate the tables of keys, the JSON Schema and the sample output
 	$(GO) test ./cmd/hyperccm -run TestGeneratedDocs -update
+	$(GO) test ./e2e -run TestDocsSample -update
 
 demo: build controlplane ## Show hyperccm at work on a local control plane; PLATFORM=<driver>, KEEP=1
 	@hack/build.sh "the demo" -o $(BIN)/demo ./e2e/demo

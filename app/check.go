@@ -54,7 +54,8 @@ Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
 				result.Checks = append(result.Checks, checkPods(*i.source))
 			}
 
-			if err = result.print(command.OutOrStdout(), i.output); err == nil && provider.AnyFailed(result.Checks) {
+			err = result.print(command.OutOrStdout(), i.output)
+			if err == nil && provider.AnyFailed(result.Checks) {
 				return errFindings
 			}
 			return err
@@ -80,7 +81,7 @@ func configFindings(opened platform, err error) []provider.Finding {
 		findings = append(findings, opened.about(backend, provider.Finding{Subject: subject, Status: provider.Passed, Message: "the driver is " + backend.Provider})...)
 		if err := backend.NetworkErr; err != nil {
 			findings = append(findings, provider.Finding{Subject: subject, Status: provider.Warned,
-				Message: strings.ReplaceAll(err.Error(), "\n", "; ") + ". That stops the Service and route controllers from starting. " + nodesAloneCure})
+				Message: strings.ReplaceAll(err.Error(), "\n", "; ") + ". That stops the Service and route controllers from starting. " + nodesAloneFix})
 		}
 	}
 	mistyped := opened.file.MistypedKeys()
@@ -124,7 +125,8 @@ func (i *inspection) checkOnline(ctx context.Context, opened platform) []provide
 		return append(findings, provider.Finding{Subject: "cluster", Status: provider.Failed, Message: err.Error()})
 	}
 	reached := i.checkAPIServer(guest)
-	if findings = append(findings, reached); reached.Status == provider.Failed {
+	findings = append(findings, reached)
+	if reached.Status == provider.Failed {
 		return findings
 	}
 	findings = append(findings, i.checkInstallations(ctx, guest, opened)...)

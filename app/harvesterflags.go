@@ -33,7 +33,7 @@ func (f *harvesterFlags) addTo(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.showFullHelpOnError, "show-full-help-on-error", false, "Print every flag when start-up fails.")
 }
 
-// applyTo lets each flag that was given beat the cloud-config, in every backend.
+// applyTo lets each flag that was given override the cloud-config, in every backend.
 func (f *harvesterFlags) applyTo(opened *platform, given *pflag.FlagSet) error {
 	internal, internalErr := parseRanges("--node-ip-cidr", f.nodeIPCIDRs)
 	hidden, hiddenErr := parseRanges("--node-exclude-ip-ranges", f.excludedRanges)
@@ -68,7 +68,8 @@ func parseRanges(flag string, texts []string) ([]core.CIDR, error) {
 	var ranges []core.CIDR
 	for _, text := range texts {
 		var cidr core.CIDR
-		if text = strings.TrimSpace(text); text == "" {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			continue
 		} else if err := cidr.UnmarshalText([]byte(text)); err != nil {
 			return nil, fmt.Errorf("%s: %q is %w", flag, text, err)

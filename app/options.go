@@ -31,7 +31,7 @@ func newOptions() (*options.CloudControllerManagerOptions, error) {
 	o.NodeController.ConcurrentNodeSyncs = 16
 	o.NodeLifecycleController.ConcurrentNodeLifecycleSyncs = 16
 	o.ServiceController.ConcurrentServiceSyncs = 8
-	// A replica that stands by looks at the lease up to 2.2 times as rarely, and must take it within 5 s.
+	// With jitter, a standby reads the lease as seldom as every 2.2 periods, and it must take over within 5 s.
 	o.Generic.LeaderElection.RetryPeriod.Duration = time.Second
 	// Without the cluster's client CA, only certificate logins to /metrics are lost.
 	o.Authentication.TolerateInClusterLookupFailure = true
@@ -57,7 +57,7 @@ func completeOptions(o *options.CloudControllerManagerOptions) error {
 	return errors.Join(problems...)
 }
 
-const nodesAloneCure = "To serve Nodes alone, give hyperccm --controllers=cloud-node,cloud-node-lifecycle, and keep the old CCM for the rest with " +
+const nodesAloneFix = "To serve Nodes alone, give hyperccm --controllers=cloud-node,cloud-node-lifecycle, and keep the old CCM for the rest with " +
 	"--controllers=service,route,node-ipam --leader-elect-resource-name=cloud-controller-manager-services."
 
 // checkNetworkOptions refuses what the Service, route and node-ipam controllers cannot work with, if they are on.
@@ -82,7 +82,7 @@ func checkNetworkOptions(o *options.CloudControllerManagerOptions, ipam *provide
 		}
 	}
 	if err := errors.Join(refusals...); err != nil {
-		return fmt.Errorf("%w\n%s", err, nodesAloneCure)
+		return fmt.Errorf("%w\n%s", err, nodesAloneFix)
 	}
 	if badCIDR == nil && flags.AllocateNodeCIDRs && on(provider.NodeIPAMController) {
 		return ipam.Check(flags.KubeCloudSharedConfiguration)

@@ -22,7 +22,8 @@ var errNoCloudConfig = errors.New("--cloud-config is required; give the path of 
 
 // readInput reads a file that the command line names, and returns its name for messages.
 func readInput(path string) (name string, text []byte, err error) {
-	if name = path; path == standardInput {
+	name = path
+	if path == standardInput {
 		name = "standard input"
 		text, err = config.ReadStandardInput()
 	} else {
@@ -121,7 +122,8 @@ func (o opener) decode(file *config.File, sources config.Sources) (opened platfo
 	}
 	file.Reconcile(opened.Backends)
 	opened.file, opened.keys, opened.warnings = file, file.Command, file.Warnings()
-	if err = cmp.Or(file.Err(), err); err == nil {
+	err = cmp.Or(file.Err(), err)
+	if err == nil {
 		opened.Settings = file.Settings(opened.Backends)
 	}
 	return opened, err

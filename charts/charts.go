@@ -1,4 +1,6 @@
 // Package charts holds the Helm chart, so that the binary can hand it out.
+//
+// It is for a program that installs hyperccm, or needs its version.
 package charts
 
 import (

@@ -20,15 +20,15 @@ type Block struct {
 	Name, Provider string
 }
 
-// several holds the keys of a file with `backends`, beside the common ones.
-type several struct {
+// multiBackendSettings holds the keys of a file with `backends`, beside the common ones.
+type multiBackendSettings struct {
 	Backends        Ignored `yaml:"backends" doc:"A list of cloud-configs, each with a name. The nodes section beside it holds the defaults of all."`
 	ServicesBackend string  `yaml:"servicesBackend" doc:"The backend of a LoadBalancer Service that names none. If empty, the first that serves any."`
 }
 
 // SeveralKeys returns the keys that only a file with `backends` has.
 func SeveralKeys() []Key {
-	keys := keysOf(reflect.ValueOf(several{}), "")
+	keys := keysOf(reflect.ValueOf(multiBackendSettings{}), "")
 	keys[0].Type = "list"
 	return keys
 }
@@ -58,7 +58,7 @@ func (f *File) Blocks(flag string) ([]Block, error) {
 
 	nodes := core.DefaultNodeSettings()
 	f.ownFormat = true
-	DecodeAnyCase(f, &f.several, &nodes)
+	DecodeAnyCase(f, &f.multiBackendSettings, &nodes)
 	for _, stray := range f.shapes() {
 		f.errorAt(stray.evidence, "beside `backends` this key is no backend's; move it into one")
 	}
@@ -114,7 +114,7 @@ func (f *File) Reconcile(backends []core.Backend) {
 		f.Command.ClusterName = cmp.Or(f.Command.ClusterName, block.Command.ClusterName)
 	}
 
-	name := strings.TrimSpace(f.several.ServicesBackend)
+	name := strings.TrimSpace(f.multiBackendSettings.ServicesBackend)
 	switch i := slices.IndexFunc(backends, func(b core.Backend) bool { return b.Name == name }); {
 	case name == "" || f.Err() != nil:
 	case i < 0 || !f.Offline && !backends[i].ServesServices():

@@ -70,19 +70,22 @@ func accepts(named, shaped string) bool {
 func (f *File) namedProvider(flag string) (name, source string) {
 	providers := f.providers()
 	normal := func(name string) string {
-		if name = strings.ToLower(strings.TrimSpace(name)); name != "external" {
+		name = strings.ToLower(strings.TrimSpace(name))
+		if name != "external" {
 			return name
 		}
 		return ""
 	}
-	if flag = normal(flag); flag != "" && !slices.Contains(providers, flag) {
+	flag = normal(flag)
+	if flag != "" && !slices.Contains(providers, flag) {
 		f.Errorf("", "--cloud-provider=%s is unknown; leave it out, or choose from %s", flag, strings.Join(providers, ", "))
 	}
 	key := lookup(f.root, "provider")
 	if key.value == nil || isNull(key.value) {
 		return flag, "--cloud-provider"
 	}
-	switch name = normal(key.value.Value); {
+	name = normal(key.value.Value)
+	switch {
 	case len(key.value.Content) > 0, name != "" && !slices.Contains(providers, name):
 		f.errorAt(key, "no such provider; choose from %s", strings.Join(providers, ", "))
 	case name == "":

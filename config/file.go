@@ -4,6 +4,8 @@
 // A driver decodes its own settings type from a File and reports what it finds
 // wrong to that File, which gives every error together, each with its line. No
 // message quotes a value, as any value may be a secret.
+//
+// It is for those who write a driver, whose Open calls Decode.
 package config
 
 import (
@@ -48,10 +50,10 @@ type File struct {
 	places  []place
 
 	// A file with `backends` has blocks. Each is a File too, with the defaults of its `nodes`.
-	several  several
-	blocks   []Block
-	isBlock  bool
-	defaults *yaml.Node
+	multiBackendSettings multiBackendSettings
+	blocks               []Block
+	isBlock              bool
+	defaults             *yaml.Node
 }
 
 type finding struct {
@@ -68,7 +70,8 @@ func Read(path string) (*File, error) { return Sources(nil).Read(path) }
 func Parse(name string, data []byte) (*File, error) {
 	f := &File{name: name, lines: map[string]int{}}
 	var problem *finding
-	if f.root, problem = parseDocument(data); problem != nil {
+	f.root, problem = parseDocument(data)
+	if problem != nil {
 		f.errors = append(f.errors, *problem)
 		return nil, f.Err()
 	}

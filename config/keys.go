@@ -39,7 +39,8 @@ func keysOf(section reflect.Value, path string) []Key {
 	var keys []Key
 	for field, value := range section.Fields() {
 		name, doc := field.Tag.Get("yaml"), field.Tag.Get("doc")
-		switch value = reflect.Indirect(value); {
+		value = reflect.Indirect(value)
+		switch {
 		case name == ",inline":
 			keys = append(keys, keysOf(value, path)...)
 		case doc != "":

@@ -13,7 +13,7 @@ type pair struct {
 	key   string
 	line  int
 	value *yaml.Node
-	// merged says that it came through `<<`, so that a key written out beats it.
+	// merged says that it came through `<<`, so that a key written out overrides it.
 	merged bool
 }
 

@@ -89,7 +89,7 @@ type Endpoint struct {
 	Excluded bool
 }
 
-// Balance is how a Service's load balancer stands.
+// Balance is the state of a Service's load balancer.
 type Balance struct {
 	// Status is nil where something else writes the Service's.
 	Status *v1.LoadBalancerStatus
@@ -99,7 +99,7 @@ type Balance struct {
 	Pending string
 	// Refused says that what is pending has been refused, as by an empty pool, and needs a person.
 	Refused bool
-	// Warning is something amiss that does not stop the work.
+	// Warning is something wrong that does not stop the work.
 	Warning string
 	// NoNodes says that there is no Node to send the traffic to.
 	NoNodes bool

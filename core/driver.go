@@ -4,6 +4,8 @@
 // chooses a Node's VM and never decides that a Node may go. Those rules live
 // once, in the packages below this one, and package provider serves them to
 // Kubernetes. Package drivertest holds a driver to this contract.
+//
+// It is for those who write a driver. The example shows the smallest one.
 package core
 
 import (
@@ -114,7 +116,7 @@ type Completer interface {
 
 // ListSharer is a Driver whose Get may have to list a whole scope.
 type ListSharer interface {
-	// GetSince is Get, but may rest on any list that began at since or later, so that many
+	// GetSince is Get, but may use any list that began at since or later, so that many
 	// reads share one. The VM's ID was issued before since.
 	GetSince(ctx context.Context, ref Ref, since time.Time) (VM, error)
 }

@@ -35,7 +35,7 @@ func CompareAge(a, b *v1.Service) int {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
 }
 
-// Outcome is how one Service stands. With no error, one that is leaving has left.
+// Outcome is the state of one Service after a sync. For a Service that is being removed, no error means that the removal is complete.
 type Outcome struct {
 	Balance
 	Err error

@@ -22,7 +22,7 @@ type NodeSettings struct {
 	PollInterval    time.Duration     `yaml:"pollInterval" doc:"Time between lists of a platform that cannot be watched."`
 	Unmanaged       []Selector        `yaml:"unmanaged" doc:"Label selectors. A Node that any of them selects loses its uninitialized taint and is otherwise left alone."`
 	Adopt           bool              `yaml:"adopt" doc:"Give a Node that registered without the uninitialized taint its providerID and labels. Its addresses stay the kubelet's."`
-	Annotations     map[string]string `yaml:"annotations" doc:"Set on each Node."`
+	Annotations     map[string]string `yaml:"annotations" doc:"Annotations to set on each Node."`
 	Labels          LabelPolicy       `yaml:"labels"`
 	Addresses       AddressPolicy     `yaml:"addresses"`
 }
@@ -64,7 +64,7 @@ type AddressPolicy struct {
 	Prefer       []CIDR        `yaml:"prefer" doc:"Ranges whose addresses come first, in this order."`
 	Internal     []CIDR        `yaml:"internal" doc:"If set, addresses outside these ranges are published as ExternalIP."`
 	OneInternal  bool          `yaml:"oneInternal" doc:"Only the first address of each family is InternalIP; the rest are ExternalIP."`
-	HideExternal []CIDR        `yaml:"hideExternal" doc:"Ranges whose ExternalIPs are dropped, where the key internal and not --node-ip picks the InternalIP."`
+	HideExternal []CIDR        `yaml:"hideExternal" doc:"Ranges that are not published as ExternalIP. This applies only if nodes.addresses.internal is set and the kubelet has no --node-ip."`
 	IgnoreNodeIP bool          `yaml:"ignoreNodeIP" doc:"The kubelet's --node-ip does not pick the InternalIP. It is still published."`
 	External     []CIDR        `yaml:"external" doc:"Ranges whose addresses are published as ExternalIP."`
 	Exclude      []CIDR        `yaml:"exclude" doc:"Ranges that are never published. ::/0 turns IPv6 off."`

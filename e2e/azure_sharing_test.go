@@ -286,7 +286,7 @@ func TestCheckNamesTheAzureActionsThatAreLacking(t *testing.T) {
 	r := newAzureServiceRig(t, armsim.Options{})
 	r.worker("worker", armsim.Standalone)
 	check := func() string {
-		command := Command(t, "check", "--cloud-config="+WriteFile(t, "azure.json", r.cloudConfig("")), "--kubeconfig="+r.KubeconfigFor("hyperccm"))
+		command := Command(t, "check", "--cloud-config="+WriteFile(t, "azure.json", r.cloudConfig("")), "--kubeconfig="+WriteFile(t, "k", r.AdminKubeconfig()))
 		command.Env = r.Env
 		output, err := command.CombinedOutput()
 		require.NoError(t, err, string(output))

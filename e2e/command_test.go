@@ -119,7 +119,7 @@ func TestAMissingRightCostsOneFeatureAndOneWarning(t *testing.T) {
 	r.SetReady(false, "old-1")
 	r.AwaitDeleted("old-1")
 	for _, right := range []string{"patch nodes in", "create and patch events", "list and watch services"} {
-		assert.Equal(t, 1, strings.Count(ccm.Log(), "the right to "+right), right)
+		assert.Equal(t, 1, strings.Count(ccm.Log(), "the permission to "+right), right)
 	}
 	assert.NotContains(t, ccm.Log(), "Server rejected event")
 }

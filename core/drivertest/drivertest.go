@@ -1,6 +1,8 @@
 // Package drivertest is the conformance suite that every driver passes. It holds
 // a driver to the promises of package core, above all that nothing but a deleted
 // VM is ever reported gone.
+//
+// It is for those who write a driver: call Run from a test.
 package drivertest
 
 import (

@@ -100,7 +100,8 @@ func (f *NodeIPAMFlags) maskSize(cluster netip.Prefix, dualStack bool) (int, err
 		flag, text = "--node-cidr-mask-size", f.MaskSize
 	}
 	size, err := strconv.Atoi(cmp.Or(text, "0"))
-	if size = cmp.Or(size, fallback); err != nil || size > cluster.Addr().BitLen() {
+	size = cmp.Or(size, fallback)
+	if err != nil || size > cluster.Addr().BitLen() {
 		return 0, fmt.Errorf("%s is %q; write a prefix length, such as %d", flag, text, fallback)
 	}
 	if size < cluster.Bits() {

@@ -1,5 +1,7 @@
 // Package provider serves the core's rules to the Kubernetes cloud-provider framework.
 // It is the released API, and wires the packages under core/internal together.
+//
+// It is for a program that sets the framework up itself. Most call app.Main instead.
 package provider
 
 import (

@@ -66,7 +66,7 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 	for _, service := range demand.Leaving {
 		r.services = append(r.services, plan.ReadLeaving(service, b.config))
 	}
-	// A cluster with no such Service needs no right to any of this.
+	// A cluster with no such Service needs no permission for any of this.
 	if len(demand.Services)+len(demand.Leaving) == 0 {
 		return nil
 	}
@@ -76,11 +76,11 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 	}
 
 	r.readPublicIPs(ctx)
-	r.rehearse()
+	r.validate()
 	r.claimPublicIPs(ctx)
 	// What has an address is secured before its rules change: no port may go live under
 	// an older, wider rule, and a frontend that is gone no longer shows its address.
-	r.secure(ctx, slices.DeleteFunc(slices.Clone(r.services), func(s *plan.Service) bool {
+	r.syncSecurityGroup(ctx, slices.DeleteFunc(slices.Clone(r.services), func(s *plan.Service) bool {
 		_, complete := r.Addresses(s)
 		return !complete
 	}))
@@ -89,10 +89,10 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 	for range 2 {
 		r.balance(ctx, plan.Internal)
 		r.balance(ctx, plan.Public)
-		r.secure(ctx, r.services)
+		r.syncSecurityGroup(ctx, r.services)
 	}
 	r.releasePublicIPs(ctx)
-	var pools [2]poolNews
+	var pools [2]poolStatus
 	// A dry run that is given no Nodes asks only about its Services.
 	if demand.Members != nil || !dryrun.Active(ctx) {
 		pools = r.fillPools(ctx)
@@ -116,7 +116,8 @@ func (r *round) read(ctx context.Context) error {
 		}
 		r.Balancers[side] = r.balancers[side].Resource
 	}
-	if r.Location = locationOf(r.Config, r.Members); r.zones == nil && r.Location != "" && !r.Zoneless {
+	r.Location = locationOf(r.Config, r.Members)
+	if r.zones == nil && r.Location != "" && !r.Zoneless {
 		r.zones, r.ZonesErr = readZones(ctx, r.rest, r.subscription, r.Location)
 	}
 	r.Zones = r.zones
@@ -129,11 +130,11 @@ func (r *round) hold(s *plan.Service, err error) {
 		if s.PrivateLink != "" && isRefusal(err) {
 			err = fmt.Errorf("%w; its Private Link service %q keeps the frontend in use, and hyperccm does not manage that, so delete it in Azure", err, s.PrivateLink)
 		}
-		r.dismiss(s, core.Outcome{Err: err})
+		r.dropService(s, core.Outcome{Err: err})
 	}
 }
 
-func (r *round) dismiss(s *plan.Service, outcome core.Outcome) {
+func (r *round) dropService(s *plan.Service, outcome core.Outcome) {
 	r.outcomes[s.UID] = outcome
 	r.services = slices.DeleteFunc(slices.Clone(r.services), func(other *plan.Service) bool { return other == s })
 }
@@ -144,8 +145,8 @@ func (r *round) holdAll(err error) {
 	}
 }
 
-// rehearse holds the Services that cannot be served, before anything is made for them.
-func (r *round) rehearse() {
+// validate sets aside the Services that cannot be served, before anything is made for them.
+func (r *round) validate() {
 	for _, s := range r.services {
 		r.NoteTraffic(s)
 		r.hold(s, r.Choose(s))
@@ -160,7 +161,7 @@ func (r *round) rehearse() {
 	}
 	for _, s := range r.services {
 		if note := r.NoteFirst(s); note != "" {
-			r.dismiss(s, core.Outcome{Balance: core.Balance{Annotations: map[string]string{plan.GroupsAnnotation: note}, Pending: "Its public IP is about to be made."}})
+			r.dropService(s, core.Outcome{Balance: core.Balance{Annotations: map[string]string{plan.GroupsAnnotation: note}, Pending: "Its public IP is about to be made."}})
 		}
 	}
 }
@@ -168,7 +169,7 @@ func (r *round) rehearse() {
 // share has the Services share one write. If that fails, each gets its own, so that a
 // value which ARM refuses costs only its own Service, and one with no change is not blamed.
 // After a refusal, relent may make a Service ask for less, and reports whether it did.
-func (r *round) share(services []*plan.Service, relent func(*plan.Service, error) bool, write func([]*plan.Service) error) {
+func (r *round) share(services []*plan.Service, fallBack func(*plan.Service, error) bool, write func([]*plan.Service) error) {
 	accepted := slices.DeleteFunc(slices.Clone(services), func(s *plan.Service) bool { return r.suspects.Has(s.UID) || r.refused.Has(s.UID) })
 	if write(accepted) != nil {
 		accepted = nil
@@ -182,11 +183,13 @@ func (r *round) share(services []*plan.Service, relent func(*plan.Service, error
 		})
 		err := write(tried)
 		if isRefusal(err) {
-			if r.refused.Insert(s.UID); relent(s, err) {
+			r.refused.Insert(s.UID)
+			if fallBack(s, err) {
 				err = write(tried)
 			}
 		}
-		if r.hold(s, err); err == nil {
+		r.hold(s, err)
+		if err == nil {
 			accepted = tried
 		}
 	}
@@ -213,7 +216,7 @@ func (r *round) balance(ctx context.Context, side plan.Side) {
 	r.Balancers[side] = lb.Resource
 }
 
-func (r *round) secure(ctx context.Context, services []*plan.Service) {
+func (r *round) syncSecurityGroup(ctx context.Context, services []*plan.Service) {
 	if r.SecurityGroup == "" || len(services) == 0 {
 		return
 	}
@@ -234,14 +237,14 @@ func (r *round) secure(ctx context.Context, services []*plan.Service) {
 				wanted, err := r.Security(present, services)
 				return wanted, false, err
 			} else if slices.ContainsFunc(services, (*plan.Service).NeedsSecurityRules) {
-				return present, false, about(r.SecurityGroup, plainError("it does not exist; check securityGroupName and securityGroupResourceGroup"))
+				return present, false, withResource(r.SecurityGroup, plainError("it does not exist; check securityGroupName and securityGroupResourceGroup"))
 			}
 			return present, false, nil
 		})
 	})
 }
 
-func (r *round) outcomeOf(s *plan.Service, pool poolNews) core.Outcome {
+func (r *round) outcomeOf(s *plan.Service, pool poolStatus) core.Outcome {
 	if s.Leaving {
 		return core.Outcome{}
 	}

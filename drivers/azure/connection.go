@@ -35,8 +35,8 @@ type connection struct {
 	versions     apiVersions
 	http         *http.Client
 
-	quota *quota
-	caps  *caps
+	quota      *quota
+	rateLimits *rateLimits
 	// sleep waits between two polls or tries.
 	sleep func(context.Context, time.Duration) error
 
@@ -54,7 +54,7 @@ func newConnection(subscription string, resolve resolver, newCredential credenti
 		IdleConnTimeout:     90 * time.Second,
 	}
 	return &connection{
-		subscription: subscription, resolve: resolve, newCredential: newCredential, versions: versions, quota: newQuota(), caps: newCaps(rates), sleep: sleep,
+		subscription: subscription, resolve: resolve, newCredential: newCredential, versions: versions, quota: newQuota(), rateLimits: newRateLimits(rates), sleep: sleep,
 		http: &http.Client{Transport: limit.Bodies(instrument(transport), func(*http.Request) int64 { return limit.Answer }), Timeout: callTimeout},
 	}
 }
@@ -104,7 +104,7 @@ func (c *connection) connect(where endpoints) (*clients, error) {
 		return nil, err
 	}
 	base.PerCallPolicies = []policy.Policy{sameHost(manager.Host)}
-	base.PerRetryPolicies = []policy.Policy{c.caps, c.quota}
+	base.PerRetryPolicies = []policy.Policy{c.rateLimits, c.quota}
 	base.InsecureAllowCredentialWithHTTP = manager.Scheme == "http"
 	options := func(version string) *arm.ClientOptions {
 		options := &arm.ClientOptions{ClientOptions: base, DisableRPRegistration: true}

@@ -47,7 +47,8 @@ func (d *document[P]) reload(ctx context.Context) error {
 	waited := wait.PollUntilContextTimeout(ctx, pollPause, operationTimeout, true, func(ctx context.Context) (bool, error) {
 		var state string
 		whole, err := d.rest.get(ctx, d.id)
-		if failure = err; err == nil {
+		failure = err
+		if err == nil {
 			state, failure = d.take(whole)
 		}
 		return isCompute(d.id) || state != "Updating" && state != plan.Deleting, nil
@@ -55,7 +56,7 @@ func (d *document[P]) reload(ctx context.Context) error {
 	if failure == nil && waited != nil {
 		failure = errContended
 	}
-	return about(d.id, failure)
+	return withResource(d.id, failure)
 }
 
 // take makes an answer the document, and returns its provisioning state.
@@ -95,13 +96,13 @@ func (d *document[P]) update(ctx context.Context, change func(plan.Resource[P]) 
 		method, body := http.MethodDelete, []byte(nil)
 		if !remove {
 			if body, err = overlay(d.whole, before, after); err != nil {
-				return about(d.id, errNotARM)
+				return withResource(d.id, errNotARM)
 			}
 			method = http.MethodPut
 		}
 		planned := describeChange(d.Resource, wanted, remove)
 		if dryrun.Note(ctx, planned) {
-			d.rest.observer.pretend(d.id, body)
+			d.rest.observer.recordDryRun(d.id, body)
 			return d.reload(ctx)
 		}
 		err = d.rest.write(ctx, method, d.id, d.ETag, body)
@@ -112,11 +113,11 @@ func (d *document[P]) update(ctx context.Context, change func(plan.Resource[P]) 
 			return d.reload(ctx)
 		case !isWorthRepeating(err):
 			if !isRefusal(err) {
-				d.broken = about(d.id, err)
-			} else if failedLate(err) && !remove && !isCompute(d.id) {
-				d.broken = d.takeBack(ctx, before, after)
+				d.broken = withResource(d.id, err)
+			} else if failedAfterAccept(err) && !remove && !isCompute(d.id) {
+				d.broken = d.undo(ctx, before, after)
 			}
-			return about(d.id, err)
+			return withResource(d.id, err)
 		}
 		lost = err
 		_ = d.rest.sleep(ctx, wait.Jitter(time.Duration(try)*pollPause/2, 1)) // The read fails too if ctx has ended.
@@ -128,13 +129,13 @@ func (d *document[P]) update(ctx context.Context, change func(plan.Resource[P]) 
 	if isStale(lost) {
 		lost = errContended
 	}
-	d.broken = about(d.id, lost)
+	d.broken = withResource(d.id, lost)
 	return d.broken
 }
 
-// takeBack undoes a write that failed after ARM had accepted it. Its values stay in
+// undo reverts a write that failed after ARM had accepted it. Its values stay in
 // the resource, where they would make every later write fail too.
-func (d *document[P]) takeBack(ctx context.Context, before, after []byte) error {
+func (d *document[P]) undo(ctx context.Context, before, after []byte) error {
 	existed := d.Exists()
 	if err := d.reload(ctx); err != nil || !d.Exists() {
 		return err
@@ -143,12 +144,12 @@ func (d *document[P]) takeBack(ctx context.Context, before, after []byte) error 
 	if existed {
 		var err error
 		if body, err = overlay(d.whole, after, before); err != nil {
-			return about(d.id, errNotARM)
+			return withResource(d.id, errNotARM)
 		}
 		method = http.MethodPut
 	}
 	if err := d.rest.write(ctx, method, d.id, d.ETag, body); err != nil {
-		return about(d.id, err)
+		return withResource(d.id, err)
 	}
 	return d.reload(ctx)
 }

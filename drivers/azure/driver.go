@@ -2,6 +2,8 @@
 // and Uniform scale sets. It does the Node work of both cloud-provider-azure and
 // its cloud-node-manager, from Azure Resource Manager (ARM) alone, and serves
 // load balancers and routes.
+//
+// It is for a program that builds its own hyperccm, which passes Open to app.Main.
 package azure
 
 import (

@@ -31,7 +31,7 @@ func (e plainError) Error() string { return string(e) }
 // NonRetriable tells the SDK not to try again.
 func (plainError) NonRetriable() {}
 
-// explain names the cause and the cure. The SDK's errors hold whole responses,
+// explain names the cause and the fix. The SDK's errors hold whole responses,
 // with request IDs that differ each time.
 func explain(err error) error {
 	if plain, ok := errors.AsType[plainError](err); ok {
@@ -87,9 +87,9 @@ func (c explainedCredential) GetToken(ctx context.Context, options policy.TokenR
 	if err == nil {
 		return token, nil
 	}
-	const cure = "check tenantId, aadClientId, and the secret, certificate or identity"
+	const suspects = "tenantId, aadClientId, and the secret, certificate or identity"
 	if refusal, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok && refusal.RawResponse != nil {
-		return token, plainError(fmt.Sprintf("the login was refused (%d %s); %s", refusal.RawResponse.StatusCode, loginCode.FindString(err.Error()), cure))
+		return token, plainError(fmt.Sprintf("the login was refused (%d %s); check %s", refusal.RawResponse.StatusCode, loginCode.FindString(err.Error()), suspects))
 	}
-	return token, plainError("no token could be had; check that the login endpoint is reachable and trusted, that any token file is a regular file, and " + cure[len("check "):])
+	return token, plainError("no token could be had; check that the login endpoint is reachable and trusted, that any token file is a regular file, and " + suspects)
 }

@@ -14,16 +14,16 @@ import (
 var tenantPattern = regexp.MustCompile(`^[A-Za-z0-9.-]+$`)
 
 type identitySettings struct {
-	TenantID string `yaml:"tenantId" live:"yes" doc:"Required, except for a managed identity. AZURE_TENANT_ID beats it."`
-	ClientID string `yaml:"aadClientId" live:"yes" doc:"Likewise. AZURE_CLIENT_ID beats it."`
+	TenantID string `yaml:"tenantId" live:"yes" doc:"Required, except for a managed identity. AZURE_TENANT_ID overrides it."`
+	ClientID string `yaml:"aadClientId" live:"yes" doc:"Required, except for a managed identity. AZURE_CLIENT_ID overrides it."`
 
 	UseWorkloadIdentity bool   `yaml:"useFederatedWorkloadIdentityExtension" live:"yes" doc:"Use a workload identity."`
-	FederatedTokenFile  string `yaml:"aadFederatedTokenFile" live:"yes" secret:"path" doc:"Its token. AZURE_FEDERATED_TOKEN_FILE beats it, and turns it on."`
+	FederatedTokenFile  string `yaml:"aadFederatedTokenFile" live:"yes" secret:"path" doc:"The file with the workload identity's token. AZURE_FEDERATED_TOKEN_FILE overrides it, and turns that identity on."`
 	UseManagedIdentity  bool   `yaml:"useManagedIdentityExtension" live:"yes" doc:"Use a managed identity."`
-	UserAssignedID      string `yaml:"userAssignedIdentityID" live:"yes" doc:"Its client ID or resource ID. If empty, the system's."`
-	ClientSecret        string `yaml:"aadClientSecret" live:"yes" secret:"always" doc:"The application's secret. AZURE_CLIENT_SECRET beats it."`
-	CertificatePath     string `yaml:"aadClientCertPath" live:"yes" secret:"path" doc:"Its certificate and key, as PEM or PKCS#12."`
-	CertificatePassword string `yaml:"aadClientCertPassword" live:"yes" secret:"always" doc:"The password of that file."`
+	UserAssignedID      string `yaml:"userAssignedIdentityID" live:"yes" doc:"The managed identity's client ID or resource ID. If empty, the system-assigned one is used."`
+	ClientSecret        string `yaml:"aadClientSecret" live:"yes" secret:"always" doc:"The application's secret. AZURE_CLIENT_SECRET overrides it."`
+	CertificatePath     string `yaml:"aadClientCertPath" live:"yes" secret:"path" doc:"The file with the application's certificate and key, as PEM or PKCS#12."`
+	CertificatePassword string `yaml:"aadClientCertPassword" live:"yes" secret:"always" doc:"The password of aadClientCertPath."`
 	DataPlanePath       string `yaml:"aadMSIDataPlaneIdentityPath" live:"yes" secret:"path" doc:"Not supported."`
 }
 

@@ -103,7 +103,8 @@ func (d *driver) withAddresses(ctx context.Context, scope core.Scope, machines [
 			continue
 		}
 		var err error
-		switch vm.Addresses, err = network.addresses(ctx, m); {
+		vm.Addresses, err = network.addresses(ctx, m)
+		switch {
 		case errors.Is(err, core.ErrDenied):
 			vm.Warnings = []core.Problem{{Reason: "AddressesDenied", Message: "Some of the VM's addresses cannot be read: " + err.Error() + "."}}
 		case err != nil: // A part of them would take the rest off the Node.

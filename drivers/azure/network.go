@@ -112,7 +112,8 @@ func (d *directory[T]) find(ctx context.Context, id string) (T, error) {
 	group := plan.GroupOf(id)
 	if _, tried := d.listed[group]; !tried {
 		items, err := d.list(ctx, group)
-		if d.listed[group] = nil; err != nil {
+		d.listed[group] = nil
+		if err != nil {
 			d.listed[group] = explain(err)
 		}
 		for _, item := range items {

@@ -24,14 +24,14 @@ type networkSettings struct {
 
 	SKU           string `yaml:"loadBalancerSku" doc:"Only standard is supported."`
 	BalancerName  string `yaml:"loadBalancerName" doc:"If empty, --cluster-name. The internal one adds -internal."`
-	BalancerGroup string `yaml:"loadBalancerResourceGroup" doc:"If empty, resourceGroup, as for the other groups."`
+	BalancerGroup string `yaml:"loadBalancerResourceGroup" doc:"The resource group of the load balancers. If empty, resourceGroup."`
 	Network       string `yaml:"vnetName" doc:"Needed for internal Services, and for nodeIP pools."`
-	NetworkGroup  string `yaml:"vnetResourceGroup" doc:"Its group."`
+	NetworkGroup  string `yaml:"vnetResourceGroup" doc:"The resource group of the virtual network. If empty, resourceGroup."`
 	Subnet        string `yaml:"subnetName" doc:"Where internal Services get their addresses."`
 	SecurityName  string `yaml:"securityGroupName" doc:"The Nodes' security group, which must exist. Needed for public Services."`
-	SecurityGroup string `yaml:"securityGroupResourceGroup" doc:"Its group."`
+	SecurityGroup string `yaml:"securityGroupResourceGroup" doc:"The resource group of the security group. If empty, resourceGroup."`
 	RouteTable    string `yaml:"routeTableName" doc:"Turns routes on, with --cluster-cidr."`
-	RouteGroup    string `yaml:"routeTableResourceGroup" doc:"Its group."`
+	RouteGroup    string `yaml:"routeTableResourceGroup" doc:"The resource group of the route table. If empty, resourceGroup."`
 	RouteWait     int    `yaml:"routeUpdateWaitingInSeconds" doc:"How long after its route is made a Node's NetworkUnavailable condition is cleared."`
 	RouteBatch    int    `yaml:"routeUpdateIntervalInSeconds" doc:"The least time between two updates of the route table. If 0, about a second."`
 
@@ -40,14 +40,14 @@ type networkSettings struct {
 	NoSNAT              bool   `yaml:"disableOutboundSNAT" doc:"Rules do not carry the Nodes' outbound traffic."`
 	MostRules           int    `yaml:"maximumLoadBalancerRuleCount" doc:"No effect: it is for the Basic SKU."`
 	PoolKind            string `yaml:"loadBalancerBackendPoolConfigurationType" doc:"nodeIPConfiguration or nodeIP. A pool that has members keeps its kind."`
-	Preconfigured       string `yaml:"preConfiguredBackendPoolLoadBalancerTypes" doc:"internal, external or all: whose pools someone else fills."`
+	Preconfigured       string `yaml:"preConfiguredBackendPoolLoadBalancerTypes" doc:"internal, external or all: the load balancers whose backend pools hyperccm leaves to someone else."`
 	ProbeMode           string `yaml:"clusterServiceLoadBalancerHealthProbeMode" doc:"servicenodeport, or shared for one probe of kube-proxy."`
 	ProbePort           int    `yaml:"clusterServiceSharedLoadBalancerHealthProbePort" doc:"The port of the shared probe."`
-	ProbePath           string `yaml:"clusterServiceSharedLoadBalancerHealthProbePath" doc:"Its path."`
+	ProbePath           string `yaml:"clusterServiceSharedLoadBalancerHealthProbePath" doc:"The path of the shared probe."`
 
 	Tags       string            `yaml:"tags" doc:"Tags, as a=b,c=d, for the load balancers, public IPs, security group and route table."`
-	TagsMap    map[string]string `yaml:"tagsMap" doc:"More tags, which beat those."`
-	SystemTags string            `yaml:"systemTags" doc:"If set, other tags are removed from them, except those that start with one of these, as a,b."`
+	TagsMap    map[string]string `yaml:"tagsMap" doc:"Further tags, as a map. They override those of the key tags."`
+	SystemTags string            `yaml:"systemTags" doc:"Prefixes, as a,b. If set, any tag of those resources that is not configured and starts with none of them is removed."`
 
 	unsupportedSettings `yaml:",inline"`
 }
@@ -76,13 +76,15 @@ func (s networkSettings) serve(backend *core.Backend, file *config.File, d *driv
 	var faults []error
 	refuse := func(key, why string) { faults = append(faults, file.Fault(key, why)) }
 	name := func(key, value, fallback string) string {
-		if value = strings.TrimSpace(value); value != "" && !plan.ValidName(value) {
+		value = strings.TrimSpace(value)
+		if value != "" && !plan.ValidName(value) {
 			refuse(key, "write the resource's name alone")
 		}
 		return cmp.Or(value, fallback)
 	}
 	choice := func(key, value string, choices ...string) string {
-		if value = strings.ToLower(strings.TrimSpace(value)); value != "" && !slices.ContainsFunc(choices, func(c string) bool { return strings.EqualFold(c, value) }) {
+		value = strings.ToLower(strings.TrimSpace(value))
+		if value != "" && !slices.ContainsFunc(choices, func(c string) bool { return strings.EqualFold(c, value) }) {
 			refuse(key, "hyperccm supports only "+strings.Join(choices, " or "))
 		}
 		return value
@@ -114,7 +116,8 @@ func (s networkSettings) serve(backend *core.Backend, file *config.File, d *driv
 		refuse("networkResourceSubscriptionID", "write the ID of a subscription")
 	}
 	id := func(kind, key, value, groupKey, groupValue string) string {
-		if value = name(key, value, ""); value == "" {
+		value = name(key, value, "")
+		if value == "" {
 			return ""
 		}
 		return c.ID(name(groupKey, groupValue, group), kind, value)
@@ -135,7 +138,8 @@ func (s networkSettings) serve(backend *core.Backend, file *config.File, d *driv
 		refuse("tags", "write pairs such as a=b,c=d")
 	}
 	for start := range strings.SplitSeq(s.SystemTags, ",") {
-		if start = strings.TrimSpace(start); start != "" {
+		start = strings.TrimSpace(start)
+		if start != "" {
 			c.KeptTags = append(c.KeptTags, start)
 		}
 	}

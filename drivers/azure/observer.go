@@ -25,7 +25,7 @@ func newObserver(history change.History) *observer {
 	return &observer{history: history, pretended: map[string][]byte{}}
 }
 
-func (o *observer) pretend(id string, body []byte) {
+func (o *observer) recordDryRun(id string, body []byte) {
 	var resource map[string]json.RawMessage
 	if json.Unmarshal(body, &resource) == nil {
 		// ARM would add these two. Strings and raw JSON always encode.

@@ -37,8 +37,8 @@ func overlaid(whole, before, after any) any {
 	case []any:
 		// Children are matched by name.
 		for i, item := range after {
-			if old := namesake(before, item); old != nil {
-				after[i] = overlaid(namesake(whole, item), old, item)
+			if old := itemWithSameName(before, item); old != nil {
+				after[i] = overlaid(itemWithSameName(whole, item), old, item)
 			}
 		}
 	}
@@ -65,7 +65,7 @@ func overlaidObject(whole, before, after map[string]any) map[string]any {
 	return whole
 }
 
-func namesake(list, item any) any {
+func itemWithSameName(list, item any) any {
 	nameOf := func(child any) string {
 		object, _ := child.(map[string]any)
 		name, _ := object["name"].(string)

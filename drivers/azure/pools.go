@@ -17,14 +17,14 @@ import (
 // machinesPerRound keeps a large change to a pool from holding up the Services.
 const machinesPerRound = 4 * writesAtOnce
 
-// poolNews is how the pools of one side stand.
-type poolNews struct {
+// poolStatus is the state of the backend pools of the public or the internal load balancer.
+type poolStatus struct {
 	unfinished, empty bool
 	err               error
 }
 
 // fillPools gives each pool that is in use its members.
-func (r *round) fillPools(ctx context.Context) (news [2]poolNews) {
+func (r *round) fillPools(ctx context.Context) (news [2]poolStatus) {
 	r.noteNodes()
 	// A machine gets one write for all its pools, by its ID in lower case.
 	models, machines := map[string][]plan.Move{}, map[string][]plan.Move{}
@@ -171,7 +171,8 @@ func (r *round) moveMachines(ctx context.Context, ids []string, moves map[string
 			return
 		}
 		nic, err := read[plan.NIC](ctx, r.rest, ids[i])
-		if errs[i], marked[i] = err, nic.Tags[plan.NodeTag] != ""; err == nil {
+		errs[i], marked[i] = err, nic.Tags[plan.NodeTag] != ""
+		if err == nil {
 			errs[i] = nic.update(ctx, func(present plan.Resource[plan.NIC]) (plan.Resource[plan.NIC], bool, error) {
 				return plan.MovedNIC(present, moves[ids[i]], r.Members), false, nil
 			})

@@ -38,7 +38,8 @@ func splitByService(whole core.Change, services []*v1.Service) (parts []core.Cha
 		}
 		return ""
 	}
-	if whole.Service = ownerOf(whole.Object); whole.Service != "" || len(whole.Fields) == 0 {
+	whole.Service = ownerOf(whole.Object)
+	if whole.Service != "" || len(whole.Fields) == 0 {
 		return []core.Change{whole}
 	}
 	for _, field := range whole.Fields {

@@ -92,7 +92,8 @@ func (r *round) changePublicIPs(ctx context.Context, services map[string][]*plan
 			// A Failed one must be written again, or ARM refuses every change to its load balancer.
 			if err == nil && (remove || ip.Properties.Address == "" || ip.Properties.State == plan.Failed || !sameJSON(ip, wanted)) {
 				var d *document[plan.PublicIP]
-				if d, err = read[plan.PublicIP](ctx, r.rest, ids[i]); err == nil {
+				d, err = read[plan.PublicIP](ctx, r.rest, ids[i])
+				if err == nil {
 					err = d.update(ctx, func(present address) (address, bool, error) { return change(present, s) })
 				}
 				if err == nil {
@@ -105,7 +106,8 @@ func (r *round) changePublicIPs(ctx context.Context, services map[string][]*plan
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		if r.PublicIPs = slices.DeleteFunc(r.PublicIPs, isIt); ip.Exists() {
+		r.PublicIPs = slices.DeleteFunc(r.PublicIPs, isIt)
+		if ip.Exists() {
 			r.PublicIPs = append(r.PublicIPs, ip)
 		}
 	})

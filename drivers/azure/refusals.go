@@ -28,9 +28,9 @@ func accountOf(response *azcore.ResponseError) armError {
 	return body.Error
 }
 
-// isPassing fits the failures that say nothing about what was written.
-func (e armError) isPassing() bool {
-	return strings.HasPrefix(e.Code, "RetryableError") || slices.ContainsFunc(e.Details, armError.isPassing) || slices.Contains([]string{
+// isTransient fits the failures that say nothing about what was written.
+func (e armError) isTransient() bool {
+	return strings.HasPrefix(e.Code, "RetryableError") || slices.ContainsFunc(e.Details, armError.isTransient) || slices.Contains([]string{
 		"AnotherOperationInProgress", "Canceled", "CanceledAndSupersededDueToAnotherOperation", "OperationPreempted", "ReferencedResourceNotProvisioned",
 	}, e.Code)
 }
@@ -39,7 +39,7 @@ func (e armError) isPassing() bool {
 // resource answers 429, but that has nothing to do with a quota.
 func isWorthRepeating(err error) bool {
 	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && (isStale(err) || accountOf(response).isPassing() || failedLate(err) && strings.HasPrefix(response.ErrorCode, "Internal"))
+	return ok && (isStale(err) || accountOf(response).isTransient() || failedAfterAccept(err) && strings.HasPrefix(response.ErrorCode, "Internal"))
 }
 
 func isStale(err error) bool {
@@ -47,8 +47,8 @@ func isStale(err error) bool {
 	return ok && response.StatusCode == http.StatusPreconditionFailed
 }
 
-// failedLate reports whether ARM accepted a write, and its operation then failed. That comes in an answer of 200.
-func failedLate(err error) bool {
+// failedAfterAccept reports whether ARM accepted a write, and its operation then failed. That comes in an answer of 200.
+func failedAfterAccept(err error) bool {
 	response, ok := errors.AsType[*azcore.ResponseError](err)
 	return ok && response.StatusCode == http.StatusOK
 }
@@ -56,7 +56,7 @@ func failedLate(err error) bool {
 // isRefusal reports whether ARM objects to something in a write, so that another may pass.
 func isRefusal(err error) bool {
 	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && !isWorthRepeating(err) && (failedLate(err) || response.StatusCode == http.StatusBadRequest || response.StatusCode == http.StatusConflict ||
+	return ok && !isWorthRepeating(err) && (failedAfterAccept(err) || response.StatusCode == http.StatusBadRequest || response.StatusCode == http.StatusConflict ||
 		response.ErrorCode == "LinkedAuthorizationFailed" || response.ErrorCode == "RequestDisallowedByPolicy")
 }
 
@@ -65,8 +65,8 @@ func isDenied(err error) bool {
 	return ok && response.StatusCode == http.StatusForbidden
 }
 
-// about names the resource or collection that a failure is about, and the cure.
-func about(id string, err error) error {
+// withResource names the resource or collection that a failure is about, and the fix.
+func withResource(id string, err error) error {
 	if err == nil {
 		return nil
 	}

@@ -20,7 +20,7 @@ import (
 const (
 	// The network calls about scale sets have a version of their own, which no override may replace.
 	setNetworkVersion = "2018-10-01"
-	// The versions for a region's zones, and for the identity's rights.
+	// The versions for a region's zones, and for the identity's permissions.
 	providersVersion, permissionsVersion = "2021-04-01", "2022-04-01"
 
 	// Polls of an operation slow down, as Compute allows 45 of them for a resource, and then 15 a minute.
@@ -91,7 +91,7 @@ func (r *rest) get(ctx context.Context, id string) ([]byte, error) {
 func listOf[Item any](ctx context.Context, r *rest, id string) ([]Item, error) {
 	items, err := readPages[Item](ctx, r, r.url(id))
 	if err != nil && !hasCode(err, groupNotFound) {
-		return nil, about(id, err)
+		return nil, withResource(id, err)
 	}
 	return items, nil
 }

@@ -42,7 +42,7 @@ func readZones(ctx context.Context, r *rest, subscription, location string) ([]s
 		err = errNotARM
 	}
 	if err != nil {
-		return nil, about(id, err)
+		return nil, withResource(id, err)
 	}
 	zones := sets.New[string]()
 	for _, kind := range provider.ResourceTypes {

@@ -116,7 +116,7 @@ func (b *balancer) Ensure(ctx context.Context, service *v1.Service) (core.Balanc
 	if err != nil {
 		return core.Balance{}, err
 	}
-	balance.Labels, balance.Warning = map[string]string{primaryKey: ""}, sentences(append(unhonoured(service, asked), balance.Warning)...)
+	balance.Labels, balance.Warning = map[string]string{primaryKey: ""}, joinSentences(append(unhonoured(service, asked), balance.Warning)...)
 	if device != "" {
 		balance.Annotations[vipInterface] = device
 	}
@@ -177,6 +177,6 @@ func announced(service *v1.Service) string {
 	return canonical(service.Annotations[vipAddresses])
 }
 
-func sentences(all ...string) string {
+func joinSentences(all ...string) string {
 	return strings.Join(slices.DeleteFunc(all, func(sentence string) bool { return sentence == "" }), " ")
 }

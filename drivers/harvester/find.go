@@ -90,7 +90,7 @@ func (b *balancer) find(ctx context.Context, service *v1.Service) (f found, _ er
 			f.surplus = append(f.surplus, object)
 		case object.GetName() == name:
 			f.blocked = true
-		case b.isNamesakes(object, service):
+		case b.belongsToEarlierService(object, service):
 			f.leftovers.Add(object, object.GetLabels()[clusterLabel], b.cluster.Name, service)
 		}
 	}
@@ -163,8 +163,8 @@ func (b *balancer) owns(object *objects.Object, service *v1.Service) bool {
 	return slices.Contains(b.usualNames(service), object.GetName())
 }
 
-// isNamesakes reports whether a CCM made an object for another Service of this name, as opposed to a person.
-func (b *balancer) isNamesakes(object *objects.Object, service *v1.Service) bool {
+// belongsToEarlierService reports whether a CCM made an object for another Service of this name, as opposed to a person.
+func (b *balancer) belongsToEarlierService(object *objects.Object, service *v1.Service) bool {
 	if _, adopted := object.GetAnnotations()[adoptedAnnotation]; adopted {
 		return true
 	}

@@ -1,5 +1,7 @@
 // Package harvester reports the VMs of one namespace of a Harvester cluster.
 // Harvester runs KubeVirt, so this package holds only what differs.
+//
+// It is for a program that builds its own hyperccm, which passes Open to app.Main.
 package harvester
 
 import (

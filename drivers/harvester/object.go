@@ -27,7 +27,7 @@ func (b *balancer) ensureObject(ctx context.Context, service *v1.Service, asked 
 		return core.Balance{Annotations: map[string]string{}, Pending: "Harvester is still removing the last LoadBalancer of this Service."}, nil
 	}
 	if err := checkUnchanged(f.own, asked); err != nil {
-		return b.remake(ctx, service, f.own, err)
+		return b.recreate(ctx, service, f.own, err)
 	}
 	if err := b.store.Delete(ctx, slices.Concat(f.surplus, f.leftovers.Proven)...); err != nil {
 		return core.Balance{}, err
@@ -45,7 +45,7 @@ func (b *balancer) ensureObject(ctx context.Context, service *v1.Service, asked 
 	} else if balance, err = b.awaitAddress(ctx, service, saved, f); err != nil {
 		return core.Balance{}, err
 	}
-	balance.Object, balance.Warning = b.store.Describe(saved.GetName()), sentences(append(overwritten(saved, service, asked), balance.Warning)...)
+	balance.Object, balance.Warning = b.store.Describe(saved.GetName()), joinSentences(append(overwritten(saved, service, asked), balance.Warning)...)
 	return balance, nil
 }
 
@@ -64,8 +64,8 @@ func checkUnchanged(stored *objects.Object, asked request) error {
 	return nil
 }
 
-// remake deletes an object that no longer fits its Service, unless that would cost an address which has been in use.
-func (b *balancer) remake(ctx context.Context, service *v1.Service, stored *objects.Object, why error) (core.Balance, error) {
+// recreate deletes an object that no longer fits its Service, unless that would cost an address which has been in use.
+func (b *balancer) recreate(ctx context.Context, service *v1.Service, stored *objects.Object, why error) (core.Balance, error) {
 	if ingressIP(service) != "" || field(stored, "status", "address") != "" {
 		return core.Balance{}, fmt.Errorf("%w; set it back, or create the Service anew", why)
 	}
@@ -90,9 +90,10 @@ func (b *balancer) awaitAddress(ctx context.Context, service *v1.Service, saved 
 			balance = withdraw("")
 		}
 	}
-	balance.Pending = sentences(fmt.Sprintf("Harvester has given LoadBalancer %s no address yet.", saved.GetName()), refusal)
-	if balance.Refused = refusal != ""; balance.Refused {
-		balance.Warning = sentences(b.store.Hint(f.leftovers), b.clusterNameHint(objects.ErrRefused))
+	balance.Pending = joinSentences(fmt.Sprintf("Harvester has given LoadBalancer %s no address yet.", saved.GetName()), refusal)
+	balance.Refused = refusal != ""
+	if balance.Refused {
+		balance.Warning = joinSentences(b.store.Hint(f.leftovers), b.clusterNameHint(objects.ErrRefused))
 	}
 	return balance, nil
 }
@@ -110,9 +111,9 @@ func refusalOf(object *objects.Object) string {
 
 // CheckClusterName only warns, as the load balancers that exist are found under any name.
 func (b *balancer) CheckClusterName(name string, vms []core.VM) core.Right {
-	right := clustername.Check(name, guestClusterLabel, vms)
-	right.Loses = "new load balancers, which Harvester may refuse"
-	return right
+	permission := clustername.Check(name, guestClusterLabel, vms)
+	permission.Loses = "new load balancers, which Harvester may refuse"
+	return permission
 }
 
 // clusterNameHint explains a refusal by a cluster name that is not Harvester's for this cluster. Its webhook and its

@@ -33,7 +33,8 @@ func readRequest(service *v1.Service) (request, error) {
 		asked.address = canonical(service.Spec.LoadBalancerIP)
 	case ipamDHCP:
 	case ipamStatic:
-		if asked.address = canonical(cmp.Or(service.Spec.LoadBalancerIP, service.Annotations[vipAddresses])); asked.address == "" {
+		asked.address = canonical(cmp.Or(service.Spec.LoadBalancerIP, service.Annotations[vipAddresses]))
+		if asked.address == "" {
 			return request{}, fmt.Errorf("the annotation %sipam is static, but the Service names no address; set spec.loadBalancerIP", cp)
 		}
 	default:

@@ -49,7 +49,7 @@ func (b *balancer) ensureSecondary(ctx context.Context, service *v1.Service, f f
 		Labels:      map[string]string{primaryKey: primaryLabel(primary)},
 		Annotations: map[string]string{vipAddresses: address, cp + "network": network, cp + "ipam": "", vipInterface: ""},
 		Addresses:   []string{address},
-		Warning:     sentences(unhonoured(service, request{})...),
+		Warning:     joinSentences(unhonoured(service, request{})...),
 	}, b.replaceObjects(ctx, service, address, f)
 }
 

@@ -26,7 +26,8 @@ func (b *balancer) ensureStatic(ctx context.Context, service *v1.Service, asked 
 		if err != nil {
 			return core.Balance{}, err
 		}
-		if taken = holder != ""; taken {
+		taken = holder != ""
+		if taken {
 			refusal = fmt.Sprintf("The address %s belongs to %s; ask for another.", asked.address, holder)
 		}
 	}
@@ -41,11 +42,11 @@ func (b *balancer) ensureStatic(ctx context.Context, service *v1.Service, asked 
 		return announce(service, asked.address), b.replaceObjects(ctx, service, asked.address, f)
 	case asked.ipam == ipamPool && (f.own != nil || len(b.staticRanges) == 0 && !keepsFixed):
 		balance, err := b.ensureObject(ctx, service, asked, f)
-		balance.Warning = sentences(refusal, "Its address comes from a pool.", balance.Warning)
+		balance.Warning = joinSentences(refusal, "Its address comes from a pool.", balance.Warning)
 		return balance, err
 	case keepsFixed:
 		balance := announce(service, service.Annotations[vipAddresses])
-		balance.Warning = sentences(refusal, "It keeps the address that it has.")
+		balance.Warning = joinSentences(refusal, "It keeps the address that it has.")
 		return balance, nil
 	}
 	// kube-vip would announce spec.loadBalancerIP by itself, so it has to be kept away.

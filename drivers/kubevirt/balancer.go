@@ -41,8 +41,8 @@ type balancer struct {
 	infraLabels, infraAnnotations map[string]string
 	services, slices              *objects.Store
 	cluster                       core.Cluster
-	// lastFit is the fit at the last change to the VMs.
-	lastFit atomic.Int32
+	// lastMatch is how the selector matched at the last change to the VMs.
+	lastMatch atomic.Int32
 }
 
 var _ core.Previewer = (*balancer)(nil)
@@ -73,11 +73,11 @@ func (b *balancer) ObjectName(_ string, service *v1.Service) string {
 func (b *balancer) UsesEndpoints() bool { return b.EnableEPSController }
 
 func (b *balancer) CheckRights(ctx context.Context) []core.Right {
-	rights := []core.Right{b.services.CheckRights(ctx)}
+	permissions := []core.Right{b.services.CheckRights(ctx)}
 	if b.EnableEPSController {
-		rights = append(rights, b.slices.CheckRights(ctx))
+		permissions = append(permissions, b.slices.CheckRights(ctx))
 	}
-	return rights
+	return permissions
 }
 
 func (b *balancer) Preview(ctx context.Context, demand core.Demand) core.Preview {

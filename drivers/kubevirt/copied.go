@@ -71,16 +71,16 @@ func copyShared(infra, tenant *v1.Service, infraAnnotations map[string]string) (
 	return overridden
 }
 
-// staysInTheTenant fits the annotations that are to or from a program in the tenant's own cluster.
+// isNeverCopied fits the annotations that are to or from a program in the tenant's own cluster.
 // The same program on the infra side would misread them.
-func staysInTheTenant(key, _ string) bool {
+func isNeverCopied(key, _ string) bool {
 	return key == v1.LastAppliedConfigAnnotation || key == "kube-vip.io/ignore" || key == "field.cattle.io/publicEndpoints" || strings.HasPrefix(key, "hyperccm.io/")
 }
 
 func sharedAnnotations(infra, tenant *v1.Service, configured map[string]string, before copied, now *copied) (fields []sharedField) {
 	source := map[string]string{}
 	maps.Copy(source, tenant.Annotations)
-	maps.DeleteFunc(source, staysInTheTenant)
+	maps.DeleteFunc(source, isNeverCopied)
 	maps.Copy(source, configured)
 	now.Annotations = slices.Sorted(maps.Keys(source))
 	// An annotation may be set to the empty string, so its value is quoted.

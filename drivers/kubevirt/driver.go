@@ -1,5 +1,7 @@
 // Package kubevirt reports the VMs of one namespace of a KubeVirt cluster. It
-// needs no right beyond those of cloud-provider-kubevirt.
+// needs no permission beyond those of cloud-provider-kubevirt.
+//
+// It is for a program that builds its own hyperccm, which passes Open to app.Main.
 package kubevirt
 
 import (
@@ -27,7 +29,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
-// hostsBudget keeps slow hosts from ageing a read that a deletion rests on.
+// hostsBudget keeps slow hosts from ageing a read that a deletion relies on.
 const hostsBudget = 2 * time.Second
 
 type options struct {

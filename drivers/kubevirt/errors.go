@@ -11,7 +11,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/transport"
 )
 
-// explain names the cause of a failed call and its cure. It repeats nothing that
+// explain names the cause of a failed call and its fix. It repeats nothing that
 // the server sent: a proxy's error page may echo the request's credentials.
 func explain(err error, verb, what string) error {
 	say := func(format string, args ...any) error {

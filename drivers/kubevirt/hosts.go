@@ -18,7 +18,7 @@ import (
 
 const reasonZoneDenied = "ZoneDenied"
 
-// How long the outcome of reading a host stands.
+// These say how long the result of reading a host is cached.
 const (
 	hostReadFor   = 10 * time.Minute
 	hostDeniedFor = time.Minute

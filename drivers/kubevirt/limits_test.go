@@ -37,14 +37,14 @@ func emptyList(next string) string {
 }
 
 func TestAListThatNeverEndsIsRefused(t *testing.T) {
-	d, calls := answering(t, plain(), emptyList("more"))
+	d, calls := answering(t, defaultVariant(), emptyList("more"))
 	_, err := d.List(t.Context(), "ns")
 	require.ErrorContains(t, err, "has not ended after 1000 pages")
 	assert.EqualValues(t, limit.Pages, calls.Load())
 }
 
 func TestAGuestsAnswerHasALimit(t *testing.T) {
-	d, _ := answering(t, plain(), `{"hostname":"`+strings.Repeat("x", 3<<20)+`"}`)
+	d, _ := answering(t, defaultVariant(), `{"hostname":"`+strings.Repeat("x", 3<<20)+`"}`)
 	_, err := d.GuestHostname(t.Context(), core.VM{Name: "vm"})
 	require.ErrorContains(t, err, "the limit is 2 MiB")
 }
@@ -55,7 +55,7 @@ func TestAKubeconfigIsMeasuredBeforeItIsExpanded(t *testing.T) {
 }
 
 func TestReadsByUIDShareAList(t *testing.T) {
-	variant := plain()
+	variant := defaultVariant()
 	variant.IDIsUID = true
 	d, calls := answering(t, variant, emptyList(""))
 	since := time.Now()

@@ -103,7 +103,8 @@ func (r resource[T]) listAll(ctx context.Context) (all []T, version string, err 
 		for _, item := range items {
 			all = append(all, r.trim(item))
 		}
-		if options.Continue = meta.Continue; meta.Continue == "" {
+		options.Continue = meta.Continue
+		if meta.Continue == "" {
 			return all, meta.ResourceVersion, nil
 		}
 		if err := limit.CheckList(pages, len(all)); err != nil {

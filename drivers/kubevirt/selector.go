@@ -12,13 +12,13 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/clustername"
 )
 
-// fit says whether our selector fits any VM.
-type fit = int32
+// selectorMatch says whether our selector fits any VM.
+type selectorMatch = int32
 
 const (
-	fitUnknown fit = iota
-	fitsAVM
-	fitsNoVM
+	matchUnknown selectorMatch = iota
+	matchesAVM
+	matchesNoVM
 )
 
 func (b *balancer) selector() map[string]string {
@@ -34,28 +34,28 @@ func (b *balancer) CheckClusterName(name string, vms []core.VM) core.Right {
 
 // VMsChanged is true only when the selector has come to fit a VM, or to fit none. The core follows the VMs behind slices.
 func (b *balancer) VMsChanged(context.Context) (bool, error) {
-	now := b.measureFit()
-	return now != fitUnknown && b.lastFit.Swap(now) != now, nil
+	now := b.measureMatch()
+	return now != matchUnknown && b.lastMatch.Swap(now) != now, nil
 }
 
-func (b *balancer) measureFit() fit {
+func (b *balancer) measureMatch() selectorMatch {
 	vms, current := b.cluster.VMs()
 	switch {
 	case !current:
-		return fitUnknown
+		return matchUnknown
 	case slices.ContainsFunc(vms, func(vm *core.VM) bool {
 		return vm.Tags[clusterNameLabel] == b.cluster.Name && vm.Tags[roleLabel] == "worker"
 	}):
-		return fitsAVM
+		return matchesAVM
 	}
-	return fitsNoVM
+	return matchesNoVM
 }
 
-func (b *balancer) fit() fit {
-	if last := b.lastFit.Load(); last != fitUnknown {
+func (b *balancer) selectorMatch() selectorMatch {
+	if last := b.lastMatch.Load(); last != matchUnknown {
 		return last
 	}
-	return b.measureFit()
+	return b.measureMatch()
 }
 
 // wantsSelector is false where EndpointSlices are to name the VMs, be they ours or another controller's.
@@ -66,7 +66,7 @@ func (b *balancer) wantsSelector(tenant *v1.Service) bool {
 // shapeSelector replaces what an infra Service has only with a selector that is known to work. It never removes
 // one, because Kubernetes would leave the old endpoints behind; ensureSlices does that in two steps.
 func (b *balancer) shapeSelector(infra, tenant *v1.Service, isNew bool) {
-	if b.wantsSelector(tenant) && (isNew || b.fit() == fitsAVM) {
+	if b.wantsSelector(tenant) && (isNew || b.selectorMatch() == matchesAVM) {
 		infra.Spec.Selector = b.selector()
 	}
 }
@@ -80,7 +80,7 @@ func (b *balancer) checkSelector(infra, tenant *v1.Service) string {
 		return "The infra Service keeps its selector, although loadBalancer.selectorless is set, because Kubernetes would leave its old endpoints behind. " +
 			"Remove the selector there, with the Endpoints and EndpointSlices that Kubernetes made."
 	}
-	if b.fit() != fitsNoVM {
+	if b.selectorMatch() != matchesNoVM {
 		return ""
 	}
 	consequence := "so the infra Service keeps the selector that it has"

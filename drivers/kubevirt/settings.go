@@ -23,7 +23,7 @@ type settings struct {
 		ZoneAndRegionEnabled bool `yaml:"zoneAndRegionEnabled" doc:"Give Nodes their VM's zone and region."`
 	} `yaml:"instancesV2"`
 	LoadBalancer     loadBalancerSettings `yaml:"loadBalancer"`
-	InfraLabels      map[string]string    `yaml:"infraLabels" doc:"Added to the Services in the KubeVirt cluster. They beat the built-in labels."`
+	InfraLabels      map[string]string    `yaml:"infraLabels" doc:"Added to the Services in the KubeVirt cluster. They override the built-in labels."`
 	InfraAnnotations map[string]string    `yaml:"infraAnnotations" doc:"Added to the Services in the KubeVirt cluster. They override the tenant's annotations."`
 
 	// The sections of cloud-provider-kubevirt before v0.2.0.
@@ -60,7 +60,7 @@ type peerLoadBalancerSettings struct {
 	CreationPollInterval int  `yaml:"creationPollInterval" doc:"No effect: addresses are watched, not polled."`
 	CreationPollTimeout  int  `yaml:"creationPollTimeout" doc:"No effect."`
 	Selectorless         bool `yaml:"selectorless" doc:"Give the Services in the KubeVirt cluster no selector."`
-	EnableEPSController  bool `yaml:"enableEPSController" doc:"Write the EndpointSlices of those with no selector, and give none to those with the Local policy."`
+	EnableEPSController  bool `yaml:"enableEPSController" doc:"Write the EndpointSlices of infra Services that have no selector. Those with the Local traffic policy then get no selector."`
 }
 
 // bareKubeconfig is a cloud-config that is itself a kubeconfig.
@@ -89,7 +89,7 @@ func defaultSettings() settings {
 // Open returns the backend that a cloud-config describes. It makes no call to
 // the platform.
 func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
-	return OpenVariant(file, instrument, plain())
+	return OpenVariant(file, instrument, defaultVariant())
 }
 
 // OpenVariant is Open for a platform that is built on KubeVirt.
@@ -170,7 +170,7 @@ func (s *settings) completeLoadBalancer(file *config.File, variant Variant) {
 	}
 }
 
-// topOrGlobal returns a value that may stand at the top or under `global:`, and
+// topOrGlobal returns a value that may be at the top or under `global:`, and
 // the key where it does.
 func topOrGlobal[T ~string](file *config.File, key string, top, global T) (T, string) {
 	switch {

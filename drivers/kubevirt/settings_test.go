@@ -146,7 +146,7 @@ func FuzzParseProviderID(f *testing.F) {
 	for _, seed := range []string{"kubevirt://a", "kubevirt://a.b", "kubevirt://", "kubevirt://a/b", "kubevirt://..", "kubevirt://a?watch=1", "KUBEVIRT://a", "rke2://a"} {
 		f.Add(seed)
 	}
-	d := &driver{variant: plain(), options: options{namespace: "ns"}}
+	d := &driver{variant: defaultVariant(), options: options{namespace: "ns"}}
 	f.Fuzz(func(t *testing.T, providerID string) {
 		if ref, ok := d.Parse(providerID); ok {
 			// The name becomes part of a URL.

@@ -29,6 +29,6 @@ type Variant struct {
 	NewStaticBalancer func(client dynamic.Interface, namespace string, staticRanges []core.CIDR) core.Balancer
 }
 
-func plain() Variant {
+func defaultVariant() Variant {
 	return Variant{Name: config.KubeVirt, Nodes: core.DefaultNodeSettings(), PrimaryNetwork: primaryNetwork}
 }

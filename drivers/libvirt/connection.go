@@ -101,7 +101,8 @@ func (p *packets) Read(into []byte) (int, error) {
 		if err != nil {
 			return p.end(errConnectionLost)
 		}
-		if p.left = int(binary.BigEndian.Uint32(length)); p.left < smallestPacket || p.left > largestPacket {
+		p.left = int(binary.BigEndian.Uint32(length))
+		if p.left < smallestPacket || p.left > largestPacket {
 			p.left = 0
 			return p.end(errNotLibvirt)
 		}

@@ -1,5 +1,7 @@
 // Package libvirt reports the domains of any number of libvirt hosts. The hosts know nothing
 // of each other, so this driver puts together what each says of a domain, by its UUID.
+//
+// It is for a program that builds its own hyperccm, which passes Open to app.Main.
 package libvirt
 
 import (
@@ -99,7 +101,8 @@ func (d *driver) askEachHost(ctx context.Context, ask func(*host, *connection) (
 	answers, errs := make([][]domain, len(d.hosts)), make([]error, len(d.hosts))
 	var asking sync.WaitGroup
 	for i, h := range d.hosts {
-		if errs[i] = d.mirror.failure(h); errs[i] != nil {
+		errs[i] = d.mirror.failure(h)
+		if errs[i] != nil {
 			continue
 		}
 		asking.Go(func() {

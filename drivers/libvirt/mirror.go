@@ -92,7 +92,8 @@ func (m *mirror) publish(id golibvirt.UUID) {
 			copies = append(copies, one)
 		}
 	}
-	if copies = append(copies, m.unreachable(id, m.down)...); len(copies) > 0 {
+	copies = append(copies, m.unreachable(id, m.down)...)
+	if len(copies) > 0 {
 		m.sink.Put(m.driver.describe(copies, m.down))
 		return
 	}

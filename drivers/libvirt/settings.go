@@ -32,7 +32,7 @@ type settings struct {
 
 type hostSettings struct {
 	Name string `yaml:"name" doc:"Required. The host label of the Nodes that run there."`
-	Zone string `yaml:"zone" doc:"Their zone label. If empty, the name."`
+	Zone string `yaml:"zone" doc:"The zone label of those Nodes. If empty, the name."`
 	URI  string `yaml:"uri" live:"yes" doc:"Required. A connection URI with +unix, +tls or +ssh, such as qemu+tls://kvm1.example.com/system."`
 }
 

@@ -124,7 +124,8 @@ func get[T any](ctx context.Context, api *client, c call) (data T, err error) {
 		if signed, err = credentials.pass(ctx, api); err != nil {
 			break
 		}
-		if err = api.exchange(ctx, c, signed, &data); !hasStatus(err, http.StatusUnauthorized) || !credentials.refused(signed) {
+		err = api.exchange(ctx, c, signed, &data)
+		if !hasStatus(err, http.StatusUnauthorized) || !credentials.refused(signed) {
 			break
 		}
 	}
@@ -188,7 +189,7 @@ func (api *client) exchange(ctx context.Context, c call, signed pass, data any) 
 			failures[index] = withAddress(explainTransport(err), api.endpoints[index])
 		case status == http.StatusBadGateway, status == http.StatusServiceUnavailable, status == http.StatusGatewayTimeout:
 			failures[index] = explainStatus(status, c)
-		case blamesTheURL(status):
+		case blamesTheURL(status, api.endpoints[index]):
 			return withAddress(explainStatus(status, c), api.endpoints[index])
 		case status != http.StatusOK:
 			return explainStatus(status, c)
@@ -201,7 +202,7 @@ func (api *client) exchange(ctx context.Context, c call, signed pass, data any) 
 		}
 		api.current.CompareAndSwap(index, (index+1)%int64(len(api.endpoints)))
 	}
-	return failures[0] // Always the same one, so that the message stands still.
+	return failures[0] // Always the same one, so that the message does not keep changing.
 }
 
 // avoidEndpoint makes the next call try another endpoint first.

@@ -70,7 +70,8 @@ func (r *region) ensureConfig(ctx context.Context, vmid string, since time.Time)
 	}
 	m.reading.Lock()
 	defer m.reading.Unlock()
-	if m, listed = r.snapshot(vmid); !listed || !m.stale && !m.configAt.Before(since) {
+	m, listed = r.snapshot(vmid)
+	if !listed || !m.stale && !m.configAt.Before(since) {
 		return nil
 	}
 	_, err := r.readConfig(ctx, string(m.row.Node), vmid)

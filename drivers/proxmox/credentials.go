@@ -78,7 +78,8 @@ func (l *login) pass(ctx context.Context, api *client) (pass, error) {
 	defer l.mu.Unlock()
 	if (l.ticket == "" || time.Since(l.issued) > renewAfter) && time.Since(l.failed) > loginPause {
 		ticket, err := l.request(ctx, api)
-		if l.failure = err; err == nil {
+		l.failure = err
+		if err == nil {
 			l.ticket, l.issued = ticket, time.Now()
 		} else if hasStatus(err, http.StatusUnauthorized) || errors.Is(err, errSecondFactor) {
 			l.failed = time.Now()

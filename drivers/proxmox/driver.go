@@ -1,6 +1,8 @@
 // Package proxmox reports the QEMU VMs of Proxmox VE 8 and 9 clusters, each of
 // which is a region. It takes the cloud-config of proxmox-cloud-controller-manager,
 // and gives Nodes the same providerIDs and labels.
+//
+// It is for a program that builds its own hyperccm, which passes Open to app.Main.
 package proxmox
 
 import (
@@ -109,7 +111,7 @@ func (d *driver) Complete(ctx context.Context, vm core.VM, since time.Time) (cor
 	return r.complete(ctx, vm, since)
 }
 
-// Probe asks for the credentials' own rights, as a list would only come back empty without them.
+// Probe asks for the credentials' own permissions, as a list would only come back empty without them.
 func (d *driver) Probe(ctx context.Context, scope core.Scope) error {
 	r, err := d.region(scope)
 	if err != nil {

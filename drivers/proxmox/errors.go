@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
@@ -21,7 +22,7 @@ const (
 
 var errNotProxmox = errors.New("the answer is not that of the Proxmox VE API; check the url, and any proxy between")
 
-// statusError is a failed call in our own words. Nothing rests on the server's:
+// statusError is a failed call in our own words. Nothing relies on the server's:
 // they are the HTTP reason phrase, which HTTP/2 and proxies lose.
 type statusError struct {
 	status  int
@@ -55,9 +56,10 @@ func explainStatus(status int, c call) error {
 	return statusError{status: status, message: message}
 }
 
-// blamesTheURL is true for a redirect, which is how Proxmox VE answers http://, and for another server's "not found".
-func blamesTheURL(status int) bool {
-	return status >= http.StatusMultipleChoices && status < http.StatusBadRequest || status == http.StatusNotFound
+// blamesTheURL is true for another server's "not found", and for the ways in which a TLS port answers http://.
+func blamesTheURL(status int, endpoint string) bool {
+	isRedirect := status >= http.StatusMultipleChoices && status < http.StatusBadRequest
+	return isRedirect || status == http.StatusNotFound || status == http.StatusBadRequest && strings.HasPrefix(endpoint, "http://")
 }
 
 // withAddress adds where the call went, with the port that a URL without one stands for.

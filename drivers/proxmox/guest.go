@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
@@ -27,22 +30,26 @@ func (d *driver) GuestHostname(ctx context.Context, vm core.VM) (string, error) 
 	return string(answer.Hostname), err
 }
 
+type guestDevice struct {
+	Name      text `json:"name"`
+	MAC       text `json:"hardware-address"`
+	Addresses limit.List[struct {
+		IP     text `json:"ip-address"`
+		Prefix text `json:"prefix"`
+	}] `json:"ip-addresses"`
+}
+
 func (d *driver) GuestAddresses(ctx context.Context, vm core.VM) ([]core.Address, error) {
-	devices, err := askGuest[limit.List[struct {
-		Name      text `json:"name"`
-		MAC       text `json:"hardware-address"`
-		Addresses limit.List[struct {
-			IP     text `json:"ip-address"`
-			Prefix text `json:"prefix"`
-		}] `json:"ip-addresses"`
-	}]](ctx, d, vm, "network-get-interfaces")
+	devices, err := askGuest[limit.List[guestDevice]](ctx, d, vm, "network-get-interfaces")
 	if err != nil {
 		return nil, err
 	}
-	// The config is read again, as a NIC may have been plugged in since.
-	macs, err := d.regions[vm.Ref.Scope].api.macs(ctx, vm.Host, vm.Ref.ID)
-	if err != nil {
-		return nil, err
+	// The MACs matter only if there is a choice, beside loopback. They are read each time, as a NIC may have been plugged in.
+	var macs sets.Set[string]
+	if len(slices.DeleteFunc(slices.Clone(devices), func(device guestDevice) bool { return device.Name == "lo" })) > 1 {
+		if macs, err = d.regions[vm.Ref.Scope].api.macs(ctx, vm.Host, vm.Ref.ID); err != nil {
+			return nil, err
+		}
 	}
 
 	var addresses []core.Address

@@ -65,7 +65,8 @@ func (h *haGroups) refresh(ctx context.Context, api *client, needed bool) {
 	if err == nil {
 		h.byHost = byHost
 	}
-	if h.err = nil; h.byHost == nil {
+	h.err = nil
+	if h.byHost == nil {
 		h.err = err
 	}
 	switch {

@@ -30,7 +30,8 @@ func (r *region) find(ctx context.Context, vmid string) (core.VM, error) {
 		lastErr = hostOfflineError(lastHost)
 	} else if wasListed {
 		var vm core.VM
-		if vm, lastErr = r.readOn(ctx, lastHost, vmid); lastErr == nil {
+		vm, lastErr = r.readOn(ctx, lastHost, vmid)
+		if lastErr == nil {
 			return vm, nil
 		}
 	}

@@ -95,7 +95,7 @@ func (r *region) refresh(ctx context.Context, since time.Time) error {
 	if inMinority(rows) {
 		r.api.avoidEndpoint()
 	}
-	r.absorb(rows, began)
+	r.mergeList(rows, began)
 	return nil
 }
 
@@ -114,8 +114,8 @@ func inMinority(rows []resource) bool {
 	return offline > 0 && 2*offline >= hosts
 }
 
-// absorb takes in a list.
-func (r *region) absorb(rows []resource, began time.Time) {
+// mergeList takes in a list.
+func (r *region) mergeList(rows []resource, began time.Time) {
 	hosts := map[text]resource{}
 	for _, row := range rows {
 		if row.Type == "node" {

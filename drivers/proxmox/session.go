@@ -19,7 +19,8 @@ func send(ctx context.Context, httpClient *http.Client, target string, form url.
 	if err != nil {
 		return 0, nil, err
 	}
-	if session.AuthTicket = signed.ticket; signed.tokenID != "" {
+	session.AuthTicket = signed.ticket
+	if signed.tokenID != "" {
 		session.SetAPIToken(signed.tokenID, signed.tokenSecret)
 	}
 

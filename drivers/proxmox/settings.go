@@ -33,15 +33,15 @@ type clusterSettings struct {
 	Region       string   `yaml:"region" doc:"Required. The region label, and part of the providerID. No two clusters may share one."`
 
 	Insecure bool   `yaml:"insecure" live:"yes" doc:"Do not verify the certificate. HTTPS_PROXY is then ignored."`
-	CAFile   string `yaml:"ca_file" live:"yes" secret:"path" doc:"The authority to trust, in PEM. If absent, the system's roots, or SSL_CERT_FILE."`
-	CAData   string `yaml:"ca_data" live:"yes" secret:"always" doc:"The same as text, which may be base64."`
+	CAFile   string `yaml:"ca_file" live:"yes" secret:"path" doc:"A PEM file with the certificate authority to trust. If absent, the system's roots, or SSL_CERT_FILE."`
+	CAData   string `yaml:"ca_data" live:"yes" secret:"always" doc:"The certificate authority as PEM text, or that text in base64."`
 
 	TokenID         string `yaml:"token_id" live:"yes" doc:"An API token, as user@realm!name."`
-	TokenSecret     string `yaml:"token_secret" live:"yes" secret:"always" doc:"Its secret."`
+	TokenSecret     string `yaml:"token_secret" live:"yes" secret:"always" doc:"The API token's secret."`
 	TokenIDFile     string `yaml:"token_id_file" live:"yes" secret:"path" doc:"A file with token_id."`
 	TokenSecretFile string `yaml:"token_secret_file" live:"yes" secret:"path" doc:"A file with token_secret. A missing file stops only its region."`
 	Username        string `yaml:"username" live:"yes" doc:"A login in place of a token, as user@realm. Its ticket is renewed hourly."`
-	Password        string `yaml:"password" live:"yes" secret:"always" doc:"Its password."`
+	Password        string `yaml:"password" live:"yes" secret:"always" doc:"The password of username."`
 }
 
 type networkSettings struct {

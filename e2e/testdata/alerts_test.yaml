@@ -1,7 +1,8 @@
-# For `promtool test rules`. Each series has one sample a minute.
+# For `promtool test rules`.
 rule_files: [rules.yaml]
 tests:
   - name: all is well
+    interval: 1m
     input_series:
       - { series: 'up{namespace="kube-system",service="hyperccm",pod="a"}', values: 1x60 }
       - { series: 'up{namespace="kube-system",service="hyperccm",pod="b"}', values: 0x60 }
@@ -16,6 +17,7 @@ tests:
       - { expr: 'ALERTS{alertstate="firing"}', eval_time: 60m, exp_samples: [] }
 
   - name: the Pod is gone, and its target with it
+    interval: 1m
     input_series:
       - { series: 'up{namespace="kube-system",service="hyperccm"}', values: 1x5 stale }
       - { series: 'up{namespace="other",service="hyperccm"}', values: 1x60 }
@@ -25,6 +27,7 @@ tests:
         exp_samples: [{ labels: '{alertname="HyperccmDown"}', value: 1 }]
 
   - name: the first refusal to delete, whose series is born at 1
+    interval: 1m
     input_series:
       - { series: 'up{namespace="kube-system",service="hyperccm"}', values: 1x60 }
       - { series: 'hyperccm_nodes_kept{namespace="kube-system",service="hyperccm",backend="a",reason="VMNeverSeen"}', values: _x5 1x55 }
@@ -34,6 +37,7 @@ tests:
         exp_samples: [{ labels: '{alertname="HyperccmDeletionRefused",reason="VMNeverSeen"}', value: 1 }]
 
   - name: it runs, and nothing works
+    interval: 1m
     input_series:
       - { series: 'up{namespace="kube-system",service="hyperccm"}', values: 1x60 }
       - { series: 'leader_election_master_status{namespace="kube-system",service="hyperccm"}', values: 0x60 }

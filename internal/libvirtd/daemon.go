@@ -72,7 +72,8 @@ func Start(uri golibvirt.ConnectURI, pki *PKI, port int) (_ *Daemon, err error) 
 	var refusal error
 	if wait.PollUntilContextTimeout(context.Background(), 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 		api := golibvirt.NewWithDialer(dialers.NewLocal(dialers.WithSocket(d.Socket())))
-		if refusal = api.ConnectToURI(uri); refusal == nil {
+		refusal = api.ConnectToURI(uri)
+		if refusal == nil {
 			d.API = api
 		}
 		return refusal == nil, nil

@@ -58,7 +58,8 @@ func NewProxy(daemon *Daemon) (p *Proxy, err error) {
 
 // Break starts a fault, or ends it with NoFault. Unless it is Silent, the open connections are closed.
 func (p *Proxy) Break(fault Fault) {
-	if p.fault.Store(int32(fault)); fault == Silent {
+	p.fault.Store(int32(fault))
+	if fault == Silent {
 		return
 	}
 	for client := range p.clients.Range {
@@ -115,7 +116,8 @@ func (p *Proxy) forward(from io.Reader, to io.Writer, inspect func(packet []byte
 		if _, err := io.ReadFull(from, packet[copy(packet, length):]); err != nil {
 			return
 		}
-		if inspect(packet); Fault(p.fault.Load()) == Silent {
+		inspect(packet)
+		if Fault(p.fault.Load()) == Silent {
 			continue
 		}
 		if _, err := to.Write(packet); err != nil {

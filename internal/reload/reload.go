@@ -99,12 +99,13 @@ func Run(ctx context.Context, running Opened, changed func() bool, open func() (
 
 		if err != nil {
 			notInForce.WithLabelValues(invalid).Set(1)
-			log.Error(err, "The changed cloud-config is not valid; the old one stays in force")
+			log.Error(err, "The changed cloud-config is not valid; the old one stays in use")
 			return
 		}
 		notInForce.WithLabelValues(invalid).Set(0)
-		if notInForce.WithLabelValues(needsRestart).Set(float64(len(pending))); len(pending) > 0 {
-			log.Error(nil, "Changes to the cloud-config need a restart; until then the old values stay in force", "changes", pending)
+		notInForce.WithLabelValues(needsRestart).Set(float64(len(pending)))
+		if len(pending) > 0 {
+			log.Error(nil, "Changes to the cloud-config need a restart; until then the old values stay in use", "changes", pending)
 		}
 	}, lookEvery)
 	abandon()
@@ -142,7 +143,7 @@ func rotate(ctx context.Context, backend core.Backend, from core.Driver, scope c
 		} else if !failed && ctx.Err() == nil {
 			failed = true
 			notInForce.WithLabelValues(unproven).Inc()
-			log.Error(err, "The reloaded credentials do not work; the old ones stay in force until they do")
+			log.Error(err, "The reloaded credentials do not work; the old ones stay in use until they do")
 		}
 		return err == nil, nil
 	})

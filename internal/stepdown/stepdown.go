@@ -106,7 +106,8 @@ func (f *Fence) release() error {
 		return nil
 	}
 	lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new(""), new(int32(1))
-	if _, err = leases.Update(ctx, lease, metav1.UpdateOptions{}); err == nil {
+	_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+	if err == nil {
 		klog.InfoS("Gave up the lease", "lease", klog.KObj(lease))
 	}
 	return err

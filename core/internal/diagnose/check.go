@@ -76,35 +76,35 @@ func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Fin
 	// A running VM is the likeliest to be on a host that answers.
 	sample := vms[max(slices.IndexFunc(vms, func(vm core.VM) bool { return vm.State == core.Running }), 0)]
 	_, err = driver.Get(ctx, sample.Ref)
-	rights := []core.Right{{Name: "read one VM", Err: err}}
+	permissions := []core.Right{{Name: "read one VM", Err: err}}
 	if checker, ok := driver.(core.Checker); ok {
-		rights = append(rights, checker.CheckRights(ctx, sample)...)
+		permissions = append(permissions, checker.CheckRights(ctx, sample)...)
 	}
 	if guests, ok := driver.(core.GuestNamer); ok {
-		rights = append(rights, checkGuests(ctx, guests, sample))
+		permissions = append(permissions, checkGuests(ctx, guests, sample))
 	}
-	return append(findings, toFindings(place, rights)...)
+	return append(findings, toFindings(place, permissions)...)
 }
 
 // checkGuests minds only a refusal. Permissions are checked first, so a guest with no agent will do.
 func checkGuests(ctx context.Context, guests core.GuestNamer, vm core.VM) core.Right {
-	right := core.Right{Name: "ask guest agents", Loses: "matching by guest hostname"}
+	permission := core.Right{Name: "ask guest agents", Loses: "matching by guest hostname"}
 	if _, ok := guests.(core.GuestAddresser); ok {
-		right.Loses = "addresses of Nodes without --node-ip, and " + right.Loses
+		permission.Loses = "addresses of Nodes without --node-ip, and " + permission.Loses
 	}
 	if _, err := guests.GuestHostname(ctx, vm); errors.Is(err, core.ErrDenied) {
-		right.Err = err
+		permission.Err = err
 	}
-	return right
+	return permission
 }
 
-func toFindings(place string, rights []core.Right) (findings []Finding) {
-	for _, right := range rights {
-		finding := Finding{Subject: place + ": " + right.Name, Status: Passed}
-		if right.Err != nil && right.Loses == "" {
-			finding.Status, finding.Message = Failed, right.Err.Error()
-		} else if right.Err != nil {
-			finding.Status, finding.Message = Warned, fmt.Sprintf("%v; without it you lose %s", right.Err, right.Loses)
+func toFindings(place string, permissions []core.Right) (findings []Finding) {
+	for _, permission := range permissions {
+		finding := Finding{Subject: place + ": " + permission.Name, Status: Passed}
+		if permission.Err != nil && permission.Loses == "" {
+			finding.Status, finding.Message = Failed, permission.Err.Error()
+		} else if permission.Err != nil {
+			finding.Status, finding.Message = Warned, fmt.Sprintf("%v; without it you lose %s", permission.Err, permission.Loses)
 		}
 		findings = append(findings, finding)
 	}

@@ -51,7 +51,7 @@ func (d *Driver) Put(vm core.VM) { d.locked(func() { d.vms[vm.Ref] = vm }) }
 // Remove deletes a VM.
 func (d *Driver) Remove(ref core.Ref) { d.locked(func() { delete(d.vms, ref) }) }
 
-// Hide leaves a VM out of every list, as a missing right does on some platforms.
+// Hide leaves a VM out of every list, as a missing permission does on some platforms.
 func (d *Driver) Hide(ref core.Ref) { d.locked(func() { d.hidden[ref] = true }) }
 
 // SetGuestHostname sets what a VM's guest agent answers.
@@ -98,7 +98,8 @@ func (d *Driver) List(ctx context.Context, scope core.Scope) (vms []core.VM, err
 func (d *Driver) Get(ctx context.Context, ref core.Ref) (vm core.VM, err error) {
 	err = d.call(ctx, "Get", ref.Scope, func() error {
 		var exists bool
-		if vm, exists = d.vms[ref]; !exists {
+		vm, exists = d.vms[ref]
+		if !exists {
 			return core.ErrGone
 		}
 		return nil

@@ -38,7 +38,7 @@ func (p *Permission) Denied(err error) bool {
 		return false
 	}
 	p.warn.Do(func() {
-		klog.Warningf("%s: grant hyperccm the right to %s in this cluster", p.consequence, p.verbs)
+		klog.Warningf("%s: grant hyperccm the permission to %s in this cluster", p.consequence, p.verbs)
 	})
 	return true
 }

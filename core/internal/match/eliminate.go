@@ -22,7 +22,7 @@ func (s *search) eliminate() Outcome {
 	case !s.node.Reports(s.Now): // A silent Node may well be the stopped VM.
 		return ambiguous(s.tied)
 	}
-	// The answer rests on there being no other VM, which a cache cannot show.
+	// The answer relies on there being no other VM, which a cache cannot show.
 	if problem := cmp.Or(s.confirmStopped(), s.confirmNoOther()); problem != nil {
 		return Outcome{Problem: problem}
 	}

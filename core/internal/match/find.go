@@ -39,12 +39,13 @@ type Wanted struct {
 }
 
 // Find applies the matching rules in order. Kubernetes does not allow a providerID to change
-// once it is set, so the answer rests on nothing that was read before the Node registered.
+// once it is set, so the answer relies on nothing that was read before the Node registered.
 func (v View) Find(node *snapshot.Node) Outcome {
 	if target := v.Locate(node); target.Owned {
 		return target.findByProviderID()
 	}
-	if v = v.pinned(node); len(v.Backends) == 0 {
+	v = v.pinned(node)
+	if len(v.Backends) == 0 {
 		return Outcome{Problem: reason.New(reason.VMNotFound, "The label %s names %q, which is no backend of the cloud-config. Correct or remove it.",
 			core.BackendKey, node.Labels[core.BackendKey])}
 	}

@@ -67,7 +67,8 @@ func (v View) locate(node *snapshot.Node) Target {
 	}
 
 	owners = narrowed(owners, func(t Target) bool { return t.Backend.Name == node.Labels[core.BackendKey] })
-	switch owners = narrowed(owners, func(t Target) bool { return t.Ref.ID != "" }); {
+	owners = narrowed(owners, func(t Target) bool { return t.Ref.ID != "" })
+	switch {
 	case len(owners) == 1 && owners[0].Ref.ID != "":
 		return owners[0]
 	case owners[0].uuid != "":

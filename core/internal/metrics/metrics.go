@@ -43,7 +43,7 @@ var (
 		Help: "Nodes that keep the uninitialized taint because they wait for a VM or its address.",
 	})
 
-	// RefusedDeletions counts each refusal once, however long it stands.
+	// RefusedDeletions counts each refusal once, however long it lasts.
 	RefusedDeletions = metrics.NewCounterVec(&metrics.CounterOpts{
 		Namespace: namespace, Name: "node_deletions_refused_total",
 		Help: "Times that a Node which is not Ready, and whose VM cannot be seen, began to be kept for this reason.",
@@ -52,7 +52,7 @@ var (
 	// NodeProblems counts the Nodes that have the VMProblem condition.
 	NodeProblems = newObjectGauge("node_problems", "Nodes that have the VMProblem condition, by its reason.", "reason")
 
-	// KeptNodes counts the refusals to delete that stand now.
+	// KeptNodes counts the refusals to delete that apply now.
 	KeptNodes = newObjectGauge("nodes_kept", "Nodes that are not Ready, whose VM cannot be seen, and that are kept for this reason.", "backend", "reason")
 
 	// ServiceProblems counts the Services whose last sync gave a Warning.

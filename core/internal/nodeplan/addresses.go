@@ -56,7 +56,8 @@ func (p *planner) updateAddresses(target match.Target, found match.Candidate) *c
 	if p.Addresses != nil && !p.guestIsVerified(target, found) {
 		p.Addresses = nil
 	}
-	if problem == nil && len(address.IPs(addresses)) == 0 && found.VM.State == core.Running {
+	isAlive := found.VM.State == core.Running && p.node.Reports(p.now)
+	if problem == nil && isAlive && len(address.IPs(addresses)) == 0 {
 		return p.noAddress(found, noSource)
 	}
 	return problem

@@ -118,7 +118,7 @@ func (p *planner) withDetails(found match.Candidate) (_ *core.VM, problem *core.
 		return nil, stillReading(found)
 	case result.Err != nil:
 		problem = match.CannotRead(found, result.Err)
-	case listIsOutdated(found, &result.Value): // The match may then not stand.
+	case listIsOutdated(found, &result.Value): // The match may then be wrong.
 		problem = stillReading(found)
 	default:
 		return &result.Value, nil

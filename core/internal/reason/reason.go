@@ -34,7 +34,7 @@ const (
 	VMStopped        = "VMStopped"
 )
 
-// What is amiss with a Node that works.
+// What is wrong with a Node that works.
 const (
 	StaleProviderID = "StaleProviderID"
 	DuplicateNode   = "DuplicateNode"

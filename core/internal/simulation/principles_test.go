@@ -25,7 +25,7 @@ var weakenings = []struct{ name, file, code, weakened, wrong string }{
 	{"6 unread is not absent", "match/succession.go", `if t.knownUUID() == "" {`, "if true {", "was deleted"},
 	{"6 a queued UUID holds up a deletion", "match/succession.go", "return nil, nil, true", "return nil, nil, false", "was deleted"},
 	{"6 an offline host holds up no other", "match/succession.go", "vm.HostOffline || c.Key()", "c.Key()", "is still there"},
-	{"6 no deletion rests on a watch", "nodeplan/deletion.go", "RestoreCandidates(look.watched...)", "RestoreCandidates()", "was deleted"},
+	{"6 no deletion relies on a watch", "nodeplan/deletion.go", "RestoreCandidates(look.watched...)", "RestoreCandidates()", "was deleted"},
 	{"7 evidence is fresh at the write", "nodeplan/probes.go", "history.ProbeIsFresh(p.now)", "true", "was tainted|was deleted"},
 	{"8 taints follow the VM", "nodeplan/lifecycle.go", "	p.RemoveTaints = nil\n", "	if !p.node.Ready {\nreturn\n}\n", "is still tainted"},
 	{"9 one Node's trouble is its own", "match/gaps.go", "return backend.Configured(scope) || backend.NamedScope(node) == scope", "return true", "lacks the address"},

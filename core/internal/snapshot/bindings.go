@@ -66,7 +66,7 @@ func (b *Bindings) Observe(object *v1.Node, now time.Time) {
 	} else {
 		node = NewNode(object, now)
 	}
-	// A match stands until the write that makes it a providerID or a record.
+	// A match is held until the write that makes it a providerID or a record.
 	var matched Key
 	if node.Uninitialized || node.ProviderID == "" {
 		matched = node.Claim

@@ -1,4 +1,4 @@
-// Package snapshot holds the facts that a decision about a Node rests on: the VMs of
+// Package snapshot holds the facts that a decision about a Node relies on: the VMs of
 // each backend, the Nodes, and which Node claims which VM.
 //
 // It has no lock, clock or I/O. Package state owns the one Snapshot of a process, and

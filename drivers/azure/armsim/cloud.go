@@ -1,8 +1,10 @@
 // Package armsim simulates Azure Resource Manager and its logins over HTTPS on
 // loopback, with the platform's awkward sides: pages, lists that lag, quotas, IDs
-// whose case varies, ETags, long operations, rights, and the checks on a write.
+// whose case varies, ETags, long operations, permissions, and the checks on a write.
 //
 // It is for hyperccm's tests and demo, and is not linked into the product.
+//
+// It is for tests and demos of any program that calls this platform.
 package armsim
 
 import (

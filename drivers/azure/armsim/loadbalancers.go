@@ -100,7 +100,8 @@ func (c *Cloud) completeLoadBalancer(_ *resource, body object) {
 				"properties": object{"networkInterfaceIPConfiguration": reference(member.id)},
 			})
 		}
-		if propertiesOf(pool)[addressesField] = addresses; configurations != nil {
+		propertiesOf(pool)[addressesField] = addresses
+		if configurations != nil {
 			propertiesOf(pool)["backendIPConfigurations"] = references(configurations)
 		}
 	}

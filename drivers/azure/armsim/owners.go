@@ -16,7 +16,8 @@ func (c *Cloud) asAnotherOwner(id string, write func(target) *failure) error {
 	var failed *failure
 	c.locked(func() {
 		var t target
-		if t, failed = c.locate(id); failed == nil {
+		t, failed = c.locate(id)
+		if failed == nil {
 			c.finish(c.busy[t.lock()])
 			failed = write(t)
 		}
@@ -24,7 +25,7 @@ func (c *Cloud) asAnotherOwner(id string, write func(target) *failure) error {
 	return failed.asError()
 }
 
-// Put is another owner's PUT. It is checked like any other, but needs no rights and is not in Writes.
+// Put is another owner's PUT. It is checked like any other, but needs no permissions and is not in Writes.
 func (c *Cloud) Put(id, body string) error {
 	parsed, failed := parse([]byte(body))
 	if failed != nil {

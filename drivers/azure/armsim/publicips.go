@@ -37,7 +37,8 @@ func (c *Cloud) acceptPublicIP(body, old object) *failure {
 		properties["ipAddress"] = text(old, "properties", "ipAddress")
 		return nil
 	}
-	if properties["ipAddress"] = c.issuePublicAddress(version); properties["ipAddress"] == "" {
+	properties["ipAddress"] = c.issuePublicAddress(version)
+	if properties["ipAddress"] == "" {
 		return invalid("PublicIPCountLimitReached", "No address is left for %s.", id)
 	}
 	return nil

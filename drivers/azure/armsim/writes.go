@@ -55,7 +55,8 @@ func (c *Cloud) serveWrite(r *http.Request) (result answer, failed *failure) {
 	var hook func(Write)
 	c.locked(func() {
 		record, etag = c.describe(r)
-		if result, failed = c.write(r, content, record, etag); failed != nil {
+		result, failed = c.write(r, content, record, etag)
+		if failed != nil {
 			record.Status, record.Code = failed.status, failed.code
 		} else {
 			record.Status, record.ID, hook = result.status, cmp.Or(text(result.body, "id"), record.ID), c.afterWrite
@@ -93,7 +94,8 @@ func (c *Cloud) write(r *http.Request, content []byte, record Write, etag string
 		return answer{}, failed
 	}
 	result := answer{status: http.StatusCreated, header: c.startUpdate(r, t)}
-	if result.body = c.lookUp(t); record.Existed {
+	result.body = c.lookUp(t)
+	if record.Existed {
 		result.status = http.StatusOK
 	}
 	return result, nil

@@ -16,9 +16,9 @@ func Check(name, label string, vms []core.VM) core.Right {
 		labelled.Insert(vm.Tags[label])
 	}
 	labelled.Delete("")
-	right := core.Right{Name: fmt.Sprintf("%q", name)}
+	result := core.Right{Name: fmt.Sprintf("%q", name)}
 	if labelled.Len() > 0 && !labelled.Has(name) {
-		right.Err = fmt.Errorf("load balancers go by the VMs' label %s, which is %q; set --cluster-name, or clusterName in the chart", label, sets.List(labelled)[0])
+		result.Err = fmt.Errorf("load balancers go by the VMs' label %s, which is %q; set --cluster-name, or clusterName in the chart", label, sets.List(labelled)[0])
 	}
-	return right
+	return result
 }

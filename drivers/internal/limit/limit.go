@@ -90,7 +90,8 @@ func (l *List[T]) UnmarshalJSON(data []byte) error {
 	_, err := decoder.Token()
 	for *l = (List[T]{}); err == nil && decoder.More(); {
 		var item T
-		if err = decoder.Decode(&item); err == nil {
+		err = decoder.Decode(&item)
+		if err == nil {
 			*l = append(*l, item)
 			err = CheckList(0, len(*l))
 		}

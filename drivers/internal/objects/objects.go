@@ -1,6 +1,6 @@
 // Package objects reads and writes the load balancer objects of a platform that
 // is itself Kubernetes. Reads come from a watch, which starts at the first one, so
-// a cluster with no LoadBalancer Service makes no call and needs no right.
+// a cluster with no LoadBalancer Service makes no call and needs no permission.
 package objects
 
 import (
@@ -127,7 +127,8 @@ func (s *Store) Start(ctx context.Context, changed func(*Object)) {
 
 // Get returns the object, or nil. It must not be modified.
 func (s *Store) Get(ctx context.Context, name string) (*Object, error) {
-	if s.watch(); s.informer.HasSynced() {
+	s.watch()
+	if s.informer.HasSynced() {
 		item, _, _ := s.informer.GetStore().GetByKey(s.namespace + "/" + name)
 		object, _ := item.(*Object)
 		return object, nil

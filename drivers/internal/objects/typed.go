@@ -25,7 +25,8 @@ func Edit[T any](ctx context.Context, store *Store, stored *Object, edit func(*T
 		return nil, err
 	}
 	wanted, _ := As[T](stored) // It has just succeeded.
-	if edit(wanted); stored != nil && equality.Semantic.DeepEqual(present, wanted) {
+	edit(wanted)
+	if stored != nil && equality.Semantic.DeepEqual(present, wanted) {
 		return stored, nil
 	}
 	edited, err := withChanges(stored, present, wanted)

@@ -16,7 +16,7 @@ import (
 type Words struct {
 	// Server names what was called, and Address the setting that points at it.
 	Server, Address string
-	// Trust is the cure for an untrusted certificate.
+	// Trust is the fix for an untrusted certificate.
 	Trust string
 }
 
@@ -29,7 +29,7 @@ type Error struct {
 func (e Error) Error() string   { return e.Message }
 func (e Error) Unwrap() []error { return e.Causes }
 
-// Explain names the cause and the cure. It repeats nothing of the error's text,
+// Explain names the cause and the fix. It repeats nothing of the error's text,
 // which holds URLs and port numbers that differ each time.
 func Explain(err error, words Words) error {
 	if tooLarge, ok := errors.AsType[limit.Error](err); ok {

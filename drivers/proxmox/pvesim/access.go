@@ -73,7 +73,8 @@ func (c *Cluster) login(r request) (any, *failure) {
 
 func (a *Account) privilegesOn(where string) (privileges []string, found bool) {
 	for ; ; where = path.Dir(where) {
-		if privileges, found = a.ACL[where]; found || where == "/" {
+		privileges, found = a.ACL[where]
+		if found || where == "/" {
 			return privileges, found
 		}
 	}

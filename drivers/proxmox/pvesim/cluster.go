@@ -3,6 +3,8 @@
 // in the reason phrase, three workers a host, and VMIDs that are used again.
 //
 // It is for hyperccm's tests and demo, and is not linked into the product.
+//
+// It is for tests and demos of any program that calls this platform.
 package pvesim
 
 import (

@@ -115,7 +115,8 @@ func (c *Cluster) serve(route route, r request) (data any, failed *failure) {
 
 func (c *Cluster) admit(route route, r *request) (target *host, failed *failure) {
 	if r.Method != http.MethodPost {
-		if r.account, failed = c.authenticate(r.Request); failed != nil {
+		r.account, failed = c.authenticate(r.Request)
+		if failed != nil {
 			return nil, failed
 		}
 	}
@@ -126,7 +127,8 @@ func (c *Cluster) admit(route route, r *request) (target *host, failed *failure)
 	if route.privilege != "" && !c.may(r.account, where, route.privilege) {
 		return nil, &failure{status: http.StatusForbidden, reason: fmt.Sprintf("Permission check failed (%s, %s)", where, route.privilege)}
 	}
-	switch target = c.hosts[name]; {
+	target = c.hosts[name]
+	switch {
 	case target == nil:
 		return nil, &failure{status: http.StatusInternalServerError, reason: fmt.Sprintf("hostname lookup '%s' failed", name)}
 	case !target.downSince.IsZero():

@@ -176,7 +176,8 @@ func (c *Controller) confirm(ctx context.Context, node *v1.Node, action nodeplan
 	if live.UID != node.UID {
 		return nil, decision, nil
 	}
-	if decision = c.plan(ctx, live, c.prober.PlanWrite); decision.Action != action {
+	decision = c.plan(ctx, live, c.prober.PlanWrite)
+	if decision.Action != action {
 		return nil, decision, nil
 	}
 	return live, decision, nil

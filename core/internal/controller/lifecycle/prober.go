@@ -76,7 +76,8 @@ func (p *Prober) PlanWrite(ctx context.Context, node *v1.Node) (_ nodeplan.Decis
 }
 
 func (p *Prober) plan(ctx context.Context, node *v1.Node, beforeWrite bool) (decision nodeplan.Decision, read bool) {
-	if decision, _ = p.store.Plan(node, p.History(node.UID)); !decision.Reads.Probing {
+	decision, _ = p.store.Plan(node, p.History(node.UID))
+	if !decision.Reads.Probing {
 		return decision, false
 	}
 	own := p.probed(node.UID)
@@ -86,7 +87,8 @@ func (p *Prober) plan(ctx context.Context, node *v1.Node, beforeWrite bool) (dec
 	for reads := 0; ; reads++ {
 		began := time.Now()
 		var known bool
-		if decision, known = p.store.Plan(node, p.History(node.UID)); !known {
+		decision, known = p.store.Plan(node, p.History(node.UID))
+		if !known {
 			p.Forget(node.UID)
 		}
 		switch wanted := decision.Reads; {

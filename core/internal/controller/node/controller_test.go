@@ -141,7 +141,7 @@ func TestInitialization(t *testing.T) {
 		time.Sleep(frameworkTurn)
 		assert.Equal(t, "10.0.0.1", r.Node("1").Status.Addresses[0].Address)
 	})
-	run(t, "rests on a list from after the Node registered", nil, func(t *testing.T, r *rig) {
+	run(t, "relies on a list from after the Node registered", nil, func(t *testing.T, r *rig) {
 		moveName(r)
 		r.Register(worker[0])
 		time.Sleep(2 * time.Second)

@@ -99,7 +99,7 @@ func (s *batchReconciler) round(ctx context.Context) (finished bool) {
 	if !known {
 		return false
 	}
-	// No outcome stands while a round may be undoing it.
+	// An earlier outcome is not valid while a round may be undoing it.
 	s.last.Store(nil)
 
 	demand := core.Demand{ClusterName: c.Cluster.Name, Members: members}

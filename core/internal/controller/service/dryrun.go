@@ -34,7 +34,7 @@ type Report struct {
 	after *v1.Service
 }
 
-// Problems returns the Events that the Service would get about what is amiss.
+// Problems returns the Events that the Service would get about what is wrong.
 func (r Report) Problems() []kube.Event { return problemsOf(r.Outcome) }
 
 // Addresses returns those that the Service has now.

@@ -46,9 +46,9 @@ func (a *annotations) first(names ...string) string {
 	return names[len(names)-1]
 }
 
-func (a *annotations) refuse(name, cure string) {
+func (a *annotations) refuse(name, fix string) {
 	value, _ := a.text(name)
-	a.faultf("the annotation %s%s is %.80q; %s", annotationPrefix, name, value, cure)
+	a.faultf("the annotation %s%s is %.80q; %s", annotationPrefix, name, value, fix)
 }
 
 func (a *annotations) faultf(format string, args ...any) {
@@ -65,10 +65,10 @@ func (a *annotations) err() error {
 }
 
 // matching returns "" for a value that is empty or does not fit.
-func (a *annotations) matching(name string, pattern *regexp.Regexp, cure string) string {
+func (a *annotations) matching(name string, pattern *regexp.Regexp, fix string) string {
 	value, _ := a.text(name)
 	if value != "" && !pattern.MatchString(value) {
-		a.refuse(name, cure)
+		a.refuse(name, fix)
 		return ""
 	}
 	return value
@@ -76,7 +76,8 @@ func (a *annotations) matching(name string, pattern *regexp.Regexp, cure string)
 
 func (a *annotations) flag(name string) bool {
 	value, _ := a.text(name)
-	if value = strings.ToLower(value); value != "" && value != "true" && value != "false" {
+	value = strings.ToLower(value)
+	if value != "" && value != "true" && value != "false" {
 		a.refuse(name, "write true or false")
 	}
 	return value == "true"

@@ -97,7 +97,7 @@ func TestSecurityRulesFollowTheAnnotations(t *testing.T) {
 		var openings []string
 		for _, rule := range security.Rules {
 			p := rule.Properties
-			openings = append(openings, fmt.Sprint(both(p.Source, p.Sources), " to ", both(p.Destination, p.Destinations)))
+			openings = append(openings, fmt.Sprint(valuesOf(p.Source, p.Sources), " to ", valuesOf(p.Destination, p.Destinations)))
 		}
 		assert.Equal(t, want, strings.Join(slices.Compact(openings), "; "), annotations)
 	}

@@ -92,15 +92,15 @@ func (d *draft) serve() (*Service, error) {
 		if !d.Balancers[d.side].Exists() && d.Location == "" {
 			return s, d.canCreate()
 		}
-		for _, h := range s.halves {
+		for _, h := range s.families {
 			if i := d.findFrontend(d.lb.Frontends, s, h); i >= 0 {
 				d.want(d.frontendID(d.side, d.lb.Frontends[i].Name))
 			}
 		}
 	}
 	for _, s := range here {
-		for _, h := range s.halves {
-			if err := d.serveHalf(s, h); err != nil {
+		for _, h := range s.families {
+			if err := d.serveFamily(s, h); err != nil {
 				return s, err
 			}
 		}
@@ -111,7 +111,7 @@ func (d *draft) serve() (*Service, error) {
 	return d.checkRules()
 }
 
-func (d *draft) serveHalf(s *Service, h *half) (err error) {
+func (d *draft) serveFamily(s *Service, h *familyConfig) (err error) {
 	var name string
 	if i := d.findFrontend(d.lb.Frontends, s, h); i >= 0 {
 		name = d.lb.Frontends[i].Name
@@ -137,10 +137,11 @@ func (d *draft) serveHalf(s *Service, h *half) (err error) {
 		}
 		rule := &child.Properties
 		if rule.Probe.ID != "" {
-			rule.Probe = d.want(d.childID(d.side, "probes", rule.Probe.ID)).spelt(old.Probe)
+			rule.Probe = d.want(d.childID(d.side, "probes", rule.Probe.ID)).spelled(old.Probe)
 		}
-		rule.Frontend, rule.Pool = frontend.spelt(old.Frontend), d.want(d.PoolID(d.side, h.v6)).spelt(old.Pool)
-		if rule.Pools = old.Pools; rule.Pool != old.Pool && len(old.Pools) > 0 {
+		rule.Frontend, rule.Pool = frontend.spelled(old.Frontend), d.want(d.PoolID(d.side, h.v6)).spelled(old.Pool)
+		rule.Pools = old.Pools
+		if rule.Pool != old.Pool && len(old.Pools) > 0 {
 			rule.Pools = []Ref{rule.Pool}
 		}
 		// ARM lets only one kind of rule translate a frontend's outbound traffic.
@@ -176,7 +177,8 @@ func (d *draft) checkRules() (*Service, error) {
 			}
 			return s, fmt.Errorf("port %d of this address is taken by %s; choose another port or address", rule.Properties.FrontendPort, holder)
 		}
-		if holders[portOf(rule.Properties)] = rule.Name; len(holders) > max(mostRules, len(d.present.Rules)) {
+		holders[portOf(rule.Properties)] = rule.Name
+		if len(holders) > max(mostRules, len(d.present.Rules)) {
 			return s, fmt.Errorf("the load balancer would have more than the %d rules that Azure allows; remove ports or Services", mostRules)
 		}
 	}
@@ -211,10 +213,12 @@ func (d *draft) finish() BalancerPlan {
 		}
 	}
 	// ARM lets no child be without a frontend, so one stays for the sake of another owner's.
-	if plan.Unwanted = emptied && len(d.lb.Pools)+len(d.lb.Probes) == 0; emptied && !plan.Unwanted {
+	plan.Unwanted = emptied && len(d.lb.Pools)+len(d.lb.Probes) == 0
+	if emptied && !plan.Unwanted {
 		d.lb.Frontends = d.present.Frontends[:1]
 	}
-	if plan.Wanted.Properties = d.lb; len(d.wanted) > 0 {
+	plan.Wanted.Properties = d.lb
+	if len(d.wanted) > 0 {
 		plan.Wanted.Tags = d.tagged(plan.Wanted.Tags)
 		if !plan.Wanted.Exists() {
 			plan.Wanted.Location, plan.Wanted.SKU = d.Location, standard

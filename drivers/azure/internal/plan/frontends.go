@@ -10,7 +10,7 @@ import (
 )
 
 // findFrontend returns the index of the frontend that serves one family of a Service, or -1.
-func (w *World) findFrontend(frontends []Child[Frontend], s *Service, h *half) int {
+func (w *World) findFrontend(frontends []Child[Frontend], s *Service, h *familyConfig) int {
 	return slices.IndexFunc(frontends, func(child Child[Frontend]) bool {
 		frontend := child.Properties
 		switch {
@@ -32,7 +32,7 @@ func (w *World) subnetID(s *Service) string {
 	return ""
 }
 
-func (w *World) newFrontend(s *Service, h *half) (Child[Frontend], error) {
+func (w *World) newFrontend(s *Service, h *familyConfig) (Child[Frontend], error) {
 	if s.Side == Public {
 		return Child[Frontend]{Properties: Frontend{PublicIP: Ref{ID: h.publicIP}}}, nil
 	}
@@ -51,7 +51,7 @@ func (w *World) newFrontend(s *Service, h *half) (Child[Frontend], error) {
 // GiveUpFormerAddress has a Service take any private address, after a write that asked for the one in its status
 // was refused. It reports whether the Service had asked for that.
 func (s *Service) GiveUpFormerAddress(error) bool {
-	for _, h := range s.halves {
+	for _, h := range s.families {
 		h.former = netip.Addr{}
 	}
 	return s.asksForFormer
@@ -59,7 +59,7 @@ func (s *Service) GiveUpFormerAddress(error) bool {
 
 // addFrontend adds one for a Service, and returns its name. One of its own that
 // nobody needs any more makes way.
-func (d *draft) addFrontend(s *Service, h *half) (string, error) {
+func (d *draft) addFrontend(s *Service, h *familyConfig) (string, error) {
 	frontend, err := d.newFrontend(s, h)
 	if err != nil {
 		return "", err
@@ -114,7 +114,7 @@ func (w *World) NoteTraffic(s *Service) {
 		}
 	}
 	for _, ip := range w.PublicIPs {
-		if slices.Contains(w.tenants(ip), s.name) {
+		if slices.Contains(w.owningServices(ip), s.name) {
 			s.addresses.Insert(ip.Properties.Address)
 		}
 	}

@@ -132,7 +132,7 @@ func (w *World) ModelMoves(side Side, v6 bool) map[string]Move {
 			// The NICs of a Flex set's VMs are not named as in its model.
 			set, configuration = member.VM.Tags[FlexSetKey], ""
 		}
-		if set != "" && (w.Serves(member) || w.shuns(member)) && !moves[strings.ToLower(set)].Join {
+		if set != "" && (w.Serves(member) || w.excludes(member)) && !moves[strings.ToLower(set)].Join {
 			moves[strings.ToLower(set)] = Move{Pool: w.PoolID(side, v6), Configuration: configuration, Join: w.Serves(member), Node: member.Name, V6: v6}
 		}
 	}

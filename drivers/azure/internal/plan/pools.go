@@ -18,12 +18,12 @@ func (c Config) Serves(member core.Member) bool {
 	_, controlPlane := member.Labels["node-role.kubernetes.io/control-plane"]
 	_, master := member.Labels["node-role.kubernetes.io/master"]
 	controlPlane = controlPlane || master || member.Labels["kubernetes.io/role"] == "master"
-	return !c.shuns(member) && (!controlPlane || c.ControlPlaneServes)
+	return !c.excludes(member) && (!controlPlane || c.ControlPlaneServes)
 }
 
-// shuns reports whether a Node must be out of the pools, even if someone else put it
+// excludes reports whether a Node must be out of the pools, even if someone else put it
 // in. One of the control plane may be there for its way out.
-func (c Config) shuns(member core.Member) bool {
+func (c Config) excludes(member core.Member) bool {
 	group := member.Labels[GroupLabel]
 	return member.Excluded || group != "" && !strings.EqualFold(group, c.Group)
 }
@@ -166,7 +166,7 @@ func (w *World) Moves(side Side, v6 bool, known map[string]string) (moves []Move
 		switch _, inside := present[strings.ToLower(configuration)]; {
 		case allExcluded:
 			undecided.Insert(member.Name)
-		case w.shuns(member):
+		case w.excludes(member):
 		case !w.Serves(member):
 			tolerated.Insert(member.Name)
 		case configuration == "":

@@ -19,7 +19,7 @@ func NewSharedProbe(port int32, path string) *Probe {
 }
 
 // readPorts works out the rules and probes of one family.
-func (s *Service) readPorts(service *v1.Service, a *annotations, config Config, h *half) {
+func (s *Service) readPorts(service *v1.Service, a *annotations, config Config, h *familyConfig) {
 	h.ports = map[string][]string{}
 	resets := !a.flag("azure-load-balancer-disable-tcp-reset")
 	// Azure has HA ports on internal load balancers only.
@@ -66,7 +66,7 @@ func (s *Service) readPorts(service *v1.Service, a *annotations, config Config, 
 }
 
 // addHARule gives a family its one rule for all ports. That is named after the first port, and has the first probe that any port has.
-func (s *Service) addHARule(service *v1.Service, a *annotations, config Config, h *half, port v1.ServicePort, rule Rule) {
+func (s *Service) addHARule(service *v1.Service, a *annotations, config Config, h *familyConfig, port v1.ServicePort, rule Rule) {
 	if len(h.rules) == 0 {
 		h.rules = []Child[Rule]{{Name: s.ruleName(h, port.Protocol, port.Port), Properties: rule}}
 	}
@@ -81,7 +81,7 @@ func (s *Service) addHARule(service *v1.Service, a *annotations, config Config, 
 	}
 }
 
-func (s *Service) ruleName(h *half, protocol v1.Protocol, port int32) string {
+func (s *Service) ruleName(h *familyConfig, protocol v1.Protocol, port int32) string {
 	return s.childName(fmt.Sprintf("-%s-%d", protocol, port)) + h.suffix
 }
 
@@ -106,7 +106,7 @@ func probeSetting(a *annotations, port int32, name string) string {
 	return a.first(ofPort(port, "health-probe_"+name), "azure-load-balancer-health-probe-"+name)
 }
 
-func (s *Service) probeFor(service *v1.Service, a *annotations, config Config, h *half, port v1.ServicePort) (Child[Probe], bool) {
+func (s *Service) probeFor(service *v1.Service, a *annotations, config Config, h *familyConfig, port v1.ServicePort) (Child[Probe], bool) {
 	_, ownPort := a.text(ofPort(port.Port, "health-probe_port"))
 	tcp := port.Protocol == v1.ProtocolTCP
 	switch path, healthPort := servicehelpers.GetServiceHealthCheckPathPort(service); {
@@ -145,13 +145,16 @@ func (s *Service) portProbe(service *v1.Service, a *annotations, port v1.Service
 	} else if protocol != "" && protocols[strings.ToLower(protocol)] == "" {
 		s.warnf("The annotation %s%s is %.80q, so the probe uses TCP. Write tcp, http or https.", annotationPrefix, setting, protocol)
 	}
-	if probe.Protocol = cmp.Or(protocols[strings.ToLower(protocol)], "Tcp"); probe.Protocol == "Tcp" {
+	probe.Protocol = cmp.Or(protocols[strings.ToLower(protocol)], "Tcp")
+	if probe.Protocol == "Tcp" {
 		return probe
 	}
 
 	setting = probeSetting(a, port.Port, "request-path")
-	if probe.Path = a.matching(setting, requestPath, "write a path such as /healthz"); probe.Path == "" {
-		if probe.Path = "/"; implied {
+	probe.Path = a.matching(setting, requestPath, "write a path such as /healthz")
+	if probe.Path == "" {
+		probe.Path = "/"
+		if implied {
 			s.warnf("The appProtocol of port %d makes Azure probe it with GET /, and send no traffic unless that answers 200. "+
 				"To name another path, set the annotation %s%s.", port.Port, annotationPrefix, setting)
 		}

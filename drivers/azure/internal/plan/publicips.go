@@ -21,7 +21,7 @@ func (w *World) Choose(s *Service) (err error) {
 	if s.Side == Internal {
 		return nil
 	}
-	for _, h := range s.halves {
+	for _, h := range s.families {
 		if h.publicIP, err = w.choose(s, h); err != nil {
 			return err
 		}
@@ -33,7 +33,7 @@ func (w *World) Choose(s *Service) (err error) {
 }
 
 // checkFixedProperties warns of what only a new public IP could have. cloud-provider-azure makes one, and so renumbers the Service.
-func (s *Service) checkFixedProperties(h *half, ip Resource[PublicIP]) {
+func (s *Service) checkFixedProperties(h *familyConfig, ip Resource[PublicIP]) {
 	const format = "The public IP %s stays as it is, as the annotation %s%s applies only to a new one. Create the Service anew to have another address."
 	if h.ipPrefix != "" && !ip.Properties.Prefix.Is(h.ipPrefix) {
 		s.warnf(format, ip.Name, annotationPrefix, "azure-pip-prefix-id")
@@ -43,7 +43,7 @@ func (s *Service) checkFixedProperties(h *half, ip Resource[PublicIP]) {
 	}
 }
 
-func (w *World) choose(s *Service, h *half) (string, error) {
+func (w *World) choose(s *Service, h *familyConfig) (string, error) {
 	find := func(fits func(Resource[PublicIP]) bool) (string, bool) {
 		for _, ip := range w.PublicIPs {
 			if (ip.Properties.Version == "IPv6") == h.v6 && fits(ip) && GroupOf(ip.ID) == strings.ToLower(s.Group) {
@@ -70,7 +70,7 @@ func (w *World) choose(s *Service, h *half) (string, error) {
 	// An address that was made for the Service stays, whatever it is called.
 	if id, found := find(func(ip Resource[PublicIP]) bool {
 		madeFor := anyPrefix.FindString(ip.Name)
-		return (madeFor == s.prefix || madeFor == "" && slices.Contains(w.tenants(ip), s.name)) &&
+		return (madeFor == s.prefix || madeFor == "" && slices.Contains(w.owningServices(ip), s.name)) &&
 			slices.ContainsFunc(w.Balancers[Public].Properties.Frontends, func(f Child[Frontend]) bool { return s.owns(f.Name) && f.Properties.PublicIP.Is(ip.ID) })
 	}); found {
 		return id, nil
@@ -100,12 +100,12 @@ func (w *World) usualIP(s *Service, ipPrefix string) string {
 	if ipPrefix != "" {
 		name += "-" + path.Base(ipPrefix)
 	}
-	return w.ID(s.Group, "publicIPAddresses", cut(name, longestName))
+	return w.ID(s.Group, "publicIPAddresses", truncate(name, longestName))
 }
 
 // shortenedIP cuts the cluster name instead. The first release of hyperccm named every public IP so.
 func (w *World) shortenedIP(s *Service) string {
-	return w.ID(s.Group, "publicIPAddresses", cut(w.Cluster, longestName-len(s.prefix)-1)+"-"+s.prefix)
+	return w.ID(s.Group, "publicIPAddresses", truncate(w.Cluster, longestName-len(s.prefix)-1)+"-"+s.prefix)
 }
 
 // Unlisted returns the IDs of the public IPs that a Service may have, and that the
@@ -137,7 +137,7 @@ func (w *World) NoteFirst(s *Service) string {
 
 // PublicIPs returns the IDs that Choose gave the Service.
 func (s *Service) PublicIPs() (ids []string) {
-	for _, h := range s.halves {
+	for _, h := range s.families {
 		if h.publicIP != "" {
 			ids = append(ids, h.publicIP)
 		}
@@ -145,16 +145,16 @@ func (s *Service) PublicIPs() (ids []string) {
 	return ids
 }
 
-func (s *Service) halfOn(id string) *half {
-	if i := slices.IndexFunc(s.halves, func(h *half) bool { return Ref{ID: h.publicIP}.Is(id) }); i >= 0 {
-		return s.halves[i]
+func (s *Service) familyOn(id string) *familyConfig {
+	if i := slices.IndexFunc(s.families, func(h *familyConfig) bool { return Ref{ID: h.publicIP}.Is(id) }); i >= 0 {
+		return s.families[i]
 	}
 	return nil
 }
 
-// tenants returns the Services that a public IP of this cluster is for. One with
+// owningServices returns the Services that a public IP of this cluster is for. One with
 // none is a user's, or another cluster's.
-func (w *World) tenants(ip Resource[PublicIP]) []string {
+func (w *World) owningServices(ip Resource[PublicIP]) []string {
 	if cluster := tagValue(ip.Tags, clusterTags...); cluster != "" && !strings.EqualFold(cluster, w.Cluster) {
 		return nil
 	}
@@ -164,8 +164,8 @@ func (w *World) tenants(ip Resource[PublicIP]) []string {
 // Claim returns a public IP as a Service that is given it needs it. The others are
 // all Services that are being served.
 func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service) (Resource[PublicIP], error) {
-	ip, h := present, s.halfOn(present.ID)
-	tenants := w.tenants(ip)
+	ip, h := present, s.familyOn(present.ID)
+	owningServices := w.owningServices(ip)
 	if !ip.Exists() {
 		if h.ipName != "" || h.ip.IsValid() {
 			return present, errors.New("the public IP that the Service asks for is gone; create it again")
@@ -174,17 +174,18 @@ func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service)
 		ip.Properties = PublicIP{Allocation: "Static", Version: version(h.v6), Prefix: Ref{ID: h.ipPrefix}, IPTags: s.ipTags}
 		ip.Tags = map[string]string{clusterTags[0]: w.Cluster}
 	}
-	ours := !ip.Exists() || len(tenants) > 0
+	ours := !ip.Exists() || len(owningServices) > 0
 	if ours {
 		// Those who share an address must agree on its tags, or each would undo the other's.
 		var extra []map[string]string
 		for _, other := range others {
-			if other.halfOn(ip.ID) != nil {
+			if other.familyOn(ip.ID) != nil {
 				extra = append(extra, other.tags)
 			}
 		}
-		if ip.Tags = w.tagged(ip.Tags, extra...); !slices.Contains(tenants, s.name) {
-			ip.Tags[tagKey(ip.Tags, serviceTags...)] = strings.Join(append(tenants, s.name), ",")
+		ip.Tags = w.tagged(ip.Tags, extra...)
+		if !slices.Contains(owningServices, s.name) {
+			ip.Tags[tagKey(ip.Tags, serviceTags...)] = strings.Join(append(owningServices, s.name), ",")
 		}
 	}
 	if s.dnsLabel == nil {
@@ -192,7 +193,7 @@ func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service)
 	}
 
 	holder := tagValue(ip.Tags, dnsTags...)
-	if first := slices.IndexFunc(others, func(o *Service) bool { return o.dnsLabel != nil && o.halfOn(ip.ID) != nil }); holder == "" && first >= 0 {
+	if first := slices.IndexFunc(others, func(o *Service) bool { return o.dnsLabel != nil && o.familyOn(ip.ID) != nil }); holder == "" && first >= 0 {
 		holder = others[first].name
 	}
 	same := strings.EqualFold(ip.Properties.DNS.Label, *s.dnsLabel)
@@ -201,8 +202,10 @@ func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service)
 	case holder != "" && holder != s.name && slices.ContainsFunc(others, func(o *Service) bool { return o.name == holder && o.dnsLabel != nil }):
 		return present, fmt.Errorf("the Service %s sets the DNS label of this shared address; remove the annotation %sazure-dns-label-name from one of them", holder, annotationPrefix)
 	default:
-		if ip.Properties.DNS.Label = *s.dnsLabel; ours {
-			if dropTags(ip.Tags, dnsTags...); *s.dnsLabel != "" {
+		ip.Properties.DNS.Label = *s.dnsLabel
+		if ours {
+			dropTags(ip.Tags, dnsTags...)
+			if *s.dnsLabel != "" {
 				ip.Tags[dnsTags[0]] = s.name
 			}
 		}
@@ -212,22 +215,24 @@ func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service)
 
 // Holds reports whether a public IP is tagged for a Service that no longer wants it.
 func (w *World) Holds(ip Resource[PublicIP], s *Service) bool {
-	return slices.Contains(w.tenants(ip), s.name) && s.halfOn(ip.ID) == nil
+	return slices.Contains(w.owningServices(ip), s.name) && s.familyOn(ip.ID) == nil
 }
 
 // Release returns a public IP without a Service that has let go of it, and whether
 // it is to be deleted. A user's never is.
 func (w *World) Release(present Resource[PublicIP], s *Service) (ip Resource[PublicIP], unwanted bool) {
-	if ip = present; !w.Holds(ip, s) {
+	ip = present
+	if !w.Holds(ip, s) {
 		return ip, false
 	}
-	tenants := slices.DeleteFunc(w.tenants(ip), func(name string) bool { return name == s.name })
-	if len(tenants) == 0 && !w.inUse(ip) {
+	owningServices := slices.DeleteFunc(w.owningServices(ip), func(name string) bool { return name == s.name })
+	if len(owningServices) == 0 && !w.inUse(ip) {
 		return ip, true
 	}
 	ip.Tags = maps.Clone(ip.Tags)
-	if dropTags(ip.Tags, serviceTags...); len(tenants) > 0 {
-		ip.Tags[serviceTags[0]] = strings.Join(tenants, ",")
+	dropTags(ip.Tags, serviceTags...)
+	if len(owningServices) > 0 {
+		ip.Tags[serviceTags[0]] = strings.Join(owningServices, ",")
 	}
 	if tagValue(ip.Tags, dnsTags...) == s.name {
 		dropTags(ip.Tags, dnsTags...)
@@ -246,7 +251,7 @@ func (w *World) inUse(ip Resource[PublicIP]) bool {
 func (w *World) GroupsNote(s *Service) string {
 	groups := sets.New[string]()
 	for _, ip := range w.PublicIPs {
-		if slices.Contains(w.tenants(ip), s.name) {
+		if slices.Contains(w.owningServices(ip), s.name) {
 			groups.Insert(GroupOf(ip.ID))
 		}
 	}

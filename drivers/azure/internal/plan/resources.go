@@ -63,8 +63,8 @@ func (r Ref) Is(id string) bool { return id != "" && strings.EqualFold(r.ID, id)
 // name returns the ID's last part, in lower case.
 func (r Ref) name() string { return strings.ToLower(r.ID[strings.LastIndex(r.ID, "/")+1:]) }
 
-// spelt returns other if that means the same, so that a spelling is no change.
-func (r Ref) spelt(other Ref) Ref {
+// spelled returns other if that means the same, so that a spelling is no change.
+func (r Ref) spelled(other Ref) Ref {
 	if r.Is(other.ID) {
 		return other
 	}

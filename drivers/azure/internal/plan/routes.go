@@ -44,7 +44,7 @@ func (c Config) Routes(present Resource[RouteTable], cluster []netip.Prefix, mem
 		for _, cidr := range member.PodCIDRs {
 			hop := member.IP(cidr.Addr().Is6())
 			route := Child[Route]{
-				Name:       cut(member.Name, 80-len(routeSeparator+cidrInName.Replace(cidr.String()))) + routeSeparator + cidrInName.Replace(cidr.String()),
+				Name:       truncate(member.Name, 80-len(routeSeparator+cidrInName.Replace(cidr.String()))) + routeSeparator + cidrInName.Replace(cidr.String()),
 				Properties: Route{Prefix: cidr.String(), HopType: appliance, Hop: hop.String()},
 			}
 			switch i, exists := byCIDR[cidr]; {
@@ -69,8 +69,10 @@ func (c Config) Routes(present Resource[RouteTable], cluster []netip.Prefix, mem
 	}
 
 	table := present
-	if table.Properties.Routes = routes; len(served) > 0 {
-		if table.Tags = c.tagged(table.Tags); !table.Exists() {
+	table.Properties.Routes = routes
+	if len(served) > 0 {
+		table.Tags = c.tagged(table.Tags)
+		if !table.Exists() {
 			table.Location = c.Location
 		}
 	}

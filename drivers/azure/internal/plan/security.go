@@ -29,7 +29,7 @@ func (s *Service) NeedsSecurityRules() bool {
 // share a rule, and so may other clusters, so an address leaves a rule only if it
 // is known to be that of one of the Services, or of a Node.
 func (w *World) Security(present Resource[SecurityGroup], services []*Service) (Resource[SecurityGroup], error) {
-	g := w.newGuard(services)
+	g := w.newSecurityRules(services)
 	group := present
 	group.Properties.Rules = nil
 	taken := sets.New[int32]()
@@ -46,7 +46,8 @@ func (w *World) Security(present Resource[SecurityGroup], services []*Service) (
 			continue
 		}
 		step := int32(1)
-		if rule.Priority = firstPriority; rule.Access == "Deny" {
+		rule.Priority = firstPriority
+		if rule.Access == "Deny" {
 			rule.Priority, step = lastPriority-1, -1
 		}
 		for taken.Has(rule.Priority) {
@@ -65,10 +66,10 @@ func (w *World) Security(present Resource[SecurityGroup], services []*Service) (
 	return group, nil
 }
 
-// guard is what the security rules must let in.
-type guard struct {
+// securityRules is what the security rules must let in.
+type securityRules struct {
 	services []*Service
-	wanted   map[string]opening
+	wanted   map[string]wantedRule
 	// addresses and nodePorts are the Services', now or before.
 	addresses, nodePorts sets.Set[string]
 	// nodes holds the Nodes' addresses, and unseen those whose VM is not known here.
@@ -79,19 +80,20 @@ type guard struct {
 	lingering sets.Set[string]
 }
 
-type opening struct {
+type wantedRule struct {
 	SecurityRule
 	destinations sets.Set[string]
 }
 
-func (w *World) newGuard(services []*Service) *guard {
-	g := &guard{
-		services: services, wanted: map[string]opening{}, others: map[string][]Rule{},
+func (w *World) newSecurityRules(services []*Service) *securityRules {
+	g := &securityRules{
+		services: services, wanted: map[string]wantedRule{}, others: map[string][]Rule{},
 		addresses: sets.New[string](), nodePorts: sets.New[string](), nodes: sets.New[string](), unseen: sets.New[string](), lingering: sets.New[string](),
 	}
 	for _, member := range w.Members {
 		for _, ip := range member.IPs {
-			if g.nodes.Insert(ip.String()); member.VM == nil && w.Serves(member) {
+			g.nodes.Insert(ip.String())
+			if member.VM == nil && w.Serves(member) {
 				g.unseen.Insert(ip.String())
 			}
 		}
@@ -124,7 +126,7 @@ func (w *World) newGuard(services []*Service) *guard {
 		addresses, _ := w.Addresses(s)
 		for i, address := range addresses {
 			g.addresses.Insert(address.String())
-			h, additional := s.halves[i], s.additionalOf(s.halves[i].v6)
+			h, additional := s.families[i], s.additionalOf(s.families[i].v6)
 			destinations := append([]string{address.String()}, additional...)
 			if s.access.denyRest {
 				g.open(securityPrefix+"_deny-all_"+version(h.v6), SecurityRule{Access: "Deny", Protocol: "*", Source: "*", Port: "*"}, destinations)
@@ -152,7 +154,7 @@ func (s *Service) additionalOf(v6 bool) (addresses []string) {
 }
 
 // allow names each rule after what it lets in, so that Services which let in the same share it.
-func (g *guard) allow(h *half, sources, destinations []string) {
+func (g *securityRules) allow(h *familyConfig, sources, destinations []string) {
 	slices.Sort(sources)
 	for protocol, ports := range h.ports {
 		rule := SecurityRule{Access: "Allow", Protocol: protocol, Ports: slices.Sorted(slices.Values(ports))}
@@ -162,77 +164,96 @@ func (g *guard) allow(h *half, sources, destinations []string) {
 	}
 }
 
-func (g *guard) open(name string, rule SecurityRule, destinations []string) {
+func (g *securityRules) open(name string, rule SecurityRule, destinations []string) {
 	if _, exists := g.wanted[name]; !exists {
 		rule.Direction, rule.SourcePort = "Inbound", "*"
-		g.wanted[name] = opening{SecurityRule: rule, destinations: sets.New[string]()}
+		g.wanted[name] = wantedRule{SecurityRule: rule, destinations: sets.New[string]()}
 	}
 	g.wanted[name].destinations.Insert(destinations...)
 }
 
-// revise gives a present rule its destinations, and reports whether it stays.
-func (g *guard) revise(child *Child[SecurityRule]) bool {
+// revise gives an existing rule its destinations, and reports whether it stays.
+func (g *securityRules) revise(child *Child[SecurityRule]) bool {
 	rule := &child.Properties
 	wanted, isWanted := g.wanted[child.Name]
-	// Before its release 1.28, the old CCM had a rule for each port and source.
-	older := ownerOf(g.services, child.Name) != nil || strings.HasPrefix(child.Name, "shared-TCP-") || strings.HasPrefix(child.Name, "shared-UDP-")
-	before := sets.New(both(rule.Destination, rule.Destinations)...)
-	if !isWanted && !older && (!strings.HasPrefix(child.Name, securityPrefix) || rule.Priority < firstPriority) || len(before) == 0 {
+	before := sets.New(valuesOf(rule.Destination, rule.Destinations)...)
+	isManaged := isWanted || g.isLegacy(child.Name) || strings.HasPrefix(child.Name, securityPrefix) && rule.Priority >= firstPriority
+	if !isManaged || len(before) == 0 {
 		return true
 	}
 
-	// A rule for node ports may still name Nodes that are gone.
-	forNodes := g.nodes.HasAny(before.UnsortedList()...) || g.nodePorts.HasAll(both(rule.Port, rule.Ports)...)
-	after := wanted.destinations.Clone()
-	for destination := range before {
-		target := destination
-		if forNodes && !g.addresses.Has(destination) && g.others[destination] == nil {
-			target = anyNode
-		}
-		ours := target == anyNode || g.addresses.Has(destination)
-		if !ours || isWanted && g.unseen.Has(destination) || g.othersNeed(*rule, target) || older && g.covers(*rule, destination) {
-			after.Insert(destination)
-		}
-	}
+	after := wanted.destinations.Union(g.destinationsToKeep(child, before))
 	if !after.Equal(before) {
 		rule.Destination, rule.Destinations = oneOrMany(sets.List(after))
 	}
-	if isWanted && !sameOpening(*rule, wanted.SecurityRule) { // Someone has edited it.
+	wasEdited := isWanted && !sameRule(*rule, wanted.SecurityRule)
+	if wasEdited {
 		wanted.Priority, wanted.Destination, wanted.Destinations = rule.Priority, rule.Destination, rule.Destinations
 		*rule = wanted.SecurityRule
 	}
 	return len(after) > 0
 }
 
-func (g *guard) othersNeed(rule SecurityRule, destination string) bool {
+// isLegacy is true for the rules that cloud-provider-azure wrote before its release 1.28, one for each port and source.
+func (g *securityRules) isLegacy(name string) bool {
+	return ownerOf(g.services, name) != nil || strings.HasPrefix(name, "shared-TCP-") || strings.HasPrefix(name, "shared-UDP-")
+}
+
+// destinationsToKeep returns those of a rule's destinations that stay even if no Service asks for them.
+func (g *securityRules) destinationsToKeep(child *Child[SecurityRule], destinations sets.Set[string]) sets.Set[string] {
+	rule := child.Properties
+	_, isWanted := g.wanted[child.Name]
+	// A rule for node ports may still name Nodes that are gone.
+	isForNodes := g.nodes.HasAny(destinations.UnsortedList()...) || g.nodePorts.HasAll(valuesOf(rule.Port, rule.Ports)...)
+	kept := sets.New[string]()
+	for destination := range destinations {
+		target := destination
+		if isForNodes && !g.addresses.Has(destination) && g.others[destination] == nil {
+			target = anyNode
+		}
+		isForeign := target != anyNode && !g.addresses.Has(destination)
+		isUnreadNode := isWanted && g.unseen.Has(destination)
+		// A legacy rule that lets in no more than the wanted ones is left alone, so that a takeover changes nothing.
+		isHarmless := g.isLegacy(child.Name) && g.covers(rule, destination)
+		if isForeign || isUnreadNode || isHarmless || g.othersNeed(rule, target) {
+			kept.Insert(destination)
+		}
+	}
+	return kept
+}
+
+func (g *securityRules) othersNeed(rule SecurityRule, destination string) bool {
 	if rule.Access == "Deny" {
 		return len(g.others[destination]) > 0 || g.lingering.Has(destination)
 	}
 	return slices.ContainsFunc(g.others[destination], func(other Rule) bool {
-		allPorts := other.FrontendPort == 0 && (destination != anyNode || !g.nodePorts.HasAll(both(rule.Port, rule.Ports)...))
-		return allPorts || securityProtocol(other.Protocol) == rule.Protocol && slices.Contains(both(rule.Port, rule.Ports), fmt.Sprint(other.BackendPort))
+		allPorts := other.FrontendPort == 0 && (destination != anyNode || !g.nodePorts.HasAll(valuesOf(rule.Port, rule.Ports)...))
+		return allPorts || securityProtocol(other.Protocol) == rule.Protocol && slices.Contains(valuesOf(rule.Port, rule.Ports), fmt.Sprint(other.BackendPort))
 	})
 }
 
 // covers reports whether a wanted rule does all that an older one does for a destination.
-func (g *guard) covers(older SecurityRule, destination string) bool {
+func (g *securityRules) covers(older SecurityRule, destination string) bool {
 	for _, wanted := range g.wanted {
-		if wanted.Access == older.Access && wanted.destinations.Has(destination) && (wanted.Access == "Deny" || wanted.Protocol == older.Protocol &&
-			sets.New(wanted.Ports...).HasAll(both(older.Port, older.Ports)...) &&
-			sets.New(both(wanted.Source, wanted.Sources)...).HasAll(both(older.Source, older.Sources)...)) {
+		if wanted.Access != older.Access || !wanted.destinations.Has(destination) {
+			continue
+		}
+		hasPorts := wanted.Protocol == older.Protocol && sets.New(wanted.Ports...).HasAll(valuesOf(older.Port, older.Ports)...)
+		hasSources := sets.New(valuesOf(wanted.Source, wanted.Sources)...).HasAll(valuesOf(older.Source, older.Sources)...)
+		if wanted.Access == "Deny" || hasPorts && hasSources {
 			return true
 		}
 	}
 	return false
 }
 
-func sameOpening(a, b SecurityRule) bool {
+func sameRule(a, b SecurityRule) bool {
 	return a.Access == b.Access && a.Direction == b.Direction && strings.EqualFold(a.Protocol, b.Protocol) &&
-		slices.Equal(both(a.Source, a.Sources), both(b.Source, b.Sources)) && slices.Equal(both(a.Port, a.Ports), both(b.Port, b.Ports))
+		slices.Equal(valuesOf(a.Source, a.Sources), valuesOf(b.Source, b.Sources)) && slices.Equal(valuesOf(a.Port, a.Ports), valuesOf(b.Port, b.Ports))
 }
 
-// both returns what a singular and a plural field hold, sorted.
-func both(one string, many []string) []string {
+// valuesOf returns what a singular and a plural field hold, sorted.
+func valuesOf(one string, many []string) []string {
 	return sets.List(sets.New(many...).Insert(one).Delete(""))
 }
 

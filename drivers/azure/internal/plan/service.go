@@ -38,15 +38,15 @@ type Service struct {
 	ipTags        []IPTag
 	access        access
 	asksForFormer bool
-	halves        []*half
+	families      []*familyConfig
 
 	// addresses and nodePorts are those that it has or has had, which its security rules may name.
 	addresses sets.Set[string]
 	nodePorts sets.Set[string]
 }
 
-// half is a Service in one IP family.
-type half struct {
+// familyConfig is a Service in one IP family.
+type familyConfig struct {
 	v6 bool
 	// suffix ends the names of its children.
 	suffix string
@@ -89,7 +89,8 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 	a := &annotations{all: service.Annotations}
 	a.refuseUnsupported()
 	s := identify(service, config, a)
-	if s.Side = a.side(); s.Side == Internal {
+	s.Side = a.side()
+	if s.Side == Internal {
 		s.subnet = a.matching("azure-load-balancer-internal-subnet", resourceName, "write the name of a subnet")
 	}
 	if _, set := a.text("azure-dns-label-name"); set {
@@ -97,7 +98,8 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 	}
 	text, _ := a.text("azure-pip-tags")
 	var ok bool
-	if s.tags, ok = ParseTags(text); !ok || slices.ContainsFunc(ownershipTags, func(key string) bool { return tagValue(s.tags, key) != "" }) {
+	s.tags, ok = ParseTags(text)
+	if !ok || slices.ContainsFunc(ownershipTags, func(key string) bool { return tagValue(s.tags, key) != "" }) {
 		a.refuse("azure-pip-tags", "write up to 40 pairs such as a=b,c=d, with none of <>%&\\?/ in a name, and no tag that says who owns the address")
 	}
 
@@ -107,7 +109,7 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 	floating := !a.flag("azure-disable-load-balancer-floating-ip")
 	s.readAccess(service, a, floating)
 	for _, family := range service.Spec.IPFamilies {
-		h := &half{v6: family == v1.IPv6Protocol}
+		h := &familyConfig{v6: family == v1.IPv6Protocol}
 		// An internal load balancer has no floating IPv6.
 		h.floating = floating && (s.Side == Public || !h.v6)
 		if h.v6 && len(service.Spec.IPFamilies) > 1 {
@@ -120,7 +122,7 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 			}
 		}
 		s.readPorts(service, a, config, h)
-		s.halves = append(s.halves, h)
+		s.families = append(s.families, h)
 	}
 	return s, a.err()
 }
@@ -142,10 +144,11 @@ func identify(service *v1.Service, config Config, a *annotations) *Service {
 	return s
 }
 
-func (h *half) readAddress(service *v1.Service, a *annotations) {
+func (h *familyConfig) readAddress(service *v1.Service, a *annotations) {
 	name := "azure-load-balancer-" + strings.ToLower(version(h.v6))
 	if text, _ := a.text(name); text != "" {
-		if h.ip, _ = netip.ParseAddr(text); !h.ip.IsValid() || h.ip.Is6() != h.v6 {
+		h.ip, _ = netip.ParseAddr(text)
+		if !h.ip.IsValid() || h.ip.Is6() != h.v6 {
 			a.refuse(name, "write one "+version(h.v6)+" address")
 		}
 	} else if text := strings.TrimSpace(service.Spec.LoadBalancerIP); text != "" {
@@ -161,7 +164,7 @@ func (h *half) readAddress(service *v1.Service, a *annotations) {
 }
 
 // annotation returns the name that an annotation has for this family. An IPv6-only Service may use either.
-func (h *half) annotation(a *annotations, name string) string {
+func (h *familyConfig) annotation(a *annotations, name string) string {
 	switch {
 	case h.v6 && h.suffix == "":
 		return a.first(name+"-ipv6", name)
@@ -201,7 +204,8 @@ func (s *Service) readAdditional(a *annotations) {
 
 func splitList(text string) (items []string) {
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}
@@ -227,14 +231,14 @@ func (s *Service) warnf(format string, args ...any) {
 // longestName leaves room, within ARM's 80 characters, for the suffix of a family.
 const longestName = 75
 
-func cut(text string, length int) string { return text[:min(len(text), length)] }
+func truncate(text string, length int) string { return text[:min(len(text), length)] }
 
 // childName is the Service's prefix, as much of its subnet as fits, and the end.
 func (s *Service) childName(end string) string {
 	if s.subnet == "" {
 		return s.prefix + end
 	}
-	name := strings.ToValidUTF8(cut(s.prefix+"-"+s.subnet, longestName-len(end)), "") + end
+	name := strings.ToValidUTF8(truncate(s.prefix+"-"+s.subnet, longestName-len(end)), "") + end
 	if strings.HasSuffix(name, "-") || strings.HasSuffix(name, ".") { // ARM refuses such a name.
 		name = name[:len(name)-1] + "_"
 	}

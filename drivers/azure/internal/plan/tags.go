@@ -20,7 +20,8 @@ func ParseTags(text string) (map[string]string, bool) {
 	tags := map[string]string{}
 	for pair := range strings.SplitSeq(text, ",") {
 		key, value, found := strings.Cut(pair, "=")
-		if key = strings.TrimSpace(key); found && key != "" && len(key) <= 512 && len(value) <= 256 && !strings.ContainsAny(key, `<>%&\?/`) {
+		key = strings.TrimSpace(key)
+		if found && key != "" && len(key) <= 512 && len(value) <= 256 && !strings.ContainsAny(key, `<>%&\?/`) {
 			tags[key] = strings.TrimSpace(value)
 		} else if strings.TrimSpace(pair) != "" {
 			return nil, false
@@ -56,7 +57,8 @@ func (c Config) tagged(present map[string]string, extra ...map[string]string) ma
 	kept := slices.Concat(c.KeptTags, ownershipTags)
 	for _, wanted := range append([]map[string]string{c.Tags}, extra...) {
 		for key, value := range wanted {
-			if kept = append(kept, key); !strings.EqualFold(tagValue(tags, key), value) {
+			kept = append(kept, key)
+			if !strings.EqualFold(tagValue(tags, key), value) {
 				tags[tagKey(tags, key)] = value
 			}
 		}

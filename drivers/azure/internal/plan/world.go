@@ -112,7 +112,7 @@ func (w *World) addressOf(frontend Frontend) netip.Addr {
 
 // Addresses returns a Service's address for each of its families, and whether it has them all.
 func (w *World) Addresses(s *Service) ([]netip.Addr, bool) {
-	if addresses := w.KnownAddresses(s); len(addresses) == len(s.halves) {
+	if addresses := w.KnownAddresses(s); len(addresses) == len(s.families) {
 		return addresses, true
 	}
 	return nil, false
@@ -121,8 +121,8 @@ func (w *World) Addresses(s *Service) ([]netip.Addr, bool) {
 // KnownAddresses returns those that a Service has so far.
 func (w *World) KnownAddresses(s *Service) (addresses []netip.Addr) {
 	frontends := w.Balancers[s.Side].Properties.Frontends
-	for _, half := range s.halves {
-		if i := w.findFrontend(frontends, s, half); i >= 0 && w.addressOf(frontends[i].Properties).IsValid() {
+	for _, familyConfig := range s.families {
+		if i := w.findFrontend(frontends, s, familyConfig); i >= 0 && w.addressOf(frontends[i].Properties).IsValid() {
 			addresses = append(addresses, w.addressOf(frontends[i].Properties))
 		}
 	}

@@ -10,7 +10,8 @@ import (
 func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 	r := d.regions[vm.Ref.Scope]
 	audit := core.Right{Name: "Sys.Audit", Loses: "HA groups, and the check for quorum"}
-	if _, audit.Err = readHAGroups(ctx, r.api); r.zoneIsHAGroup {
+	_, audit.Err = readHAGroups(ctx, r.api)
+	if r.zoneIsHAGroup {
 		audit.Loses = ""
 	}
 	return []core.Right{audit}

@@ -41,7 +41,7 @@ func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 	if c.PoolsByIP {
 		onBalancer, onNetwork = []string{"read", "write", "delete", "backendAddressPools/read", "backendAddressPools/write"}, append(onNetwork, "joinLoadBalancer/action")
 	}
-	rights := []core.Right{
+	results := []core.Right{
 		b.checkActions(ctx, "manage load balancers", loses, group(c.Subscription, c.BalancerGroup), "Microsoft.Network/loadBalancers/", onBalancer...),
 		b.checkActions(ctx, "manage public IPs", "public Services", group(c.Subscription, c.Group), "Microsoft.Network/publicIPAddresses/",
 			"read", "write", "delete", "join/action"),
@@ -49,16 +49,16 @@ func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 		{Name: "join the virtual network", Loses: "internal Services", Err: plainError("the cloud-config has no `vnetName`")},
 	}
 	if c.SecurityGroup != "" {
-		rights[2] = b.checkActions(ctx, rights[2].Name, loses, c.SecurityGroup, "Microsoft.Network/networkSecurityGroups/", "read", "write")
+		results[2] = b.checkActions(ctx, results[2].Name, loses, c.SecurityGroup, "Microsoft.Network/networkSecurityGroups/", "read", "write")
 	}
 	if c.Network != "" {
-		rights[3] = b.checkActions(ctx, rights[3].Name, loses, c.Network, "Microsoft.Network/virtualNetworks/", onNetwork...)
+		results[3] = b.checkActions(ctx, results[3].Name, loses, c.Network, "Microsoft.Network/virtualNetworks/", onNetwork...)
 	}
 	if !c.PoolsByIP {
 		home := group(b.subscription, c.Group)
-		rights = append(rights, b.checkActions(ctx, "put NICs into pools", loses, home, "Microsoft.", b.machineActions(ctx, home)...))
+		results = append(results, b.checkActions(ctx, "put NICs into pools", loses, home, "Microsoft.", b.machineActions(ctx, home)...))
 	}
-	return rights
+	return results
 }
 
 // machineActions returns those that the kinds of machine in a group need, to join pools. What cannot be listed needs none.
@@ -102,20 +102,20 @@ func (p permission) allows(action string) bool {
 
 // checkActions only reads. Each action is the prefix and one of the ends.
 func (c *connection) checkActions(ctx context.Context, name, loses, scope, prefix string, ends ...string) core.Right {
-	right := core.Right{Name: name, Loses: loses}
+	result := core.Right{Name: name, Loses: loses}
 	clients, err := c.clients(ctx)
 	if err != nil {
-		right.Err = explain(err)
-		return right
+		result.Err = explain(err)
+		return result
 	}
 	place := scope[strings.LastIndex(scope, "/")+1:]
 	permissions, err := listOf[permission](ctx, clients.rest, scope+"/providers/Microsoft.Authorization/permissions")
 	if provesAbsent(err) || err == nil && permissions == nil {
-		right.Err = fmt.Errorf("%q does not exist, or the identity has no role on it; check the cloud-config", place)
-		return right
+		result.Err = fmt.Errorf("%q does not exist, or the identity has no role on it; check the cloud-config", place)
+		return result
 	} else if err != nil && !isDenied(err) {
-		right.Err = err
-		return right
+		result.Err = err
+		return result
 	}
 	var lacking []string
 	for _, end := range ends {
@@ -124,7 +124,7 @@ func (c *connection) checkActions(ctx context.Context, name, loses, scope, prefi
 		}
 	}
 	if lacking != nil {
-		right.Err = fmt.Errorf("on %q, give the identity %s", place, strings.Join(lacking, ", "))
+		result.Err = fmt.Errorf("on %q, give the identity %s", place, strings.Join(lacking, ", "))
 	}
-	return right
+	return result
 }

@@ -12,29 +12,29 @@ import (
 
 // rateSettings are the operator's own caps, below Azure's quotas.
 type rateSettings struct {
-	RateLimit   bool    `yaml:"cloudProviderRateLimit" doc:"Turns the next four on. Each kind of resource has its own allowance, and a call waits for it."`
+	RateLimit   bool    `yaml:"cloudProviderRateLimit" doc:"Turns the other cloudProviderRateLimit keys on. Each kind of resource has its own allowance, and a call waits for it."`
 	ReadRate    float64 `yaml:"cloudProviderRateLimitQPS" doc:"Reads a second. If 0, there is no cap."`
 	ReadBucket  int     `yaml:"cloudProviderRateLimitBucket" doc:"Reads at once. If 0, one."`
 	WriteRate   float64 `yaml:"cloudProviderRateLimitQPSWrite" doc:"Writes a second. If 0, as for reads."`
 	WriteBucket int     `yaml:"cloudProviderRateLimitBucketWrite" doc:"Writes at once. If 0, as for reads."`
 }
 
-// caps holds calls to the operator's rates. Those are for each kind of resource, as cloud-provider-azure has a client for each.
-type caps struct {
+// rateLimits keeps calls within the rates that the operator has set. Those are for each kind of resource, as cloud-provider-azure has a client for each.
+type rateLimits struct {
 	settings rateSettings
 
 	mu       sync.Mutex
 	limiters map[string]*rate.Limiter
 }
 
-func newCaps(settings rateSettings) *caps {
+func newRateLimits(settings rateSettings) *rateLimits {
 	if !settings.RateLimit {
 		settings = rateSettings{}
 	}
-	return &caps{settings: settings, limiters: map[string]*rate.Limiter{}}
+	return &rateLimits{settings: settings, limiters: map[string]*rate.Limiter{}}
 }
 
-func (c *caps) Do(request *policy.Request) (*http.Response, error) {
+func (c *rateLimits) Do(request *policy.Request) (*http.Response, error) {
 	if limiter := c.limiterFor(request.Raw()); limiter != nil && limiter.Wait(request.Raw().Context()) != nil {
 		return nil, plainError("the call could not be made in time within cloudProviderRateLimitQPS; raise that")
 	}
@@ -42,7 +42,7 @@ func (c *caps) Do(request *policy.Request) (*http.Response, error) {
 }
 
 // limiterFor returns nil for a call that has no cap.
-func (c *caps) limiterFor(request *http.Request) *rate.Limiter {
+func (c *rateLimits) limiterFor(request *http.Request) *rate.Limiter {
 	key, perSecond, bucket := "read ", c.settings.ReadRate, c.settings.ReadBucket
 	if request.Method != http.MethodGet {
 		key, perSecond, bucket = "write ", cmp.Or(c.settings.WriteRate, perSecond), cmp.Or(c.settings.WriteBucket, bucket)

@@ -16,10 +16,10 @@ var accessReviews = schema.GroupVersionResource{Group: "authorization.k8s.io", V
 
 // CheckRights asks with access reviews, which are questions and store nothing.
 func (s *Store) CheckRights(ctx context.Context) core.Right {
-	right := core.Right{Name: "manage " + s.resource.Resource, Loses: "LoadBalancer Services"}
+	permission := core.Right{Name: "manage " + s.resource.Resource, Loses: "LoadBalancer Services"}
 	if _, err := s.client.List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
-		right.Err = s.explain(err)
-		return right
+		permission.Err = s.explain(err)
+		return permission
 	}
 	var lacking []string
 	for _, verb := range []string{"get", "watch", "create", "update", "delete"} {
@@ -30,15 +30,15 @@ func (s *Store) CheckRights(ctx context.Context) core.Right {
 			}},
 		}}, metav1.CreateOptions{})
 		if err != nil {
-			right.Err = s.explain(err)
-			return right
+			permission.Err = s.explain(err)
+			return permission
 		}
 		if allowed, _, _ := unstructured.NestedBool(review.Object, "status", "allowed"); !allowed {
 			lacking = append(lacking, verb)
 		}
 	}
 	if lacking != nil {
-		right.Err = fmt.Errorf("grant %s on %s in namespace %q", strings.Join(lacking, ", "), s.resource.Resource, s.namespace)
+		permission.Err = fmt.Errorf("grant %s on %s in namespace %q", strings.Join(lacking, ", "), s.resource.Resource, s.namespace)
 	}
-	return right
+	return permission
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// CheckRights makes each call for real. Rights are checked before existence, so
+// CheckRights makes each call for real. Permissions are checked before existence, so
 // any answer but a refusal will do.
 func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 	tryWatch := func(open func(context.Context, metav1.ListOptions) (watch.Interface, error)) error {
@@ -21,7 +21,7 @@ func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 		stream.Stop()
 		return nil
 	}
-	rights := []core.Right{
+	permissions := []core.Right{
 		{Name: "watch " + vmResource, Err: tryWatch(d.vms.watch)},
 		{Name: "watch " + vmiResource, Err: tryWatch(d.vmis.watch)},
 	}
@@ -30,7 +30,7 @@ func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 		if _, err := d.hosts.nodes.Get(ctx, "any", metav1.GetOptions{}); err != nil && !apierrors.IsNotFound(err) {
 			hosts.Err = explain(err, "get", "nodes in the KubeVirt cluster")
 		}
-		rights = append(rights, hosts)
+		permissions = append(permissions, hosts)
 	}
-	return rights
+	return permissions
 }
