@@ -87,7 +87,7 @@ func TestTLSVerifiesBothSidesAndRotates(t *testing.T) {
 	require.NoError(t, err)
 	free := listen(t)
 	require.NoError(t, free.Close())
-	port := free.Addr().(*net.TCPAddr).Port
+	port := free.Addr().(*net.TCPAddr).AddrPort().Port()
 	startHost(t, pki, port).run("web", webUUID)
 	// The second host is always down.
 	with := func(authority, client *libvirtd.PKI) *driver {

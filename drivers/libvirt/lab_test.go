@@ -46,7 +46,7 @@ type testHost struct {
 	t     *testing.T
 }
 
-func startHost(t *testing.T, pki *libvirtd.PKI, port int) testHost {
+func startHost(t *testing.T, pki *libvirtd.PKI, port uint16) testHost {
 	if _, err := libvirtd.Find(); err != nil {
 		t.Skip(err)
 	}

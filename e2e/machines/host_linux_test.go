@@ -2,6 +2,7 @@ package machines
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"testing"
@@ -14,7 +15,8 @@ import (
 	"github.com/hyperccm/hyperccm/internal/libvirtd"
 )
 
-const tlsPort = 16514
+// tlsAddress covers the whole namespace: a guest's calls arrive at 127.0.0.1, and those of `hyperccm check` at hostIP.
+var tlsAddress = netip.MustParseAddrPort("0.0.0.0:16514")
 
 // host is a libvirtd that runs QEMU, with the image for its guests.
 type host struct {
@@ -23,7 +25,7 @@ type host struct {
 }
 
 func startHost(t *testing.T, pki *libvirtd.PKI) host {
-	daemon, err := libvirtd.Start(golibvirt.QEMUSession, pki, tlsPort)
+	daemon, err := libvirtd.Start(golibvirt.QEMUSession, pki, tlsAddress)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, daemon.Close()) })
 	h := host{Daemon: daemon, image: buildImage(t, daemon.Home)}

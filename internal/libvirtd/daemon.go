@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -40,8 +41,8 @@ func Find() (string, error) {
 	return "", errors.New("this needs libvirtd; on Debian, install libvirt-daemon")
 }
 
-// Start starts a daemon, and connects to one of its hypervisors. With a PKI, it also listens for TLS on the port.
-func Start(uri golibvirt.ConnectURI, pki *PKI, port int) (_ *Daemon, err error) {
+// Start starts a daemon, and connects to one of its hypervisors. With a PKI, it also listens for TLS at the address.
+func Start(uri golibvirt.ConnectURI, pki *PKI, address netip.AddrPort) (_ *Daemon, err error) {
 	binary, err := Find()
 	if err != nil {
 		return nil, err
@@ -64,7 +65,8 @@ func Start(uri golibvirt.ConnectURI, pki *PKI, port int) (_ *Daemon, err error) 
 		d.command.Args = append(d.command.Args, "--listen")
 		files["ca.pem"], files["cert.pem"], files["key.pem"] = pki.Authority, pki.Server.Certificate, pki.Server.Key
 		files[".config/libvirt/libvirtd.conf"] = fmt.Sprintf(
-			"listen_addr = \"127.0.0.1\"\ntls_port = \"%d\"\nca_file = \"%s/ca.pem\"\ncert_file = \"%[2]s/cert.pem\"\nkey_file = \"%[2]s/key.pem\"\n", port, home)
+			"listen_addr = \"%s\"\ntls_port = \"%d\"\nca_file = \"%s/ca.pem\"\ncert_file = \"%[3]s/cert.pem\"\nkey_file = \"%[3]s/key.pem\"\n",
+			address.Addr(), address.Port(), home)
 	}
 	if err := d.run(files); err != nil {
 		return nil, err

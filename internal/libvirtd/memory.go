@@ -3,6 +3,7 @@ package libvirtd
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 
 	golibvirt "github.com/digitalocean/go-libvirt"
 )
@@ -10,9 +11,9 @@ import (
 // InMemory is the daemon's own test hypervisor, whose domains need no QEMU.
 const InMemory = golibvirt.TestDefault
 
-// StartInMemory is Start for that hypervisor. It removes the sample domain that comes with it.
-func StartInMemory(pki *PKI, port int) (*Daemon, error) {
-	d, err := Start(InMemory, pki, port)
+// StartInMemory is Start for that hypervisor, on loopback. It removes the sample domain that comes with it.
+func StartInMemory(pki *PKI, port uint16) (*Daemon, error) {
+	d, err := Start(InMemory, pki, netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port))
 	if err != nil {
 		return nil, err
 	}
