@@ -46,11 +46,12 @@ Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
 			for _, backend := range opened.Backends {
 				result.Backends[backend.Name] = backend.Provider
 			}
-			if err == nil && offline {
+			switch {
+			case err == nil && offline:
 				result.Settings = slices.DeleteFunc(opened.file.Settings(opened.Backends), func(key config.Key) bool { return key.Value == "" })
-			} else if err == nil {
+			case err == nil:
 				result.Checks = append(result.Checks, i.checkOnline(command.Context(), opened)...)
-			} else if i.source != nil {
+			case i.source != nil:
 				result.Checks = append(result.Checks, checkPods(*i.source))
 			}
 

@@ -42,7 +42,9 @@ func TestServicesShowsWhatAStartWouldDo(t *testing.T) {
 	onBothPlatforms(t, func(t *testing.T, r serviceRig) {
 		r.worker("worker", "192.0.2.1")
 		// On Harvester, a VM with no Multus network gives its Node no address.
-		r.Edit("worker", func(n *v1.Node) { n.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": "192.0.2.1"} })
+		r.Edit("worker", func(n *v1.Node) {
+			n.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": "192.0.2.1"}
+		})
 		r.allocate()
 		ccm := r.start()
 		fine, lost, leaving := r.expose("fine", nil), r.expose("lost", nil), r.expose("leaving", nil)

@@ -148,7 +148,7 @@ func forwardSockets(ctx context.Context, client net.Conn, settings *ssh.ServerCo
 			_ = asked.Reject(ssh.ConnectionFailed, "open failed")
 			continue
 		}
-		defer daemon.Close()
+		context.AfterFunc(ctx, func() { _ = daemon.Close() })
 		if channel, _, err := asked.Accept(); err == nil {
 			go func() { _, _ = io.Copy(channel, daemon) }()
 			go func() { _, _ = io.Copy(daemon, channel) }()
