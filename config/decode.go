@@ -80,8 +80,10 @@ func Decode[Settings any](f *File, settings *Settings, nodes *core.NodeSettings)
 func trimSpaces(value reflect.Value) {
 	switch value.Kind() {
 	case reflect.String:
-		if value.CanSet() && value.Type() != reflect.TypeFor[Document]() {
-			value.SetString(strings.TrimSpace(value.String()))
+		// A default may be a list that several backends share, so nothing is written without need.
+		trimmed := strings.TrimSpace(value.String())
+		if trimmed != value.String() && value.CanSet() && value.Type() != reflect.TypeFor[Document]() {
+			value.SetString(trimmed)
 		}
 	case reflect.Slice:
 		for _, item := range value.Seq2() {

@@ -41,9 +41,10 @@ func TestABadHostIsRefusedWithTheFix(t *testing.T) {
 		"{name: a, uri: 'qemu://a/system?SECRET=1'}":                  "no parameters but pkipath",
 		"{name: a, uri: 'qemu://a/system?pkipath=" + junk + "/none'}": "cacert.pem cannot be read",
 		"{name: a, uri: 'qemu://a/system?pkipath=" + junk + "'}":      "holds no certificate",
-		"{name: a, uri: 'qemu+ssh://a/system?known_hosts=/x&keyfile=" + junk + "/clientkey.pem'}": "no private key",
-		"{name: a, uri: 'qemu:///system'},\n{name: A, uri: 'qemu:///system?socket=/b'}":           "f:2: hosts[1].name: line 1 has this name too",
-		"{name: a, uri: 'qemu:///system'},\n{name: b, uri: 'qemu+unix:///system'}":                "line 1 leads to this host too",
+		"{name: a, uri: 'qemu+ssh://a/system?known_hosts=" + junk + "/none&keyfile=" + junk + "/clientkey.pem'}":       "known_hosts cannot be read",
+		"{name: a, uri: 'qemu+ssh://a/system?known_hosts=" + junk + "/cacert.pem&keyfile=" + junk + "/clientkey.pem'}": "no private key",
+		"{name: a, uri: 'qemu:///system'},\n{name: A, uri: 'qemu:///system?socket=/b'}":                                "f:2: hosts[1].name: line 1 has this name too",
+		"{name: a, uri: 'qemu:///system'},\n{name: b, uri: 'qemu+unix:///system'}":                                     "line 1 leads to this host too",
 	} {
 		_, err := open("hosts: [" + hosts + "]")
 		if assert.ErrorContains(t, err, want, hosts) {
