@@ -191,6 +191,8 @@ func TestServicesLeaveNothingBehind(t *testing.T) {
 		classed := r.expose("classed", ofClass("example.com/other"))
 		web := r.expose("web", nil)
 		r.awaitAddress(web)
+		// On Harvester the address comes from kube-vip, so hyperccm may not have seen it yet.
+		r.awaitEvent(web, "EnsuredLoadBalancer", "")
 
 		first := r.awaitObjects(1)[0]
 		require.NoError(t, r.infra.Delete(t.Context(), first))
