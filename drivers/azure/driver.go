@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/utils/lru"
+
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 )
@@ -46,11 +48,23 @@ func (d *driver) Traits() core.Traits {
 
 func (d *driver) Scopes() []core.Scope { return []core.Scope{d.home} }
 
+// parsed maps providerIDs to their Refs. The core parses each Node's for every decision, and
+// the SDK's parser is slow. There is room for twice the Nodes that Kubernetes supports.
+var parsed = lru.New(10_000)
+
 func (d *driver) Parse(providerID string) (core.Ref, bool) {
 	if len(providerID) < len(providerIDPrefix) || !strings.EqualFold(providerID[:len(providerIDPrefix)], providerIDPrefix) {
 		return core.Ref{}, false
 	}
-	return refOf(providerID[len(providerIDPrefix):])
+	if cached, found := parsed.Get(providerID); found {
+		ref, ok := cached.(core.Ref)
+		return ref, ok
+	}
+	ref, ok := refOf(providerID[len(providerIDPrefix):])
+	if ok {
+		parsed.Add(providerID, ref)
+	}
+	return ref, ok
 }
 
 // Locate reads the label of a Node whose VM is in another group.

@@ -27,7 +27,7 @@ func (s *Store) Members(backend string) ([]core.Member, bool) {
 		return nil, false
 	}
 	view := s.wholeView()
-	var members []core.Member
+	members := make([]core.Member, 0, s.snapshot.Nodes.Len())
 	for node := range s.snapshot.Nodes.All() {
 		member := core.Member{Name: node.Name, Labels: node.Labels, PodCIDRs: kube.PodCIDRs(node.Node), Excluded: !s.snapshot.GetsTraffic(node)}
 		if target := view.Locate(node); target.Backend == inv.backend && !s.snapshot.Unmanaged(node) {
