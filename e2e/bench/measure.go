@@ -51,9 +51,9 @@ func (s settings) measure(stage *harness.Stage, r *result) {
 	platform := estate.NewVMs(stage, r.driver, &trust, infra)
 	workqueue.ParallelizeUntil(stage.Context(), workers, r.nodes, func(i int) { platform.Create(machineOf(i)) })
 
-	// A short run is at the mercy of whatever else the machine does.
+	// One run is at the mercy of whatever else the machine does. Long ones are repeated only where a target rests on their time.
 	runs := 3
-	if r.nodes > 2000 {
+	if r.nodes > 2000 && r.driver != "azure" {
 		runs = 1
 	}
 	var floors, times []time.Duration
