@@ -47,9 +47,9 @@ type Controller struct {
 	// previewer and announcer are the balancer, or nil if it is no such thing.
 	previewer core.Previewer
 	announcer core.Announcer
-	// failures holds the back-off after any failure but a conflict, which the queue's own is for.
-	failures workqueue.TypedRateLimiter[types.NamespacedName]
-	changes  changes
+	// backoff applies after any failure but a conflict, which the queue's own rate limiter is for.
+	backoff *backoff
+	changes changes
 }
 
 // NewController must be called before the informers start.
@@ -57,8 +57,8 @@ func NewController(options Options) (*Controller, error) {
 	informer := options.Informers.Core().V1().Services()
 	c := &Controller{
 		Options: options, lister: informer.Lister(), services: informer.TypedInformer(), events: newReporter(options.Recorder), writes: change.NewHistory(),
-		failures: workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](firstRetry, longestRetry),
-		changes:  changes{woken: make(chan struct{}, 1), nodes: sets.New[string]()},
+		backoff: newBackoff(),
+		changes: changes{woken: make(chan struct{}, 1), nodes: sets.New[string]()},
 		queue: workqueue.NewTypedRateLimitingQueueWithConfig(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](firstConflictRetry, longestRetry),
 			workqueue.TypedRateLimitingQueueConfig[types.NamespacedName]{Name: "hyperccm_services"}),
@@ -104,7 +104,7 @@ func (c *Controller) enqueue(service *v1.Service) {
 
 // enqueueUnlessFailing leaves a Service that is waiting to be tried again to its back-off.
 func (c *Controller) enqueueUnlessFailing(service *v1.Service) {
-	if c.failures.NumRequeues(keyOf(service)) == 0 {
+	if !c.backoff.postpone(keyOf(service)) {
 		c.enqueue(service)
 	}
 }
@@ -169,16 +169,19 @@ func (c *Controller) processNext(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 
+	c.backoff.begin(key)
 	err := c.reconcile(ctx, key)
 	switch {
 	case err == nil, apierrors.IsNotFound(err), errors.Is(err, errNextRound):
 		c.queue.Forget(key)
-		c.failures.Forget(key)
+		if c.backoff.succeeded(key) {
+			c.queue.Add(key)
+		}
 		return true
 	case apierrors.IsConflict(err), errors.Is(err, core.ErrOvertaken):
 		c.queue.AddRateLimited(key)
 	default:
-		c.queue.AddAfter(key, c.failures.When(key))
+		c.queue.AddAfter(key, c.backoff.failed(key))
 	}
 	klog.FromContext(ctx).V(2).Info("Will try the Service again", "service", key, "err", err)
 	return true

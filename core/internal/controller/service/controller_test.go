@@ -29,6 +29,8 @@ type platform struct {
 	core.Balancer
 	outcome       core.Outcome
 	usesEndpoints bool
+	// delay is how long Ensure takes.
+	delay time.Duration
 
 	mu      sync.Mutex
 	ensured int
@@ -42,6 +44,7 @@ func (p *platform) VMsChanged(context.Context) (bool, error) { return false, nil
 func (p *platform) CheckRights(context.Context) []core.Right { return nil }
 
 func (p *platform) Ensure(_ context.Context, service *v1.Service) (core.Balance, error) {
+	time.Sleep(p.delay)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ensured++
@@ -209,5 +212,25 @@ func TestAWriteToAServiceThatKeepsBeingUndoneIsBackedOff(t *testing.T) {
 		}
 		assert.InDelta(t, 6, undone, 1, "three times at once, and then at doubling intervals")
 		assert.Contains(t, strings.Join(r.Events(), "\n"), "keeps undoing hyperccm's change to Service ns/web (metadata.labels.ours)")
+	})
+}
+
+func TestAChangeDuringARetryThatSucceedsIsNotLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		service := newService()
+		service.Labels = map[string]string{"ours": "x"}
+		p := &platform{delay: 10 * time.Second, outcome: core.Outcome{Balance: core.Balance{Labels: map[string]string{"ours": "x"}}, Err: errors.New("down")}}
+		r := start(t, service, p, false)
+
+		// The first try has failed by now, and the second is under way.
+		time.Sleep(p.delay * 3 / 2)
+		require.Equal(t, 1, p.syncs())
+		p.mu.Lock()
+		p.outcome.Err = nil
+		p.mu.Unlock()
+		r.edit(t, func(s *v1.Service) { s.Labels = nil })
+
+		time.Sleep(time.Minute)
+		assert.Equal(t, "x", r.service(t).Labels["ours"])
 	})
 }
