@@ -131,6 +131,8 @@ func (c *Controller) forget(node *v1.Node) {
 		return
 	}
 	c.events.Forget(node.UID)
+	// A new Node of this name must not be left to the old one's retry, which may already be ending.
+	c.queue.Forget(node.Name)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.hold(node.UID, nil)

@@ -136,3 +136,21 @@ func TestAWriteThatMayHaveLandedKeepsItsRange(t *testing.T) {
 		assert.Equal(t, []string{"10.0.0.0/24", "10.0.2.0/24"}, []string{r.cidrs("unlucky")[0], r.cidrs("next")[0]})
 	})
 }
+
+func TestANodeThatRegistersAgainDoesNotInheritABackOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		until := time.Now().Add(5 * time.Minute)
+		r.Cluster.PrependReactor("patch", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return time.Now().Before(until), nil, errors.New("timed out")
+		})
+		r.start(t.Context(), r.Cluster)
+		r.add("web")
+		time.Sleep(time.Until(until))
+		require.Empty(t, r.cidrs("web"))
+
+		require.NoError(t, r.Cluster.CoreV1().Nodes().Delete(t.Context(), "web", metav1.DeleteOptions{}))
+		r.add("web")
+		assert.Len(t, r.cidrs("web"), 2)
+	})
+}
