@@ -44,7 +44,10 @@ func (c *Cloud) addLogins(mux *http.ServeMux) {
 			reply(w, http.StatusUnauthorized, object{"message": "wrong header or resource"})
 			return
 		}
-		reply(w, http.StatusOK, object{"access_token": c.issue(), "token_type": "Bearer", "expires_on": strconv.FormatInt(time.Now().Add(time.Hour).Unix(), 10)})
+		// The SDK keeps one cache of these tokens for the whole process. It does not reuse one that is
+		// about to expire, so a token from this Cloud is never shown to the next one.
+		expires := time.Now().Add(4 * time.Minute)
+		reply(w, http.StatusOK, object{"access_token": c.issue(), "token_type": "Bearer", "expires_on": strconv.FormatInt(expires.Unix(), 10)})
 	})
 }
 
