@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -142,10 +143,11 @@ func (r serviceRig) awaitGone(service *v1.Service) {
 	})
 }
 
+// events leaves out those of the API server's repair loops, which now and then warn about a new Service's IP or port.
 func (r serviceRig) events(service *v1.Service) []v1.Event {
 	var events v1.EventList
 	require.NoError(r.t, r.Objects.List(r.t.Context(), &events, client.InNamespace(service.Namespace), client.MatchingFields{"involvedObject.uid": string(service.UID)}))
-	return events.Items
+	return slices.DeleteFunc(events.Items, func(event v1.Event) bool { return strings.HasSuffix(event.ReportingController, "-repair-controller") })
 }
 
 // awaitEvent returns the Event's type.
