@@ -49,7 +49,9 @@ type Driver interface {
 	// midway is an error, which may be a PartialError. A VM missing from the
 	// list is not thereby gone.
 	List(ctx context.Context, scope Scope) ([]VM, error)
-	// Get reads one VM past every cache. It returns ErrGone only with proof.
+	// Get reads one VM past every cache. It returns ErrGone only if the platform says so. A VM that is
+	// known, but whose host does not answer, has its last known facts and the state Unknown. An answer
+	// from a member that is cut off from its cluster is an error.
 	Get(ctx context.Context, ref Ref) (VM, error)
 }
 
@@ -72,12 +74,16 @@ type Traits struct {
 	CallPause time.Duration
 	// Hidden is a sentence that says how permissions can hide a VM from a list, if they can.
 	Hidden string
+	// DestroyerLabel is a label on the Nodes of a machine manager that destroys
+	// this platform's VM when its Node has the shutdown taint.
+	DestroyerLabel string
 }
 
 // Watcher is a Driver whose platform announces changes. Other drivers are
 // polled.
 type Watcher interface {
-	// Watch keeps sink current until ctx ends, and retries every failure.
+	// Watch keeps sink current until ctx ends, and retries every failure. It puts every VM before the first
+	// good Status. The core lists now and then, and if the watch has missed a change, ends it and calls Watch again.
 	Watch(ctx context.Context, sink Sink)
 }
 
@@ -87,6 +93,8 @@ type Sink interface {
 	Put(vm VM)
 	// Remove drops a VM that is no longer seen.
 	Remove(ref Ref)
+	// SetHosts replaces the hosts of a HostLister.
+	SetHosts(scope Scope, hosts []Host)
 	// Status says that the sink now mirrors the scope (nil), or why it does not.
 	// A PartialError says that it mirrors all but the VMs of hosts that are offline.
 	Status(scope Scope, err error)

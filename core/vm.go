@@ -15,21 +15,31 @@ type Ref struct {
 
 func (r Ref) String() string { return string(r.Scope) + "/" + r.ID }
 
-// State is what a VM is doing, as far as its Node is concerned.
+// State is what the platform says that a VM is doing. Whether that is proof is for the core to say.
 type State string
 
 // The states of a VM.
 const (
-	// Unknown means that the platform did not say.
+	// Unknown means that the platform did not say, or that the VM's host could not be asked.
 	Unknown State = ""
 	Running State = "Running"
-	// Changing covers starting, stopping, paused, migrating and the gap in a
-	// restart.
+	// Changing covers starting, stopping, migrating and the gap in a restart. See VM.Idle.
 	Changing State = "Changing"
-	// Stopped is off, and not coming back by itself. Some machine controllers
-	// delete a VM that is reported so.
+	// Suspended keeps its memory, and so its disks mounted: paused, saved or hibernated.
+	Suspended State = "Suspended"
+	// Stopped is off, and nothing is about to start it.
 	Stopped State = "Stopped"
 )
+
+// Copy is what one host says of a VM, on a platform whose hosts know nothing of each other.
+type Copy struct {
+	Host string
+	// State is Unknown for a host that did not answer.
+	State State
+	// Spare says that the host has a definition of the VM, but did not see its last run end:
+	// the VM migrated away, or has not run there since the host's daemon started.
+	Spare bool
+}
 
 // VM is what a driver knows about one virtual machine. It is not modified once
 // it has been handed to the core.
@@ -57,6 +67,21 @@ type VM struct {
 	// GuestAgent says that a GuestNamer or a GuestAddresser may have an answer, as a rule from the guest's agent.
 	GuestAgent bool
 	State      State
+	// Idle says of a Changing VM that no guest runs or is kept in memory now, as when a start is
+	// pending or a task has locked a stopped VM. If that lasts, the core takes the VM for stopped.
+	Idle bool
+	// StartsWithHost says that the VM is started some time after its host has booted.
+	StartsWithHost bool
+	// Unwitnessed says that the end of the VM's run may have been written by a controller
+	// that lost sight of its host, and not by the host itself.
+	Unwitnessed bool
+	// Failed says of a Stopped VM that it crashed and that nothing restarts it. Nobody asked for that stop.
+	Failed bool
+	// Copies has an entry for each host that has the VM, where hosts know nothing of each other. Unless one of
+	// them runs it, it also has one for each host that did not answer. State and Host are those of the liveliest.
+	Copies []Copy
+	// Server is the one of a ServerLister's that has the VM. If it is empty, that is the first.
+	Server string
 	// Booted says that the guest has started, even if it is paused or migrating.
 	Booted bool
 	// Tags are those of the platform's own labels on the VM that a Balancer needs.

@@ -40,6 +40,21 @@ type Platform interface {
 	Faults() []Fault
 }
 
+// HostPlatform is a Platform whose driver is a core.HostLister or a core.HostGetter.
+type HostPlatform interface {
+	Platform
+	// CutOff makes the host of a VM unreachable while the VM runs on, and returns what ends that.
+	// The rest of the platform goes on answering.
+	CutOff(name string) (end func())
+}
+
+// Suspender is a Platform that can pause or hibernate a VM.
+type Suspender interface {
+	Platform
+	// Suspend acts on a running VM by its name.
+	Suspend(name string)
+}
+
 // Fault is one way for a platform to fail.
 type Fault struct {
 	Name string

@@ -157,3 +157,5 @@ func (l *lab) get(ref core.Ref) core.VM {
 	require.NoError(l.t, err)
 	return vm
 }
+
+func (l *lab) SetHosts(core.Scope, []core.Host) {}

@@ -201,3 +201,5 @@ func (s sink) Status(scope core.Scope, err error) {
 		return nil
 	})
 }
+
+func (s sink) SetHosts(core.Scope, []core.Host) {}

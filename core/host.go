@@ -1,0 +1,61 @@
+package core
+
+import (
+	"context"
+	"time"
+)
+
+// HostState is what a physical host is doing.
+type HostState string
+
+// The states of a host.
+const (
+	HostUp HostState = "Up"
+	// HostBooting answers, but may yet start its VMs. The core also takes a host that came up lately for one.
+	HostBooting HostState = "Booting"
+	// HostInMaintenance answers, but the platform is moving VMs off it.
+	HostInMaintenance HostState = "Maintenance"
+	// HostUnreachable says nothing of its VMs, which may well be running.
+	HostUnreachable HostState = "Unreachable"
+	// HostFenced is unreachable, and the platform vouches that nothing runs there.
+	HostFenced HostState = "Fenced"
+)
+
+// Answers reports whether a host in this state can say what its VMs are doing.
+func (s HostState) Answers() bool { return s == HostUp || s == HostBooting || s == HostInMaintenance }
+
+// Host is what a driver knows about one physical host.
+type Host struct {
+	// Name is the one in VM.Host.
+	Name  string
+	State HostState
+	// Since is when a host that answers booted, or when any other entered its state.
+	// It is on our clock. If it is zero, the core counts from when it first saw the state.
+	Since time.Time
+	// Cause says why a host is unreachable, and names the fix. It reads the same when it recurs.
+	Cause string
+}
+
+// HostLister is a Driver whose lists show every host. A host that it leaves out counts as unreachable.
+//
+// A platform whose driver is neither a HostLister nor a HostGetter has one host, which is always up.
+type HostLister interface {
+	// Hosts returns the hosts as the latest List or Get showed them. It makes no call.
+	// A Watcher also gives each change to Sink.SetHosts, before the VMs on which that bears.
+	Hosts(scope Scope) []Host
+}
+
+// HostGetter is a Driver that cannot list its hosts, but can read one.
+type HostGetter interface {
+	// GetHost reads a host as it stood within the last two seconds. It wraps ErrDenied
+	// if the credentials may not see hosts. A host that was removed is unreachable.
+	GetHost(ctx context.Context, scope Scope, name string) (Host, error)
+}
+
+// ServerLister is a Driver that can say where the cloud-config leads. A scope's name may be
+// the same on another server, where the absence of a Node's VM proves nothing.
+type ServerLister interface {
+	// Servers returns the address or identity of each server that answers for a scope, the main one first.
+	// It makes no call. Each is spelt in one way only, and does not change with the credentials.
+	Servers(scope Scope) []string
+}
