@@ -29,11 +29,24 @@ var checks = []struct {
 	{"ParsesOnlyItsOwnProviderIDs", parsesOnlyItsOwn},
 	{"DescribesAVM", describes},
 	{"StoppedIsNotGone", stoppedIsNotGone},
+	{"SuspendedIsNotStopped", suspendedIsNotStopped},
 	{"DeletedIsGone", deletedIsGone},
 	{"NoFaultReadsAsGone", survivesFaults},
 	{"FeedsAnInventory", feedsInventory},
 	{"AsksTheGuest", asksGuest},
+	{"ReportsTheHostOfAVM", reportsHost},
+	{"AHostThatIsCutOffProvesNothing", cutOffProvesNothing},
+	{"NamesItsServers", namesItsServers},
+	{"WatchesAgain", watchesAgain},
 }
+
+// skipped says why a check does not apply.
+type skipped string
+
+func (s skipped) Error() string { return string(s) }
+
+// final is a failure that waiting does not make good.
+type final struct{ error }
 
 var (
 	first = Machine{
@@ -105,14 +118,44 @@ func stoppedIsNotGone(ctx context.Context, p Platform) error {
 		want core.State
 	}{{func(string) {}, core.Running}, {p.Stop, core.Stopped}, {p.Start, core.Running}} {
 		step.act(first.Name)
-		if vm, err := p.Driver().Get(ctx, ref); err != nil || vm.State != step.want {
+		vm, err := p.Driver().Get(ctx, ref)
+		if err != nil || vm.State != step.want {
 			return errors.Join(fmt.Errorf("want state %q, got %q", step.want, vm.State), err)
+		}
+		if vm.Idle || vm.Failed {
+			return fmt.Errorf("a VM that is %s on request has Idle %t and Failed %t", vm.State, vm.Idle, vm.Failed)
 		}
 		if err := eventually(ctx, func() error { _, err := find(ctx, p.Driver(), ref); return err }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func suspendedIsNotStopped(ctx context.Context, p Platform) error {
+	suspender, ok := p.(Suspender)
+	if !ok {
+		return skipped("the Platform is no Suspender")
+	}
+	ref, err := create(p, first)
+	if err != nil {
+		return err
+	}
+	suspender.Suspend(first.Name)
+	if vm, err := p.Driver().Get(ctx, ref); err != nil || vm.State != core.Suspended {
+		return errors.Join(fmt.Errorf("want state %q, got %q", core.Suspended, vm.State), err)
+	}
+	// A list may lag, or give no state at all.
+	return eventually(ctx, func() error {
+		vm, err := find(ctx, p.Driver(), ref)
+		if vm.State == core.Stopped {
+			return final{errors.New("a suspended VM is listed as stopped")}
+		}
+		if vm.State != core.Suspended && vm.State != core.Unknown {
+			return fmt.Errorf("a suspended VM is listed as %q", vm.State)
+		}
+		return err
+	})
 }
 
 func deletedIsGone(ctx context.Context, p Platform) error {
@@ -258,8 +301,8 @@ func eventually(ctx context.Context, try func() error) error {
 	deadline := time.After(patience)
 	for {
 		err := try()
-		if err == nil {
-			return nil
+		if _, isFinal := errors.AsType[final](err); err == nil || isFinal {
+			return err
 		}
 		select {
 		case <-ctx.Done():

@@ -1,11 +1,12 @@
 // Package drivertest is the conformance suite that every driver passes. It holds
 // a driver to the promises of package core, above all that nothing but a deleted
-// VM is ever reported gone.
+// VM is ever reported gone, and that no VM is reported stopped on a guess.
 //
 // It is for those who write a driver: call Run from a test.
 package drivertest
 
 import (
+	"errors"
 	"net/netip"
 	"testing"
 
@@ -62,12 +63,17 @@ type Fault struct {
 	Begin func() (end func())
 }
 
-// Run runs the suite, with a new, empty platform for each check.
+// Run runs the suite, with a new, empty platform for each check. A check that needs an
+// optional interface, of the driver or of the platform, is skipped without it.
 func Run(t *testing.T, newPlatform func(*testing.T) Platform) {
 	t.Helper()
 	for _, check := range checks {
 		t.Run(check.name, func(t *testing.T) {
-			if err := check.run(t.Context(), newPlatform(t)); err != nil {
+			err := check.run(t.Context(), newPlatform(t))
+			if reason, ok := errors.AsType[skipped](err); ok {
+				t.Skip(reason)
+			}
+			if err != nil {
 				t.Fatal(err)
 			}
 		})
