@@ -22,10 +22,13 @@ type Libvirt struct {
 	machines sync.Map
 }
 
-// NewLibvirt starts the hosts.
-func NewLibvirt(t harness.T) *Libvirt {
+// NewLibvirt starts as many hosts as every platform has.
+func NewLibvirt(t harness.T) *Libvirt { return NewLibvirtHosts(t, Hosts) }
+
+// NewLibvirtHosts starts any number of hosts.
+func NewLibvirtHosts(t harness.T, hosts int) *Libvirt {
 	l := &Libvirt{t: t}
-	for range Hosts {
+	for range hosts {
 		daemon, err := libvirtd.StartInMemory(nil, 0)
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, daemon.Close()) })
@@ -44,7 +47,7 @@ func (l *Libvirt) URI(host int) string {
 
 func (l *Libvirt) CloudConfig() string {
 	text := "provider: libvirt\nregion: lab\nhosts:\n"
-	for i := range Hosts {
+	for i := range l.daemons {
 		text += fmt.Sprintf("- name: %s\n  uri: %s\n", l.HostName(i), l.URI(i))
 	}
 	return text
