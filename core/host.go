@@ -45,6 +45,13 @@ type HostLister interface {
 	Hosts(scope Scope) []Host
 }
 
+// HostReloader is a HostLister whose hosts are those of the cloud-config, and can change while it runs.
+type HostReloader interface {
+	// ReloadHosts takes the hosts of a driver that was opened from the changed cloud-config, and reports whether they
+	// differ. It makes no call: a new host is unreachable until it answers. A host that stays keeps its credentials.
+	ReloadHosts(from Driver) (changed bool)
+}
+
 // HostGetter is a Driver that cannot list its hosts, but can read one.
 type HostGetter interface {
 	// GetHost reads a host as it stood within the last two seconds. It wraps ErrDenied
