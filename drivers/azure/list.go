@@ -67,10 +67,8 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 // uniformSets leaves out the Flex sets, whose members are listed as ordinary VMs.
 func uniformSets(ctx context.Context, arm *clients, group string) (names []string, _ error) {
 	pager := arm.sets.NewListPager(group, nil)
-	for pages := 0; pager.More(); pages++ {
-		if err := limit.CheckList(pages, len(names)); err != nil {
-			return nil, err
-		}
+	var limits limit.Pager
+	for pager.More() {
 		page, err := pager.NextPage(ctx)
 		if err != nil {
 			return nil, err
@@ -81,6 +79,9 @@ func uniformSets(ctx context.Context, arm *clients, group string) (names []strin
 			if set != nil && isUniform(set) && value(set.Name) != "" {
 				names = append(names, *set.Name)
 			}
+		}
+		if err := limits.Check(value(page.NextLink), len(names)); err != nil {
+			return nil, err
 		}
 	}
 	return names, nil

@@ -98,7 +98,8 @@ func listOf[Item any](ctx context.Context, r *rest, id string) ([]Item, error) {
 
 // readPages follows a list to its end. One that fails midway gives nothing.
 func readPages[Item any](ctx context.Context, r *rest, next string) (items []Item, _ error) {
-	for pages := 0; next != ""; pages++ {
+	var pager limit.Pager
+	for next != "" {
 		var page struct {
 			Value    limit.List[Item]
 			NextLink string
@@ -112,11 +113,9 @@ func readPages[Item any](ctx context.Context, r *rest, next string) (items []Ite
 			return nil, err
 		} else if err != nil || page.Value == nil { // An empty page still has its `value`.
 			return nil, errNotARM
-		} else if page.NextLink == next {
-			return nil, plainError("a list names itself as its next page, and so has no end; check any proxy between")
 		}
 		items, next = append(items, page.Value...), page.NextLink
-		if err := limit.CheckList(pages, len(items)); err != nil {
+		if err := pager.Check(next, len(items)); err != nil {
 			return nil, err
 		}
 	}

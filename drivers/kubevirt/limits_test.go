@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 // answering returns a driver whose API server always gives the same body, and the count of its calls.
@@ -36,11 +35,11 @@ func emptyList(next string) string {
 	return fmt.Sprintf(`{"apiVersion":"kubevirt.io/v1","kind":"VirtualMachineList","metadata":{"resourceVersion":"1","continue":%q},"items":[]}`, next)
 }
 
-func TestAListThatNeverEndsIsRefused(t *testing.T) {
+func TestARepeatedContinueTokenIsRefusedAtOnce(t *testing.T) {
 	d, calls := answering(t, defaultVariant(), emptyList("more"))
 	_, err := d.List(t.Context(), "ns")
-	require.ErrorContains(t, err, "has not ended after 1000 pages")
-	assert.EqualValues(t, limit.Pages, calls.Load())
+	require.ErrorContains(t, err, "has no end")
+	assert.EqualValues(t, 2, calls.Load())
 }
 
 func TestAGuestsAnswerHasALimit(t *testing.T) {

@@ -90,7 +90,8 @@ func (r resource[T]) getOrNil(ctx context.Context, name string) (T, error) {
 // listAll returns every object, trimmed, and the version to watch from.
 func (r resource[T]) listAll(ctx context.Context) (all []T, version string, err error) {
 	options := metav1.ListOptions{Limit: pageSize}
-	for pages := 1; ; pages++ {
+	var pager limit.Pager
+	for {
 		pageCtx, cancel := context.WithTimeout(ctx, callTimeout)
 		items, meta, err := r.page(pageCtx, options)
 		cancel()
@@ -103,13 +104,13 @@ func (r resource[T]) listAll(ctx context.Context) (all []T, version string, err 
 		for _, item := range items {
 			all = append(all, r.trim(item))
 		}
-		options.Continue = meta.Continue
+		if err := pager.Check(meta.Continue, len(all)); err != nil {
+			return nil, "", err
+		}
 		if meta.Continue == "" {
 			return all, meta.ResourceVersion, nil
 		}
-		if err := limit.CheckList(pages, len(all)); err != nil {
-			return nil, "", err
-		}
+		options.Continue = meta.Continue
 	}
 }
 

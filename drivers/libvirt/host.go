@@ -68,7 +68,7 @@ func (h *host) list(ctx context.Context, c *connection) ([]domain, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := limit.CheckList(0, len(handles)); err != nil {
+	if err := limit.CheckItems(len(handles)); err != nil {
 		return nil, err
 	}
 	found := make([][]domain, len(handles))

@@ -65,14 +65,12 @@ func tooLarge(mebibytes string, most int64) Error {
 	return Error(fmt.Sprintf("the answer has %s MiB, and the limit is %d MiB; check what sends it, and any proxy between", mebibytes, most>>20))
 }
 
-// CheckList is called with the pages and the items that a list has had so far.
-func CheckList(pages, items int) error {
-	const fix = "; check any proxy between, or let the credentials see less"
-	switch {
-	case items > Items:
-		return Error(fmt.Sprintf("the list has more than %d items, which is the limit%s", Items, fix))
-	case pages >= Pages:
-		return Error(fmt.Sprintf("the list has not ended after %d pages, which is the limit%s", Pages, fix))
+const listFix = "; check any proxy between, or let the credentials see less"
+
+// CheckItems is called with the number of items that a list has had so far.
+func CheckItems(items int) error {
+	if items > Items {
+		return Error(fmt.Sprintf("the list has more than %d items, which is the limit%s", Items, listFix))
 	}
 	return nil
 }
@@ -93,7 +91,7 @@ func (l *List[T]) UnmarshalJSON(data []byte) error {
 		err = decoder.Decode(&item)
 		if err == nil {
 			*l = append(*l, item)
-			err = CheckList(0, len(*l))
+			err = CheckItems(len(*l))
 		}
 	}
 	return err

@@ -82,18 +82,19 @@ func (s *Store) Describe(name string) string { return s.kind + " " + s.namespace
 func (s *Store) list(ctx context.Context, set labels.Set) (*unstructured.UnstructuredList, error) {
 	var items []Object
 	options := metav1.ListOptions{Limit: pageSize, LabelSelector: set.String()}
-	for pages := 1; ; pages++ {
+	var pager limit.Pager
+	for {
 		page, err := s.client.List(ctx, options)
 		if err != nil {
 			return nil, err
 		}
 		items, options.Continue = append(items, page.Items...), page.GetContinue()
+		if err := pager.Check(options.Continue, len(items)); err != nil {
+			return nil, err
+		}
 		if options.Continue == "" {
 			page.Items = items
 			return page, nil
-		}
-		if err := limit.CheckList(pages, len(items)); err != nil {
-			return nil, err
 		}
 	}
 }
