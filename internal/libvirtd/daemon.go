@@ -15,6 +15,7 @@ import (
 
 	golibvirt "github.com/digitalocean/go-libvirt"
 	"github.com/digitalocean/go-libvirt/socket/dialers"
+	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
@@ -28,6 +29,8 @@ type Daemon struct {
 	// Home is a folder that the daemon and its guests can write.
 	Home string
 
+	uri     golibvirt.ConnectURI
+	args    []string
 	command *exec.Cmd
 }
 
@@ -52,7 +55,7 @@ func Start(uri golibvirt.ConnectURI, pki *PKI, address netip.AddrPort) (_ *Daemo
 	if err != nil {
 		return nil, err
 	}
-	d := &Daemon{Home: home, command: exec.CommandContext(context.Background(), binary)}
+	d := &Daemon{Home: home, uri: uri, args: []string{binary}}
 	defer func() {
 		if err != nil {
 			log, _ := os.ReadFile(d.logFile())
@@ -60,54 +63,81 @@ func Start(uri golibvirt.ConnectURI, pki *PKI, address netip.AddrPort) (_ *Daemo
 		}
 	}()
 
-	files := map[string]string{".config/libvirt/qemu.conf": "stdio_handler = \"file\"\nmax_core = 0\n"}
+	const settings = ".config/libvirt/libvirtd.conf"
+	files := map[string]string{
+		".config/libvirt/qemu.conf": "stdio_handler = \"file\"\nmax_core = 0\n",
+		// A domain migrates only between hosts whose UUIDs differ.
+		settings: fmt.Sprintf("host_uuid = %q\n", uuid.NewString()),
+	}
 	if pki != nil {
-		d.command.Args = append(d.command.Args, "--listen")
+		d.args = append(d.args, "--listen")
 		files["ca.pem"], files["cert.pem"], files["key.pem"] = pki.Authority, pki.Server.Certificate, pki.Server.Key
-		files[".config/libvirt/libvirtd.conf"] = fmt.Sprintf(
+		files[settings] += fmt.Sprintf(
 			"listen_addr = \"%s\"\ntls_port = \"%d\"\nca_file = \"%s/ca.pem\"\ncert_file = \"%[3]s/cert.pem\"\nkey_file = \"%[3]s/key.pem\"\n",
 			address.Addr(), address.Port(), home)
 	}
-	if err := d.run(files); err != nil {
+	for name, content := range files {
+		path := filepath.Join(d.Home, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+			return nil, err
+		}
+	}
+	if err := d.Own(d.Home); err != nil {
 		return nil, err
 	}
-	var refusal error
-	if wait.PollUntilContextTimeout(context.Background(), 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-		api := golibvirt.NewWithDialer(dialers.NewLocal(dialers.WithSocket(d.Socket())))
-		refusal = api.ConnectToURI(uri)
-		if refusal == nil {
-			d.API = api
-		}
-		return refusal == nil, nil
-	}) != nil {
-		return nil, refusal
+	if err := d.run(); err != nil {
+		return nil, err
 	}
 	return d, nil
 }
 
-func (d *Daemon) run(files map[string]string) error {
-	for name, content := range files {
-		path := filepath.Join(d.Home, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
-			return err
-		}
+// Restart ends the daemon alone, and starts it again. QEMU guests run on, but in-memory domains are lost.
+func (d *Daemon) Restart() error {
+	d.API = nil
+	if err := d.kill(); err != nil {
+		return err
 	}
+	return d.run()
+}
+
+// run starts the process, and waits until it answers.
+func (d *Daemon) run() error {
 	log, err := os.Create(d.logFile())
 	if err != nil {
 		return err
 	}
 	defer log.Close()
+	d.command = exec.CommandContext(context.Background(), d.args[0], d.args[1:]...)
 	d.command.Stdout, d.command.Stderr, d.command.Dir = log, log, d.Home
 	d.command.Env = []string{"HOME=" + d.Home, "XDG_RUNTIME_DIR=" + d.Home, "PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
 	// A Ctrl-C in the demo reaches the demo alone, which then stops things in order.
 	d.command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if os.Geteuid() == 0 {
 		d.command.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
-		if err := d.Own(d.Home); err != nil {
-			return err
-		}
 	}
-	return d.command.Start()
+	if err := d.command.Start(); err != nil {
+		return err
+	}
+	var refusal error
+	answers := func(context.Context) (bool, error) {
+		api := golibvirt.NewWithDialer(dialers.NewLocal(dialers.WithSocket(d.Socket())))
+		if refusal = api.ConnectToURI(d.uri); refusal == nil {
+			d.API = api
+		}
+		return refusal == nil, nil
+	}
+	// The last refusal says more than the timeout does.
+	_ = wait.PollUntilContextTimeout(context.Background(), 50*time.Millisecond, time.Minute, true, answers)
+	return refusal
+}
+
+func (d *Daemon) kill() error {
+	if d.command == nil || d.command.Process == nil {
+		return nil
+	}
+	err := d.command.Process.Kill()
+	_ = d.command.Wait() // It reports only that the daemon was killed.
+	return err
 }
 
 // Own gives a file or a whole folder to the daemon's user.
@@ -133,9 +163,5 @@ func (d *Daemon) Close() error {
 			failures = append(failures, d.API.DomainDestroy(domain))
 		}
 	}
-	if d.command.Process != nil {
-		failures = append(failures, d.command.Process.Kill())
-		_ = d.command.Wait() // It reports only that the daemon was killed.
-	}
-	return errors.Join(append(failures, os.RemoveAll(d.Home))...)
+	return errors.Join(append(failures, d.kill(), os.RemoveAll(d.Home))...)
 }

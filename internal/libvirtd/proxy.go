@@ -94,7 +94,12 @@ func (p *Proxy) serve(client net.Conn) {
 		return
 	}
 	defer daemon.Close()
-	go p.forward(daemon, client, func([]byte) {})
+	go func() {
+		p.forward(daemon, client, func([]byte) {})
+		if Fault(p.fault.Load()) != Silent {
+			_ = client.Close() // It may have ended first.
+		}
+	}()
 	p.forward(client, daemon, func(packet []byte) {
 		p.calls.Add(1)
 		// The fourth word of a packet is its procedure. That which opens a connection ends in its flags.

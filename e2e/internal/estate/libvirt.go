@@ -13,11 +13,13 @@ import (
 
 // Libvirt is real daemons with in-memory domains. Those make up their own addresses, and have no hostnames.
 type Libvirt struct {
-	// Proxies holds the way to each host.
+	// Daemons holds the hosts, and Proxies the way to each.
+	Daemons []*libvirtd.Daemon
 	Proxies []*libvirtd.Proxy
 
-	t       harness.T
-	daemons []*libvirtd.Daemon
+	t harness.T
+	// hypervisor is the start of each URI.
+	hypervisor string
 	// machines holds each Machine by its name.
 	machines sync.Map
 }
@@ -27,36 +29,49 @@ func NewLibvirt(t harness.T) *Libvirt { return NewLibvirtHosts(t, Hosts) }
 
 // NewLibvirtHosts starts any number of hosts.
 func NewLibvirtHosts(t harness.T, hosts int) *Libvirt {
-	l := &Libvirt{t: t}
+	start := func() (*libvirtd.Daemon, error) { return libvirtd.StartInMemory(nil, 0) }
+	return newLibvirt(t, hosts, "test+unix:///default", start)
+}
+
+// NewLibvirtWithQEMU starts hosts that run real guests. A test makes and moves those through Daemons.
+func NewLibvirtWithQEMU(t harness.T, hosts int) *Libvirt {
+	return newLibvirt(t, hosts, "qemu+unix:///session", libvirtd.StartQEMU)
+}
+
+func newLibvirt(t harness.T, hosts int, hypervisor string, start func() (*libvirtd.Daemon, error)) *Libvirt {
+	l := &Libvirt{t: t, hypervisor: hypervisor}
 	for range hosts {
-		daemon, err := libvirtd.StartInMemory(nil, 0)
+		daemon, err := start()
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, daemon.Close()) })
 		proxy, err := libvirtd.NewProxy(daemon)
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, proxy.Close()) })
-		l.daemons, l.Proxies = append(l.daemons, daemon), append(l.Proxies, proxy)
+		l.Daemons, l.Proxies = append(l.Daemons, daemon), append(l.Proxies, proxy)
 	}
 	return l
 }
 
 // URI leads to a host.
 func (l *Libvirt) URI(host int) string {
-	return "test+unix:///default?socket=" + l.Proxies[host].Socket
+	return l.hypervisor + "?socket=" + l.Proxies[host].Socket
 }
 
-func (l *Libvirt) CloudConfig() string {
+func (l *Libvirt) CloudConfig() string { return l.CloudConfigOfFirst(len(l.Daemons)) }
+
+// CloudConfigOfFirst leaves out the hosts after so many.
+func (l *Libvirt) CloudConfigOfFirst(hosts int) string {
 	text := "provider: libvirt\nregion: lab\nhosts:\n"
-	for i := range l.daemons {
+	for i := range hosts {
 		text += fmt.Sprintf("- name: %s\n  uri: %s\n", l.HostName(i), l.URI(i))
 	}
 	return text
 }
 
 func (l *Libvirt) Create(m Machine) string {
-	domain, err := l.daemons[m.Host].Define(m.Name, m.UUID, libvirtd.DefaultNIC)
+	domain, err := l.Daemons[m.Host].Define(m.Name, m.UUID, libvirtd.DefaultNIC)
 	require.NoError(l.t, err)
-	require.NoError(l.t, l.daemons[m.Host].API.DomainCreate(domain))
+	require.NoError(l.t, l.Daemons[m.Host].API.DomainCreate(domain))
 	l.machines.Store(m.Name, m)
 	return "libvirt://" + m.UUID
 }
@@ -64,9 +79,9 @@ func (l *Libvirt) Create(m Machine) string {
 func (l *Libvirt) find(name string) (Machine, *libvirtd.Daemon, golibvirt.Domain) {
 	stored, _ := l.machines.Load(name)
 	m := stored.(Machine)
-	domain, err := l.daemons[m.Host].API.DomainLookupByName(name)
+	domain, err := l.Daemons[m.Host].API.DomainLookupByName(name)
 	require.NoError(l.t, err)
-	return m, l.daemons[m.Host], domain
+	return m, l.Daemons[m.Host], domain
 }
 
 func (l *Libvirt) Stop(name string) {
