@@ -20,7 +20,7 @@ type Key struct {
 	// Type is string, boolean, integer, number, list, map or document.
 	Type string `json:"-"`
 	Doc  string `json:"-"`
-	// Live says that it is a credential, whose change needs no restart.
+	// Live says that its change needs no restart, as for a credential.
 	Live bool `json:"-"`
 }
 
@@ -34,7 +34,7 @@ func CommonKeys(nodes core.NodeSettings, command Command) []Key {
 
 // keysOf walks a struct. A key is a field with a `doc` tag. A `secret` tag hides
 // its value: "always", or "path" for unless it is an absolute path. A `live` tag marks
-// what a core.Rotator takes over.
+// what a core.Rotator or a core.HostReloader takes over.
 func keysOf(section reflect.Value, path string) []Key {
 	var keys []Key
 	for field, value := range section.Fields() {

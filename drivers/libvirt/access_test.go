@@ -44,6 +44,7 @@ func TestABadHostIsRefusedWithTheFix(t *testing.T) {
 		"{name: a, uri: 'qemu+ssh://a/system?known_hosts=" + junk + "/none&keyfile=" + junk + "/clientkey.pem'}":       "known_hosts cannot be read",
 		"{name: a, uri: 'qemu+ssh://a/system?known_hosts=" + junk + "/cacert.pem&keyfile=" + junk + "/clientkey.pem'}": "no private key",
 		"{name: a, uri: 'qemu:///system'},\n{name: A, uri: 'qemu:///system?socket=/b'}":                                "f:2: hosts[1].name: line 1 has this name too",
+		"{name: a, uri: 'qemu:///system?socket=/a'},\n{name: b, uri: 'qemu:///system?socket=//a'}":                     "line 1 leads to this host too",
 		"{name: a, uri: 'qemu:///system'},\n{name: b, uri: 'qemu+unix:///system'}":                                     "line 1 leads to this host too",
 	} {
 		_, err := open("hosts: [" + hosts + "]")
@@ -91,10 +92,13 @@ func TestTLSVerifiesBothSidesAndRotates(t *testing.T) {
 	port := free.Addr().(*net.TCPAddr).AddrPort().Port()
 	startHost(t, pki, port).run("web", webUUID)
 	// The second host is always down.
+	absent := t.TempDir() + "/none"
 	with := func(authority, client *libvirtd.PKI) *driver {
 		files := client.ClientFiles()
 		files["cacert.pem"] = authority.Authority
-		return mustOpen(t, "hosts: [{name: a, uri: 'test+tls://127.0.0.1:%d/default?pkipath=%s'}, {name: b, uri: 'test:///default?socket=%[2]s/none'}]", port, writeFiles(t, files))
+		const text = "hosts: [{name: a, uri: 'test+tls://127.0.0.1:%d/default?pkipath=%s'}, " +
+			"{name: b, uri: 'test:///default?socket=%s'}]"
+		return mustOpen(t, text, port, writeFiles(t, files), absent)
 	}
 
 	assert.ErrorContains(t, with(strangers, pki).Probe(t.Context(), scope), "the host's certificate is not trusted")
@@ -104,6 +108,10 @@ func TestTLSVerifiesBothSidesAndRotates(t *testing.T) {
 	require.ErrorContains(t, err, "refuses the client certificate")
 
 	require.NoError(t, next.Probe(t.Context(), scope))
+	assert.False(t, running.ReloadHosts(next))
+	assert.Equal(t, running.Servers(scope), next.Servers(scope))
+	_, err = running.Get(t.Context(), webRef)
+	require.ErrorContains(t, err, "refuses the client certificate", "only Rotate replaces credentials")
 	running.Rotate(scope, next)
 	vm, err := running.Get(t.Context(), webRef)
 	require.NoError(t, err)

@@ -32,14 +32,14 @@ type connection struct {
 	close    context.CancelCauseFunc
 }
 
-func connect(ctx context.Context, to *access, timeout time.Duration, instrument core.Instrument) (*connection, error) {
-	c := &connection{instrument: instrument, timeout: timeout}
-	c.lifetime, c.close = context.WithCancelCause(context.Background())
+func (h *host) connect(ctx context.Context, timeout time.Duration) (*connection, error) {
+	c := &connection{instrument: h.instrument, timeout: timeout}
+	c.lifetime, c.close = context.WithCancelCause(h.lifetime)
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { c.close(ctx.Err()) })()
 
-	if err := core.InstrumentRead(instrument, func() error { return c.open(ctx, to) }); err != nil {
+	if err := core.InstrumentRead(h.instrument, func() error { return c.open(ctx, h.access.Load()) }); err != nil {
 		c.close(err)
 		return nil, context.Cause(c.lifetime)
 	}
@@ -113,6 +113,15 @@ func (p *packets) Read(into []byte) (int, error) {
 	}
 	p.left -= count
 	return count, nil
+}
+
+// Write gives a lost connection the same cause as Read does, whichever of them notices first.
+func (p *packets) Write(packet []byte) (int, error) {
+	count, err := p.Conn.Write(packet)
+	if err != nil {
+		p.lost(errConnectionLost)
+	}
+	return count, err
 }
 
 func (p *packets) end(cause error) (int, error) {

@@ -5,46 +5,91 @@ import (
 	"fmt"
 	"slices"
 
+	golibvirt "github.com/digitalocean/go-libvirt"
+
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// leading returns the copy of a domain that counts. Among equals that is always the same one.
-func leading(copies []domain) domain {
-	return slices.MaxFunc(copies, func(a, b domain) int {
-		return cmp.Or(cmp.Compare(a.presence, b.presence), cmp.Compare(b.host.name, a.host.name))
-	})
+// report is what one host says of its domains.
+type report struct {
+	name, zone, server string
+	// failure says why the host does not answer. Its domains are then the last known ones.
+	failure error
+	domains domains
 }
 
-// describe puts together the copies that several hosts may have of one domain.
-func (d *driver) describe(copies []domain, down failures) core.VM {
-	best := leading(copies)
-	vm := core.VM{
-		Ref: refOf(best.id), ProviderID: providerIDPrefix + uuidText(best.id), Name: best.name, UUID: best.firmwareUUID,
-		InstanceType: best.instanceType, Region: d.region, HostOffline: best.presence == unreachable, Booted: best.presence >= held,
-	}
-	switch best.presence {
-	case running:
-		vm.State, vm.GuestAgent = core.Running, best.hasGuestFacts
-	case held:
-		vm.State, vm.GuestAgent = core.Changing, best.hasGuestFacts
-	case comingBack, migratedAway:
-		vm.State = core.Changing
-	case shutOff:
-		vm.State = core.Stopped
-	case neverStarted:
-		if len(down) == 0 { // Otherwise it may be running on a host that is down.
-			vm.State = core.Stopped
-		}
-	case unreachable:
-	}
+// liveliness orders the states. The liveliest copy of a domain speaks for the VM.
+var liveliness = []core.State{core.Stopped, core.Unknown, core.Suspended, core.Changing, core.Running}
 
-	rivals := slices.DeleteFunc(slices.Clone(copies), func(other domain) bool { return other.host == best.host || other.presence != best.presence })
-	if len(rivals) == 0 {
-		vm.Host, vm.Zone = best.host.name, best.host.zone
-	} else if best.presence == running {
-		vm.GuestAgent = false // There is no telling which of the guests is the Node's.
-		vm.Blocked = &core.Problem{Reason: "VMAmbiguous", Message: fmt.Sprintf(
-			"A domain with the UUID %s runs on both %q and %q. Give each domain its own UUID.", vm.Ref.ID, best.host.name, leading(rivals).host.name)}
+func (d domain) rank() int {
+	if d.spare {
+		return -1
+	}
+	return slices.Index(liveliness, d.state)
+}
+
+// leading returns the host whose copy of a domain is the liveliest, or nil if none has one. A host that is down
+// competes with what it last said, so an old definition elsewhere does not hide a domain that may still run there.
+func leading(reports []*report, id golibvirt.UUID) (best *report) {
+	for _, r := range reports {
+		one, found := r.domains[id]
+		if !found {
+			continue
+		}
+		if best == nil {
+			best = r
+			continue
+		}
+		lead := cmp.Compare(one.rank(), best.domains[id].rank())
+		if lead > 0 || lead == 0 && best.failure != nil && r.failure == nil {
+			best = r
+		}
+	}
+	return best
+}
+
+// describe puts together the copies that the hosts have of one domain. The host is the leading one.
+func (d *driver) describe(reports []*report, host *report, id golibvirt.UUID) core.VM {
+	best := host.domains[id]
+	vm := core.VM{
+		Ref: refOf(id), ProviderID: providerIDPrefix + uuidText(id), Name: best.name, UUID: best.firmwareUUID,
+		InstanceType: best.instanceType, Booted: best.booted,
+		Host: host.name, Zone: host.zone, Region: d.region, Server: host.server,
+	}
+	var running int
+	for _, r := range reports {
+		switch one, has := r.domains[id]; {
+		case has && r.failure == nil:
+			vm.Copies = append(vm.Copies, core.Copy{Host: r.name, State: one.state, Spare: one.spare})
+			if one.state == core.Running {
+				running++
+			}
+		case r.failure != nil && (has || best.state != core.Running):
+			vm.Copies = append(vm.Copies, core.Copy{Host: r.name, State: core.Unknown})
+		}
+	}
+	if host.failure == nil {
+		vm.State = best.state
+		vm.Idle = best.idle
+		vm.Failed = best.crashed
+		// Of two guests that run, there is no telling which to ask.
+		vm.GuestAgent = best.booted && best.hasGuestFacts && running < 2
 	}
 	return vm
+}
+
+// outage names the first host that is down, or returns nil. It is a PartialError unless all are.
+func outage(reports []*report) error {
+	down := slices.DeleteFunc(slices.Clone(reports), func(r *report) bool { return r.failure == nil })
+	if len(down) == 0 {
+		return nil
+	}
+	err := onHost(down[0].name, down[0].failure)
+	if len(down) > 1 {
+		err = fmt.Errorf("%w (%d of the %d hosts cannot be read)", err, len(down), len(reports))
+	}
+	if len(down) < len(reports) {
+		return core.PartialError{Cause: err}
+	}
+	return err
 }

@@ -7,37 +7,28 @@ import (
 
 	golibvirt "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
+
+	"github.com/hyperccm/hyperccm/core"
 )
 
-// presence is how a domain stands on one host. Of the hosts that have a domain, the one with the highest counts.
-type presence int
-
-const (
-	// migratedAway is the definition that a migration leaves on its source.
-	migratedAway presence = iota
-	// neverStarted has not run since its daemon started. It is often a spare definition of a domain that runs elsewhere.
-	neverStarted
-	shutOff
-	// comingBack is off, but keeps its memory or is started again by libvirt.
-	comingBack
-	// unreachable is the last that was known of a domain on a host which is down.
-	unreachable
-	// held is paused, suspended or shutting down.
-	held
-	running
-)
+// domains are those of one host.
+type domains map[golibvirt.UUID]domain
 
 // domain is what one host says of a domain.
 type domain struct {
-	host     *host
-	id       golibvirt.UUID
-	name     string
-	presence presence
+	activity
+	name string
 	// firmwareUUID is the one that the guest sees.
 	firmwareUUID string
 	instanceType string
 	// hasGuestFacts says that there is a guest agent's channel, or a libvirt network with leases.
 	hasGuestFacts bool
+}
+
+// activity is a domain's state and the reason for it, in the terms of core.VM and core.Copy.
+type activity struct {
+	state                        core.State
+	booted, idle, crashed, spare bool
 }
 
 func readDomain(api *golibvirt.Libvirt, id golibvirt.UUID) (domain, error) {
@@ -47,54 +38,70 @@ func readDomain(api *golibvirt.Libvirt, id golibvirt.UUID) (domain, error) {
 	if err != nil {
 		return domain{}, err
 	}
-	d := domain{
-		id: id, name: definition.Name, firmwareUUID: cmp.Or(definition.HWUUID, definition.UUID), instanceType: instanceTypeOf(definition),
-		hasGuestFacts: hasAgentChannel(definition) || hasLeases(definition),
-	}
 	state, reason, err := api.DomainGetState(handle, 0)
 	if err != nil {
 		return domain{}, err
 	}
-	switch golibvirt.DomainState(state) {
-	case golibvirt.DomainRunning, golibvirt.DomainBlocked:
-		d.presence = running
-	case golibvirt.DomainShutoff:
-		d.presence, err = readShutOff(api, handle, definition, golibvirt.DomainShutoffReason(reason))
-	default:
-		d.presence = held
+	d := domain{
+		activity:      activityOf(golibvirt.DomainState(state), reason),
+		name:          definition.Name,
+		firmwareUUID:  cmp.Or(definition.HWUUID, definition.UUID),
+		instanceType:  instanceTypeOf(definition),
+		hasGuestFacts: hasAgentChannel(definition) || hasLeases(definition),
+	}
+	if d.state != core.Stopped {
+		return d, nil
+	}
+	// A managed save outlives its reason, which a restart of the daemon forgets.
+	saved, err := api.DomainHasManagedSaveImage(handle, 0)
+	if saved != 0 {
+		d.activity = activity{state: core.Suspended}
 	}
 	return d, err
 }
 
-func readShutOff(api *golibvirt.Libvirt, handle golibvirt.Domain, definition *libvirtxml.Domain, reason golibvirt.DomainShutoffReason) (presence, error) {
-	saved, err := api.DomainHasManagedSaveImage(handle, 0)
-	if err != nil {
-		return 0, err
+func activityOf(state golibvirt.DomainState, reason int32) activity {
+	switch state {
+	case golibvirt.DomainRunning, golibvirt.DomainBlocked:
+		return activity{state: core.Running, booted: true}
+	case golibvirt.DomainShutdown:
+		return activity{state: core.Changing, booted: true}
+	case golibvirt.DomainPmsuspended, golibvirt.DomainCrashed: // A crashed guest is one that on_crash has preserved.
+		return activity{state: core.Suspended, booted: true}
+	case golibvirt.DomainPaused:
+		return whenPaused(golibvirt.DomainPausedReason(reason))
+	case golibvirt.DomainShutoff:
+		return whenShutOff(golibvirt.DomainShutoffReason(reason))
+	default:
+		return activity{state: core.Unknown}
 	}
-	autostart, err := api.DomainGetAutostart(handle)
-	if err != nil {
-		return 0, err
-	}
-	return shutOffPresence(definition, reason, saved != 0, autostart != 0), nil
 }
 
-// shutOffPresence tells a domain that stays off from one that does not. After a host's reboot, the reason is unknown.
-func shutOffPresence(definition *libvirtxml.Domain, reason golibvirt.DomainShutoffReason, saved, autostart bool) presence {
-	restarts := func(action string) bool {
-		return slices.Contains([]string{"restart", "rename-restart", "coredump-restart"}, action)
+func whenPaused(reason golibvirt.DomainPausedReason) activity {
+	switch reason {
+	case golibvirt.DomainPausedStartingUp:
+		return activity{state: core.Changing}
+	case golibvirt.DomainPausedMigration, golibvirt.DomainPausedPostcopy, golibvirt.DomainPausedShuttingDown:
+		return activity{state: core.Changing, booted: true}
+	default:
+		return activity{state: core.Suspended, booted: true}
 	}
-	switch {
-	case saved,
-		reason == golibvirt.DomainShutoffUnknown && autostart,
-		reason == golibvirt.DomainShutoffShutdown && restarts(definition.OnPoweroff),
-		reason == golibvirt.DomainShutoffCrashed && restarts(definition.OnCrash):
-		return comingBack
-	case reason == golibvirt.DomainShutoffMigrated:
-		return migratedAway
-	case reason == golibvirt.DomainShutoffUnknown:
-		return neverStarted
+}
+
+// whenShutOff heeds neither on_crash and on_poweroff, which act inside a QEMU that lives,
+// nor autostart, which is over before the daemon accepts a client.
+func whenShutOff(reason golibvirt.DomainShutoffReason) activity {
+	switch reason {
+	case golibvirt.DomainShutoffSaved:
+		return activity{state: core.Suspended}
+	case golibvirt.DomainShutoffFromSnapshot: // The revert may be about to start it.
+		return activity{state: core.Changing, idle: true}
+	case golibvirt.DomainShutoffUnknown, golibvirt.DomainShutoffMigrated, golibvirt.DomainShutoffFailed:
+		// A start may have failed just because the domain runs elsewhere, and has its disks locked.
+		return activity{state: core.Stopped, spare: true}
+	default:
+		return activity{state: core.Stopped, crashed: reason == golibvirt.DomainShutoffCrashed}
 	}
-	return shutOff
 }
 
 // readDefinition returns the domain as it runs, or would. It always has Devices.

@@ -8,7 +8,6 @@ import (
 	golibvirt "github.com/digitalocean/go-libvirt"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"libvirt.org/go/libvirtxml"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/internal/libvirtd"
@@ -33,15 +32,16 @@ func TestADomainIsFollowedThroughItsLife(t *testing.T) {
 	assert.Equal(t, core.VM{
 		Ref: webRef, ProviderID: "libvirt://" + webUUID, Name: "web", UUID: webUUID, State: core.Running, Booted: true, GuestAgent: true,
 		InstanceType: "4VCPU-8GB", Host: "kvm2", Zone: "b", Region: "lab",
+		Server: l.Servers(scope)[1], Copies: []core.Copy{{Host: "kvm2", State: core.Running}},
 	}, l.get(webRef))
 
 	for _, step := range []struct {
 		act  func(golibvirt.Domain) error
 		want string
 	}{
-		{api.DomainSuspend, "web Changing on kvm2"},
+		{api.DomainSuspend, "web Suspended on kvm2"},
 		{api.DomainResume, "web Running on kvm2"},
-		{func(d golibvirt.Domain) error { return api.DomainManagedSave(d, 0) }, "web Changing on kvm2"},
+		{func(d golibvirt.Domain) error { return api.DomainManagedSave(d, 0) }, "web Suspended on kvm2"},
 		{api.DomainCreate, "web Running on kvm2"},
 		{api.DomainDestroy, "web Stopped on kvm2"},
 		{func(d golibvirt.Domain) error { _, err := api.DomainRename(d, []string{"www"}, 0); return err }, "www Stopped on kvm2"},
@@ -58,91 +58,41 @@ func TestADomainIsFollowedThroughItsLife(t *testing.T) {
 	assert.ErrorIs(t, err, core.ErrGone)
 }
 
-func TestADomainThatMovesStaysOneVM(t *testing.T) {
-	l := newLab(t)
-	source := l.kvm1.run("web", webUUID)
-	target := l.kvm2.define("web", webUUID)
-	l.watch()
-	l.await(webRef, "web Running on kvm1")
-
-	require.NoError(t, l.kvm2.API.DomainCreate(target))
-	l.await(webRef, "web Running on ")
-	both := l.get(webRef)
-	assert.Contains(t, both.Blocked.Message, `both "kvm1" and "kvm2"`)
-	assert.False(t, both.GuestAgent)
-
-	require.NoError(t, l.kvm1.API.DomainDestroy(source))
-	l.await(webRef, "web Running on kvm2")
-	require.NoError(t, l.kvm1.Remove(source))
-	assert.Equal(t, "web Running on kvm2", summary(l.get(webRef)))
-	l.locked(func() { assert.Zero(t, l.removed) })
-}
-
-func TestAHostThatIsDownHoldsUpOnlyItsOwnDomainsAndDeletions(t *testing.T) {
-	for name, fault := range map[string]libvirtd.Fault{"closed": libvirtd.Down, "silent": libvirtd.Silent} {
-		t.Run(name, func(t *testing.T) {
-			l := newLab(t)
-			l.kvm1.define("web", webUUID) // A spare definition.
-			web, other := l.kvm2.run("web", webUUID), l.kvm1.run("other", otherUUID)
-			l.watch()
-			l.await(webRef, "web Running on kvm2")
-
-			l.kvm2.proxy.Break(fault)
-			assert.ErrorAs(t, l.awaitStatus(`host "kvm2"`), &core.PartialError{})
-			l.await(webRef, "web on offline kvm2")
-			_, err := l.Get(t.Context(), webRef)
-			assert.ErrorContains(t, err, `host "kvm2"`)
-
-			require.NoError(t, l.kvm1.API.DomainDestroy(other))
-			l.await(otherRef, "other Stopped on kvm1")
-			assert.Equal(t, core.Stopped, l.get(otherRef).State)
-			require.NoError(t, l.kvm1.Remove(other))
-			_, err = l.Get(t.Context(), otherRef)
-			assert.ErrorContains(t, err, `host "kvm2"`, "it may have moved there")
-
-			// This event is lost.
-			require.NoError(t, l.kvm2.API.DomainSuspend(web))
-			l.kvm2.proxy.Break(libvirtd.NoFault)
-			l.await(webRef, "web Changing on kvm2")
-			require.NoError(t, l.awaitStatus(""))
-			_, err = l.Get(t.Context(), otherRef)
-			assert.ErrorIs(t, err, core.ErrGone)
-		})
+func TestEveryStateAndReasonIsTranslated(t *testing.T) {
+	paused := func(reason golibvirt.DomainPausedReason) activity {
+		return activityOf(golibvirt.DomainPaused, int32(reason))
 	}
-}
-
-func TestASpareDefinitionIsNotStoppedWhileAHostWasNeverRead(t *testing.T) {
-	l := newLab(t)
-	l.kvm1.define("web", webUUID)
-	l.kvm2.run("web", webUUID)
-	l.kvm2.proxy.Break(libvirtd.Down)
-	vms, err := l.List(t.Context(), scope)
-	require.ErrorAs(t, err, &core.PartialError{})
-	require.Len(t, vms, 1)
-	assert.Equal(t, core.Unknown, vms[0].State)
-	assert.Equal(t, core.Unknown, l.get(webRef).State)
-}
-
-func TestWhichShutOffDomainsStayOff(t *testing.T) {
-	restarting := libvirtxml.Domain{OnPoweroff: "restart", OnCrash: "coredump-restart"}
-	for _, c := range []struct {
-		definition       libvirtxml.Domain
-		reason           golibvirt.DomainShutoffReason
-		saved, autostart bool
-		want             presence
-	}{
-		{reason: golibvirt.DomainShutoffShutdown, want: shutOff},
-		{reason: golibvirt.DomainShutoffShutdown, autostart: true, want: shutOff},
-		{reason: golibvirt.DomainShutoffCrashed, want: shutOff},
-		{reason: golibvirt.DomainShutoffDestroyed, definition: restarting, want: shutOff},
-		{reason: golibvirt.DomainShutoffShutdown, definition: restarting, want: comingBack},
-		{reason: golibvirt.DomainShutoffCrashed, definition: restarting, want: comingBack},
-		{reason: golibvirt.DomainShutoffUnknown, saved: true, want: comingBack},
-		{reason: golibvirt.DomainShutoffUnknown, autostart: true, want: comingBack},
-		{reason: golibvirt.DomainShutoffUnknown, want: neverStarted},
-		{reason: golibvirt.DomainShutoffMigrated, want: migratedAway},
+	off := func(reason golibvirt.DomainShutoffReason) activity {
+		return activityOf(golibvirt.DomainShutoff, int32(reason))
+	}
+	const fromALaterVersion = 99
+	for want, cases := range map[activity][]activity{
+		{state: core.Unknown}: {activityOf(golibvirt.DomainNostate, 0), activityOf(fromALaterVersion, 0)},
+		{state: core.Running, booted: true}: {
+			activityOf(golibvirt.DomainRunning, 0), activityOf(golibvirt.DomainBlocked, 0),
+		},
+		{state: core.Changing}: {paused(golibvirt.DomainPausedStartingUp)},
+		{state: core.Changing, booted: true}: {
+			paused(golibvirt.DomainPausedMigration), paused(golibvirt.DomainPausedPostcopy),
+			paused(golibvirt.DomainPausedShuttingDown), activityOf(golibvirt.DomainShutdown, 0),
+		},
+		{state: core.Changing, idle: true}: {off(golibvirt.DomainShutoffFromSnapshot)},
+		{state: core.Suspended, booted: true}: {
+			paused(golibvirt.DomainPausedUser), paused(golibvirt.DomainPausedIoerror), paused(fromALaterVersion),
+			activityOf(golibvirt.DomainPmsuspended, 0), activityOf(golibvirt.DomainCrashed, 0),
+		},
+		{state: core.Suspended}: {off(golibvirt.DomainShutoffSaved)},
+		{state: core.Stopped}: {
+			off(golibvirt.DomainShutoffShutdown), off(golibvirt.DomainShutoffDestroyed), off(golibvirt.DomainShutoffDaemon),
+		},
+		{state: core.Stopped, crashed: true}: {off(golibvirt.DomainShutoffCrashed)},
+		{state: core.Stopped, spare: true}: {
+			off(golibvirt.DomainShutoffUnknown), off(golibvirt.DomainShutoffMigrated), off(golibvirt.DomainShutoffFailed),
+		},
 	} {
-		assert.Equal(t, c.want, shutOffPresence(&c.definition, c.reason, c.saved, c.autostart), "%+v", c.reason)
+		for i, got := range cases {
+			assert.Equal(t, want, got, "case %d", i)
+		}
 	}
 }
 

@@ -20,15 +20,20 @@ func (r refusal) Error() string { return string(r) }
 
 const errNotLibvirt refusal = "the answer is not libvirt's; check the socket or the port in the uri"
 
-var errConnectionLost = errors.New("the connection was closed; check that libvirtd runs, and its log")
+var (
+	errConnectionLost = errors.New("the connection was closed; check that libvirtd runs, and its log")
+	errUnread         = errors.New("it has not been read yet")
+)
 
-// explain names the host, the cause and the fix.
-func (h *host) explain(err error) error {
+func onHost(name string, err error) error { return fmt.Errorf("host %q: %w", name, err) }
+
+// explain names the cause and the fix.
+func explain(err error) error {
 	_, isRefusal := errors.AsType[refusal](err)
 	_, isPastLimit := errors.AsType[limit.Error](err)
 	reported, fromDaemon := errors.AsType[golibvirt.Error](err)
 	switch {
-	case isRefusal, isPastLimit, errors.Is(err, errConnectionLost):
+	case err == nil, isRefusal, isPastLimit, errors.Is(err, errConnectionLost):
 	case isDenied(err):
 		err = fmt.Errorf("%w: libvirt says %.200q; use its read-write socket, and check its access rules", core.ErrDenied, reported.Message)
 	case fromDaemon:
@@ -38,7 +43,7 @@ func (h *host) explain(err error) error {
 	default:
 		err = transport.Explain(err, transport.Words{Server: "libvirtd", Address: "that it runs, and the uri"})
 	}
-	return fmt.Errorf("host %q: %w", h.name, err)
+	return err
 }
 
 // isDenied is true for a read-only connection's question to a guest agent, among others.

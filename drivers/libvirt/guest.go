@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"slices"
 	"strings"
 
 	golibvirt "github.com/digitalocean/go-libvirt"
@@ -59,17 +58,19 @@ func askGuest[T any](ctx context.Context, d *driver, vm core.VM, ask func(*golib
 	if err != nil {
 		return none, err
 	}
-	i := slices.IndexFunc(d.hosts, func(h *host) bool { return h.name == vm.Host })
-	if i < 0 {
-		return none, errors.New("it is not known on which host the domain runs")
+	d.mu.Lock()
+	h := d.hostAt(vm.Server)
+	d.mu.Unlock()
+	if h == nil {
+		return none, errors.New("the domain's host is no longer in the cloud-config")
 	}
-	c, err := d.hosts[i].guests.open(ctx)
+	c, err := h.guests.open(ctx)
 	if err != nil {
-		return none, d.hosts[i].explain(err)
+		return none, onHost(vm.Host, explain(err))
 	}
 	answer, err := call(ctx, c, func(api *golibvirt.Libvirt) (T, error) { return ask(api, golibvirt.Domain{UUID: id}) })
 	if err != nil {
-		return none, d.hosts[i].explain(err)
+		return none, onHost(vm.Host, explain(err))
 	}
 	return answer, nil
 }

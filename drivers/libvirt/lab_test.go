@@ -1,9 +1,12 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -39,24 +42,50 @@ func mustOpen(t *testing.T, format string, args ...any) *driver {
 	return d
 }
 
-// testHost is a real daemon with in-memory domains. The tests with QEMU and a guest agent are in e2e/machines.
+// testHost is a real daemon. The tests with a guest that boots, and its agent, are in e2e/machines.
 type testHost struct {
 	*libvirtd.Daemon
 	proxy *libvirtd.Proxy
 	t     *testing.T
 }
 
+// startHost starts one with in-memory domains.
 func startHost(t *testing.T, pki *libvirtd.PKI, port uint16) testHost {
 	if _, err := libvirtd.Find(); err != nil {
 		t.Skip(err)
 	}
 	daemon, err := libvirtd.StartInMemory(pki, port)
 	require.NoError(t, err)
+	return behindProxy(t, daemon)
+}
+
+func startQEMUHost(t *testing.T) testHost {
+	if err := libvirtd.FindQEMU(); err != nil {
+		t.Skip(err)
+	}
+	daemon, err := libvirtd.StartQEMU()
+	require.NoError(t, err)
+	return behindProxy(t, daemon)
+}
+
+func behindProxy(t *testing.T, daemon *libvirtd.Daemon) testHost {
 	t.Cleanup(func() { assert.NoError(t, daemon.Close()) })
 	proxy, err := libvirtd.NewProxy(daemon)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, proxy.Close()) })
 	return testHost{Daemon: daemon, proxy: proxy, t: t}
+}
+
+// entry is the item of `hosts` for an in-memory host.
+func (h testHost) entry(name string) string {
+	return fmt.Sprintf("{name: %s, uri: 'test:///default?socket=%s'}", name, h.proxy.Socket)
+}
+
+func (h testHost) runQEMU(name, id, more string) golibvirt.Domain {
+	domain, err := h.DefineQEMU(name, id, more)
+	require.NoError(h.t, err)
+	require.NoError(h.t, h.API.DomainCreate(domain))
+	return domain
 }
 
 func (h testHost) define(name, id string) golibvirt.Domain {
@@ -77,28 +106,46 @@ type lab struct {
 	kvm1, kvm2 testHost
 	t          *testing.T
 
-	mu      sync.Mutex
-	vms     map[core.Ref]core.VM
-	removed int
-	status  error
+	mu            sync.Mutex
+	vms           map[core.Ref]core.VM
+	given         []core.Host
+	puts, removed int
+	status        error
 }
 
 func newLab(t *testing.T) *lab {
 	t.Parallel()
-	l := &lab{kvm1: startHost(t, nil, 0), kvm2: startHost(t, nil, 0), t: t, vms: map[core.Ref]core.VM{}, status: assert.AnError}
-	l.driver = mustOpen(t, "{region: lab, hosts: [{name: kvm1, uri: 'test+unix:///default?socket=%s'}, {name: kvm2, zone: b, uri: 'test:///default?socket=%s'}]}",
-		l.kvm1.proxy.Socket, l.kvm2.proxy.Socket)
-	return l
+	return labOf(t, startHost(t, nil, 0), startHost(t, nil, 0), "test+unix:///default")
 }
 
-func (l *lab) watch() {
-	ctx, stop := context.WithCancel(l.t.Context())
+func newQEMULab(t *testing.T) *lab {
+	t.Parallel()
+	return labOf(t, startQEMUHost(t), startQEMUHost(t), "qemu:///session")
+}
+
+func labOf(t *testing.T, kvm1, kvm2 testHost, uri string) *lab {
+	const text = "{region: lab, hosts: [{name: kvm1, uri: '%[1]s?socket=%[2]s'}, " +
+		"{name: kvm2, zone: b, uri: '%[1]s?socket=%[3]s'}]}"
+	return &lab{driver: mustOpen(t, text, uri, kvm1.proxy.Socket, kvm2.proxy.Socket), kvm1: kvm1, kvm2: kvm2, t: t}
+}
+
+// watch starts with an empty sink, and returns what ends the watch.
+func (l *lab) watch() (stop func()) {
+	l.locked(func() { l.vms, l.status = map[core.Ref]core.VM{}, assert.AnError })
+	ctx, cancel := context.WithCancel(l.t.Context())
 	var watching sync.WaitGroup
 	watching.Go(func() { l.Watch(ctx, l) })
-	l.t.Cleanup(func() {
-		stop()
+	stop = func() {
+		cancel()
 		watching.Wait()
-	})
+	}
+	l.t.Cleanup(stop)
+	return stop
+}
+
+// reload gives the driver these items of `hosts`.
+func (l *lab) reload(entries ...string) (changed bool) {
+	return l.ReloadHosts(mustOpen(l.t, "hosts: [%s]", strings.Join(entries, ", ")))
 }
 
 func (l *lab) locked(change func()) {
@@ -107,8 +154,24 @@ func (l *lab) locked(change func()) {
 	change()
 }
 
-func (l *lab) Put(vm core.VM)                 { l.locked(func() { l.vms[vm.Ref] = vm }) }
 func (l *lab) Status(_ core.Scope, err error) { l.locked(func() { l.status = err }) }
+
+func (l *lab) SetHosts(_ core.Scope, hosts []core.Host) {
+	// The core may ask for these while the driver waits for its sink.
+	assert.Equal(l.t, hosts, l.Hosts(scope))
+	assert.Len(l.t, l.Servers(scope), len(hosts))
+	l.locked(func() { l.given = hosts })
+}
+
+func (l *lab) Put(vm core.VM) {
+	l.locked(func() {
+		assert.True(l.t, slices.ContainsFunc(l.given, func(host core.Host) bool {
+			return host.Name == vm.Host && host.State.Answers() == (vm.State != core.Unknown)
+		}), "the hosts %v must be set before %s", l.given, summary(vm))
+		l.vms[vm.Ref] = vm
+		l.puts++
+	})
+}
 
 func (l *lab) Remove(ref core.Ref) {
 	l.locked(func() {
@@ -117,11 +180,28 @@ func (l *lab) Remove(ref core.Ref) {
 	})
 }
 
+// summary gives the copies too, unless they add nothing.
 func summary(vm core.VM) string {
-	if vm.HostOffline {
-		return fmt.Sprintf("%s on offline %s", vm.Name, vm.Host)
+	text := fmt.Sprintf("%s %s on %s", vm.Name, cmp.Or(vm.State, "Unknown"), vm.Host)
+	if slices.Equal(vm.Copies, []core.Copy{{Host: vm.Host, State: vm.State}}) {
+		return text
 	}
-	return fmt.Sprintf("%s %s on %s", vm.Name, vm.State, vm.Host)
+	for _, one := range vm.Copies {
+		text += fmt.Sprintf(", %s %s", one.Host, cmp.Or(one.State, "Unknown"))
+		if one.Spare {
+			text += " spare"
+		}
+	}
+	return text
+}
+
+// expect waits until the watch shows a VM so, and checks that Get and List agree.
+func (l *lab) expect(ref core.Ref, want string) {
+	l.t.Helper()
+	l.await(ref, want)
+	assert.Equal(l.t, want, summary(l.get(ref)))
+	listed, _ := l.List(l.t.Context(), scope) // It is partial while a host is down.
+	assert.Contains(l.t, listed, l.get(ref))
 }
 
 // await waits until the watch shows a VM so. An empty summary is for none.
@@ -157,5 +237,3 @@ func (l *lab) get(ref core.Ref) core.VM {
 	require.NoError(l.t, err)
 	return vm
 }
-
-func (l *lab) SetHosts(core.Scope, []core.Host) {}

@@ -1,8 +1,8 @@
 package libvirt
 
 import (
-	"fmt"
-	"sync"
+	"maps"
+	"slices"
 
 	golibvirt "github.com/digitalocean/go-libvirt"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -10,117 +10,116 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// mirror is what the watch has seen of each host, and keeps the sink current with that. It is empty while no watch runs.
+// roster is the hosts as the core sees them. It is never modified.
+type roster struct {
+	hosts   []core.Host
+	servers []string
+}
+
+// mirror keeps the sink of one watch current with the hosts' reports.
 type mirror struct {
-	driver *driver
-
-	mu   sync.Mutex
 	sink core.Sink
-	// domains has an entry for each host that has been tried. That of a host which is down is the last known.
-	domains map[*host]map[golibvirt.UUID]domain
-	down    failures
+	// due holds the domains that have to be put again, or removed.
+	due sets.Set[golibvirt.UUID]
+	// notRunning holds the domains whose Copies name every host that is down.
+	notRunning sets.Set[golibvirt.UUID]
 }
 
-func (m *mirror) start(sink core.Sink) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.sink, m.domains, m.down = sink, map[*host]map[golibvirt.UUID]domain{}, failures{}
-}
-
-// setAll takes in a host's list.
-func (m *mirror) setAll(h *host, found []domain) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	before := sets.KeySet(m.domains[h])
-	m.domains[h] = map[golibvirt.UUID]domain{}
-	for _, one := range found {
-		m.domains[h][one.id] = one
+// setMirror begins a watch, or with nil ends it.
+func (d *driver) setMirror(m *mirror) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.mirror = m
+	for _, h := range d.hosts {
+		h.followed = false
 	}
-	delete(m.down, h)
-	m.publishAll(before)
 }
 
-// setOne takes in a read of one domain, which found none or one.
-func (m *mirror) setOne(h *host, id golibvirt.UUID, found []domain) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.domains[h], id)
-	for _, one := range found {
-		m.domains[h][id] = one
-	}
-	m.publish(id)
-}
-
-func (m *mirror) setDown(h *host, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if fmt.Sprint(m.down[h]) == err.Error() {
+// sawHost takes in the list that the watch has made of a host, or why it has none.
+func (d *driver) sawHost(h *host, all domains, failure error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// A host that stays down changes no VM, even if the cause is another.
+	if !h.followed || h.failure == nil || failure == nil {
+		d.touch(h)
+	} else if h.failure.Error() == failure.Error() {
 		return
 	}
-	if m.domains[h] == nil {
-		m.domains[h] = map[golibvirt.UUID]domain{}
+	h.followed = true
+	if h.failure = failure; failure == nil {
+		h.domains = all
+		d.touch(h)
 	}
-	m.down[h] = err
-	m.publishAll(sets.New[golibvirt.UUID]())
+	d.publishHosts()
 }
 
-// publishAll is for a change to a host, which may bear on the domains of the others. The IDs may be of some that are gone.
-func (m *mirror) publishAll(ids sets.Set[golibvirt.UUID]) {
-	for _, domains := range m.domains {
-		for id := range domains {
-			ids.Insert(id)
+// sawDomain takes in the watch's read of one domain, which found it or not.
+func (d *driver) sawDomain(h *host, id golibvirt.UUID, found domains) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(h.domains, id)
+	maps.Copy(h.domains, found)
+	d.mirror.due.Insert(id)
+	if d.mirrors() {
+		d.publishDomains()
+	}
+}
+
+// touch marks the domains on which a change to a host bears: its own, and those that might be running there.
+// The lock is held, as for all that follows.
+func (d *driver) touch(h *host) {
+	if m := d.mirror; m != nil {
+		maps.Copy(m.due, sets.KeySet(h.domains))
+		maps.Copy(m.due, m.notRunning)
+	}
+}
+
+// mirrors reports whether a watch has tried every host. Until then a domain that is off on one may run on another.
+func (d *driver) mirrors() bool {
+	return d.mirror != nil && !slices.ContainsFunc(d.hosts, func(h *host) bool { return !h.followed })
+}
+
+func (d *driver) publishHosts() {
+	var current roster
+	for _, h := range d.hosts {
+		host := core.Host{Name: h.name, State: core.HostUp}
+		if h.failure != nil {
+			host.State, host.Cause = core.HostUnreachable, h.failure.Error()
 		}
+		current.hosts = append(current.hosts, host)
+		current.servers = append(current.servers, h.server)
 	}
-	for id := range ids {
-		m.publish(id)
-	}
-	if m.complete() {
-		m.sink.Status(scope, m.driver.outage(m.down))
+	d.roster.Store(&current)
+	if d.mirrors() {
+		d.mirror.sink.SetHosts(scope, current.hosts)
+		d.publishDomains()
+		d.mirror.sink.Status(scope, outage(d.reports()))
 	}
 }
 
-// complete reports whether every host has been tried. Until then a domain that is off on one may be running on another.
-func (m *mirror) complete() bool { return len(m.domains) == len(m.driver.hosts) }
-
-func (m *mirror) publish(id golibvirt.UUID) {
-	if !m.complete() {
-		return
-	}
-	var copies []domain
-	for h, domains := range m.domains {
-		if one, found := domains[id]; found && m.down[h] == nil {
-			copies = append(copies, one)
+func (d *driver) publishDomains() {
+	m, reports := d.mirror, d.reports()
+	for id := range m.due {
+		m.notRunning.Delete(id)
+		host := leading(reports, id)
+		if host == nil {
+			m.sink.Remove(refOf(id))
+			d.answered.Delete(id)
+			continue
 		}
-	}
-	copies = append(copies, m.unreachable(id, m.down)...)
-	if len(copies) > 0 {
-		m.sink.Put(m.driver.describe(copies, m.down))
-		return
-	}
-	m.sink.Remove(refOf(id))
-	m.driver.answered.Delete(id)
-}
-
-// failure says why the watch cannot reach a host, or returns nil.
-func (m *mirror) failure(h *host) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.down[h]
-}
-
-// lastKnown returns the copies of a domain that were last seen on the hosts which are down.
-func (m *mirror) lastKnown(id golibvirt.UUID, down failures) []domain {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.unreachable(id, down)
-}
-
-func (m *mirror) unreachable(id golibvirt.UUID, down failures) (copies []domain) {
-	for h := range down {
-		if one, found := m.domains[h][id]; found {
-			one.presence = unreachable
-			copies = append(copies, one)
+		if host.domains[id].state != core.Running {
+			m.notRunning.Insert(id)
 		}
+		m.sink.Put(d.describe(reports, host, id))
 	}
-	return copies
+	// A map that is only cleared would keep its size, and be slow to walk.
+	m.due = sets.New[golibvirt.UUID]()
+}
+
+func (d *driver) reports() []*report {
+	reports := make([]*report, len(d.hosts))
+	for i, h := range d.hosts {
+		reports[i] = &h.report
+	}
+	return reports
 }

@@ -31,8 +31,8 @@ type settings struct {
 }
 
 type hostSettings struct {
-	Name string `yaml:"name" doc:"Required. The host label of the Nodes that run there."`
-	Zone string `yaml:"zone" doc:"The zone label of those Nodes. If empty, the name."`
+	Name string `yaml:"name" live:"yes" doc:"Required. The Nodes' host label. Hosts change with no restart."`
+	Zone string `yaml:"zone" live:"yes" doc:"The zone label of those Nodes. If empty, the name."`
 	URI  string `yaml:"uri" live:"yes" doc:"Required. A connection URI with +unix, +tls or +ssh, such as qemu+tls://kvm1.example.com/system."`
 }
 
@@ -53,11 +53,11 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		file.Errorf("hosts", "there are %d, and the limit is %d; split them between backends", len(s.Hosts), maxHosts)
 		s.Hosts = nil
 	}
-	d := &driver{region: s.Region}
-	d.mirror = &mirror{driver: d}
+	d := &driver{region: s.Region, reloaded: make(chan struct{}, 1)}
 	for i, given := range s.Hosts {
 		d.hosts = append(d.hosts, given.open(file, d.hosts, fmt.Sprintf("hosts[%d]", i), instrument))
 	}
+	d.publishHosts()
 	return core.Backend{Name: Name, Driver: d, Nodes: nodes}, file.Err()
 }
 
@@ -75,10 +75,10 @@ func (s hostSettings) open(file *config.File, earlier []*host, key string, instr
 	access, err := readURI(file, strings.TrimSpace(s.URI))
 	if err != nil {
 		file.Errorf(key+".uri", "%v", err)
-	} else if i := slices.IndexFunc(earlier, func(h *host) bool { return h.access.Load().place() == access.place() }); i >= 0 {
+	} else if i := slices.IndexFunc(earlier, func(h *host) bool { return h.server == access.server() }); i >= 0 {
 		file.Errorf(key+".uri", "line %d leads to this host too; list each host once", lineOf(i, "uri"))
 	}
-	file.Claim(key+".uri", "libvirt "+access.place())
+	file.Claim(key+".uri", "libvirt "+access.server())
 	return newHost(s.Name, cmp.Or(s.Zone, s.Name), access, instrument)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
@@ -27,8 +28,13 @@ type access struct {
 	uri string
 }
 
-// place is the same for two URIs that differ only in their credentials.
-func (a access) place() string { return a.address + " " + a.socket + " " + a.uri }
+// server is the same for two URIs that differ only in their credentials, or in the case of the host name.
+func (a access) server() string {
+	if a.network == "unix" {
+		return a.address + " " + a.uri
+	}
+	return strings.ToLower(a.address) + a.socket + " " + a.uri
+}
 
 // readURI reads the files that the URI names too. Its errors quote nothing, as a URI may hold a password.
 func readURI(file *config.File, text string) (a access, err error) {
@@ -48,7 +54,7 @@ func readURI(file *config.File, text string) (a access, err error) {
 
 	query := uri.Query()
 	a.uri = hypervisor + "://" + uri.Path
-	socket := cmp.Or(query.Get("socket"), systemSocket)
+	socket := path.Clean(cmp.Or(query.Get("socket"), systemSocket))
 	switch transport {
 	case "unix":
 		a.network, a.address = "unix", socket

@@ -1,6 +1,7 @@
 package machines
 
 import (
+	"fmt"
 	"testing"
 
 	golibvirt "github.com/digitalocean/go-libvirt"
@@ -18,23 +19,39 @@ import (
 func TestTheLibvirtDriverConforms(t *testing.T) {
 	needMachines(t)
 	h := startHost(t, nil)
+	// The second host has no domains. It goes on answering when the first is cut off.
+	empty, err := libvirtd.StartInMemory(nil, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, empty.Close()) })
 	drivertest.Run(t, func(t *testing.T) drivertest.Platform {
-		proxy, err := libvirtd.NewProxy(h.Daemon)
-		require.NoError(t, err)
-		t.Cleanup(func() { assert.NoError(t, proxy.Close()) })
-		file, err := config.Parse("cloud.yaml", []byte("hosts: [{name: kvm1, uri: 'qemu+unix:///session?socket="+proxy.Socket+"'}]"))
+		proxy, emptyProxy := newProxy(t, h.Daemon), newProxy(t, empty)
+		const hosts = "hosts: [{name: kvm1, uri: 'qemu+unix:///session?socket=%s'}, " +
+			"{name: kvm2, uri: 'test+unix:///default?socket=%s'}]"
+		file, err := config.Parse("cloud.yaml", fmt.Appendf(nil, hosts, proxy.Socket, emptyProxy.Socket))
 		require.NoError(t, err)
 		backend, err := libvirt.Open(file, provider.Instrument(libvirt.Name))
 		require.NoError(t, err)
-		return platform{host: h, t: t, proxy: proxy, driver: backend.Driver}
+		return platform{host: h, t: t, proxy: proxy, emptyProxy: emptyProxy, driver: backend.Driver}
 	})
 }
 
+func newProxy(t *testing.T, daemon *libvirtd.Daemon) *libvirtd.Proxy {
+	proxy, err := libvirtd.NewProxy(daemon)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, proxy.Close()) })
+	return proxy
+}
+
+var (
+	_ drivertest.HostPlatform = platform{}
+	_ drivertest.Suspender    = platform{}
+)
+
 type platform struct {
 	host
-	t      *testing.T
-	proxy  *libvirtd.Proxy
-	driver core.Driver
+	t                 *testing.T
+	proxy, emptyProxy *libvirtd.Proxy
+	driver            core.Driver
 }
 
 func (p platform) Driver() core.Driver { return p.driver }
@@ -62,12 +79,24 @@ func (p platform) Stop(name string)   { require.NoError(p.t, p.API.DomainDestroy
 func (p platform) Start(name string)  { require.NoError(p.t, p.API.DomainCreate(p.domain(name))) }
 func (p platform) Delete(name string) { require.NoError(p.t, p.Remove(p.domain(name))) }
 
+func (p platform) Suspend(name string) { require.NoError(p.t, p.API.DomainSuspend(p.domain(name))) }
+
+func (p platform) CutOff(string) (end func()) {
+	p.proxy.Break(libvirtd.Silent)
+	return func() { p.proxy.Break(libvirtd.NoFault) }
+}
+
 func (p platform) Faults() (faults []drivertest.Fault) {
 	for name, fault := range map[string]libvirtd.Fault{"down": libvirtd.Down, "silent": libvirtd.Silent, "not libvirt": libvirtd.NotLibvirt} {
 		faults = append(faults, drivertest.Fault{Name: name, Begin: func() func() {
-			p.proxy.Break(fault)
-			return func() { p.proxy.Break(libvirtd.NoFault) }
+			p.breakAll(fault)
+			return func() { p.breakAll(libvirtd.NoFault) }
 		}})
 	}
 	return faults
+}
+
+func (p platform) breakAll(fault libvirtd.Fault) {
+	p.proxy.Break(fault)
+	p.emptyProxy.Break(fault)
 }

@@ -1,5 +1,5 @@
-// Package reload gives running drivers the credentials of a changed cloud-config.
-// Each is tried first, so a wrong one never replaces one that works.
+// Package reload gives running drivers the hosts and the credentials of a changed cloud-config.
+// Credentials are tried first, so wrong ones never replace those that work.
 package reload
 
 import (
@@ -54,9 +54,13 @@ type Opened struct {
 }
 
 // counterpart returns the driver of the sound block that is for the same place, or nil.
+// The places of a core.HostReloader are its hosts, which may change.
 func (o Opened) counterpart(block config.Block) core.Driver {
 	for i, other := range o.Blocks {
-		if other.Name == block.Name && other.Provider == block.Provider && other.Err() == nil && other.SamePlaces(block.File) {
+		if other.Name != block.Name || other.Provider != block.Provider || other.Err() != nil {
+			continue
+		}
+		if _, reloads := o.Backends[i].Driver.(core.HostReloader); reloads || other.SamePlaces(block.File) {
 			return o.Backends[i].Driver
 		}
 	}
@@ -90,10 +94,16 @@ func Run(ctx context.Context, running Opened, changed func() bool, open func() (
 				// A token in a file of its own must not expire over an edit that is not in force.
 				from, pending = origins[i].Again(sources).counterpart(block), append(pending, "the place of backend "+block.Name)
 			}
-			for _, scope := range running.Backends[i].Driver.Scopes() {
-				if from != nil {
-					rotations.Go(func() { rotate(ctx, running.Backends[i], from, scope) })
-				}
+			if from == nil {
+				continue
+			}
+			backend := running.Backends[i]
+			// A VM can move to a new host whether or not we can reach it, so hosts do not wait for a probe.
+			if reloader, ok := backend.Driver.(core.HostReloader); ok && reloader.ReloadHosts(from) {
+				log.Info("Reloaded the hosts", "backend", backend.Name)
+			}
+			for _, scope := range backend.Driver.Scopes() {
+				rotations.Go(func() { rotate(ctx, backend, from, scope) })
 			}
 		}
 
@@ -111,7 +121,7 @@ func Run(ctx context.Context, running Opened, changed func() bool, open func() (
 	abandon()
 }
 
-// changedKeys names the settings that differ, apart from credentials.
+// changedKeys names the settings that differ, apart from those that need no restart.
 func changedKeys(before, after []config.Key) []string {
 	fixed := func(keys []config.Key) sets.Set[config.Key] {
 		return sets.New(slices.DeleteFunc(slices.Clone(keys), func(key config.Key) bool { return key.Live || key.Value == "" })...)

@@ -1,0 +1,149 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"sync"
+
+	golibvirt "github.com/digitalocean/go-libvirt"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
+)
+
+// readsAtOnce stays below the five calls that libvirtd serves at a time for one connection.
+const readsAtOnce = 4
+
+func (d *driver) List(ctx context.Context, _ core.Scope) ([]core.VM, error) {
+	answers := d.askEachHost(ctx, func(c *connection) (domains, error) { return c.list(ctx) })
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	reports := d.takeIn(answers, func(known domains) { clear(known) })
+	all := domains{}
+	for _, r := range reports {
+		maps.Copy(all, r.domains)
+	}
+	var vms []core.VM
+	for id := range all {
+		vms = append(vms, d.describe(reports, leading(reports, id), id))
+	}
+	return vms, outage(reports)
+}
+
+// Get finds a domain gone only if every host says that it has none.
+func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
+	id, err := idOf(ref)
+	if err != nil {
+		return core.VM{}, err
+	}
+	answers := d.askEachHost(ctx, func(c *connection) (domains, error) { return c.read(ctx, id) })
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	reports := d.takeIn(answers, func(known domains) { delete(known, id) })
+	host, err := leading(reports, id), outage(reports)
+	if _, partial := errors.AsType[core.PartialError](err); host == nil || err != nil && !partial {
+		return core.VM{}, cmp.Or(err, core.ErrGone)
+	}
+	return d.describe(reports, host, id), nil
+}
+
+// answer is a host's to one read.
+type answer struct {
+	found   domains
+	failure error
+}
+
+// askEachHost does not wait for a host that the watch knows to be down.
+func (d *driver) askEachHost(ctx context.Context, ask func(*connection) (domains, error)) map[*host]*answer {
+	answers := map[*host]*answer{}
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, h := range d.hosts {
+		a := &answer{failure: h.failure}
+		answers[h] = a
+		if h.followed && h.failure != nil {
+			continue
+		}
+		asking.Go(func() {
+			c, err := h.reads.open(ctx)
+			if err == nil {
+				a.found, err = ask(c)
+			}
+			a.failure = explain(err)
+		})
+	}
+	return answers
+}
+
+// takeIn returns a report for each host that there is now, so one that was added meanwhile counts as down.
+// Forget drops the domains that were asked for. The lock is held.
+func (d *driver) takeIn(answers map[*host]*answer, forget func(known domains)) (reports []*report) {
+	for _, h := range d.hosts {
+		a := cmp.Or(answers[h], &answer{failure: errUnread})
+		r := h.report
+		if r.failure = a.failure; a.failure == nil {
+			r.domains = a.found
+		}
+		reports = append(reports, &r)
+		// What a watch has seen may be newer than this answer.
+		if h.followed {
+			continue
+		}
+		if h.failure = a.failure; a.failure == nil {
+			forget(h.domains)
+			maps.Copy(h.domains, a.found)
+		}
+	}
+	if !d.mirrors() {
+		d.publishHosts()
+	}
+	return reports
+}
+
+// list reads every domain, stopped ones too.
+func (c *connection) list(ctx context.Context) (domains, error) {
+	handles, err := call(ctx, c, func(api *golibvirt.Libvirt) ([]golibvirt.Domain, error) {
+		handles, _, err := api.ConnectListAllDomains(1, 0)
+		return handles, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := limit.CheckItems(len(handles)); err != nil {
+		return nil, err
+	}
+	all := make(domains, len(handles))
+	var mu sync.Mutex
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(readsAtOnce)
+	for _, handle := range handles {
+		reads.Go(func() error {
+			found, err := c.read(ctx, handle.UUID)
+			mu.Lock()
+			defer mu.Unlock()
+			maps.Copy(all, found)
+			return err
+		})
+	}
+	return all, reads.Wait()
+}
+
+// read returns the domain with a UUID, or none if the daemon says that it has no such domain.
+func (c *connection) read(ctx context.Context, id golibvirt.UUID) (domains, error) {
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	found, err := call(ctx, c, func(api *golibvirt.Libvirt) (domain, error) { return readDomain(api, id) })
+	if golibvirt.IsNotFound(err) {
+		return domains{}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return domains{id: found}, nil
+}

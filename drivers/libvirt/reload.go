@@ -1,0 +1,93 @@
+package libvirt
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+func (d *driver) ReloadHosts(from core.Driver) (changed bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var hosts []*host
+	for _, given := range from.(*driver).hosts {
+		h := d.hostAt(given.server)
+		switch {
+		case h == nil:
+			h = newHost(given.name, given.zone, *given.access.Load(), given.instrument)
+			// The watch does not wait for a new host, but has it as unreachable until it answers.
+			h.followed = d.mirror != nil
+			d.touch(h)
+		case h.name != given.name || h.zone != given.zone:
+			h.name, h.zone = given.name, given.zone
+			d.touch(h)
+			changed = true
+		}
+		hosts = append(hosts, h)
+	}
+	for _, h := range d.hosts {
+		if !slices.Contains(hosts, h) {
+			h.retire()
+			d.touch(h)
+		}
+	}
+	if !changed && slices.Equal(d.hosts, hosts) {
+		return false
+	}
+	d.hosts = hosts
+	d.publishHosts()
+	select {
+	case d.reloaded <- struct{}{}:
+	default:
+	}
+	return true
+}
+
+// hostAt returns nil if no host has the server. The lock is held.
+func (d *driver) hostAt(server string) *host {
+	if i := slices.IndexFunc(d.hosts, func(h *host) bool { return h.server == server }); i >= 0 {
+		return d.hosts[i]
+	}
+	return nil
+}
+
+// Probe passes if a host accepts the credentials and none refuses them, so that one which is down holds up no rotation.
+func (d *driver) Probe(ctx context.Context, _ core.Scope) error {
+	var connecting sync.WaitGroup
+	d.mu.Lock()
+	errs := make([]error, len(d.hosts))
+	for i, h := range d.hosts {
+		name := h.name
+		connecting.Go(func() {
+			if c, err := h.connect(ctx, callTimeout); err != nil {
+				errs[i] = onHost(name, explain(err))
+			} else {
+				c.close(nil)
+			}
+		})
+	}
+	d.mu.Unlock()
+	connecting.Wait()
+	for _, err := range errs {
+		if _, refused := errors.AsType[refusal](err); refused || errors.Is(err, core.ErrDenied) {
+			return err
+		}
+	}
+	if slices.Contains(errs, nil) {
+		return nil
+	}
+	return errs[0]
+}
+
+func (d *driver) Rotate(_ core.Scope, from core.Driver) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, given := range from.(*driver).hosts {
+		if h := d.hostAt(given.server); h != nil {
+			h.access.Store(given.access.Load())
+		}
+	}
+}
