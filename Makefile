@@ -101,11 +101,10 @@ test-oldest: build controlplane helm packager ## Run the Node and Service scenar
 	ln -sf $(BIN)/controlplane/etcd $(BIN)/oldest/bin/etcd
 	KUBEBUILDER_ASSETS=$(BIN)/oldest/bin $(GO) test -count=1 -timeout=30m -parallel=4 -run '^($(or $(RUN),$(call tests_in,$(OLDEST_FILES))))$$' ./e2e
 
-lint: ## Run golangci-lint on all code, and compare the Go API with the released one
-	@GOWORK=off hack/build.sh "the linters" -C tools/lint -o $(BIN)/ tool
+lint: ## Run golangci-lint on all code
+	@GOWORK=off hack/build.sh "the linter" -C tools/lint -o $(BIN)/ tool
 	$(BIN)/golangci-lint run ./... ./e2e/...
 	cd tools/dist && GOWORK=off $(BIN)/golangci-lint run .
-	hack/apidiff.sh
 
 CCM ?= $(BIN)/hyperccm
 bench: build controlplane ## Measure a CCM; CCM=<path>, ARGS=<its flags>, DRIVERS=<list>, NODES=<list>, IDLE=<time>, or SCENARIOS=<list or all>

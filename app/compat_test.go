@@ -1,6 +1,7 @@
 package app
 
 import (
+	"flag"
 	"fmt"
 	"go/ast"
 	"go/parser"
@@ -19,9 +20,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gopkg.in/yaml.v3"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/core/provider"
 )
+
+var update = flag.Bool("update", false, "add today's names to the lists of released ones")
 
 // TestReleasedNamesStay fails if a name that users may depend on is gone. The end-to-end
 // tests check the names of metrics and queues, which only a running process has.
@@ -30,29 +34,40 @@ func TestReleasedNamesStay(t *testing.T) {
 		"flags.txt":        flagNames(t),
 		"config-keys.txt":  configKeys(t),
 		"chart-values.txt": chartValues(t),
-		"reasons.txt":      stringLiterals(t, "core", "drivers", "internal"),
 		"json-fields.txt":  jsonFields(),
 	} {
-		text, err := os.ReadFile(filepath.Join("..", "compat", file))
-		require.NoError(t, err)
-		released := strings.Split(strings.TrimSpace(string(text)), "\n")
-		for _, name := range released {
-			assert.Contains(t, current, name, "compat/%s", file)
+		path := filepath.Join("..", "compat", file)
+		if assertNoneIsGone(t, path, current) && *update {
+			names := sets.List(sets.New(current...))
+			require.NoError(t, os.WriteFile(path, []byte(strings.Join(names, "\n")+"\n"), 0o600))
 		}
 	}
+	assertNoneIsGone(t, "../compat/reasons.txt", stringLiterals(t, "core", "drivers", "internal"))
 }
 
-func flagNames(t *testing.T) (names []string) {
+func assertNoneIsGone(t *testing.T, list string, current []string) bool {
+	text, err := os.ReadFile(list)
+	require.NoError(t, err)
+	released := sets.New(strings.Split(strings.TrimSpace(string(text)), "\n")...)
+	return assert.Empty(t, sets.List(released.Delete(current...)), "these names of %s are gone", list)
+}
+
+func flagNames(t *testing.T) []string {
 	root, err := newCommand("hyperccm", nil)
 	require.NoError(t, err)
-	for _, command := range append([]*cobra.Command{root}, root.Commands()...) {
-		names = append(names, command.CommandPath())
-		command.Flags().VisitAll(func(flag *pflag.Flag) {
-			names = append(names, command.CommandPath()+" --"+flag.Name)
-			if flag.Shorthand != "" {
-				names = append(names, command.CommandPath()+" -"+flag.Shorthand)
-			}
-		})
+	return commandNames(root)
+}
+
+func commandNames(command *cobra.Command) []string {
+	names := []string{command.CommandPath()}
+	command.Flags().VisitAll(func(flag *pflag.Flag) {
+		names = append(names, command.CommandPath()+" --"+flag.Name)
+		if flag.Shorthand != "" {
+			names = append(names, command.CommandPath()+" -"+flag.Shorthand)
+		}
+	})
+	for _, subcommand := range command.Commands() {
+		names = append(names, commandNames(subcommand)...)
 	}
 	return names
 }
@@ -115,6 +130,7 @@ func stringLiterals(t *testing.T, folders ...string) (literals []string) {
 func jsonFields() []string {
 	fields := jsonPaths(reflect.TypeFor[checkResult](), "check: ")
 	fields = append(fields, jsonPaths(reflect.TypeFor[provider.Report](), "nodes: nodes.")...)
+	fields = append(fields, jsonPaths(reflect.TypeFor[provider.ServiceSurvey](), "services: ")...)
 	return append(fields, jsonPaths(reflect.TypeFor[versionInfo](), "version: ")...)
 }
 

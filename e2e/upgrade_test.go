@@ -18,6 +18,16 @@ import (
 
 func TestUpgradeFromTheReleasedChartKeepsAReplicaWhereItCan(t *testing.T) {
 	t.Parallel()
+	released, err := filepath.Glob(filepath.Join(Root(), "compat", "chart-*.tgz"))
+	require.NoError(t, err)
+	require.NotEmpty(t, released)
+	for i, chart := range released {
+		t.Run(filepath.Base(chart), func(t *testing.T) { upgradeFrom(t, chart, fmt.Sprint("hyperccm-", i)) })
+	}
+}
+
+func upgradeFrom(t *testing.T, chart, name string) {
+	t.Parallel()
 	for _, version := range []string{"3", "4"} {
 		t.Run("Helm"+version, func(t *testing.T) {
 			program := filepath.Join(Root(), "bin", "helm")
@@ -25,7 +35,7 @@ func TestUpgradeFromTheReleasedChartKeepsAReplicaWhereItCan(t *testing.T) {
 				program = needTool(t, "helm")
 			}
 			t.Parallel()
-			guest, release := clusters.guest(t), "hyperccm-"+version
+			guest, release := clusters.guest(t), name+"-"+version
 			helm := func(args ...string) string {
 				command := exec.CommandContext(t.Context(), program, append(args, "--namespace=kube-system")...)
 				command.Env = []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + WriteFile(t, "k", guest.AdminKubeconfig())}
@@ -50,7 +60,7 @@ func TestUpgradeFromTheReleasedChartKeepsAReplicaWhereItCan(t *testing.T) {
 			guest.Register(Kubelet{Name: "second", Labels: controlPlane})
 			guest.Edit("second", func(n *v1.Node) { n.Spec.Unschedulable = true })
 
-			helm("install", release, filepath.Join(Root(), "compat", "chart-0.1.0.tgz"), "--set=cloudConfig.inline=a")
+			helm("install", release, chart, "--set=cloudConfig.inline=a")
 			assert.Equal(t, "Recreate", strategyAfter("replicas=1"))
 			guest.Edit("second", func(n *v1.Node) { n.Spec.Unschedulable = false })
 			assert.Equal(t, "1 more, 0 fewer", strategyAfter("replicas=1"))
