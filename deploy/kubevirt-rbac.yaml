@@ -29,7 +29,7 @@ metadata: { name: hyperccm, namespace: VM_NAMESPACE }
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hyperccm }
 subjects: [{ kind: ServiceAccount, name: hyperccm, namespace: VM_NAMESPACE }]
 ---
-# Optional: zones and regions.
+# Optional: zones and regions, and telling a VMI that crashed from one whose host was lost.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: { name: hyperccm-hosts }

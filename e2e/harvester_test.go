@@ -66,13 +66,14 @@ func (r harvesterRig) join(names ...string) {
 type harvesterPlatform struct{ kubevirtPlatform }
 
 func (p harvesterPlatform) Create(m drivertest.Machine) string {
-	return harvesterVMs{p.Namespace}.create(kubevirtsim.Machine{Name: m.Name, UUID: m.UUID, GuestHostname: m.GuestHostname, IPs: []string{m.IP.String()}})
+	return harvesterVMs{p.Namespace}.create(p.onANewHost(m))
 }
 
 func TestHarvesterConformance(t *testing.T) {
 	t.Parallel()
 	drivertest.Run(t, func(t *testing.T) drivertest.Platform {
 		vms := newHarvesterVMs(t, kubevirtsim.AskGuests)
+		vms.Grant("", kubevirtsim.ReadHosts) // Harvester's role lacks it, but an operator may add it.
 		return harvesterPlatform{kubevirtPlatform{Namespace: vms.Namespace, driver: openDriver(t, harvester.Open, vms.Kubeconfig())}}
 	})
 }

@@ -56,6 +56,7 @@ func TestKubeVirtConformance(t *testing.T) {
 	drivertest.Run(t, func(t *testing.T) drivertest.Platform {
 		vms := newNamespace(t)
 		vms.Grant(vms.Name, kubevirtsim.AskGuests)
+		vms.Grant("", kubevirtsim.ReadHosts)
 		return kubevirtPlatform{Namespace: vms, driver: openDriver(t, kubevirt.Open, vms.CloudConfig())}
 	})
 }
@@ -77,9 +78,19 @@ type kubevirtPlatform struct {
 func (p kubevirtPlatform) Driver() core.Driver { return p.driver }
 
 func (p kubevirtPlatform) Create(m drivertest.Machine) string {
-	p.Namespace.Create(kubevirtsim.Machine{Name: m.Name, UUID: m.UUID, GuestHostname: m.GuestHostname, IPs: []string{m.IP.String()}})
+	p.Namespace.Create(p.onANewHost(m))
 	return "kubevirt://" + m.Name
 }
+
+func (p kubevirtPlatform) onANewHost(m drivertest.Machine) kubevirtsim.Machine {
+	return kubevirtsim.Machine{
+		Name: m.Name, UUID: m.UUID, GuestHostname: m.GuestHostname, IPs: []string{m.IP.String()}, Host: p.AddHost("a", "west"),
+	}
+}
+
+func (p kubevirtPlatform) CutOff(name string) func() { return p.CutOffHost(p.HostOf(name)) }
+
+func (p kubevirtPlatform) Suspend(name string) { p.Pause(name) }
 
 func (p kubevirtPlatform) Faults() []drivertest.Fault {
 	var faults []drivertest.Fault

@@ -52,7 +52,7 @@ func TestKubeVirtsOwnCRDsAndObjects(t *testing.T) {
 	for file, want := range map[string]core.State{
 		"vm-stopped.yaml": core.Stopped, "vm-machine-controller.yaml": core.Changing, "vm-running.yaml": core.Changing,
 		"vmi-running.yaml": core.Running, "vmi-guest-agent.json": core.Running, "vmi-succeeded.yaml": core.Stopped,
-		"vmi-paused.yaml": core.Changing, "vmi-scheduled.yaml": core.Changing, "vmi-no-status.yaml": core.Changing,
+		"vmi-paused.yaml": core.Suspended, "vmi-scheduled.yaml": core.Changing, "vmi-no-status.yaml": core.Changing,
 	} {
 		object := unstructured.Unstructured{Object: readYAML[map[string]any](t, filepath.Join(data, "objects", file))}
 		delete(object.Object, "metadata")

@@ -26,11 +26,15 @@ import (
 	virtclient "kubevirt.io/client-go/kubevirt/typed/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/feed"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 // hostsBudget keeps slow hosts from ageing a read that a deletion relies on.
 const hostsBudget = 2 * time.Second
+
+// destroyerLabel is on the Nodes of machine-controller, which answers the shutdown taint by deleting the VM.
+const destroyerLabel = "machine-controller/owned-by"
 
 type options struct {
 	namespace            string
@@ -41,6 +45,7 @@ type options struct {
 type driver struct {
 	options
 	variant Variant
+	server  string
 	// names holds the name of each watched VM by its ID.
 	names sync.Map
 	// listed is the latest whole list, and listing is held while a Get waits for one.
@@ -55,9 +60,11 @@ type driver struct {
 }
 
 var (
-	_ core.Watcher    = (*driver)(nil)
-	_ core.GuestNamer = (*driver)(nil)
-	_ core.ListSharer = (*driver)(nil)
+	_ core.Watcher      = (*driver)(nil)
+	_ core.GuestNamer   = (*driver)(nil)
+	_ core.ListSharer   = (*driver)(nil)
+	_ core.HostGetter   = (*driver)(nil)
+	_ core.ServerLister = (*driver)(nil)
 )
 
 func newDriver(restConfig *rest.Config, variant Variant, options options) (*driver, error) {
@@ -79,6 +86,7 @@ func newDriver(restConfig *rest.Config, variant Variant, options options) (*driv
 	return &driver{
 		options: options,
 		variant: variant,
+		server:  serverOf(restConfig.Host),
 		listing: semaphore.NewWeighted(1),
 		access:  access,
 		dynamic: dynamicClient,
@@ -101,8 +109,10 @@ func answerLimit(request *http.Request) int64 {
 }
 
 func (d *driver) Traits() core.Traits {
-	return core.Traits{ScopeKind: "namespace", RestoresByName: d.variant.IDIsUID}
+	return core.Traits{ScopeKind: "namespace", RestoresByName: d.variant.IDIsUID, DestroyerLabel: destroyerLabel}
 }
+
+func (d *driver) Servers(core.Scope) []string { return []string{d.server} }
 
 func (d *driver) Scopes() []core.Scope { return []core.Scope{d.scope()} }
 
@@ -144,7 +154,7 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 	for _, vm := range vms {
 		machines[vm.Name] = machine{vm: vm}
 	}
-	vmis, _, err := d.vmis.listAll(ctx)
+	vmis, err := d.vmis.listAll(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -194,13 +204,20 @@ func (d *driver) GetSince(ctx context.Context, ref core.Ref, since time.Time) (c
 	return d.describeNow(ctx, name, machine{vm: vm, vmi: vmi}), nil
 }
 
-// readsHosts reports whether zones come from the Nodes of the KubeVirt cluster.
-func (d *driver) readsHosts() bool { return d.zones && !d.variant.ZoneOnVMI }
+func (d *driver) GetHost(ctx context.Context, scope core.Scope, name string) (core.Host, error) {
+	if err := d.checkScope(scope); err != nil {
+		return core.Host{}, err
+	}
+	return d.hosts.get(ctx, name)
+}
+
+// readsZones reports whether zones come from the Nodes of the KubeVirt cluster.
+func (d *driver) readsZones() bool { return d.zones && !d.variant.ZoneOnVMI }
 
 // GuestHostname avoids the client's own GuestOsInfo, which logs the response of
 // every failure through a logger of its own.
 func (d *driver) GuestHostname(ctx context.Context, vm core.VM) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, feed.CallTimeout)
 	defer cancel()
 	body, err := d.client.RESTClient().Get().
 		AbsPath("/apis", virtv1.SubresourceGroupName, "v1").
@@ -227,23 +244,26 @@ func (d *driver) checkScope(scope core.Scope) error {
 
 // describeNow reads the machine's host first, unless that was done lately.
 func (d *driver) describeNow(ctx context.Context, name string, m machine) core.VM {
-	if host := m.host(); d.readsHosts() && host != "" && ctx.Err() == nil {
-		d.hosts.refresh(ctx, host)
+	if host := m.host(); d.readsZones() && host != "" && ctx.Err() == nil {
+		d.hosts.refreshZone(ctx, host)
 	}
 	return d.describe(name, m)
 }
 
 func (d *driver) describe(name string, m machine) core.VM {
 	vm := core.VM{
-		Ref:        d.ref(d.idOf(m)),
-		ProviderID: d.variant.Name + "://" + d.idOf(m),
-		Name:       name,
-		UUID:       m.uuid(name),
-		Hostname:   m.hostname(name),
-		GuestAgent: m.hasCondition(virtv1.VirtualMachineInstanceAgentConnected),
-		State:      m.state(),
-		Addresses:  m.addresses(d.namespace, d.variant.PrimaryNetwork),
-		Host:       m.host(),
+		Ref:         d.ref(d.idOf(m)),
+		ProviderID:  d.variant.Name + "://" + d.idOf(m),
+		Name:        name,
+		UUID:        m.uuid(name),
+		Hostname:    m.hostname(name),
+		GuestAgent:  m.hasCondition(virtv1.VirtualMachineInstanceAgentConnected),
+		State:       m.state(),
+		Addresses:   m.addresses(d.namespace, d.variant.PrimaryNetwork),
+		Host:        m.host(),
+		Idle:        m.isIdle(),
+		Unwitnessed: m.hasFailed(),
+		Failed:      m.failedForGood(),
 	}
 	vm.UUIDFromName, vm.NodeTags = strings.EqualFold(vm.UUID, uuidFromName(name)), d.labels.Pick(m.labels()...)
 	if m.vmi != nil {
@@ -252,7 +272,7 @@ func (d *driver) describe(name string, m machine) core.VM {
 	if d.instanceTypes && !d.variant.NoInstanceType {
 		vm.InstanceType = m.instanceType()
 	}
-	if d.readsHosts() && vm.Host != "" {
+	if d.readsZones() && vm.Host != "" {
 		d.hosts.place(&vm)
 	} else if d.zones && d.variant.ZoneOnVMI && m.vmi != nil {
 		vm.Zone, vm.Region = m.vmi.Annotations[v1.LabelTopologyZone], m.vmi.Annotations[v1.LabelTopologyRegion]

@@ -3,112 +3,133 @@ package kubevirt
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/feed"
+	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
-const reasonZoneDenied = "ZoneDenied"
-
-// These say how long the result of reading a host is cached.
+// These say for how long one read of a host serves.
 const (
-	hostReadFor   = 10 * time.Minute
+	hostSharedFor = 2 * time.Second
 	hostDeniedFor = time.Minute
-	hostFailedFor = 2 * time.Second
 )
 
-// hosts remembers the zone and region of the infra Nodes that run our VMs. They
-// are read one by one, as the usual role allows get but not list or watch.
+// hosts reads the Nodes of the KubeVirt cluster. They are read one by
+// one, as the usual role allows get but not list or watch.
 type hosts struct {
 	nodes      corev1client.NodeInterface
 	warnDenied sync.Once
 
-	mu     sync.Mutex
-	places map[string]place
+	mu       sync.Mutex
+	readings map[string]reading
+	// turns lets one caller at a time read each host, so that the others can share the answer.
+	turns map[string]*semaphore.Weighted
 }
 
-type place struct {
-	zone, region string
-	// err is why the host has never been read.
-	err     error
-	expires time.Time
+// reading is the latest read of a host. It is zero if there has been none.
+type reading struct {
+	began, ended time.Time
+	host         core.Host
+	err          error
+	// place is that of the last read that gave one, if any has.
+	place *place
 }
 
 func newHosts(nodes corev1client.NodeInterface) *hosts {
-	return &hosts{nodes: nodes, places: map[string]place{}}
+	return &hosts{nodes: nodes, readings: map[string]reading{}, turns: map[string]*semaphore.Weighted{}}
 }
 
-// refresh reads a host unless that was done lately, and returns when it is next due.
-func (h *hosts) refresh(ctx context.Context, host string) time.Time {
-	if p, _ := h.lookup(host); !time.Now().Before(p.expires) {
-		h.read(ctx, host)
+// get returns a host as it stood within the last two seconds.
+func (h *hosts) get(ctx context.Context, name string) (core.Host, error) {
+	asked := time.Now()
+	turn := h.turn(name)
+	if err := turn.Acquire(ctx, 1); err != nil {
+		return core.Host{}, explainHostRead(err)
 	}
-	p, _ := h.lookup(host)
-	return p.expires
+	defer turn.Release(1)
+
+	last := h.latest(name)
+	if !asked.Before(last.servesUntil()) {
+		last = h.read(ctx, name, last.place)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.readings[name] = last
+	}
+	return last.host, last.err
 }
 
-func (h *hosts) lookup(host string) (p place, tried bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	p, tried = h.places[host]
-	return p, tried
-}
-
-// read reads a host. A failure keeps what an earlier read found.
-func (h *hosts) read(ctx context.Context, host string) {
-	callCtx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	node, err := h.nodes.Get(callCtx, host, metav1.GetOptions{})
-
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	now := time.Now()
-	if err == nil {
-		h.places[host] = place{
-			zone: node.Labels[v1.LabelTopologyZone], region: node.Labels[v1.LabelTopologyRegion], expires: now.Add(hostReadFor),
-		}
-		return
-	}
-	p, tried := h.places[host]
-	if apierrors.IsNotFound(err) {
-		p.err, p.expires = nil, now.Add(hostDeniedFor)
-		h.places[host] = p
-		return
-	}
-	err, p.expires = explain(err, "get", "nodes in the KubeVirt cluster"), now.Add(hostFailedFor)
-	if errors.Is(err, core.ErrDenied) {
-		p.expires = now.Add(hostDeniedFor)
-		h.warnDenied.Do(func() { klog.Warning(zoneDenied(err).Message) })
-	}
-	if !tried || p.err != nil {
-		p.err = err
-	}
-	h.places[host] = p
-}
-
-// place gives a VM the zone and region of its host, or says why it has none.
-func (h *hosts) place(vm *core.VM) {
-	p, tried := h.lookup(vm.Host)
-	vm.Zone, vm.Region = p.zone, p.region
+// servesUntil counts a failure from its end, so that those who waited for a server that hangs do not try it in turn.
+func (r reading) servesUntil() time.Time {
 	switch {
-	case !tried:
-		vm.Awaiting = fmt.Sprintf("the zone of host %q", vm.Host)
-	case errors.Is(p.err, core.ErrDenied):
-		vm.Warnings = append(vm.Warnings, zoneDenied(p.err))
-	case p.err != nil:
-		vm.Awaiting = fmt.Sprintf("the zone of host %q (%v)", vm.Host, p.err)
+	case errors.Is(r.err, core.ErrDenied):
+		return r.ended.Add(hostDeniedFor)
+	case r.err != nil:
+		return r.ended.Add(hostSharedFor)
 	}
+	return r.began.Add(hostSharedFor)
 }
 
-func zoneDenied(err error) core.Problem {
-	return core.Problem{Reason: reasonZoneDenied, Message: fmt.Sprintf(
-		"Nodes get no zone or region: %v, or set instancesV2.zoneAndRegionEnabled: false.", err)}
+func (h *hosts) turn(name string) *semaphore.Weighted {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.turns[name] == nil {
+		h.turns[name] = semaphore.NewWeighted(1)
+	}
+	return h.turns[name]
 }
+
+func (h *hosts) latest(name string) reading {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.readings[name]
+}
+
+func (h *hosts) read(ctx context.Context, name string, known *place) reading {
+	ctx, cancel := context.WithTimeout(ctx, feed.CallTimeout)
+	defer cancel()
+	r := reading{began: time.Now(), place: known}
+	node, err := h.nodes.Get(ctx, name, metav1.GetOptions{})
+	r.ended = time.Now()
+	switch {
+	case objects.ProvesAbsent(err, v1.Resource("nodes"), name):
+		r.host = unreachable(name, "its Node was removed from the KubeVirt cluster; make sure that the host is off")
+	case err != nil:
+		r.err = explainHostRead(err)
+	case node.Name != name:
+		r.err = explainHostRead(errNotKubernetes)
+	default:
+		r.host = hostOf(node)
+		r.place = &place{zone: node.Labels[v1.LabelTopologyZone], region: node.Labels[v1.LabelTopologyRegion]}
+	}
+	return r
+}
+
+// hostOf gives no Since, as the times on a Node are not on our clock. No host is ever
+// fenced: Harvester gives a silent one the out-of-service taint without powering it off.
+func hostOf(node *v1.Node) core.Host {
+	ready := slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
+		return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
+	})
+	switch {
+	case !ready:
+		return unreachable(node.Name, "its Node in the KubeVirt cluster is not Ready; check the host and its kubelet")
+	case node.Spec.Unschedulable:
+		return core.Host{Name: node.Name, State: core.HostInMaintenance}
+	}
+	return core.Host{Name: node.Name, State: core.HostUp}
+}
+
+func unreachable(name, cause string) core.Host {
+	return core.Host{Name: name, State: core.HostUnreachable, Cause: cause}
+}
+
+func explainHostRead(err error) error { return explain(err, "get", "nodes in the KubeVirt cluster") }

@@ -5,6 +5,8 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
 	"regexp"
 	"strings"
@@ -63,6 +65,21 @@ func connect(file *config.File, value string) (connection, error) {
 		return connection{}, fmt.Errorf("cannot read %s: %w", trimmed, err)
 	}
 	return connection{}, errors.New("this is neither a kubeconfig, nor one in base64, nor the path of a readable file")
+}
+
+// serverOf spells a kubeconfig's server in one way, and without a password. The path
+// stays, because behind Rancher's proxy it is all that tells two clusters apart.
+func serverOf(server string) string {
+	parsed, _, err := rest.DefaultServerURL(server, "", schema.GroupVersion{}, true)
+	if err != nil {
+		return server // No driver is opened for it.
+	}
+	host := strings.TrimSuffix(strings.ToLower(parsed.Hostname()), ".")
+	if ip, err := netip.ParseAddr(host); err == nil {
+		host = ip.String()
+	}
+	port := cmp.Or(parsed.Port(), map[string]string{"http": "80", "https": "443"}[parsed.Scheme])
+	return parsed.Scheme + "://" + net.JoinHostPort(host, port) + strings.TrimRight(parsed.Path, "/")
 }
 
 func isKubeconfigText(text string) bool {

@@ -2,10 +2,13 @@ package kubevirt
 
 import (
 	"encoding/json"
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -27,14 +30,16 @@ func parse(t *testing.T, vm, vmi string) (m machine) {
 	return m
 }
 
+const (
+	always, halted   = "spec: {runStrategy: Always}", "spec: {runStrategy: Halted}"
+	manual, once     = "spec: {runStrategy: Manual}", "spec: {runStrategy: Once}"
+	rerun            = "spec: {runStrategy: RerunOnFailure}"
+	failed, finished = "status: {phase: Failed}", "status: {phase: Succeeded}"
+	unresponsive     = "status: {phase: Failed, reason: NodeUnresponsive}"
+	deleting         = ", metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}"
+)
+
 func TestState(t *testing.T) {
-	const (
-		always, halted   = "spec: {runStrategy: Always}", "spec: {runStrategy: Halted}"
-		manual, once     = "spec: {runStrategy: Manual}", "spec: {runStrategy: Once}"
-		rerun            = "spec: {runStrategy: RerunOnFailure}"
-		failed, finished = "status: {phase: Failed}", "status: {phase: Succeeded}"
-		deleting         = ", metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}"
-	)
 	for _, c := range []struct {
 		vm, vmi string
 		want    core.State
@@ -42,10 +47,14 @@ func TestState(t *testing.T) {
 		{always, "status: {phase: Running}", core.Running},
 		{always, "status: {phase: Running, migrationState: {completed: true}}", core.Running},
 		{always, "status: {phase: Running, migrationState: {targetNode: b}}", core.Changing},
-		{always, "status: {phase: Running, conditions: [{type: Paused, status: 'True'}]}", core.Changing},
+		{always, "status: {phase: Running, conditions: [{type: Paused, status: 'True'}]}", core.Suspended},
 		{always, "status: {phase: WaitingForSync}", core.Changing},
 		{always, "status: {phase: Unknown}", core.Unknown},
 		{always, failed, core.Changing},
+		{always, unresponsive, core.Unknown},
+		{halted, unresponsive, core.Unknown},
+		{once, unresponsive, core.Unknown},
+		{"-", unresponsive, core.Unknown},
 		{always + ", status: {printableStatus: Stopped}", "-", core.Changing},
 		{"spec: {running: true}", finished, core.Changing},
 		{"spec: {running: false}", "-", core.Stopped},
@@ -73,6 +82,55 @@ func TestState(t *testing.T) {
 	} {
 		assert.Equal(t, c.want, parse(t, c.vm, c.vmi).state(), "VM {%s}, VMI {%s}", c.vm, c.vmi)
 	}
+}
+
+func TestWhatIsKnownOfAGuestThatDoesNotRun(t *testing.T) {
+	type facts struct{ idle, unwitnessed, failed bool }
+	d, _ := answering(t, defaultVariant(), "")
+	for _, c := range []struct {
+		vm, vmi string
+		want    facts
+	}{
+		{always, "status: {phase: Running}", facts{}},
+		{always, "status: {phase: Running, migrationState: {targetNode: b}}", facts{}},
+		{always, "status: {phase: Running, conditions: [{type: Paused, status: 'True'}]}", facts{}},
+		{halted, "status: {phase: Running}" + deleting, facts{}},
+		{always, "status: {phase: Scheduled}", facts{}},
+		{always, "status: {phase: WaitingForSync}", facts{}},
+		{"spec: {runStrategy: WaitAsReceiver}", "-", facts{}},
+		{always, "-", facts{idle: true}},
+		{always, "", facts{idle: true}},
+		{always, "status: {phase: Pending}", facts{idle: true}},
+		{always, "status: {phase: Scheduling}", facts{idle: true}},
+		{always, finished, facts{idle: true}},
+		{halted + ", status: {restoreInProgress: r}", "-", facts{idle: true}},
+		{always, failed, facts{idle: true, unwitnessed: true}},
+		{rerun, failed, facts{idle: true, unwitnessed: true}},
+		{once, failed + deleting, facts{idle: true, unwitnessed: true}},
+		{once, failed, facts{unwitnessed: true, failed: true}},
+		{manual, failed, facts{unwitnessed: true, failed: true}},
+		{"-", failed, facts{unwitnessed: true, failed: true}},
+		{once, unresponsive, facts{unwitnessed: true}},
+		{always, unresponsive, facts{unwitnessed: true}},
+		{halted, failed, facts{unwitnessed: true}},
+		{manual, failed + deleting, facts{unwitnessed: true}},
+		{manual + ", status: {stateChangeRequests: [{action: Stop}]}", failed, facts{unwitnessed: true}},
+		{once, finished, facts{}},
+		{halted, "-", facts{}},
+	} {
+		vm := d.describe("vm", parse(t, c.vm, c.vmi))
+		assert.Equal(t, c.want, facts{vm.Idle, vm.Unwitnessed, vm.Failed}, "VM {%s}, VMI {%s}", c.vm, c.vmi)
+	}
+}
+
+func TestAPausedVMStillServesItsEndpoints(t *testing.T) {
+	d, _ := answering(t, defaultVariant(), "")
+	vm := d.describe("vm", parse(t, always, "status: {phase: Running, conditions: [{type: Paused, status: 'True'}]}"))
+	require.Equal(t, core.Suspended, vm.State)
+	endpoint := core.Endpoint{VM: &vm, IPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Ready: true}
+	found := endpointsOf([]core.Endpoint{endpoint}, v1.IPv4Protocol)
+	require.Len(t, found, 1)
+	assert.True(t, *found[0].Conditions.Ready)
 }
 
 func TestIdentity(t *testing.T) {
@@ -131,7 +189,7 @@ func TestCloudInitIsNotKept(t *testing.T) {
 	const spec = "spec: {volumes: [{name: a, cloudInitNoCloud: {userData: SECRET}}]}"
 	const meta = "metadata: {annotations: {kubectl.kubernetes.io/last-applied-configuration: SECRET, " + virtv1.InstancetypeAnnotation + ": small}}, "
 	m := parse(t, meta+"spec: {template: {"+spec+"}}", meta+spec)
-	kept, err := json.Marshal([]object{m.vm, m.vmi})
+	kept, err := json.Marshal([]metav1.Object{m.vm, m.vmi})
 	require.NoError(t, err)
 	assert.NotContains(t, string(kept), "SECRET")
 	assert.Equal(t, "small", m.instanceType())

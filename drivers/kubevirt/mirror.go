@@ -13,6 +13,9 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
+// longestPause is far below client-go's 30 s, as new Nodes wait while a watch is down.
+const longestPause = 3 * time.Second
+
 // Watch joins the watches of VMs and of VMIs, and the reads of their hosts.
 func (d *driver) Watch(ctx context.Context, sink core.Sink) {
 	m := &mirror{driver: d, sink: sink, reading: sets.New[string](), due: map[string]time.Time{}, ids: map[string]string{}}
@@ -21,10 +24,12 @@ func (d *driver) Watch(ctx context.Context, sink core.Sink) {
 	m.vms = newStore(d.vms, &m.mu, changed, statusChanged)
 	m.vmis = newStore(d.vmis, &m.mu, changed, statusChanged)
 
-	m.group.Go(func() { m.vms.run(ctx) })
-	m.group.Go(func() { m.vmis.run(ctx) })
+	m.group.Go(func() { d.vms.source().Follow(ctx, m.vms, longestPause) })
+	m.group.Go(func() { d.vmis.source().Follow(ctx, m.vmis, longestPause) })
 	wait.UntilWithContext(ctx, m.renewHosts, time.Second)
 	m.group.Wait()
+	// The next watch would never learn of the VMs that go in between.
+	d.names.Clear()
 }
 
 // mirror turns changes of objects into changes of core.VMs. Unless they say
@@ -64,7 +69,7 @@ func (m *mirror) publish(ctx context.Context, name string) {
 	}
 	m.ids[name] = id
 	m.driver.names.Store(id, name)
-	if host := found.host(); m.driver.readsHosts() && host != "" {
+	if host := found.host(); m.driver.readsZones() && host != "" {
 		m.readHost(ctx, host)
 	}
 	m.sink.Put(m.driver.describe(name, found))
@@ -95,12 +100,12 @@ func (m *mirror) renewHosts(ctx context.Context) {
 
 // readHost reads a host in the background if that is due, and then publishes its VMs again.
 func (m *mirror) readHost(ctx context.Context, host string) {
-	if m.reading.Has(host) || time.Now().Before(m.due[host]) {
+	if ctx.Err() != nil || m.reading.Has(host) || time.Now().Before(m.due[host]) {
 		return
 	}
 	m.reading.Insert(host)
 	m.group.Go(func() {
-		due := m.driver.hosts.refresh(ctx, host)
+		due := m.driver.hosts.refreshZone(ctx, host)
 
 		m.mu.Lock()
 		defer m.mu.Unlock()

@@ -18,7 +18,7 @@ type listedNames struct {
 // listVMs keeps the names, if a Get may need them.
 func (d *driver) listVMs(ctx context.Context) ([]*virtv1.VirtualMachine, error) {
 	names := &listedNames{began: time.Now(), byUID: map[string]string{}}
-	vms, _, err := d.vms.listAll(ctx)
+	vms, err := d.vms.listAll(ctx)
 	if err == nil && d.variant.IDIsUID {
 		for _, vm := range vms {
 			names.byUID[string(vm.UID)] = vm.Name

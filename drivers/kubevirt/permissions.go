@@ -3,7 +3,6 @@ package kubevirt
 import (
 	"context"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -25,11 +24,13 @@ func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 		{Name: "watch " + vmResource, Err: tryWatch(d.vms.watch)},
 		{Name: "watch " + vmiResource, Err: tryWatch(d.vmis.watch)},
 	}
-	if d.readsHosts() {
-		hosts := core.Right{Name: "read hosts", Loses: "zones and regions"}
-		if _, err := d.hosts.nodes.Get(ctx, "any", metav1.GetOptions{}); err != nil && !apierrors.IsNotFound(err) {
-			hosts.Err = explain(err, "get", "nodes in the KubeVirt cluster")
+	// Harvester's role is not meant to have this right, so its lack is nothing to warn of.
+	if !d.variant.ZoneOnVMI {
+		hosts := core.Right{Name: "read hosts", Loses: "taints after a VMI has failed"}
+		if d.zones {
+			hosts.Loses = "zones, regions, and " + hosts.Loses
 		}
+		_, hosts.Err = d.hosts.get(ctx, "any")
 		permissions = append(permissions, hosts)
 	}
 	return permissions

@@ -3,38 +3,27 @@ package kubevirt
 import (
 	"context"
 	"errors"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	virtv1 "kubevirt.io/api/core/v1"
 	virtclient "kubevirt.io/client-go/kubevirt/typed/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/internal/limit"
+	"github.com/hyperccm/hyperccm/drivers/internal/feed"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
 const (
 	vmResource  = "virtualmachines"
 	vmiResource = "virtualmachineinstances"
-
-	// pageSize bounds how many untrimmed objects are in memory at once.
-	pageSize    = 500
-	callTimeout = 15 * time.Second
 )
 
 // errNotKubernetes is a 200 from something else, which would decode as "no VMs".
 var errNotKubernetes = errors.New("the answer is not that of an API server")
 
-type object interface {
-	runtime.Object
-	metav1.Object
-}
-
 // resource is the VMs or the VMIs of the namespace.
-type resource[T object] struct {
+type resource[T metav1.Object] struct {
 	name  string
 	get   func(context.Context, string, metav1.GetOptions) (T, error)
 	page  func(context.Context, metav1.ListOptions) ([]T, metav1.ListMeta, error)
@@ -87,31 +76,37 @@ func (r resource[T]) getOrNil(ctx context.Context, name string) (T, error) {
 	return r.trim(found), nil
 }
 
-// listAll returns every object, trimmed, and the version to watch from.
-func (r resource[T]) listAll(ctx context.Context) (all []T, version string, err error) {
-	options := metav1.ListOptions{Limit: pageSize}
-	var pager limit.Pager
-	for {
-		pageCtx, cancel := context.WithTimeout(ctx, callTimeout)
-		items, meta, err := r.page(pageCtx, options)
-		cancel()
-		if err == nil && meta.ResourceVersion == "" {
-			err = errNotKubernetes
-		}
-		if err != nil {
-			return nil, "", explainRead(err)
-		}
-		for _, item := range items {
-			all = append(all, r.trim(item))
-		}
-		if err := pager.Check(meta.Continue, len(all)); err != nil {
-			return nil, "", err
-		}
-		if meta.Continue == "" {
-			return all, meta.ResourceVersion, nil
-		}
-		options.Continue = meta.Continue
+// listAll returns every object, trimmed.
+func (r resource[T]) listAll(ctx context.Context) ([]T, error) {
+	all, _, err := r.source().List(ctx, "")
+	if err != nil {
+		return nil, explainRead(err)
 	}
+	return all, nil
+}
+
+func (r resource[T]) source() feed.Source[T] {
+	return feed.Source[T]{Page: r.trimmedPage, Watch: r.openWatch}
+}
+
+func (r resource[T]) trimmedPage(ctx context.Context, options metav1.ListOptions) ([]T, metav1.ListMeta, error) {
+	items, meta, err := r.page(ctx, options)
+	if err == nil && meta.ResourceVersion == "" {
+		err = errNotKubernetes
+	}
+	for i, item := range items {
+		items[i] = r.trim(item)
+	}
+	return items, meta, err
+}
+
+func (r resource[T]) openWatch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	stream, err := r.watch(ctx, options)
+	// client-go hides a connection that keeps closing behind an empty watch.
+	if _, opened := stream.(*watch.StreamWatcher); err == nil && !opened {
+		return nil, errNotKubernetes
+	}
+	return stream, err
 }
 
 func explainRead(err error) error {

@@ -36,7 +36,7 @@ func (d *driver) Probe(ctx context.Context, _ core.Scope) error {
 	return nil
 }
 
-// Rotate leaves open watches as they are. Each is renewed within watchLife.
+// Rotate leaves open watches as they are. Each is renewed within two minutes.
 func (d *driver) Rotate(_ core.Scope, from core.Driver) {
 	d.access.current.Store(from.(*driver).access.current.Load())
 }

@@ -120,7 +120,7 @@ func OpenVariant(file *config.File, instrument core.Instrument, variant Variant)
 	}
 	s.Namespace, bare.Namespace = namespace, namespace
 	if infra.server != "" {
-		file.Claim(namespaceKey, strings.TrimSuffix(strings.TrimRight(infra.server, "/"), ":443")+" "+namespace)
+		file.Claim(namespaceKey, serverOf(infra.server)+" "+namespace)
 	}
 	backend := core.Backend{Name: variant.Name, Nodes: nodes, Services: s.LoadBalancer.ServiceSettings, IgnoreNodes: !s.InstancesV2.Enabled || !s.OldInstances.Enabled}
 	if err := file.Err(); err != nil || file.Offline {

@@ -8,11 +8,17 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
+// reasonNodeUnresponsive is given by virt-controller to the VMIs of a host that it has not heard from for 5 minutes.
+const reasonNodeUnresponsive = "NodeUnresponsive"
+
 // state follows the run strategy, because printableStatus also says "Stopped" in
 // the gap of a restart.
 func (m machine) state() core.State {
 	if m.vmi != nil && !m.vmi.IsFinal() {
 		return m.activeState()
+	}
+	if m.hasFailed() && m.vmi.Status.Reason == reasonNodeUnresponsive {
+		return core.Unknown
 	}
 	if m.vm == nil {
 		return core.Stopped // Nothing restarts a standalone VMI.
@@ -21,7 +27,7 @@ func (m machine) state() core.State {
 	if err != nil {
 		return core.Unknown
 	}
-	if m.startRequested() || m.vm.Status.RestoreInProgress != nil {
+	if m.requests(virtv1.StartRequest) || m.vm.Status.RestoreInProgress != nil {
 		return core.Changing
 	}
 
@@ -50,17 +56,47 @@ func (m machine) activeState() core.State {
 		return core.Unknown
 	case m.vmi.Status.Phase != virtv1.Running,
 		m.vmi.DeletionTimestamp != nil,
-		m.hasCondition(virtv1.VirtualMachineInstancePaused),
 		migration != nil && !migration.Completed && !migration.Failed:
 		return core.Changing
+	case m.hasCondition(virtv1.VirtualMachineInstancePaused):
+		return core.Suspended
 	}
 	return core.Running
 }
 
-func (m machine) startRequested() bool {
-	return slices.ContainsFunc(m.vm.Status.StateChangeRequests, func(r virtv1.VirtualMachineStateChangeRequest) bool {
-		return r.Action == virtv1.StartRequest
-	})
+// isIdle reports whether the machine is on its way to a start, with no guest running. From the
+// phase Scheduled on, the host may have started one. A receiver's guest runs at its sender.
+func (m machine) isIdle() bool {
+	if m.state() != core.Changing || m.hasStrategy(virtv1.RunStrategyWaitAsReceiver) {
+		return false
+	}
+	return m.vmi == nil || m.vmi.IsFinal() || m.vmi.IsUnprocessed() || m.vmi.IsScheduling()
+}
+
+// hasFailed does not say who saw the failure. virt-controller writes the same phase,
+// with no reason, when the launcher Pod of a lost host is deleted by force.
+func (m machine) hasFailed() bool { return m.vmi != nil && m.vmi.Status.Phase == virtv1.Failed }
+
+// failedForGood leaves out a stop that was asked for, which also ends as Failed if the guest has to be killed.
+func (m machine) failedForGood() bool {
+	if !m.hasFailed() || m.state() != core.Stopped {
+		return false
+	}
+	stopAskedFor := m.hasStrategy(virtv1.RunStrategyHalted) || m.requests(virtv1.StopRequest)
+	return !stopAskedFor && m.vmi.DeletionTimestamp == nil
+}
+
+func (m machine) hasStrategy(wanted virtv1.VirtualMachineRunStrategy) bool {
+	if m.vm == nil {
+		return false
+	}
+	strategy, err := m.vm.RunStrategy()
+	return err == nil && strategy == wanted
+}
+
+func (m machine) requests(action virtv1.StateChangeRequestAction) bool {
+	asks := func(request virtv1.VirtualMachineStateChangeRequest) bool { return request.Action == action }
+	return m.vm != nil && slices.ContainsFunc(m.vm.Status.StateChangeRequests, asks)
 }
 
 // endedCleanly reports whether RerunOnFailure will leave the VM off. It starts a VM with no VMI

@@ -41,6 +41,7 @@ func trimVMI(vmi *virtv1.VirtualMachineInstance, labels core.LabelPolicy) *virtv
 		Spec:       trimSpec(vmi.Spec),
 		Status: virtv1.VirtualMachineInstanceStatus{
 			Phase:      vmi.Status.Phase,
+			Reason:     vmi.Status.Reason,
 			NodeName:   vmi.Status.NodeName,
 			Interfaces: vmi.Status.Interfaces,
 		},
@@ -71,7 +72,13 @@ func trimSpec(spec virtv1.VirtualMachineInstanceSpec) virtv1.VirtualMachineInsta
 }
 
 func trimMeta(meta metav1.ObjectMeta, labels core.LabelPolicy) metav1.ObjectMeta {
-	trimmed := metav1.ObjectMeta{Name: meta.Name, UID: meta.UID, DeletionTimestamp: meta.DeletionTimestamp, Labels: labels.Pick(meta.Labels)}
+	trimmed := metav1.ObjectMeta{
+		Name:              meta.Name,
+		UID:               meta.UID,
+		ResourceVersion:   meta.ResourceVersion,
+		DeletionTimestamp: meta.DeletionTimestamp,
+		Labels:            labels.Pick(meta.Labels),
+	}
 	for _, key := range keptLabels {
 		if value, ok := meta.Labels[key]; ok {
 			metav1.SetMetaDataLabel(&trimmed, key, value)

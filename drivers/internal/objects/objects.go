@@ -11,24 +11,25 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/internal/limit"
+	"github.com/hyperccm/hyperccm/drivers/internal/feed"
 	"github.com/hyperccm/hyperccm/drivers/internal/transport"
 	"github.com/hyperccm/hyperccm/internal/change"
 )
 
-const pageSize = 500
+// longestPause is between two tries of a watch that keeps failing, as one does that is not permitted.
+const longestPause = 15 * time.Second
 
 // ErrRefused marks a refusal by the platform's API server, or by one of its webhooks.
 var ErrRefused = errors.New("the platform refused")
@@ -41,98 +42,65 @@ type Store struct {
 	resource        schema.GroupVersionResource
 	kind, namespace string
 	client, reviews dynamic.ResourceInterface
-	informer        cache.SharedIndexInformer
-	watch           func()
-	indexes         map[string]func(*Object) string
-	// listFailed is closed once a list for the watch has failed.
-	listFailed chan struct{}
-	writes     change.History
+	source          feed.Source[*Object]
+	watched         *watched
+	// watch starts the watch, unless it runs already.
+	watch   func()
+	indexes map[string]func(*Object) string
+	writes  change.History
 }
-
-// PlainList turns off streaming lists, which hang behind proxies that drop bookmarks.
-type PlainList struct{ *cache.ListWatch }
-
-// IsWatchListSemanticsUnSupported is what client-go asks.
-func (PlainList) IsWatchListSemanticsUnSupported() bool { return true }
 
 // New returns a store that makes no call yet.
 func New(client dynamic.Interface, resource schema.GroupVersionResource, kind, namespace string) *Store {
 	s := &Store{
-		resource: resource, kind: kind, namespace: namespace, client: client.Resource(resource).Namespace(namespace), reviews: client.Resource(accessReviews),
-		indexes: map[string]func(*Object) string{}, listFailed: make(chan struct{}), writes: change.NewHistory(),
+		resource:  resource,
+		kind:      kind,
+		namespace: namespace,
+		client:    client.Resource(resource).Namespace(namespace),
+		reviews:   client.Resource(accessReviews),
+		watched:   newWatched(),
+		indexes:   map[string]func(*Object) string{},
+		writes:    change.NewHistory(),
 	}
-	noteFailure := sync.OnceFunc(func() { close(s.listFailed) })
-	s.informer = cache.NewSharedIndexInformer(PlainList{&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			list, err := s.list(ctx, nil)
-			if err != nil {
-				noteFailure()
-			}
-			return list, err
-		},
-		WatchFuncWithContext: s.client.Watch,
-	}}, &Object{}, 0, cache.Indexers{})
+	s.source = feed.Source[*Object]{Page: s.page, Watch: s.client.Watch}
 	return s
 }
 
 // Describe names an object as messages and dry runs do.
 func (s *Store) Describe(name string) string { return s.kind + " " + s.namespace + "/" + name }
 
-// list reads every page itself, because the informer would follow them without end.
-func (s *Store) list(ctx context.Context, set labels.Set) (*unstructured.UnstructuredList, error) {
-	var items []Object
-	options := metav1.ListOptions{Limit: pageSize, LabelSelector: set.String()}
-	var pager limit.Pager
-	for {
-		page, err := s.client.List(ctx, options)
-		if err != nil {
-			return nil, err
-		}
-		items, options.Continue = append(items, page.Items...), page.GetContinue()
-		if err := pager.Check(options.Continue, len(items)); err != nil {
-			return nil, err
-		}
-		if options.Continue == "" {
-			page.Items = items
-			return page, nil
-		}
+func (s *Store) page(ctx context.Context, options metav1.ListOptions) (found []*Object, _ metav1.ListMeta, _ error) {
+	list, err := s.client.List(ctx, options)
+	if err != nil {
+		return nil, metav1.ListMeta{}, err
 	}
+	for i := range list.Items {
+		found = append(found, &list.Items[i])
+	}
+	return found, metav1.ListMeta{ResourceVersion: list.GetResourceVersion(), Continue: list.GetContinue()}, nil
 }
 
 // AddIndex lets Find look objects up by a value. It must be called before the first read.
 func (s *Store) AddIndex(name string, valueOf func(*Object) string) {
 	s.indexes[name] = valueOf
-	// It fails only for a name that is taken.
-	_ = s.informer.AddIndexers(cache.Indexers{name: func(item any) ([]string, error) { return []string{valueOf(item.(*Object))}, nil }})
+	index := func(item any) ([]string, error) { return []string{valueOf(item.(*Object))}, nil }
+	_ = s.watched.objects.AddIndexers(cache.Indexers{name: index}) // It fails only for a name that is taken.
 }
 
 // Start arms the watch, which lasts as long as ctx.
 func (s *Store) Start(ctx context.Context, changed func(*Object)) {
-	notify := func(item any) {
-		if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
-			item = tombstone.Obj
-		}
-		if object, ok := item.(*Object); ok {
-			changed(object)
-		}
+	s.watched.changed = changed
+	s.watched.failed = func(err error) {
+		klog.FromContext(ctx).Error(s.explain(err), "Cannot watch the platform", "resource", s.resource.Resource)
 	}
-	s.watch = sync.OnceFunc(func() {
-		// These fail only on an informer that has been started.
-		_, _ = s.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(_, item any) { notify(item) }})
-		_ = s.informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, _ *cache.Reflector, err error) {
-			klog.FromContext(ctx).Error(s.explain(err), "Cannot watch the platform", "resource", s.resource.Resource)
-		})
-		go s.informer.RunWithContext(ctx)
-	})
+	s.watch = sync.OnceFunc(func() { go s.source.Follow(ctx, s.watched, longestPause) })
 }
 
 // Get returns the object, or nil. It must not be modified.
 func (s *Store) Get(ctx context.Context, name string) (*Object, error) {
 	s.watch()
-	if s.informer.HasSynced() {
-		item, _, _ := s.informer.GetStore().GetByKey(s.namespace + "/" + name)
-		object, _ := item.(*Object)
-		return object, nil
+	if s.watched.listed.Load() {
+		return s.watched.get(name), nil
 	}
 	return s.GetLive(ctx, name)
 }
@@ -151,12 +119,11 @@ func (s *Store) Find(ctx context.Context, index, value string) (found []*Object,
 	// The Services that wait for the first list share it. If it fails, each asks for itself and so learns why.
 	s.watch()
 	select {
-	case <-s.informer.HasSyncedChecker().Done():
-	case <-s.listFailed:
+	case <-s.watched.tried:
 	case <-ctx.Done():
 	}
-	if s.informer.HasSynced() {
-		items, _ := s.informer.GetIndexer().ByIndex(index, value) // AddIndex has made the index.
+	if s.watched.listed.Load() {
+		items, _ := s.watched.objects.ByIndex(index, value) // AddIndex has made the index.
 		for _, item := range items {
 			found = append(found, item.(*Object))
 		}
@@ -169,15 +136,9 @@ func (s *Store) Find(ctx context.Context, index, value string) (found []*Object,
 }
 
 // ListLive returns the objects that have the labels, past the watch.
-func (s *Store) ListLive(ctx context.Context, set labels.Set) (found []*Object, _ error) {
-	list, err := s.list(ctx, set)
-	if err != nil {
-		return nil, s.explain(err)
-	}
-	for i := range list.Items {
-		found = append(found, &list.Items[i])
-	}
-	return found, nil
+func (s *Store) ListLive(ctx context.Context, set labels.Set) ([]*Object, error) {
+	found, _, err := s.source.List(ctx, set.String())
+	return found, s.explain(err)
 }
 
 // ProvesAbsent tells the API server's word that this very object does not exist from

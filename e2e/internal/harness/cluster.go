@@ -55,6 +55,12 @@ func StartCluster(crds ...*apiextensionsv1.CustomResourceDefinition) (*Cluster, 
 
 // StartClusterWith is StartCluster for a test that sets up the API server otherwise.
 func StartClusterWith(configure func(*envtest.APIServer), crds ...*apiextensionsv1.CustomResourceDefinition) (*Cluster, error) {
+	return startCluster(func(plane *envtest.ControlPlane) { configure(plane.GetAPIServer()) }, crds...)
+}
+
+func startCluster(
+	configure func(*envtest.ControlPlane), crds ...*apiextensionsv1.CustomResourceDefinition,
+) (*Cluster, error) {
 	// Every real API server has a front-proxy CA, and a CCM logs errors without one.
 	frontProxyCA, err := writeFrontProxyCA()
 	if err != nil {
@@ -76,7 +82,7 @@ func StartClusterWith(configure func(*envtest.APIServer), crds ...*apiextensions
 		Set("service-cluster-ip-range", "10.96.0.0/16,fd00:96::/112").
 		Set("endpoint-reconciler-type", "none").
 		Set("shutdown-watch-termination-grace-period", "1s")
-	configure(environment.ControlPlane.GetAPIServer())
+	configure(&environment.ControlPlane)
 	admin, err := environment.Start()
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("starting etcd and kube-apiserver (`make controlplane` builds them): %w", err), os.Remove(frontProxyCA))

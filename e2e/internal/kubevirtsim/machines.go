@@ -123,6 +123,42 @@ func (n *Namespace) Stop(name string) {
 	n.DeleteVMI(name)
 }
 
+// Pause freezes a guest, as `virtctl pause` does.
+func (n *Namespace) Pause(name string) {
+	n.t.Helper()
+	n.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) {
+		paused := virtv1.VirtualMachineInstanceCondition{Type: virtv1.VirtualMachineInstancePaused, Status: v1.ConditionTrue}
+		vmi.Status.Conditions = append(vmi.Status.Conditions, paused)
+	})
+}
+
+// PowerOff ends a VMI as a shutdown from inside the guest does.
+func (n *Namespace) PowerOff(name string) {
+	n.t.Helper()
+	n.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) { vmi.Status.Phase = virtv1.Succeeded })
+}
+
+// Fail ends a VMI with a reason. A crash gives none, and nor does a launcher Pod that was deleted by force.
+func (n *Namespace) Fail(name, reason string) {
+	n.t.Helper()
+	n.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) {
+		vmi.Status.Phase = virtv1.Failed
+		vmi.Status.Reason = reason
+	})
+}
+
+// Reschedule replaces a VM's VMI with one for which no host has room.
+func (n *Namespace) Reschedule(name string) {
+	n.t.Helper()
+	n.DeleteVMI(name)
+	_, err := n.vmis.Create(n.t.Context(), &virtv1.VirtualMachineInstance{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       n.VM(name).Spec.Template.Spec,
+		Status:     virtv1.VirtualMachineInstanceStatus{Phase: virtv1.Scheduling},
+	}, metav1.CreateOptions{})
+	require.NoError(n.t, err)
+}
+
 // Start boots a VM that has no VMI.
 func (n *Namespace) Start(name string) {
 	n.t.Helper()
@@ -177,6 +213,14 @@ func (n *Namespace) EditStatus(name string, change func(*virtv1.VirtualMachineSt
 	change(&vm.Status)
 	_, err := n.vms.UpdateStatus(n.t.Context(), vm, metav1.UpdateOptions{})
 	require.NoError(n.t, err)
+}
+
+// HostOf returns the host of a VMI.
+func (n *Namespace) HostOf(name string) string {
+	n.t.Helper()
+	vmi, err := n.vmis.Get(n.t.Context(), name, metav1.GetOptions{})
+	require.NoError(n.t, err)
+	return vmi.Status.NodeName
 }
 
 // VM reads a VM.

@@ -145,14 +145,3 @@ func (n *Namespace) CloudConfig() string { return CloudConfig(n.Kubeconfig(), n.
 func CloudConfig(kubeconfig, namespace string) string {
 	return "kubeconfig: |\n    " + strings.ReplaceAll(strings.TrimSpace(kubeconfig), "\n", "\n    ") + "\nnamespace: " + namespace + "\n"
 }
-
-// AddHost creates a Node of the KubeVirt cluster, and returns its name.
-func (n *Namespace) AddHost(zone, region string) string {
-	n.t.Helper()
-	host := &v1.Node{ObjectMeta: metav1.ObjectMeta{
-		Name:   "host-" + rand.String(5),
-		Labels: map[string]string{v1.LabelTopologyZone: zone, v1.LabelTopologyRegion: region},
-	}}
-	require.NoError(n.t, n.cluster.Objects.Create(n.t.Context(), host))
-	return host.Name
-}
