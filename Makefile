@@ -107,7 +107,7 @@ lint: ## Run golangci-lint on all code
 	cd tools/dist && GOWORK=off $(BIN)/golangci-lint run .
 
 CCM ?= $(BIN)/hyperccm
-bench: build controlplane ## Measure a CCM; CCM=<path>, ARGS=<its flags>, DRIVERS=<list>, NODES=<list>, IDLE=<time>, or SCENARIOS=<list or all>
+bench: build controlplane ## Measure a CCM; CCM=<path>, ARGS=<its flags>, DRIVERS=<list>, NODES=<list>, IDLE=<time>, or SCENARIOS=<list or all> with NODES=<two sizes>
 	@hack/build.sh "the benchmark" -o $(BIN)/bench ./e2e/bench
 	@$(BIN)/bench -ccm='$(abspath $(CCM))' -args='$(ARGS)' $(if $(DRIVERS),-drivers=$(DRIVERS)) $(if $(NODES),-nodes=$(NODES)) $(if $(IDLE),-idle=$(IDLE)) \
 		$(if $(SCENARIOS),-scenarios=$(SCENARIOS))

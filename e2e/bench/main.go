@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -16,6 +17,11 @@ import (
 	"github.com/hyperccm/hyperccm/internal/libvirtd"
 )
 
+const (
+	clusterSizes = "100,500,1000,5000"
+	growthSizes  = "500,5000"
+)
+
 // settings are the flags.
 type settings struct {
 	binary     string
@@ -23,6 +29,8 @@ type settings struct {
 	idle, most time.Duration
 	// pollAt is the one size at which the delay of a polled platform is measured, as that takes minutes.
 	pollAt int
+	// sizes are numbers of Nodes.
+	sizes []int
 }
 
 func main() {
@@ -34,7 +42,7 @@ func main() {
 		available = estate.AllDrivers
 	}
 	drivers := flag.String("drivers", strings.Join(available, ","), "the platforms; libvirt needs libvirtd")
-	nodes := flag.String("nodes", "100,500,1000,5000", "the sizes")
+	nodes := flag.String("nodes", "", "the sizes (default "+clusterSizes+"; for scenarios "+growthSizes+")")
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch it at rest")
 	flag.DurationVar(&s.most, "timeout", 15*time.Minute, "how long to wait for all Nodes")
 	flag.IntVar(&s.pollAt, "poll-at", 1000, "the size at which to measure the delay of a polled platform")
@@ -45,18 +53,12 @@ func main() {
 		refuse("-ccm: %v", err)
 	}
 	if *named != "" {
+		s.sizes = parseSizes(cmp.Or(*nodes, growthSizes))
 		s.runScenarios(*named)
 		return
 	}
 
-	var sizes []int
-	for text := range strings.SplitSeq(*nodes, ",") {
-		size, err := strconv.Atoi(text)
-		if err != nil || size < 1 {
-			refuse("-nodes has %q; write numbers such as 100,1000", text)
-		}
-		sizes = append(sizes, size)
-	}
+	s.sizes = parseSizes(cmp.Or(*nodes, clusterSizes))
 	for driver := range strings.SplitSeq(*drivers, ",") {
 		if !slices.Contains(available, driver) {
 			refuse("-drivers has %q; choose from %v (libvirt needs libvirtd)", driver, available)
@@ -66,7 +68,7 @@ func main() {
 	fmt.Print(tableHead)
 	var results []result
 	for driver := range strings.SplitSeq(*drivers, ",") {
-		for _, size := range sizes {
+		for _, size := range s.sizes {
 			r := result{driver: driver, nodes: size}
 			if !harness.Perform(func(stage *harness.Stage) { s.measure(stage, &r) }) {
 				os.Exit(1)
@@ -76,6 +78,17 @@ func main() {
 		}
 	}
 	printTargets(results)
+}
+
+func parseSizes(list string) (sizes []int) {
+	for text := range strings.SplitSeq(list, ",") {
+		size, err := strconv.Atoi(text)
+		if err != nil || size < 1 {
+			refuse("-nodes has %q; write numbers such as 100,1000", text)
+		}
+		sizes = append(sizes, size)
+	}
+	return sizes
 }
 
 func refuse(format string, args ...any) {

@@ -28,6 +28,7 @@ var scenarios = []scenario{
 	{"not-ready", notReady}, {"azure-join", azureJoin}, {"first-node", firstNode}, {"stopped-strangers", stoppedStrangers},
 	{"dead-host", deadHost}, {"dead-nodes", deadNodes}, {"unmatched", unmatched}, {"foreign-guests", foreignGuests},
 	{"services", manyServices}, {"quota", refusedServices}, {"no-ip-mode", noIPMode}, {"azure-not-ready", azureNotReady},
+	{"mass-death", massDeath}, {"shared-uuid", sharedUUID}, {"many-hosts", manyHosts},
 }
 
 func scenarioNames() (names []string) {
@@ -46,6 +47,10 @@ func (s settings) runScenarios(named string) {
 		if !slices.Contains(scenarioNames(), name) {
 			refuse("-scenarios has %q; choose all, or from %v", name, scenarioNames())
 		}
+	}
+	if len(s.sizes) != 2 || s.sizes[0] < libvirtHosts || s.sizes[0] >= s.sizes[1] {
+		refuse("-nodes has %v; scenarios take a smaller size of at least %d and a larger one, such as %s",
+			s.sizes, libvirtHosts, growthSizes)
 	}
 	fmt.Print("| Scenario | Measure | At most | Measured | Verdict |\n|---|---|--:|--:|---|\n")
 	passed := true
@@ -80,7 +85,7 @@ type lab struct {
 	driver   string
 	guest    *harness.Guest
 	infra    *harness.Cluster
-	platform estate.Platform
+	platform estate.VMs
 	nodes    *nodeWatch
 }
 
@@ -95,7 +100,12 @@ func (t trial) in(driver string, lag time.Duration, run func(*lab)) {
 		if estate.IsKubernetes(driver) {
 			l.infra = stage.StartCluster(kubevirtsim.CRDs()...)
 		}
-		l.platform, l.nodes = estate.New(stage, driver, l.guest, l.infra, lag), watchNodes(stage, l.guest)
+		if driver == "libvirt" {
+			l.platform = estate.NewLibvirtHosts(stage, libvirtHosts)
+		} else {
+			l.platform = estate.New(stage, driver, l.guest, l.infra, lag)
+		}
+		l.nodes = watchNodes(stage, l.guest)
 		l.nodes.deletable.Store(true)
 		run(l)
 	}))
@@ -153,13 +163,18 @@ func (l *lab) slowDown(path string, delay time.Duration) {
 // secondsUntil times the Nodes until all pass a check or, with nil, are gone. It gives up after neverFollowed.
 func (l *lab) secondsUntil(check harness.Check, names ...string) float64 {
 	start := time.Now()
-	l.nodes.await(neverFollowed, func() bool {
+	l.reach(neverFollowed, check, names...)
+	return time.Since(start).Seconds()
+}
+
+// reach reports whether, in time, all the Nodes pass a check or, with nil, are gone.
+func (l *lab) reach(most time.Duration, check harness.Check, names ...string) bool {
+	return l.nodes.await(most, func() bool {
 		return !slices.ContainsFunc(names, func(name string) bool {
 			node, exists := l.nodes.seen[name]
 			return exists != (check != nil) || exists && check(node) != ""
 		})
 	})
-	return time.Since(start).Seconds()
 }
 
 func namesOf(from, to int) (names []string) {

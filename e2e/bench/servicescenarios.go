@@ -47,7 +47,7 @@ func (t trial) onKubeVirt(run func(*lab, *estate.KubeVirt)) {
 
 func (l *lab) churn() {
 	for i, end := 0, time.Now().Add(churnTime); time.Now().Before(end); i++ {
-		l.platform.SetIPs(machineOf(strangers).Name, fmt.Sprint("10.2.0.", i%250+1))
+		l.platform.(estate.Platform).SetIPs(machineOf(strangers).Name, fmt.Sprint("10.2.0.", i%250+1))
 		l.Sleep(200 * time.Millisecond)
 	}
 }
