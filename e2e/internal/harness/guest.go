@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -54,10 +55,18 @@ func NewGuest(t T, cluster *Cluster) *Guest {
 	t.Helper()
 	t.Cleanup(func() {
 		ctx := context.WithoutCancel(t.Context())
+		release := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
 		var services v1.ServiceList
 		require.NoError(t, cluster.Objects.List(ctx, &services, client.InNamespace(metav1.NamespacePublic)))
 		for _, service := range services.Items {
-			require.NoError(t, cluster.Objects.Patch(ctx, &service, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))))
+			require.NoError(t, cluster.Objects.Patch(ctx, &service, release))
+		}
+		var nodes v1.NodeList
+		require.NoError(t, cluster.Objects.List(ctx, &nodes))
+		for _, node := range nodes.Items {
+			if len(node.Finalizers) > 0 {
+				require.NoError(t, cluster.Objects.Patch(ctx, &node, release))
+			}
 		}
 		require.NoError(t, errors.Join(
 			cluster.Objects.DeleteAllOf(ctx, &v1.Node{}),
@@ -179,6 +188,12 @@ func (g *Guest) Await(name string, checks ...Check) (node Node) {
 	return node
 }
 
+// Expect checks a Node once, for a test whose witness has shown that the time has come.
+func (g *Guest) Expect(name string, checks ...Check) {
+	g.t.Helper()
+	require.NoError(g.t, g.Node(name).Check(checks...))
+}
+
 // Hold checks that Nodes exist and pass a check throughout the period.
 func (g *Guest) Hold(period time.Duration, check Check, names ...string) {
 	g.t.Helper()
@@ -203,27 +218,44 @@ func (g *Guest) AwaitDeleted(name string) {
 	})
 }
 
-// Warnings returns the Warning Events of a Node.
-func (g *Guest) Warnings(name string) []v1.Event {
+// Events returns the Events of one type that a Node has.
+func (g *Guest) Events(name, kind string) []v1.Event {
 	g.t.Helper()
 	events, err := g.Client.CoreV1().Events("").List(g.t.Context(), metav1.ListOptions{
-		FieldSelector: fields.Set{"involvedObject.name": name, "type": v1.EventTypeWarning}.String(),
+		FieldSelector: fields.Set{"involvedObject.name": name, "type": kind}.String(),
 	})
 	require.NoError(g.t, err)
 	return events.Items
 }
 
+// Warnings returns the Warning Events of a Node.
+func (g *Guest) Warnings(name string) []v1.Event {
+	g.t.Helper()
+	return g.Events(name, v1.EventTypeWarning)
+}
+
 // AwaitWarning waits for a Warning Event on a Node, and returns its message.
-func (g *Guest) AwaitWarning(name, reason string) (message string) {
+func (g *Guest) AwaitWarning(name, reason string) string {
+	g.t.Helper()
+	return g.awaitEvent(name, v1.EventTypeWarning, reason, "")
+}
+
+// AwaitNormal waits for a Normal Event on a Node that mentions the text, and returns its message.
+func (g *Guest) AwaitNormal(name, reason, text string) string {
+	g.t.Helper()
+	return g.awaitEvent(name, v1.EventTypeNormal, reason, text)
+}
+
+func (g *Guest) awaitEvent(name, kind, reason, text string) (message string) {
 	g.t.Helper()
 	Eventually(g.t, func() error {
-		for _, event := range g.Warnings(name) {
-			if event.Reason == reason {
+		for _, event := range g.Events(name, kind) {
+			if event.Reason == reason && strings.Contains(event.Message, text) {
 				message = event.Message
 				return nil
 			}
 		}
-		return fmt.Errorf("node %s has no Warning %s", name, reason)
+		return fmt.Errorf("node %s has no %s Event %s that mentions %q", name, kind, reason, text)
 	})
 	return message
 }

@@ -13,6 +13,7 @@ import (
 const (
 	UninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
 	ShutdownTaint      = "node.cloudprovider.kubernetes.io/shutdown"
+	WrongVMTaint       = "hyperccm.io/wrong-vm"
 	RecordAnnotation   = "hyperccm.io/vm"
 	problemCondition   = "VMProblem"
 )

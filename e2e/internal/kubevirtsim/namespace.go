@@ -88,7 +88,12 @@ type Namespace struct {
 // NewNamespace creates a namespace whose account has these rights in it.
 func NewNamespace(t harness.T, cluster *harness.Cluster, rights ...rbacv1.PolicyRule) *Namespace {
 	t.Helper()
-	name := "tenant-" + rand.String(5)
+	return NewNamedNamespace(t, cluster, "tenant-"+rand.String(5), rights...)
+}
+
+// NewNamedNamespace is NewNamespace for a test that needs one name in two clusters.
+func NewNamedNamespace(t harness.T, cluster *harness.Cluster, name string, rights ...rbacv1.PolicyRule) *Namespace {
+	t.Helper()
 	require.NoError(t, cluster.Objects.Create(t.Context(), &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 	client := virtclient.NewForConfigOrDie(cluster.Admin)
 	n := &Namespace{
