@@ -141,9 +141,6 @@ func createOnHost(ctx context.Context, p Platform) (vm core.VM, err error) {
 		return vm, err
 	}
 	err = eventually(ctx, func() (err error) {
-		if _, err := find(ctx, p.Driver(), ref); err != nil {
-			return err
-		}
 		vm, err = runsOnHost(ctx, p.Driver(), ref)
 		return err
 	})
@@ -151,6 +148,9 @@ func createOnHost(ctx context.Context, p Platform) (vm core.VM, err error) {
 }
 
 func runsOnHost(ctx context.Context, d core.Driver, ref core.Ref) (core.VM, error) {
+	if _, err := find(ctx, d, ref); err != nil {
+		return core.VM{}, err
+	}
 	vm, err := d.Get(ctx, ref)
 	if err != nil {
 		return vm, err
