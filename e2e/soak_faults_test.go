@@ -107,8 +107,9 @@ func shortLists(driver string, salt uint32, denied *sync.Map) estate.Fault {
 			return
 		}
 		list[key], _ = json.Marshal(slices.DeleteFunc(items, func(item json.RawMessage) bool {
-			var vm struct{ ID string }
-			return json.Unmarshal(item, &vm) == nil && (crc32.ChecksumIEEE([]byte(vm.ID))+salt)%3 == 0
+			var vm struct{ ID, Type string }
+			isVM := json.Unmarshal(item, &vm) == nil && vm.Type != "node" // No ACL of Proxmox VE hides a host.
+			return isVM && (crc32.ChecksumIEEE([]byte(vm.ID))+salt)%3 == 0
 		}))
 		body, _ = json.Marshal(list)
 		replay(w, answer, body)

@@ -3,7 +3,6 @@ package proxmox
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -62,11 +61,19 @@ type resource struct {
 	HAState  text `json:"hastate"`
 }
 
+func (r resource) isHost() bool { return r.Type == "node" && r.Node != "" }
+
+func (r resource) isVM() bool {
+	return r.Type == "qemu" && r.Node != "" && vmidPattern.MatchString(string(r.VMID))
+}
+
 type vmConfig struct {
 	Name     text `json:"name"`
 	SMBIOS   text `json:"smbios1"`
 	Template text `json:"template"`
 	Lock     text `json:"lock"`
+	VMState  text `json:"vmstate"`
+	OnBoot   text `json:"onboot"`
 	Agent    text `json:"agent"`
 	Sockets  text `json:"sockets"`
 	Cores    text `json:"cores"`
@@ -91,6 +98,11 @@ func vmPath(host, vmid, rest string) string {
 
 func (api *client) resources(ctx context.Context) ([]resource, error) {
 	return get[limit.List[resource]](ctx, api, call{path: "/cluster/resources", metric: "getVmInfo"})
+}
+
+// hostRows lists the hosts alone, which is cheap however many guests there are.
+func (api *client) hostRows(ctx context.Context) ([]resource, error) {
+	return get[limit.List[resource]](ctx, api, call{path: "/cluster/resources?type=node"})
 }
 
 // configCall leaves out pending edits, which the guest has not seen yet.
@@ -124,8 +136,15 @@ func (api *client) macs(ctx context.Context, host, vmid string) (sets.Set[string
 	return macs, err
 }
 
+// status needs both pveproxy and pvedaemon on the host, so its success shows that the host is well.
 func (api *client) status(ctx context.Context, host, vmid string) (vmStatus, error) {
-	return get[vmStatus](ctx, api, call{path: vmPath(host, vmid, "/status/current"), host: host, needs: auditVM, metric: "getVmState"})
+	status, err := get[vmStatus](ctx, api, call{
+		path: vmPath(host, vmid, "/status/current"), host: host, needs: auditVM, metric: "getVmState",
+	})
+	if err == nil {
+		api.forgetFailure(host)
+	}
+	return status, err
 }
 
 // isFree reports whether no guest has the VMID. Unlike a list, it heeds no ACL.
@@ -140,20 +159,19 @@ func (api *client) isFree(ctx context.Context, vmid string) (bool, error) {
 	return err == nil, err
 }
 
-// checkQuorum fails if the host that answers is known to be cut off from the
-// majority, whose changes it then misses.
-func (api *client) checkQuorum(ctx context.Context) error {
-	rows, err := get[limit.List[struct{ Type, Quorate text }]](ctx, api, call{path: "/cluster/status"})
-	if hasStatus(err, http.StatusForbidden) {
-		return nil
+// isQuorate asks the host that answers. It does not ask /cluster/status, which
+// looks the same on a host that started without corosync as on a lone one.
+func (api *client) isQuorate(ctx context.Context) (bool, error) {
+	rows, err := get[limit.List[struct{ Type, Quorate text }]](ctx, api, call{path: "/cluster/ha/status/current"})
+	if err != nil {
+		return false, err
 	}
 	for _, row := range rows {
-		if row.Type == "cluster" && !row.Quorate.isTrue() {
-			api.avoidEndpoint()
-			return errors.New("the host that answered has no quorum, so its view may be out of date; restore the quorum")
+		if row.Type == "quorum" {
+			return row.Quorate.isTrue(), nil
 		}
 	}
-	return err
+	return false, errNotProxmox
 }
 
 // mayAuditVMs reports whether the credentials hold VM.Audit anywhere.

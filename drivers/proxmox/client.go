@@ -5,11 +5,9 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,13 +38,13 @@ const (
 type client struct {
 	endpoints []string
 	access    atomic.Pointer[access]
-	// current indexes the endpoint to try first.
-	current atomic.Int64
+	// turn counts the moves to the next endpoint. While it stands still, one endpoint gives all answers.
+	turn atomic.Int64
 
 	forwarded *semaphore.Weighted
 	mu        sync.Mutex
 	hosts     map[string]hostLimits
-	// down holds the latest failure to reach each host.
+	// down holds the latest failure to reach each host, until the host is found well again.
 	down map[string]hostFailure
 }
 
@@ -63,12 +61,16 @@ type hostFailure struct {
 	at  time.Time
 }
 
+func (f hostFailure) isRecent() bool { return time.Since(f.at) < hostDownFor }
+
 // call is one request.
 type call struct {
 	path string
 	// host is the one that the request is forwarded to, if any.
 	host  string
 	guest bool
+	// mayFail says that a sound host may answer with status 500.
+	mayFail bool
 	// form makes it a POST.
 	form url.Values
 	// needs names the privilege, for when it is lacking.
@@ -114,8 +116,8 @@ func get[T any](ctx context.Context, api *client, c call) (data T, err error) {
 		}
 		defer slots.Release(1)
 	}
-	if err := api.hostIsDown(c.host); err != nil {
-		return data, err
+	if failure := api.failureOf(c.host); failure.isRecent() {
+		return data, failure.err
 	}
 	defer observe(c.metric, time.Now(), &err)
 	for range 2 {
@@ -149,66 +151,32 @@ func (api *client) limitsOf(c call) []*semaphore.Weighted {
 	return []*semaphore.Weighted{host.calls, api.forwarded}
 }
 
-// hostIsDown returns why a host could not be reached, if that was just now.
-func (api *client) hostIsDown(host string) error {
+// failureOf returns why a host could not be reached. It is the zero value if it could.
+func (api *client) failureOf(host string) hostFailure {
 	api.mu.Lock()
 	defer api.mu.Unlock()
-	if failure := api.down[host]; time.Since(failure.at) < hostDownFor {
-		return failure.err
-	}
-	return nil
+	return api.down[host]
 }
 
-func (api *client) noteHostDown(host string, err error) error {
+func (api *client) noteFailure(host string, err error) error {
 	api.mu.Lock()
 	defer api.mu.Unlock()
-	api.down[host] = hostFailure{err, time.Now()}
-	return err
+	api.down[host] = hostFailure{unreachableError{err}, time.Now()}
+	return api.down[host].err
 }
 
-// exchange tries each endpoint until one answers, and stays with that one.
-func (api *client) exchange(ctx context.Context, c call, signed pass, data any) error {
-	first := api.current.Load()
-	failures := make([]error, len(api.endpoints))
-	for i := range int64(len(api.endpoints)) {
-		index := (first + i) % int64(len(api.endpoints))
-		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
-		status, body, err := send(callCtx, api.access.Load().http, api.endpoints[index]+c.path, c.form, signed)
-		slow := callCtx.Err() != nil
-		cancel()
-		switch {
-		case isPastLimit(err):
-			return explainTransport(err)
-		case slow && c.host != "" && !c.guest && ctx.Err() == nil:
-			return api.noteHostDown(c.host, fmt.Errorf("host %q did not answer in time; check that it is up", c.host))
-		case status == statusNoRoute && c.host != "":
-			return api.noteHostDown(c.host, explainStatus(status, c))
-		case slow && (c.host != "" || ctx.Err() != nil):
-			return explainTransport(os.ErrDeadlineExceeded) // The endpoint may be sound.
-		case err != nil:
-			failures[index] = withAddress(explainTransport(err), api.endpoints[index])
-		case status == http.StatusBadGateway, status == http.StatusServiceUnavailable, status == http.StatusGatewayTimeout:
-			failures[index] = explainStatus(status, c)
-		case blamesTheURL(status, api.endpoints[index]):
-			return withAddress(explainStatus(status, c), api.endpoints[index])
-		case status != http.StatusOK:
-			return explainStatus(status, c)
-		default:
-			err := decode(body, data)
-			if errors.Is(err, errNotProxmox) {
-				return withAddress(err, api.endpoints[index])
-			}
-			return err
-		}
-		api.current.CompareAndSwap(index, (index+1)%int64(len(api.endpoints)))
+func (api *client) prolongFailure(host string) {
+	api.mu.Lock()
+	defer api.mu.Unlock()
+	if failure, failed := api.down[host]; failed {
+		api.down[host] = hostFailure{failure.err, time.Now()}
 	}
-	return failures[0] // Always the same one, so that the message does not keep changing.
 }
 
-// avoidEndpoint makes the next call try another endpoint first.
-func (api *client) avoidEndpoint() {
-	index := api.current.Load()
-	api.current.CompareAndSwap(index, (index+1)%int64(len(api.endpoints)))
+func (api *client) forgetFailure(host string) {
+	api.mu.Lock()
+	defer api.mu.Unlock()
+	delete(api.down, host)
 }
 
 // decode refuses an answer with no data, which would read as "no VMs".

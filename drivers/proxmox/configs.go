@@ -13,8 +13,8 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// dueConfigs returns by host the VMs whose config is to be read, with the stopped ones last, and the number of all VMs.
-func (r *region) dueConfigs() (byHost map[string][]string, total int) {
+// dueConfigs returns by host the VMs whose config is to be read, with the stopped ones last.
+func (r *region) dueConfigs() map[string][]string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	byHost, stopped := map[string][]string{}, map[string][]string{}
@@ -25,10 +25,11 @@ func (r *region) dueConfigs() (byHost map[string][]string, total int) {
 		if !m.stale || m.row.Template.isTrue() || time.Since(m.failedAt) < failedFor {
 			continue
 		}
-		m.unreadable = m.hostOffline() || wasDown || !m.failedAt.IsZero()
+		away := !r.hosts[host].isMember()
+		m.unreadable = away || wasDown || !m.failedAt.IsZero()
 		switch {
-		case m.hostOffline() || time.Since(downAt) < failedFor:
-		case m.listedState() == core.Stopped:
+		case away || time.Since(downAt) < failedFor:
+		case m.row.Status == "stopped":
 			stopped[host] = append(stopped[host], vmid)
 		default:
 			byHost[host] = append(byHost[host], vmid)
@@ -37,7 +38,7 @@ func (r *region) dueConfigs() (byHost map[string][]string, total int) {
 	for host, vmids := range stopped {
 		byHost[host] = append(byHost[host], vmids...)
 	}
-	return byHost, len(r.machines)
+	return byHost
 }
 
 // readConfigs reads on all hosts at once, and starts no read after the deadline.
@@ -74,7 +75,11 @@ func (r *region) ensureConfig(ctx context.Context, vmid string, since time.Time)
 	if !listed || !m.stale && !m.configAt.Before(since) {
 		return nil
 	}
-	_, err := r.readConfig(ctx, string(m.row.Node), vmid)
+	host := string(m.row.Node)
+	if err := r.host(host).absence(host); err != nil {
+		return err
+	}
+	_, err := r.readConfig(ctx, host, vmid)
 	return err
 }
 
@@ -112,5 +117,5 @@ func (r *region) complete(ctx context.Context, vm core.VM, since time.Time) (cor
 	if !listed || m.isTemplate() {
 		return core.VM{}, errors.New("it has just gone from the list")
 	}
-	return r.describe(&m, m.listedState()), nil
+	return r.describe(&m, r.host(string(m.row.Node))), nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
 )
 
@@ -47,11 +48,12 @@ func TestVMsThatCannotBeReadShareOneList(t *testing.T) {
 			l.SetHostDown("pve3", 0)
 			lists, forwarded := l.Requests("/resources"), l.Requests("/pve3/")
 			for i := range 60 {
-				_, err := l.get(100 + i%30)
-				require.ErrorContains(t, err, `host "pve3" cannot be reached`)
+				vm, err := l.get(100 + i%30)
+				require.NoError(t, err)
+				require.Equal(t, []any{core.Unknown, "pve3"}, []any{vm.State, vm.Host})
 			}
 			assert.Equal(t, 1, l.Requests("/resources")-lists)
-			assert.Equal(t, 1, l.Requests("/pve3/")-forwarded)
+			assert.Equal(t, 2, l.Requests("/pve3/")-forwarded, "one call through each of two URLs")
 		})
 	}
 }
@@ -94,6 +96,35 @@ func TestAnAnswerPastItsLimitIsRefusedByName(t *testing.T) {
 					require.NoError(t, err, "nothing else is affected")
 				}
 			}
+		})
+	}
+}
+
+func TestAListAtRestIsOneCall(t *testing.T) {
+	for name, c := range map[string]struct {
+		hosts   []string
+		removed string
+	}{
+		"a cluster":                      {},
+		"a lone host":                    {hosts: []string{"pve1"}},
+		"a VM is left of a removed host": {removed: "pve3"},
+		"and only one host remains":      {hosts: []string{"pve1", "pve2"}, removed: "pve2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t, pvesim.Options{Version: 9, Hosts: c.hosts}, withToken)
+			l.Seed(pvesim.Guest{})
+			if c.removed != "" {
+				l.Seed(pvesim.Guest{Host: c.removed})
+				l.RemoveHost(c.removed, time.Hour)
+			}
+			l.list()
+			before := l.Requests("")
+			for range 5 {
+				l.list()
+				l.driver.Hosts("lab")
+			}
+			assert.Equal(t, 5, l.Requests("")-before)
+			assert.Equal(t, 1, l.Requests("/nodes/"), "one config, and none on a removed host")
 		})
 	}
 }

@@ -41,6 +41,8 @@ var (
 	_ core.Rotator        = (*driver)(nil)
 	_ core.NonVMLister    = (*driver)(nil)
 	_ core.Locator        = (*driver)(nil)
+	_ core.HostLister     = (*driver)(nil)
+	_ core.ServerLister   = (*driver)(nil)
 )
 
 // Traits says that a new VM gets the lowest free VMID.
@@ -90,6 +92,25 @@ func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 		return core.VM{}, err
 	}
 	return r.get(ctx, ref.ID)
+}
+
+func (d *driver) Hosts(scope core.Scope) []core.Host {
+	if r := d.regions[scope]; r != nil {
+		return r.describeHosts()
+	}
+	return nil
+}
+
+// Servers returns the address of the url, and those of the fallback_urls.
+func (d *driver) Servers(scope core.Scope) (servers []string) {
+	if r := d.regions[scope]; r != nil {
+		for _, endpoint := range r.api.endpoints {
+			parsed := parseEndpoint(endpoint)
+			// One proxy may serve several clusters, each under its own path.
+			servers = append(servers, strings.ToLower(hostAndPort(parsed))+strings.TrimSuffix(parsed.Path, "/api2/json"))
+		}
+	}
+	return servers
 }
 
 func (d *driver) NonVMs(scope core.Scope) (containers []core.NonVM) {

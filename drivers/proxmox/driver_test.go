@@ -36,7 +36,7 @@ func open(text string) (core.Backend, []string, error) {
 	return backend, file.Warnings(), err
 }
 
-// lab is a driver and its cluster of three hosts.
+// lab is a driver and its cluster, by default of three hosts. The first is the url, and the second a fallback.
 type lab struct {
 	*pvesim.Cluster
 	driver *driver
@@ -44,13 +44,24 @@ type lab struct {
 }
 
 func newLab(t *testing.T, options pvesim.Options, credentials string) lab {
-	options.Hosts = []string{"pve1", "pve2", "pve3"}
+	if options.Hosts == nil {
+		options.Hosts = []string{"pve1", "pve2", "pve3"}
+	}
 	l := lab{Cluster: pvesim.Start(options), t: t}
 	t.Cleanup(l.Close)
 	l.grant(map[string][]string{"/": everything})
-	backend, _, err := open(fmt.Sprintf("clusters: [{region: lab, url: %q, fallback_urls: %q, ca_data: %q, %s}]",
-		l.URL("pve1"), l.URL("pve2"), l.Authority(), credentials))
-	require.NoError(t, err)
+	return l.through(credentials, options.Hosts[:min(2, len(options.Hosts))]...)
+}
+
+// through returns the lab with a new driver, which has these hosts for its url and fallback_urls.
+func (l lab) through(credentials string, hosts ...string) lab {
+	var urls []string
+	for _, host := range hosts {
+		urls = append(urls, strconv.Quote(l.URL(host)))
+	}
+	backend, _, err := open(fmt.Sprintf("clusters: [{region: lab, url: %s, fallback_urls: [%s], ca_data: %q, %s}]",
+		urls[0], strings.Join(urls[1:], ","), l.Authority(), credentials))
+	require.NoError(l.t, err)
 	l.driver = backend.Driver.(*driver)
 	return l
 }
@@ -83,6 +94,13 @@ func (p platform) Driver() core.Driver { return p.driver }
 func (p platform) Stop(name string)    { p.SetStatus(p.Find(name), "stopped") }
 func (p platform) Start(name string)   { p.SetStatus(p.Find(name), "running") }
 func (p platform) Delete(name string)  { p.Cluster.Delete(p.Find(name)) }
+
+func (p platform) Suspend(name string) { p.Hibernate(p.Find(name)) }
+
+func (p platform) CutOff(string) (end func()) {
+	p.SetHostDown("pve3", time.Second)
+	return func() { p.SetHostUp("pve3") }
+}
 
 func (p platform) Create(m drivertest.Machine) string {
 	return "proxmox://lab/" + strconv.Itoa(p.Cluster.Create(pvesim.Guest{
@@ -145,7 +163,6 @@ func TestProofOfDeletion(t *testing.T) {
 		"migrated":                 {func(l lab) { l.Edit(100, func(g *pvesim.Guest) { g.Host = "pve2" }) }, ""},
 		"moved off a dead host":    {func(l lab) { l.SetHostDown("pve3", 0); l.Edit(100, func(g *pvesim.Guest) { g.Host = "pve2" }) }, ""},
 		"hidden by NoAccess":       {func(l lab) { l.grant(map[string][]string{"/": everything, "/vms/100": {}}) }, "do not see it"},
-		"host down":                {func(l lab) { l.SetHostDown("pve3", time.Hour) }, `host "pve3" cannot be reached`},
 		"deleted, but no quorum":   {func(l lab) { l.Delete(100); l.SetQuorum(false) }, "no quorum"},
 		"stopped, but no quorum":   {func(l lab) { l.SetStatus(100, "stopped"); l.SetQuorum(false) }, "no quorum"},
 		"deleted, first host down": {func(l lab) { l.Delete(100); l.SetHostDown("pve1", 0) }, gone},
@@ -177,13 +194,9 @@ func TestStateAndType(t *testing.T) {
 	}{
 		{pvesim.Guest{Cores: 4, MemoryMiB: 8192}, core.Running, "4VCPU-8GB"},
 		{pvesim.Guest{Cores: 128, MemoryMiB: 2047, Lock: "backup"}, core.Running, "64VCPU-1GB"},
-		{pvesim.Guest{Status: "paused", SMBIOS: "sku=YzEubGFyZ2U=,base64=1,uuid=" + someUUID}, core.Changing, "c1.large"},
+		{pvesim.Guest{Status: "paused", SMBIOS: "sku=YzEubGFyZ2U=,base64=1,uuid=" + someUUID}, core.Suspended, "c1.large"},
 		{pvesim.Guest{Lock: "migrate", SMBIOS: "sku=plain"}, core.Changing, "plain"},
 		{pvesim.Guest{Status: "stopped", SMBIOS: "base64=1,sku=dHdvIHdvcmRz"}, core.Stopped, "1VCPU-0GB"},
-		{pvesim.Guest{Status: "stopped", Lock: "suspended"}, core.Stopped, "1VCPU-0GB"},
-		{pvesim.Guest{Status: "stopped", HAState: "stopped"}, core.Stopped, "1VCPU-0GB"},
-		{pvesim.Guest{Status: "stopped", HAState: "started"}, core.Changing, "1VCPU-0GB"},
-		{pvesim.Guest{Status: "stopped", Lock: "backup"}, core.Changing, "1VCPU-0GB"},
 	} {
 		vmid := l.Seed(c.guest)
 		listed := l.list()[vmid]
@@ -262,7 +275,7 @@ func TestADeadHostHoldsUpNoOther(t *testing.T) {
 	vms := l.list()
 	assert.Equal(t, []string{"known", "alive"}, []string{vms[known].UUID, vms[alive].UUID})
 	assert.Equal(t, []bool{true, false}, []bool{vms[110].UUIDUnread, vms[110].UUIDDue})
-	assert.LessOrEqual(t, l.Requests("/pve3/"), 1+callsPerHost)
+	assert.LessOrEqual(t, l.Requests("/pve3/"), 1+2*callsPerHost, "each failed call is tried through a second URL")
 }
 
 func TestTokenFiles(t *testing.T) {
@@ -306,10 +319,11 @@ func TestAnyFieldMayBeAbsentOrOfAnotherType(t *testing.T) {
 	l := newLab(t, pvesim.Options{Version: 9}, withToken)
 	l.Intercept(func(w http.ResponseWriter, r *http.Request, cluster http.Handler) {
 		for suffix, data := range map[string]string{
-			"/resources":  `[{}, null, {"type":"qemu"}, {"type":"qemu","vmid":"100","node":"a","maxmem":1e9,"name":7,"uptime":{}}, {"type":"qemu","vmid":101,"node":"a"}]`,
-			"/100/config": `{"memory":4096,"cores":"2","sockets":2,"agent":1,"smbios1":["x"],"name":null}`,
-			"/101/config": `{"memory":"lots","cores":-1,"smbios1":",,=,uuid"}`,
-			"/current":    `{}`,
+			"/resources": `[{}, null, {"type":"qemu"}, {"type":"node"}, {"type":"node","node":"a"},` +
+				`{"type":"qemu","vmid":"100","node":"a","maxmem":1e9,"name":7,"uptime":{}}, {"type":"qemu","vmid":101,"node":"a"}]`,
+			"/100/config":         `{"memory":4096,"cores":"2","sockets":2,"agent":1,"smbios1":["x"],"name":null}`,
+			"/101/config":         `{"memory":"lots","cores":-1,"smbios1":",,=,uuid"}`,
+			"/100/status/current": `{}`,
 		} {
 			if strings.HasSuffix(r.URL.Path, suffix) {
 				fmt.Fprintf(w, `{"data":%s}`, data)
@@ -355,16 +369,4 @@ func TestARestoreOverAKnownVMHasItsUUIDDue(t *testing.T) {
 	vm := l.list()[vmid]
 	assert.False(t, vm.UUIDDue)
 	assert.Equal(t, "restored", vm.UUID)
-}
-
-func TestAHostInTheMinorityGivesWayToTheNext(t *testing.T) {
-	l := newLab(t, pvesim.Options{Version: 9}, withToken)
-	l.Seed(pvesim.Guest{Host: "pve1"})
-	l.SetHostDown("pve3", time.Hour)
-	l.list()
-	assert.Zero(t, l.driver.regions["lab"].api.current.Load())
-	l.SetHostDown("pve2", time.Hour)
-	l.list()
-	assert.EqualValues(t, 1, l.driver.regions["lab"].api.current.Load())
-	l.list() // The only host that answers still serves.
 }

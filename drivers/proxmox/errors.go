@@ -1,12 +1,10 @@
 package proxmox
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
-	"net/url"
 	"strings"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -19,6 +17,10 @@ const (
 	statusNoRoute       = 595
 	statusForwardFailed = 599
 )
+
+func isForwardingFailure(status int) bool {
+	return status >= statusNoRoute && status <= statusForwardFailed
+}
 
 var errNotProxmox = errors.New("the answer is not that of the Proxmox VE API; check the url, and any proxy between")
 
@@ -35,6 +37,11 @@ func (e statusError) Is(target error) bool {
 	return target == core.ErrDenied && e.status == http.StatusForbidden
 }
 
+// unreachableError marks a call that did not get to the host that it was for.
+type unreachableError struct{ error }
+
+func (e unreachableError) Unwrap() error { return e.error }
+
 func explainStatus(status int, c call) error {
 	var message string
 	switch {
@@ -44,8 +51,11 @@ func explainStatus(status int, c call) error {
 		message = "the credentials were refused (401); check token_id and token_secret, and that the token has not expired"
 	case status == http.StatusForbidden && c.needs != "":
 		message = "permission denied (403); grant " + c.needs
-	case status >= statusNoRoute && status <= statusForwardFailed:
-		message = fmt.Sprintf("host %q cannot be reached from the rest of its cluster (%d); check that it is up", c.host, status)
+	case isForwardingFailure(status) && c.host == "":
+		message = fmt.Sprintf("the host of the url cannot reach its pvedaemon (%d); start that, or add fallback_urls", status)
+	case isForwardingFailure(status):
+		message = fmt.Sprintf("host %q cannot be reached from the rest of its cluster (%d); "+
+			"check that it is up, and runs pveproxy and pvedaemon", c.host, status)
 	case status == http.StatusInternalServerError && c.guest:
 		message = "the guest agent did not answer; check that qemu-guest-agent runs in the VM"
 	case status < http.StatusInternalServerError && status != http.StatusBadRequest, status == http.StatusNotImplemented:
@@ -62,11 +72,10 @@ func blamesTheURL(status int, endpoint string) bool {
 	return isRedirect || status == http.StatusNotFound || status == http.StatusBadRequest && strings.HasPrefix(endpoint, "http://")
 }
 
-// withAddress adds where the call went, with the port that a URL without one stands for.
+// withAddress adds where the call went.
 func withAddress(err error, endpoint string) error {
-	tried, _ := url.Parse(endpoint) // The settings have been checked.
-	port := cmp.Or(tried.Port(), map[string]string{"http": "80", "https": "443"}[tried.Scheme])
-	address := tried.Scheme + "://" + net.JoinHostPort(tried.Hostname(), port)
+	tried := parseEndpoint(endpoint)
+	address := tried.Scheme + "://" + hostAndPort(tried)
 	if tried.Scheme == "http" || tried.Port() == "" {
 		return fmt.Errorf("%w (tried %s; Proxmox VE itself listens at https://%s)", err, address, net.JoinHostPort(tried.Hostname(), "8006"))
 	}

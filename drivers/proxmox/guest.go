@@ -71,6 +71,9 @@ func askGuest[T any](ctx context.Context, d *driver, vm core.VM, command string)
 	if err != nil {
 		return result, err
 	}
+	if err := r.host(vm.Host).absence(vm.Host); err != nil {
+		return result, err
+	}
 	answer, err := get[struct{ Result json.RawMessage }](ctx, r.api, call{
 		path: vmPath(vm.Host, vm.Ref.ID, "/agent/"+command), host: vm.Host, guest: true, metric: "getInstanceInfo",
 		needs: "VM.GuestAgent.Audit (Proxmox VE 9) or VM.Monitor (8) on the VM",

@@ -80,10 +80,11 @@ func (h *haGroups) refresh(ctx context.Context, api *client, needed bool) {
 
 func readHAGroups(ctx context.Context, api *client) (map[string][]haGroup, error) {
 	const needs = "Sys.Audit on /"
-	entries, err := get[limit.List[haEntry]](ctx, api, call{path: "/cluster/ha/groups", needs: needs})
+	entries, err := get[limit.List[haEntry]](ctx, api, call{path: "/cluster/ha/groups", needs: needs, mayFail: true})
 	// Version 9 fails the old call with 500; version 8 does not know the new one.
 	if hasStatus(err, http.StatusInternalServerError) || hasStatus(err, http.StatusNotImplemented) {
-		if rules, rulesErr := get[limit.List[haEntry]](ctx, api, call{path: "/cluster/ha/rules", needs: needs}); !hasStatus(rulesErr, http.StatusNotImplemented) {
+		rules, rulesErr := get[limit.List[haEntry]](ctx, api, call{path: "/cluster/ha/rules", needs: needs, mayFail: true})
+		if !hasStatus(rulesErr, http.StatusNotImplemented) {
 			entries, err = rules, rulesErr
 		}
 	}

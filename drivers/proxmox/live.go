@@ -1,6 +1,7 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,29 +10,39 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// get reads one VM live. The API has no 404: a VM that is deleted, on another
-// host or a container gives the same 500, and one that an ACL hides is simply not
-// listed. So a VM is gone only if its VMID is free or a container's.
-func (r *region) get(ctx context.Context, vmid string) (core.VM, error) {
-	vm, err := r.find(ctx, vmid)
-	if err == nil || errors.Is(err, core.ErrGone) {
-		if quorumErr := r.api.checkQuorum(ctx); quorumErr != nil {
-			return core.VM{}, quorumErr
+// fencedFor is how long a list stands for proof that a host is fenced, so that its VMs can share one.
+const fencedFor = time.Second
+
+// get reads one VM live, from a host that is not cut off.
+func (r *region) get(ctx context.Context, vmid string) (vm core.VM, err error) {
+	err = r.api.fromOneMember(func() (err error) {
+		vm, err = r.find(ctx, vmid)
+		provesNothing := vm.State == core.Unknown && !r.host(vm.Host).fenced
+		if !errors.Is(err, core.ErrGone) && (err != nil || provesNothing) {
+			return err
 		}
+		return cmp.Or(r.checkMember(ctx), err)
+	})
+	if err != nil {
+		return core.VM{}, err
 	}
-	return vm, err
+	// A host that has only just left its cluster may still get calls, and answers them from its old files.
+	if !r.host(vm.Host).isMember() {
+		vm.State, vm.Idle = core.Unknown, false
+	}
+	return vm, nil
 }
 
+// find looks for a VM. The API has no 404: a VM that is deleted, on another
+// host or a container gives the same 500, and one that an ACL hides is simply not
+// listed. So a VM is gone only if its VMID is free or a container's.
 func (r *region) find(ctx context.Context, vmid string) (core.VM, error) {
-	var lastErr error
 	last, wasListed := r.snapshot(vmid)
-	lastHost := string(last.row.Node)
-	if wasListed && last.hostOffline() {
-		lastErr = hostOfflineError(lastHost)
-	} else if wasListed {
+	lastHost := r.host(string(last.row.Node))
+	var lastErr error
+	if wasListed && lastHost.isMember() {
 		var vm core.VM
-		vm, lastErr = r.readOn(ctx, lastHost, vmid)
-		if lastErr == nil {
+		if vm, lastErr = r.readLive(ctx, last); lastErr == nil {
 			return vm, nil
 		}
 	}
@@ -44,32 +55,45 @@ func (r *region) find(ctx context.Context, vmid string) (core.VM, error) {
 	// Only a list shows where the VM is now. Failures that last share one, as an old list can only keep a Node.
 	began := time.Now()
 	since := began
-	if wasListed && (last.hostOffline() || hostFailed(lastErr)) {
-		since = r.sharedListSince(lastHost)
-	} else if !wasListed {
+	switch {
+	case !wasListed:
 		since = r.sharedListSince(vmid)
+	case lastHost.fenced:
+		since = began.Add(-fencedFor)
+	case lastErr == nil || hostFailed(lastErr):
+		since = r.sharedListSince(string(last.row.Node))
 	}
 	err := r.refresh(ctx, since)
 	if err == nil && r.isContainer(vmid) {
 		err = r.refresh(ctx, began)
 	}
-	switch m, listed := r.snapshot(vmid); {
+	m, listed := r.snapshot(vmid)
+	switch {
 	case err != nil:
 		return core.VM{}, err
 	case r.isContainer(vmid):
 		return core.VM{}, core.ErrGone
 	case !listed:
 		return core.VM{}, errors.New("its VMID is in use, but the credentials do not see it; grant VM.Audit on the VM")
-	case m.hostOffline():
-		return core.VM{}, hostOfflineError(string(m.row.Node))
-	case wasListed && string(m.row.Node) == lastHost && !last.hostOffline():
-		return core.VM{}, lastErr
-	default:
-		return r.readOn(ctx, string(m.row.Node), vmid)
+	case !r.host(string(m.row.Node)).isMember():
+		return r.lastKnown(m), nil
 	}
+
+	var vm core.VM
+	if lastErr == nil || m.row.Node != last.row.Node {
+		vm, lastErr = r.readLive(ctx, m)
+	}
+	if _, unreachable := errors.AsType[unreachableError](lastErr); unreachable {
+		return r.lastKnown(m), nil
+	}
+	return vm, lastErr
 }
 
-func hostOfflineError(host string) error { return explainStatus(statusNoRoute, call{host: host}) }
+// lastKnown describes a VM whose host does not answer.
+func (r *region) lastKnown(m machine) core.VM {
+	m.row.Status = "unknown"
+	return r.describe(&m, r.host(string(m.row.Node)))
+}
 
 // sharedListSince returns how recent a list must be to explain a failing host or a missing VMID:
 // one from after the first such failure, and not older than failedFor.
@@ -89,7 +113,9 @@ func (r *region) isContainer(vmid string) bool {
 	return listed
 }
 
-func (r *region) readOn(ctx context.Context, host, vmid string) (core.VM, error) {
+// readLive asks the host on which a VM is listed.
+func (r *region) readLive(ctx context.Context, listed machine) (core.VM, error) {
+	host, vmid := string(listed.row.Node), string(listed.row.VMID)
 	config, err := r.readConfig(ctx, host, vmid)
 	if err != nil {
 		return core.VM{}, err
@@ -98,11 +124,13 @@ func (r *region) readOn(ctx context.Context, host, vmid string) (core.VM, error)
 	if err != nil {
 		return core.VM{}, err
 	}
-	m := machine{row: resource{VMID: text(vmid), Node: text(host)}}
-	m.setConfig(config, time.Now())
-	runState := status.Status
-	if runState == "running" && status.QMPStatus != "" {
-		runState = status.QMPStatus
+	m := machine{row: resource{
+		VMID: listed.row.VMID, Node: listed.row.Node, Tags: listed.row.Tags,
+		Status: status.Status, Lock: status.Lock, HAState: status.HA.State,
+	}}
+	if status.Status == "running" {
+		m.row.Status = cmp.Or(status.QMPStatus, status.Status)
 	}
-	return r.describe(&m, stateOf(runState, status.Lock, status.HA.State)), nil
+	m.setConfig(config, time.Now())
+	return r.describe(&m, r.host(host)), nil
 }

@@ -16,8 +16,8 @@ var plainSKU = regexp.MustCompile(`^[a-zA-Z0-9_.-]+$`)
 
 // machine is what is known of one VM.
 type machine struct {
-	row, host resource
-	config    vmConfig
+	row    resource
+	config vmConfig
 	// configAt is when the read of config began; zero if there was none.
 	configAt time.Time
 	// stale says that there is cause to read the config.
@@ -27,14 +27,24 @@ type machine struct {
 	failedAt   time.Time
 	// restored says that a restore was listed, and no config has been read since its end.
 	restored bool
+	// leftOver says that the row's statistics have not changed since its host was away.
+	leftOver bool
+	// showsFencing says that the HA manager has fenced the host on which this VM ran.
+	showsFencing bool
 	// reading is held while the config is read on demand, so that those who ask at once share the read.
 	reading *sync.Mutex
 }
 
 // update takes a new row, and notes whether it gives cause to read the config.
-func (m *machine) update(row, host resource, now time.Time) {
+func (m *machine) update(row resource, on host, now time.Time) {
 	old := m.row
-	m.row, m.host = row, host
+	m.row = row
+	m.leftOver = !on.isMember() || m.leftOver && row.Node == old.Node && row.Uptime == old.Uptime && row.Uptime.number() > 0
+	// A stopped HA guest gets to "recovery" too, but only a running one arms its host's watchdog.
+	// The row keeps the last status for five minutes, and we remember it from then on.
+	ranThere := row.Status == "running" || m.showsFencing && row.Node == old.Node
+	m.showsFencing = row.HAState == "recovery" && on.row.Status == "offline" && ranThere
+
 	m.restored = m.restored || row.Lock == "create"
 	// A field that only appears, as the statistics arrive, has not changed.
 	changed := func(before, after text) bool { return before != "" && after != "" && before != after }
@@ -46,7 +56,7 @@ func (m *machine) update(row, host resource, now time.Time) {
 	interrupted := row.Uptime.number() < old.Uptime.number()
 
 	m.stale = m.stale || started || interrupted || m.isUnfinished() && row.Lock != m.config.Lock ||
-		old.Lock != row.Lock && (old.Lock == "create" || old.Lock == "rollback") ||
+		old.Lock != row.Lock && (old.Lock == "create" || old.Lock == "rollback" || old.Lock == "suspended") ||
 		changed(old.Name, row.Name) && row.Name != m.config.Name || changed(old.MaxCPU, row.MaxCPU) || changed(old.MaxMem, row.MaxMem)
 	if old.Node != row.Node {
 		m.failedAt = time.Time{} // The read may have failed only because the VM moved.
@@ -66,35 +76,8 @@ func (m *machine) isUnfinished() bool { return m.config.Lock == "clone" || m.con
 
 func (m *machine) isTemplate() bool { return m.row.Template.isTrue() || m.config.Template.isTrue() }
 
-func (m *machine) hostOffline() bool { return m.host.Status == "offline" }
-
-// listedState distrusts the last status of an offline host, which is shown for five minutes more.
-func (m *machine) listedState() core.State {
-	if m.hostOffline() {
-		return core.Unknown
-	}
-	return stateOf(m.row.Status, m.row.Lock, m.row.HAState)
-}
-
-func stateOf(runState, lock, haState text) core.State {
-	switch runState {
-	case "", "unknown":
-		return core.Unknown
-	case "running":
-		if lock != "migrate" && lock != "suspending" {
-			return core.Running
-		}
-	case "stopped":
-		// A task with a lock, or the HA manager, may start it again. A hibernated VM stays off.
-		haLeavesItOff := haState == "" || haState == "stopped" || haState == "disabled" || haState == "ignored"
-		if (lock == "" || lock == "suspended") && haLeavesItOff {
-			return core.Stopped
-		}
-	}
-	return core.Changing
-}
-
-func (r *region) describe(m *machine, state core.State) core.VM {
+// describe reports a VM as its row and its config show it.
+func (r *region) describe(m *machine, on host) core.VM {
 	vmid, host, smbios := string(m.row.VMID), string(m.row.Node), properties(m.config.SMBIOS, "")
 	vm := core.VM{
 		Ref:        core.Ref{Scope: r.name, ID: vmid},
@@ -102,12 +85,16 @@ func (r *region) describe(m *machine, state core.State) core.VM {
 		Name:       string(cmp.Or(m.config.Name, m.row.Name, text("VM "+vmid))),
 		UUID:       string(smbios["uuid"]),
 		GuestAgent: properties(m.config.Agent, "enabled")["enabled"].isTrue(),
-		State:      state,
 		Host:       host,
 		Zone:       host,
 		Region:     string(r.name),
 
-		HostOffline: m.hostOffline(),
+		// The task that starts a host's VMs leaves those of the HA manager alone.
+		StartsWithHost: m.config.OnBoot.isTrue() && (m.row.HAState == "" || m.row.HAState == "ignored"),
+	}
+	// A host that is back would seem to vouch for the statistics from before it left.
+	if !m.leftOver || !on.isMember() {
+		vm.State, vm.Idle = stateOf(m.row, m.config)
 	}
 	// A tag has no value of its own.
 	tags := map[string]string{}
@@ -119,11 +106,11 @@ func (r *region) describe(m *machine, state core.State) core.VM {
 		// A clone gets a new UUID, but a restore may bring back an old one.
 		vm.UUIDUnread, vm.UUIDDue = true, neverRead && !m.unreadable || m.config.Lock == "create"
 	} else {
-		vm.InstanceType = m.instanceType(smbios)
+		vm.InstanceType = m.instanceType(smbios, on)
 	}
 	// Until the config has been read again, the VMID may be another machine's.
-	vm.UUIDUnread = vm.UUIDUnread || m.stale && !m.hostOffline()
-	vm.UUIDQueued = m.stale && !m.unreadable && !m.hostOffline()
+	vm.UUIDUnread = vm.UUIDUnread || m.stale && on.isMember()
+	vm.UUIDQueued = m.stale && !m.unreadable && on.isMember()
 	// The list shows a restore before any config does.
 	vm.UUIDDue = vm.UUIDDue || m.restored
 	if r.uuidIDs {
@@ -139,7 +126,7 @@ func (r *region) describe(m *machine, state core.State) core.VM {
 
 // instanceType works the size out from the config, as status/current does. That
 // call would hold one of the host's three workers.
-func (m *machine) instanceType(smbios map[string]text) string {
+func (m *machine) instanceType(smbios map[string]text, on host) string {
 	sku := []byte(smbios["sku"])
 	if smbios["base64"].isTrue() {
 		var err error
@@ -151,7 +138,7 @@ func (m *machine) instanceType(smbios map[string]text) string {
 		return string(sku)
 	}
 	cpus := cmp.Or(m.config.Sockets.number(), 1) * cmp.Or(m.config.Cores.number(), 1)
-	cpus = cmp.Or(m.config.VCPUs.number(), min(cpus, cmp.Or(m.host.MaxCPU.number(), cpus)))
+	cpus = cmp.Or(m.config.VCPUs.number(), min(cpus, cmp.Or(on.row.MaxCPU.number(), cpus)))
 	mebibytes := cmp.Or(properties(m.config.Memory, "current")["current"].number(), 512)
 	return fmt.Sprintf("%dVCPU-%dGB", cpus, mebibytes/1024)
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -42,8 +43,8 @@ func TestRecordedResponses(t *testing.T) {
 	l := newLab(t, pvesim.Options{Version: 8}, "username: a@b, password: c")
 	bodies := map[string][]byte{}
 	for suffix, name := range map[string]string{
-		"/ticket": "access-ticket", "/resources": "cluster-resources", "/cluster/status": "cluster-status", "/permissions": "access-permissions",
-		"/config": "qemu-config-during-clone", "/current": "qemu-status-current",
+		"/ticket": "access-ticket", "/resources": "cluster-resources", "/permissions": "access-permissions",
+		"/config": "qemu-config-during-clone", "/100/status/current": "qemu-status-current",
 		"/100/agent/network-get-interfaces": "guest-interfaces-linux", "/102/agent/network-get-interfaces": "guest-interfaces-windows",
 		"/200/agent/network-get-interfaces": "guest-error-with-status-200",
 	} {
@@ -53,14 +54,17 @@ func TestRecordedResponses(t *testing.T) {
 		for suffix, body := range bodies {
 			if strings.HasSuffix(r.URL.Path, suffix) {
 				_, _ = w.Write(body)
+				return
 			}
 		}
+		w.WriteHeader(http.StatusForbidden)
 	})
 
 	vms := l.list()
 	assert.NotContains(t, vms, 101, "a template")
 	assert.Equal(t, []any{"server1", "node2", core.Running, true}, []any{vms[100].Name, vms[100].Zone, vms[100].State, vms[100].UUIDUnread})
 	assert.Equal(t, core.Stopped, vms[102].State)
+	assert.WithinDuration(t, time.Now().Add(-874373*time.Second), l.host("node2").Since, time.Minute)
 	live, err := l.get(100)
 	require.NoError(t, err)
 	assert.Equal(t, core.Running, live.State)
@@ -130,6 +134,10 @@ func TestDriverAndSimulatorFitTheSchema(t *testing.T) {
 			cluster.ServeHTTP(answer, r)
 			path := regexp.MustCompile(`/nodes/\w+/qemu/\d+`).ReplaceAllString(r.URL.Path, "/nodes/{node}/qemu/{vmid}")
 			key := r.Method + " " + strings.TrimPrefix(path, "/api2/json")
+			if key == "GET /cluster/ha/status/current" { // Our excerpt of the schema lacks it.
+				_, _ = io.Copy(w, answer.Body)
+				return
+			}
 			called.Store(key, true)
 			for parameter := range r.Form {
 				assert.Contains(t, endpoints[key].Parameters.Properties, parameter, key)
@@ -152,7 +160,7 @@ func TestDriverAndSimulatorFitTheSchema(t *testing.T) {
 		assert.Equal(t, []error{nil, nil, nil, core.ErrGone}, []error{hostnameErr, addressErr, aliveErr, goneErr})
 		for key := range endpoints {
 			_, wasCalled := called.Load(key)
-			assert.True(t, wasCalled || key == "GET /version", key)
+			assert.True(t, wasCalled || key == "GET /version" || key == "GET /cluster/status", key)
 		}
 	}
 }

@@ -3,10 +3,12 @@ package proxmox
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/core"
 )
@@ -33,11 +35,15 @@ type region struct {
 	api  *client
 	ha   haGroups
 
-	// listing is held during a list of the resources.
-	listing *semaphore.Weighted
+	// listing is held during a list of the resources or of the hosts. It guards verdicts, which has one for each endpoint.
+	listing  *semaphore.Weighted
+	verdicts []verdict
 
 	mu       sync.Mutex
 	machines map[string]*machine
+	hosts    map[string]host
+	// sampleVMs holds one VMID for each host that has VMs.
+	sampleVMs map[string]string
 	// containers holds the containers' names by their VMIDs, and listedAt is when the list began that showed both.
 	containers map[string]string
 	listedAt   time.Time
@@ -49,21 +55,45 @@ type region struct {
 
 func newRegion(name core.Scope, api *client, features features) *region {
 	return &region{
-		features: features, name: name, api: api, listing: semaphore.NewWeighted(1),
-		machines: map[string]*machine{}, hostsDown: map[string]time.Time{}, missingSince: map[string]time.Time{},
+		features: features, name: name, api: api,
+		listing: semaphore.NewWeighted(1), verdicts: make([]verdict, len(api.endpoints)),
+		machines: map[string]*machine{}, hosts: map[string]host{},
+		hostsDown: map[string]time.Time{}, missingSince: map[string]time.Time{},
 	}
 }
 
 func (r *region) list(ctx context.Context) ([]core.VM, error) {
-	if err := r.refresh(ctx, time.Now()); err != nil {
+	err := r.api.fromOneMember(func() error { return r.refresh(ctx, time.Now()) })
+	if doubt, isCutOff := errors.AsType[*cutOffError](err); isCutOff {
+		return r.listRunning(ctx, doubt)
+	}
+	if err != nil {
 		return nil, err
 	}
-	due, total := r.dueConfigs()
-	if total == 0 {
+	if r.isEmpty() {
 		if err := r.explainEmptyList(ctx); err != nil {
 			return nil, err
 		}
 	}
+	r.recheckHosts(ctx)
+	return r.describeAll(ctx), nil
+}
+
+// listRunning returns what even a host that is cut off knows first hand: which VMs run on the hosts that it
+// hears from. So new Nodes still join a cluster that has quorum with half of its hosts, and cannot show that.
+func (r *region) listRunning(ctx context.Context, doubt *cutOffError) ([]core.VM, error) {
+	running := r.mergeRunning(doubt.rows)
+	if running.Len() == 0 {
+		return nil, doubt
+	}
+	r.recheckHosts(ctx)
+	vms := slices.DeleteFunc(r.describeAll(ctx), func(vm core.VM) bool { return !running.Has(vm.Ref.ID) })
+	return vms, core.PartialError{Cause: doubt}
+}
+
+// describeAll first reads what a list leaves out.
+func (r *region) describeAll(ctx context.Context) []core.VM {
+	due := r.dueConfigs()
 	r.ha.refresh(ctx, r.api, r.zoneIsHAGroup)
 	r.readConfigs(ctx, due, time.Now().Add(configBudget))
 
@@ -72,76 +102,108 @@ func (r *region) list(ctx context.Context) ([]core.VM, error) {
 	vms := make([]core.VM, 0, len(r.machines))
 	for _, m := range r.machines {
 		if !m.isTemplate() {
-			vms = append(vms, r.describe(m, m.listedState()))
+			vms = append(vms, r.describe(m, r.hosts[string(m.row.Node)]))
 		}
 	}
-	return vms, nil
+	return vms
 }
 
 // refresh lists the resources, unless a list that began at since or later has done so.
+// It takes nothing from an endpoint that is cut off.
 func (r *region) refresh(ctx context.Context, since time.Time) error {
 	if err := r.listing.Acquire(ctx, 1); err != nil {
 		return explainTransport(err)
 	}
 	defer r.listing.Release(1)
-	began := time.Now()
-	if !r.listedAt.Before(since) {
+	began, turn := time.Now(), r.api.turn.Load()
+	last := r.verdicts[r.api.indexAt(turn)]
+	if last.doubt != nil && !last.began.Before(since) {
+		return last.doubt
+	}
+	if last.doubt == nil && !r.listedAt.Before(since) {
 		return nil
 	}
 	rows, err := r.api.resources(ctx)
 	if err != nil {
 		return err
 	}
-	if inMinority(rows) {
-		r.api.avoidEndpoint()
+	// A list that looks sound and undoes nothing costs no further call.
+	thorough := last.doubt != nil || r.movesOrDropsVMs(rows)
+	if err := r.judge(ctx, rows, turn, verdict{began: began, thorough: thorough}); err != nil {
+		return err
 	}
 	r.mergeList(rows, began)
 	return nil
 }
 
-// inMinority reports whether the host that answered sees half of the hosts or
-// fewer. If it is the one that is cut off, it never learns of new VMs.
-func inMinority(rows []resource) bool {
-	hosts, offline := 0, 0
-	for _, row := range rows {
-		if row.Type == "node" {
-			hosts++
-			if row.Status == "offline" {
-				offline++
-			}
-		}
-	}
-	return offline > 0 && 2*offline >= hosts
-}
-
 // mergeList takes in a list.
 func (r *region) mergeList(rows []resource, began time.Time) {
-	hosts := map[text]resource{}
-	for _, row := range rows {
-		if row.Type == "node" {
-			hosts[row.Node] = row
-		}
-	}
-
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	now, before := time.Now(), r.machines
-	r.machines, r.containers, r.listedAt = make(map[string]*machine, len(before)), map[string]string{}, began
+	r.listedAt = began
+	r.containers, r.sampleVMs = map[string]string{}, map[string]string{}
+	vms := make([]resource, 0, len(r.machines))
 	for _, row := range rows {
-		vmid := string(row.VMID)
 		if row.Type == "lxc" {
-			r.containers[vmid] = string(row.Name)
+			r.containers[string(row.VMID)] = string(row.Name)
 		}
-		if row.Type == "qemu" && row.Node != "" && vmidPattern.MatchString(vmid) {
-			m := before[vmid]
-			if m == nil {
-				m = &machine{stale: true, reading: &sync.Mutex{}}
-			}
-			m.update(row, hosts[row.Node], now)
-			r.machines[vmid] = m
-			delete(r.missingSince, vmid)
+		if row.isVM() {
+			vms = append(vms, row)
+			r.sampleVMs[string(row.Node)] = string(row.VMID)
 		}
 	}
+	r.mergeHosts(rows)
+
+	before, fenced := r.machines, sets.New[string]()
+	r.machines = make(map[string]*machine, len(vms))
+	for _, row := range vms {
+		if m := r.mergeVM(before[string(row.VMID)], row); m.showsFencing {
+			fenced.Insert(string(row.Node))
+		}
+	}
+	for name, h := range r.hosts {
+		h.fenced = fenced.Has(name)
+		r.hosts[name] = h
+	}
+}
+
+// mergeRunning takes in the running VMs of the hosts that are online, and returns their VMIDs. It moves and drops no VM.
+func (r *region) mergeRunning(rows []resource) sets.Set[string] {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	online, running := sets.New[text](), sets.New[string]()
+	for _, row := range rows {
+		if row.isHost() && row.Status == "online" {
+			online.Insert(row.Node)
+			r.hosts[string(row.Node)] = r.hosts[string(row.Node)].updated(row, time.Now())
+		}
+	}
+	for _, row := range rows {
+		known := r.machines[string(row.VMID)]
+		staysPut := known == nil || known.row.Node == row.Node
+		if row.isVM() && row.Status == "running" && online.Has(row.Node) && staysPut {
+			r.mergeVM(known, row)
+			running.Insert(string(row.VMID))
+		}
+	}
+	return running
+}
+
+// mergeVM takes in the row of a known VM, or of a new one if m is nil. The caller holds the lock.
+func (r *region) mergeVM(m *machine, row resource) *machine {
+	if m == nil {
+		m = &machine{stale: true, reading: &sync.Mutex{}}
+	}
+	m.update(row, r.hosts[string(row.Node)], time.Now())
+	r.machines[string(row.VMID)] = m
+	delete(r.missingSince, string(row.VMID))
+	return m
+}
+
+func (r *region) isEmpty() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.machines) == 0
 }
 
 func (r *region) snapshot(vmid string) (machine, bool) {

@@ -93,11 +93,11 @@ func deadHost(t trial) {
 		l.slowDown("/nodes/"+host+"/", 3*time.Second) // That is how long the other hosts try to reach it.
 		pve.SetHostDown(host, 0)
 		l.platform.Delete(dead.Name)
-		lists, start := pve.Requests("/cluster/resources"), time.Now()
+		lists, start := pve.Lists(), time.Now()
 		l.guest.SetReady(false, namesOf(0, 101)...)
 		l.report("seconds until the dead Node on another host is deleted", 40, time.Since(start).Seconds()+l.secondsUntil(nil, dead.Name))
 		l.Sleep(time.Until(start.Add(time.Minute)))
-		l.report("lists in the first minute", 10, float64(pve.Requests("/cluster/resources")-lists))
+		l.report("lists in the first minute", 10, float64(pve.Lists()-lists))
 		silent := slices.DeleteFunc(namesOf(0, 100), func(name string) bool { return strings.Contains(l.guest.Node(name).Problem().Message, host) })
 		l.report("Nodes that do not name their host", 0, float64(len(silent)))
 	})

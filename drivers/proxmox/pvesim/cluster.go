@@ -1,10 +1,9 @@
 // Package pvesim simulates a Proxmox VE cluster over HTTPS on loopback, with the
 // platform's awkward sides: lists that ACLs shorten, statistics that lag, errors
-// in the reason phrase, three workers a host, and VMIDs that are used again.
+// in the reason phrase, three workers a host, VMIDs that are used again, and
+// hosts that go on answering when they are cut off.
 //
-// It is for hyperccm's tests and demo, and is not linked into the product.
-//
-// It is for tests and demos of any program that calls this platform.
+// It is for tests and demos of any program that calls this platform, and is not linked into the product.
 package pvesim
 
 import (
@@ -25,6 +24,8 @@ type Options struct {
 	// Version is 8 or 9.
 	Version int
 	Hosts   []string
+	// QuorumDevice gives the quorum to half of the hosts.
+	QuorumDevice bool
 	// Lag is the age of the statistics in a list; really 10 to 14 s.
 	Lag time.Duration
 	// Stall is the wait for a refused login, an unreachable host or a silent guest; really 3 s.
@@ -49,15 +50,6 @@ type Cluster struct {
 	intercept Interceptor
 }
 
-type host struct {
-	server *httptest.Server
-	// downSince is zero while the host is up.
-	downSince time.Time
-	// workers are pvedaemon's.
-	workers        chan struct{}
-	inFlight, peak int
-}
-
 // Interceptor answers in place of the cluster, as a fault or a proxy would.
 type Interceptor func(w http.ResponseWriter, r *http.Request, cluster http.Handler)
 
@@ -70,7 +62,7 @@ func Start(options Options) *Cluster {
 	for _, name := range options.Hosts {
 		server := httptest.NewUnstartedServer(c.handler(name))
 		server.Config.ErrorLog, server.Config.IdleTimeout = log.New(io.Discard, "", 0), 5*time.Second
-		c.hosts[name] = &host{server: server, workers: make(chan struct{}, 3)}
+		c.hosts[name] = &host{server: server, workers: make(chan struct{}, 3), booted: time.Now().Add(-48 * time.Hour)}
 	}
 	for _, h := range c.hosts {
 		h.server.StartTLS()
@@ -94,17 +86,8 @@ func (c *Cluster) Authority() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.hosts[c.options.Hosts[0]].server.Certificate().Raw})
 }
 
-// SetHostDown takes a host off the network, as of that long ago. Its guests stay
-// listed, with their last status for five minutes.
-func (c *Cluster) SetHostDown(name string, ago time.Duration) {
-	c.locked(func() { c.hosts[name].downSince = time.Now().Add(-ago) })
-}
-
-// SetHostUp brings a host back.
-func (c *Cluster) SetHostUp(name string) { c.locked(func() { c.hosts[name].downSince = time.Time{} }) }
-
-// SetQuorum says whether the hosts that answer are the majority.
-func (c *Cluster) SetQuorum(quorate bool) { c.locked(func() { c.noQuorum = !quorate }) }
+// AwaitStatistics returns once lists show every change so far.
+func (c *Cluster) AwaitStatistics() { time.Sleep(c.options.Lag) }
 
 // SetHAGroup makes an HA group or, on version 9, the rule that it was migrated
 // to. A host may have a priority, as in "pve1:2".

@@ -29,28 +29,46 @@ func (c *Cluster) version(request) (any, *failure) {
 
 // resources lists in no fixed order.
 func (c *Cluster) resources(r request) (any, *failure) {
-	rows := []object{}
-	for _, v := range c.vms {
-		if c.may(r.account, vmPath(v.VMID), "VM.Audit") {
-			rows = append(rows, c.guestRow(v))
+	rows, only := []object{}, r.FormValue("type")
+	for _, v := range c.guestsKnownTo(r.entry) {
+		if only != "node" && c.may(r.account, vmPath(v.VMID), "VM.Audit") {
+			rows = append(rows, guestRow(v, c.sight(r.entry, v.Host).statisticsAt))
 		}
 	}
-	if r.FormValue("type") == "vm" {
-		return rows, nil
-	}
-	for name, h := range c.hosts {
-		row := object{"id": "node/" + name, "type": "node", "node": name, "status": "online"}
-		if !h.downSince.IsZero() && time.Since(h.downSince) >= c.options.Lag {
-			row["status"] = "offline"
-		} else if c.may(r.account, "/nodes/"+name, "Sys.Audit") {
-			row["maxcpu"] = hostCPUs
+	for name := range c.hosts {
+		seen := c.sight(r.entry, name)
+		if seen.listed && only != "vm" {
+			rows = append(rows, c.hostRow(r, name, seen))
 		}
-		rows = append(rows, row, object{"id": "storage/" + name + "/local", "type": "storage", "node": name, "status": "available"})
+		if seen.listed && only == "" {
+			rows = append(rows, object{"id": "storage/" + name + "/local", "type": "storage", "node": name, "status": "available"})
+		}
 	}
 	return rows, nil
 }
 
-func (c *Cluster) guestRow(v *vm) object {
+func (c *Cluster) hostRow(r request, name string, seen sighting) object {
+	h := c.hosts[name]
+	row := object{"id": "node/" + name, "type": "node", "node": name, "status": "online"}
+	if h.haState != "" {
+		row["hastate"] = h.haState
+	}
+	switch {
+	case !seen.member:
+		row["status"] = "offline"
+	case seen.statisticsAt.IsZero():
+		row["status"] = "unknown"
+	case c.may(r.account, "/nodes/"+name, "Sys.Audit"):
+		uptime := seen.statisticsAt.Sub(h.booted)
+		if uptime < 0 {
+			uptime = 48 * time.Hour // The statistics are from before the reboot.
+		}
+		row["maxcpu"], row["uptime"] = hostCPUs, int(uptime.Seconds())
+	}
+	return row
+}
+
+func guestRow(v *vm, seenAt time.Time) object {
 	kind := "qemu"
 	if v.Container {
 		kind = "lxc"
@@ -66,14 +84,6 @@ func (c *Cluster) guestRow(v *vm) object {
 		row["hastate"] = v.HAState
 	}
 
-	seenAt := time.Now().Add(-c.options.Lag)
-	if down := c.hosts[v.Host].downSince; !down.IsZero() {
-		if time.Since(down) > statusMemory {
-			return row
-		} else if down.Before(seenAt) {
-			seenAt = down
-		}
-	}
 	if s := v.statisticsAt(seenAt); s != nil {
 		row["status"], row["name"], row["template"] = s.Status, cmp.Or(s.Name, "VM "+strconv.Itoa(s.VMID)), flag(s.Template)
 		row["maxcpu"], row["maxmem"], row["uptime"] = cmp.Or(s.Cores, 1), cmp.Or(s.MemoryMiB, 512)<<20, 0
@@ -86,23 +96,45 @@ func (c *Cluster) guestRow(v *vm) object {
 
 func (c *Cluster) nextID(r request) (any, *failure) {
 	vmid, err := strconv.Atoi(cmp.Or(r.FormValue("vmid"), strconv.Itoa(c.lowestFree())))
-	if err == nil && vmid >= 100 && c.vms[vmid] == nil {
+	taken := c.guestsKnownTo(r.entry)[vmid] != nil
+	if err == nil && vmid >= 100 && !taken {
 		return strconv.Itoa(vmid), nil
 	}
 	complaint := "invalid format - value does not look like a valid VM ID"
-	if c.vms[vmid] != nil {
+	if taken {
 		complaint = fmt.Sprintf("VM %d already exists", vmid)
 	}
 	return nil, &failure{status: http.StatusBadRequest, reason: "Parameter verification failed.", errors: object{"vmid": complaint}}
 }
 
+// status has no row for the cluster on a host that started without corosync, just as on a lone one.
 func (c *Cluster) status(r request) (any, *failure) {
 	var rows []object
-	if len(c.hosts) > 1 {
-		rows = append(rows, object{"type": "cluster", "id": "cluster", "name": "sim", "nodes": len(c.hosts), "quorate": flag(!c.noQuorum)})
+	for name := range c.hosts {
+		if seen := c.sight(r.entry, name); seen.listed {
+			rows = append(rows, object{
+				"type": "node", "id": "node/" + name, "name": name, "online": flag(seen.member), "local": flag(name == r.entry),
+			})
+		}
 	}
-	for name, h := range c.hosts {
-		rows = append(rows, object{"type": "node", "id": "node/" + name, "name": name, "online": flag(h.downSince.IsZero()), "local": flag(name == r.entry)})
+	if len(c.hosts) > 1 && c.hosts[r.entry].isolation != StartedWithoutCorosync {
+		rows = append(rows, object{
+			"type": "cluster", "id": "cluster", "name": "sim", "nodes": len(rows), "quorate": flag(c.isQuorate(r.entry)),
+		})
+	}
+	return rows, nil
+}
+
+func (c *Cluster) haStatus(r request) (any, *failure) {
+	quorum := object{"id": "quorum", "type": "quorum", "node": r.entry, "status": "OK", "quorate": 1}
+	if !c.isQuorate(r.entry) {
+		quorum["status"], quorum["quorate"] = fmt.Sprintf("No quorum on node '%s'!", r.entry), 0
+	}
+	rows := []object{quorum}
+	for _, v := range c.guestsKnownTo(r.entry) {
+		if sid := fmt.Sprint("vm:", v.VMID); v.HAState != "" {
+			rows = append(rows, object{"id": "service:" + sid, "type": "service", "sid": sid, "node": v.Host, "crm_state": v.HAState})
+		}
 	}
 	return rows, nil
 }

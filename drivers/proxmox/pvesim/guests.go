@@ -3,6 +3,7 @@ package pvesim
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"time"
 )
 
@@ -37,6 +38,10 @@ type Guest struct {
 	// Status is QEMU's run state, or "stopped". It is "running" if empty.
 	Status string
 	Lock   string
+	// VMState says that the config names a volume with the guest's saved memory.
+	VMState bool
+	// OnBoot has the guest started with its host.
+	OnBoot bool
 	// HAState is set if the HA manager has the VM.
 	HAState string
 	Pool    string
@@ -92,9 +97,10 @@ func (c *Cluster) lowestFree() int {
 
 // Edit changes a guest. A change of Status from "stopped" is a start.
 func (c *Cluster) Edit(vmid int, change func(*Guest)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	v := c.vms[vmid]
+	c.locked(func() { c.vms[vmid].edit(change) })
+}
+
+func (v *vm) edit(change func(*Guest)) {
 	wasStopped := v.Status == "stopped"
 	v.Addresses = maps.Clone(v.Addresses)
 	change(&v.Guest)
@@ -107,6 +113,14 @@ func (c *Cluster) Edit(vmid int, change func(*Guest)) {
 // SetStatus starts, stops or pauses a guest.
 func (c *Cluster) SetStatus(vmid int, status string) {
 	c.Edit(vmid, func(g *Guest) { g.Status = status })
+}
+
+// Hibernate saves a guest's memory to disk, and ends its process.
+func (c *Cluster) Hibernate(vmid int) {
+	c.Edit(vmid, func(g *Guest) {
+		g.Status, g.Lock = "stopped", "suspended"
+		g.VMState = true
+	})
 }
 
 // Delete removes a guest, and with it the ACL entries on its own path.
@@ -129,6 +143,10 @@ func (c *Cluster) Find(name string) (vmid int) {
 		}
 	})
 	return vmid
+}
+
+func (v *vm) clone() *vm {
+	return &vm{Guest: v.Guest, booted: v.booted, history: slices.Clone(v.history)}
 }
 
 // statisticsAt returns the guest as it was at t, or nil if it did not exist.

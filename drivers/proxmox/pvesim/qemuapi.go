@@ -17,7 +17,7 @@ func internalError(format string, args ...any) *failure {
 // vmOf fails alike for a VM that is deleted, on another host, or a container.
 func (c *Cluster) vmOf(r request) (*vm, *failure) {
 	vmid, _ := strconv.Atoi(r.PathValue("vmid"))
-	if v := c.vms[vmid]; v != nil && v.Host == r.PathValue("node") && !v.Container {
+	if v := c.guestsKnownTo(r.PathValue("node"))[vmid]; v != nil && v.Host == r.PathValue("node") && !v.Container {
 		return v, nil
 	}
 	return nil, internalError("Configuration file 'nodes/%s/qemu-server/%d.conf' does not exist", r.PathValue("node"), vmid)
@@ -49,6 +49,8 @@ func (c *Cluster) config(r request) (any, *failure) {
 	set("name", v.Name, v.Name != "")
 	set("net0", "virtio="+nicMAC+",bridge=vmbr0", true)
 	set("template", 1, v.Template)
+	set("onboot", 1, v.OnBoot)
+	set("vmstate", fmt.Sprintf("local:vm-%d-state-suspend", v.VMID), v.VMState)
 	set("cores", v.Cores, v.Cores > 0)
 	if c.options.Version >= 9 {
 		set("memory", "current="+strconv.Itoa(v.MemoryMiB), v.MemoryMiB > 0)

@@ -47,6 +47,7 @@ func (c *Cluster) routes() []route {
 		{"GET /cluster/resources", "", false, c.resources},
 		{"GET /cluster/nextid", "", false, c.nextID},
 		{"GET /cluster/status", "Sys.Audit", true, c.status},
+		{"GET /cluster/ha/status/current", "Sys.Audit", false, c.haStatus},
 		{"GET /cluster/ha/groups", "Sys.Audit", false, c.groups},
 		{qemu + "/config", "VM.Audit", false, c.config},
 		{qemu + "/status/current", "VM.Audit", true, c.currentStatus},
@@ -75,7 +76,7 @@ func (c *Cluster) handler(entry string) http.Handler {
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c.mu.Lock()
-		down, intercept := !c.hosts[entry].downSince.IsZero(), c.intercept
+		down, intercept := !c.hosts[entry].answers(), c.intercept
 		c.requests = append(c.requests, r.Method+" "+r.RequestURI)
 		c.mu.Unlock()
 		switch {
@@ -114,6 +115,10 @@ func (c *Cluster) serve(route route, r request) (data any, failed *failure) {
 }
 
 func (c *Cluster) admit(route route, r *request) (target *host, failed *failure) {
+	entry := c.hosts[r.entry]
+	if entry.filesystemDown {
+		return nil, &failure{status: http.StatusInternalServerError, reason: "RPCEnvironment init request failed", stall: true}
+	}
 	if r.Method != http.MethodPost {
 		r.account, failed = c.authenticate(r.Request)
 		if failed != nil {
@@ -129,10 +134,12 @@ func (c *Cluster) admit(route route, r *request) (target *host, failed *failure)
 	}
 	target = c.hosts[name]
 	switch {
-	case target == nil:
+	case target == nil || target.removed:
 		return nil, &failure{status: http.StatusInternalServerError, reason: fmt.Sprintf("hostname lookup '%s' failed", name)}
-	case !target.downSince.IsZero():
+	case !target.answers():
 		return nil, &failure{status: 595, reason: "No route to host", stall: true, noBody: true}
+	case route.daemon && (entry.daemonDown || target.daemonDown):
+		return nil, &failure{status: 595, reason: "Connection refused", noBody: true}
 	}
 	return target, nil
 }

@@ -82,3 +82,8 @@ func (p *Proxmox) Revoke() {
 func (p *Proxmox) HostName(host int) string { return fmt.Sprint("pve", host+1) }
 func (p *Proxmox) Break(fault Fault)        { p.Intercept(fault) }
 func (p *Proxmox) Calls() int               { return p.Requests("") }
+
+// Lists counts the lists of VMs, and not those of the hosts alone.
+func (p *Proxmox) Lists() int {
+	return p.Requests("/cluster/resources") - p.Requests("/cluster/resources?type=node")
+}
