@@ -74,9 +74,9 @@ type resolver func(context.Context, *http.Client) (endpoints, error)
 
 func (s cloudSettings) isStack() bool { return strings.EqualFold(s.Cloud, "AzureStackCloud") }
 
-// resolver never falls back on the public cloud, which would send it credentials
-// that were meant for another.
-func (s cloudSettings) resolver(file *config.File) resolver {
+// resolver also returns the URL of the resource manager that the cloud-config leads to. It never
+// falls back on the public cloud, which would send it credentials that were meant for another.
+func (s cloudSettings) resolver(file *config.File) (_ resolver, manager string) {
 	found, known := knownClouds[strings.ToLower(strings.TrimSpace(s.Cloud))]
 	switch environment := file.Getenv("AZURE_ENVIRONMENT_FILEPATH"); {
 	case s.isStack() && environment != "" && file.Offline:
@@ -89,13 +89,22 @@ func (s cloudSettings) resolver(file *config.File) resolver {
 		if !isURL(s.ResourceManagerEndpoint) {
 			file.Errorf("resourceManagerEndpoint", "write a URL, such as https://management.example.com")
 		}
-		return s.discover
+		return s.discover, s.ResourceManagerEndpoint
 	case s.isStack():
 		file.Errorf("cloud", "AzureStackCloud needs resourceManagerEndpoint, or a file in AZURE_ENVIRONMENT_FILEPATH")
 	case !known:
 		file.Errorf("cloud", "no such cloud; write AzurePublicCloud, AzureChinaCloud, AzureUSGovernmentCloud or AzureStackCloud")
 	}
-	return func(context.Context, *http.Client) (endpoints, error) { return found, nil }
+	return func(context.Context, *http.Client) (endpoints, error) { return found, nil }, found.manager
+}
+
+// serverOf spells the URL of a resource manager in one way.
+func serverOf(manager string) string {
+	parsed, err := url.Parse(strings.ToLower(manager))
+	if err != nil {
+		return "" // The cloud-config has been refused for it.
+	}
+	return strings.TrimSuffix(parsed.Host, ":443") + strings.TrimRight(parsed.Path, "/")
 }
 
 func readEnvironment(file *config.File, path string) (endpoints, error) {

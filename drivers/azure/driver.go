@@ -24,6 +24,8 @@ const errNotARM plainError = "the answer is not that of Azure Resource Manager; 
 
 type driver struct {
 	*connection
+	// server names the resource manager.
+	server       string
 	subscription string
 	// home is the configured resource group.
 	home core.Scope
@@ -33,9 +35,10 @@ type driver struct {
 }
 
 var (
-	_ core.Completer = (*driver)(nil)
-	_ core.Locator   = (*driver)(nil)
-	_ core.Rotator   = (*driver)(nil)
+	_ core.Completer    = (*driver)(nil)
+	_ core.Locator      = (*driver)(nil)
+	_ core.Rotator      = (*driver)(nil)
+	_ core.ServerLister = (*driver)(nil)
 )
 
 // Traits leaves a little of the 12 reads a minute that ARM allows for one VM.
@@ -47,6 +50,9 @@ func (d *driver) Traits() core.Traits {
 }
 
 func (d *driver) Scopes() []core.Scope { return []core.Scope{d.home} }
+
+// Servers tells clouds apart, as a subscription's ID is unique only within one.
+func (d *driver) Servers(core.Scope) []string { return []string{d.server} }
 
 // parsed maps providerIDs to their Refs. The core parses each Node's for every decision, and
 // the SDK's parser is slow. There is room for twice the Nodes that Kubernetes supports.

@@ -93,9 +93,12 @@ type platform struct {
 	ids  map[string]string
 }
 
+var _ drivertest.Suspender = platform{}
+
 func (p platform) Driver() core.Driver { return p.driver }
 func (p platform) Stop(name string)    { p.SetPower(p.ids[name], "deallocated") }
 func (p platform) Start(name string)   { p.SetPower(p.ids[name], "running") }
+func (p platform) Suspend(name string) { p.Hibernate(p.ids[name]) }
 func (p platform) Delete(name string)  { p.Cloud.Delete(p.ids[name]) }
 
 func (p platform) Create(m drivertest.Machine) string {
@@ -141,14 +144,52 @@ func TestState(t *testing.T) {
 	l := newLab(t, armsim.Options{})
 	for i, c := range []struct {
 		power, provisioning string
+		hibernated          bool
 		want                core.State
+		idle                bool
 	}{
-		{"running", "Updating", core.Running}, {"stopped", "", core.Stopped}, {"deallocating", "", core.Stopped}, {"deallocated", "", core.Stopped},
-		{"stopped", "Creating", core.Changing}, {"deallocated", "Deleting", core.Changing}, {"starting", "", core.Changing}, {"unknown", "", core.Unknown},
+		{power: "running", provisioning: "Updating", want: core.Running},
+		{power: "running", provisioning: "Failed", want: core.Running},
+		{power: "stopped", want: core.Stopped},
+		{power: "deallocated", want: core.Stopped},
+		{power: "starting", want: core.Changing},
+		{power: "stopping", want: core.Changing},
+		{power: "deallocating", want: core.Changing},
+		{power: "stopped", provisioning: "Creating", want: core.Changing, idle: true},
+		{power: "deallocated", provisioning: "Updating", want: core.Changing, idle: true},
+		{power: "deallocated", provisioning: "Deleting", want: core.Changing, idle: true},
+		{power: "deallocated", provisioning: "Failed", want: core.Changing, idle: true},
+		{power: "unknown", want: core.Unknown},
+		{power: "deallocated", hibernated: true, want: core.Suspended},
+		{power: "deallocated", provisioning: "Updating", hibernated: true, want: core.Suspended},
+		{power: "deallocated", provisioning: "Failed", hibernated: true, want: core.Suspended},
+		{power: "starting", provisioning: "Updating", hibernated: true, want: core.Changing},
+		{power: "running", hibernated: true, want: core.Running},
 	} {
-		vm, err := l.get(l.Seed(armsim.VM{Group: group, Name: fmt.Sprint("vm", i), Power: c.power, Provisioning: c.provisioning}))
+		vm, err := l.get(l.Seed(armsim.VM{
+			Group: group, Name: fmt.Sprint("vm", i), Power: c.power, Provisioning: c.provisioning, Hibernated: c.hibernated,
+		}))
 		require.NoError(t, err)
 		assert.Equal(t, c.want, vm.State, "%+v", c)
+		assert.Equal(t, c.idle, vm.Idle, "%+v", c)
+	}
+}
+
+func TestTheServerIsTheResourceManagerInOneSpelling(t *testing.T) {
+	t.Setenv("AZURE_ENVIRONMENT_FILEPATH", write(t, `{"resourceManagerEndpoint": "https://arm.example.com/",
+		"activeDirectoryEndpoint": "https://login.example.com", "tokenAudience": "a"}`))
+	for keys, want := range map[string]string{
+		"":                       "management.azure.com",
+		"cloud: AzureCloud":      "management.azure.com",
+		"cloud: AzureChinaCloud": "management.chinacloudapi.cn",
+		"cloud: AzureStackCloud": "arm.example.com",
+		"resourceManagerEndpoint: https://Management.Azure.com:443/": "management.azure.com",
+		"resourceManagerEndpoint: https://arm.example.com:8443/hub/": "arm.example.com:8443/hub",
+	} {
+		backend, _, err := open(minimal(withSecret+"\n"+keys), nil)
+		require.NoError(t, err)
+		d := backend.Driver.(*driver)
+		assert.Equal(t, []string{want}, d.Servers(d.home), keys)
 	}
 }
 

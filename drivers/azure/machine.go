@@ -71,12 +71,12 @@ func (d *driver) describe(m machine) (core.VM, bool) {
 		Name:         cmp.Or(m.Name, ref.ID),
 		UUID:         m.Properties.VMID,
 		Hostname:     cmp.Or(m.Properties.OSProfile.ComputerName, view.ComputerName),
-		State:        m.state(),
 		InstanceType: cmp.Or(m.SKU.Name, m.Properties.HardwareProfile.VMSize),
 		Region:       regionName(m.Location),
 		Host:         strings.ToLower(host[strings.LastIndex(host, "/")+1:]),
 		NodeTags:     d.labels.Pick(m.Tags),
 	}
+	vm.State, vm.Idle = m.state()
 	if set := m.Properties.VirtualMachineScaleSet.ID; set != "" {
 		vm.Tags = map[string]string{plan.FlexSetKey: set}
 	}
@@ -88,21 +88,27 @@ func (d *driver) describe(m machine) (core.VM, bool) {
 	return vm, true
 }
 
-// state heeds the provisioning state, because a new VM passes through "stopped".
-func (m machine) state() core.State {
-	power := func(states ...string) bool {
-		return slices.ContainsFunc(m.Properties.InstanceView.Statuses, func(status struct{ Code string }) bool {
-			state, ok := strings.CutPrefix(strings.ToLower(status.Code), "powerstate/")
-			return ok && slices.Contains(states, state)
-		})
-	}
-	switch off := power("stopped", "deallocated", "deallocating"); {
-	case power("running"):
-		return core.Running
+// state also reports whether a Changing VM is idle.
+func (m machine) state() (_ core.State, idle bool) {
+	switch off := m.hasStatus("PowerState/stopped", "PowerState/deallocated"); {
+	case m.hasStatus("PowerState/running"):
+		return core.Running, false
+	case m.hasStatus("PowerState/starting", "PowerState/stopping", "PowerState/deallocating"):
+		return core.Changing, false
+	// A hibernated VM is deallocated too, but will resume with its disks mounted.
+	case m.hasStatus("HibernationState/Hibernated"):
+		return core.Suspended, false
 	case off && strings.EqualFold(m.Properties.ProvisioningState, "Succeeded"):
-		return core.Stopped
-	case off, power("starting", "stopping"):
-		return core.Changing
+		return core.Stopped, false
+	// An operation is pending or has failed. A new VM passes through this, and so does one that is being started.
+	case off:
+		return core.Changing, true
 	}
-	return core.Unknown
+	return core.Unknown, false
+}
+
+func (m machine) hasStatus(codes ...string) bool {
+	return slices.ContainsFunc(m.Properties.InstanceView.Statuses, func(status struct{ Code string }) bool {
+		return slices.ContainsFunc(codes, func(code string) bool { return strings.EqualFold(code, status.Code) })
+	})
 }

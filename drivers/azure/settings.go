@@ -68,12 +68,14 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	if !validName.MatchString(group) {
 		file.Errorf("resourceGroup", "write the name of the resource group that holds the VMs")
 	}
+	resolve, manager := s.resolver(file)
 	d := &driver{
+		server:       serverOf(manager),
 		subscription: subscription,
 		labels:       nodes.Labels,
 		home:         scopeOf(subscription, group),
 		zoneless:     s.isLimitedStack(),
-		connection:   newConnection(subscription, s.resolver(file), s.credential(file), s.versions(), s.rateSettings, instrument),
+		connection:   newConnection(subscription, resolve, s.credential(file), s.versions(), s.rateSettings, instrument),
 	}
 	file.CheckServices(s.Services)
 	if s.MigratePools {

@@ -47,9 +47,11 @@ func (c *Cloud) vmBody(v *vm, withView bool) object {
 	case Standalone:
 	}
 	if withView {
-		properties["instanceView"] = object{"platformFaultDomain": v.FaultDomain, "statuses": []object{
-			{"code": "ProvisioningState/" + strings.ToLower(state)}, {"code": "PowerState/" + v.Power},
-		}}
+		statuses := []object{{"code": "ProvisioningState/" + strings.ToLower(state)}, {"code": "PowerState/" + v.Power}}
+		if v.Hibernated {
+			statuses = append(statuses, object{"code": "HibernationState/Hibernated"})
+		}
+		properties["instanceView"] = object{"platformFaultDomain": v.FaultDomain, "statuses": statuses}
 	}
 	return overlay(v.written, body)
 }

@@ -32,8 +32,10 @@ type VM struct {
 	FaultDomain int
 	// Power is "running" and Provisioning "Succeeded" if empty.
 	Power, Provisioning string
-	NICs                []NIC
-	Tags                map[string]string
+	// Hibernated adds a status to the power state, which for such a VM is "deallocated".
+	Hibernated bool
+	NICs       []NIC
+	Tags       map[string]string
 	// HostID is the dedicated host, if any.
 	HostID string
 }
@@ -164,8 +166,15 @@ func (c *Cloud) Edit(id string, change func(*VM)) {
 	})
 }
 
-// SetPower sets a VM's power state, such as "deallocated".
-func (c *Cloud) SetPower(id, power string) { c.Edit(id, func(v *VM) { v.Power = power }) }
+// SetPower sets a VM's power state, such as "deallocated", and ends its hibernation.
+func (c *Cloud) SetPower(id, power string) {
+	c.Edit(id, func(v *VM) { v.Power, v.Hibernated = power, false })
+}
+
+// Hibernate deallocates a VM, and keeps its memory.
+func (c *Cloud) Hibernate(id string) {
+	c.Edit(id, func(v *VM) { v.Power, v.Hibernated = "deallocated", true })
+}
 
 // Delete deletes a VM.
 func (c *Cloud) Delete(id string) { c.locked(func() { c.deleteVM(c.findVM(id)) }) }

@@ -148,7 +148,7 @@ type Move struct {
 // isStoppedInstance is true for a Uniform instance that joins once it runs again, as until then Compute may refuse the write.
 func isStoppedInstance(member core.Member, configuration string) bool {
 	_, set := Holder(configuration)
-	return set != "" && member.VM.State == core.Stopped
+	return set != "" && (member.VM.State == core.Stopped || member.VM.State == core.Suspended)
 }
 
 // Moves plans a pool of NICs. Known holds the Node that each IP configuration has

@@ -37,6 +37,7 @@ func node(number int, changes ...func(*core.Member)) core.Member {
 
 func excluded(m *core.Member)     { m.Excluded = true }
 func unseen(m *core.Member)       { m.VM = nil }
+func hibernated(m *core.Member)   { m.VM.State = core.Suspended }
 func stopped(m *core.Member)      { m.VM.State = core.Stopped }
 func inFlexSet(m *core.Member)    { m.VM.Tags = map[string]string{FlexSetKey: flex} }
 func inOtherGroup(m *core.Member) { m.Labels = map[string]string{GroupLabel: "other"} }
@@ -66,6 +67,7 @@ func TestMovesOfAPoolOfNICs(t *testing.T) {
 		"a Node whose VM is not seen stays":        {[]core.Member{node(1, unseen)}, []int{1}, nil},
 		"a stopped standalone VM joins":            {[]core.Member{node(1, stopped)}, nil, []string{"join ip-1"}},
 		"a stopped instance waits until it is run": {[]core.Member{node(1, inUniformSet, stopped), node(2, inUniformSet)}, nil, []string{"join ip-2"}},
+		"so does a hibernated one":                 {[]core.Member{node(1, inUniformSet, hibernated)}, nil, nil},
 	} {
 		w, known := newWorld("c"), map[string]string{}
 		var pool Pool
