@@ -124,6 +124,33 @@ func TestNodeThatRegistersAgainGetsAnAddressThatAServicePublishes(t *testing.T) 
 	r.Await("worker", Initialised, InternalIPs("192.0.2.1"))
 }
 
+func TestKubeVIPsAnnotationKeepsNoNodeFromItsOnlyIPv4Address(t *testing.T) {
+	r := newKubeVirtRig(t)
+	edit(t, r.Objects, announce(t, r.Guest, "greedy", "192.0.2.200"), func(s *v1.Service) {
+		s.Annotations = map[string]string{"kube-vip.io/loadbalancerIPs": "192.0.2.1,192.0.2.2,192.0.2.3,192.0.2.200"}
+	})
+	for name, ips := range map[string][]string{
+		"single": {"192.0.2.1"},
+		"dual":   {"192.0.2.2", "2001:db8::2"},
+		"late":   {"2001:db8::3"},
+		"holder": {"192.0.2.200", "192.0.2.4", "2001:db8::4"},
+	} {
+		r.vms.Create(kubevirtsim.Machine{Name: name, IPs: ips})
+		r.Register(Kubelet{Name: name})
+	}
+	r.start("")
+	r.Await("holder", Initialised, InternalIPs("192.0.2.4", "2001:db8::4"))
+	r.Await("single", Initialised, InternalIPs("192.0.2.1"))
+	r.Await("dual", Initialised, InternalIPs("192.0.2.2", "2001:db8::2"))
+	r.Await("late", Initialised, InternalIPs("2001:db8::3"))
+	r.vms.SetIPs("late", "192.0.2.3", "2001:db8::3")
+	r.Await("late", InternalIPs("2001:db8::3", "192.0.2.3"))
+
+	// While its own IPv4 address lapses, a guest's VIP does not take that place. The new IPv6 address is the witness.
+	r.vms.SetIPs("holder", "192.0.2.200", "2001:db8::5")
+	r.Await("holder", InternalIPs("192.0.2.4", "2001:db8::5"))
+}
+
 func TestNothingIsWrittenAtRest(t *testing.T) {
 	r := newKubeVirtRig(t)
 	r.vms.Grant("", kubevirtsim.ReadHosts)

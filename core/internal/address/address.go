@@ -29,11 +29,11 @@ func (e TooManyError) Error() string {
 // It fails if the Node's provided-node-ip annotation is invalid, or with a TooManyError.
 func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) ([]v1.NodeAddress, error) {
 	picked, err := pickOnce(policy, offered, node, useOf)
-	if err != nil || !slices.ContainsFunc(IPs(picked), func(ip netip.Addr) bool { return useOf(ip) != NoService }) {
+	if err != nil || !slices.ContainsFunc(offered, func(a core.Address) bool { return useOf(plain(a.IP)) != NoService }) {
 		return picked, err
 	}
-	// A Service's address stays while it is the Node's first. If the policy has just
-	// moved it from there, it goes now, and not with a second write.
+	// Whether an address that a Service names is the Node's own depends on what the Node has.
+	// If this pick changes that, the result follows now, and not with a second write.
 	after := &v1.Node{ObjectMeta: node.ObjectMeta, Status: v1.NodeStatus{Addresses: picked}}
 	return pickOnce(policy, offered, after, useOf)
 }
@@ -43,10 +43,12 @@ func pickOnce(policy core.AddressPolicy, offered []core.Address, node *v1.Node, 
 	if err != nil {
 		return nil, err
 	}
-	own := usable(policy, offered, node, useOf)
+	candidates := usable(policy, offered, node)
+	own := withoutServiceIPs(candidates, node, useOf)
 	if len(own) > Limit {
 		return nil, TooManyError(len(own))
 	}
+	own = append(own, outlasting(policy, candidates, own, node)...)
 	steered := len(provided) > 0 && !policy.IgnoreNodeIP
 
 	picked := classify(policy, own, node, steered)
@@ -86,7 +88,7 @@ func withNodeIP(picked []v1.NodeAddress, node *v1.Node, provided []netip.Addr, s
 // ForTraffic returns the addresses at which a load balancer reaches a Node's VM, best first. Unlike
 // the Node, it gets none that the platform does not report: another VM may have that one by now.
 func ForTraffic(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) []netip.Addr {
-	own := usable(policy, offered, node, useOf)
+	own := withoutServiceIPs(usable(policy, offered, node), node, useOf)
 	if len(own) > Limit {
 		return nil
 	}

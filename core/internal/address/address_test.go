@@ -58,10 +58,10 @@ func harvester(internal []core.CIDR) core.AddressPolicy {
 	return core.AddressPolicy{OneInternal: true, Internal: internal, HideExternal: ranges("10.0.0.0/29"), HideAnnotation: "hide"}
 }
 
-// useOf has kube-vip announce 10.0.0.200, and Services name the addresses that end in 100 and 101.
+// useOf has kube-vip announce 10.0.0.200 and fd00::200, and Services name the addresses that end in 100 and 101.
 func useOf(ip netip.Addr) ServiceUse {
 	switch text := ip.String(); {
-	case text == "10.0.0.200":
+	case text == "10.0.0.200" || text == "fd00::200":
 		return AnnouncedByGuest
 	case strings.HasSuffix(text, ".100") || strings.HasSuffix(text, ".101"):
 		return NamedByService
@@ -137,11 +137,46 @@ func TestPick(t *testing.T) {
 	}
 }
 
+func TestKubeVIPsAnnotationTakesNoFamilyFromANode(t *testing.T) {
+	for name, c := range map[string]struct{ offered, current, want string }{
+		"new, and dual-stack":       {"10.0.0.200 fd00::1", "", "10.0.0.200 fd00::1"},
+		"new, with IPv6 named":      {"10.0.0.1 fd00::200", "", "10.0.0.1 fd00::200"},
+		"new, with both named":      {"10.0.0.200/32 fd00::200/128", "", "10.0.0.200 fd00::200"},
+		"new, with a public one":    {"10.0.0.200 1.2.3.4@public", "", "10.0.0.200 ext:1.2.3.4"},
+		"new, with a second device": {"10.0.0.200@eth0 10.1.0.1@eth2", "", "10.0.0.200 10.1.0.1"},
+		"new, beside a named one":   {"10.0.0.200 10.0.0.100", "", "10.0.0.100"},
+		"new, beside its own":       {"10.0.0.200 10.0.0.1 fd00::200 fd00::1", "", "10.0.0.1 fd00::1"},
+
+		"IPv4 comes late":         {"10.0.0.200 fd00::1", "fd00::1", "fd00::1 10.0.0.200"},
+		"IPv4 with a subnet":      {"10.0.0.200/24 fd00::1/64", "fd00::1", "fd00::1 10.0.0.200"},
+		"IPv6 with a subnet":      {"10.0.0.1/24 fd00::200/64", "10.0.0.1", "10.0.0.1 fd00::200"},
+		"after the public one":    {"10.0.0.200 1.2.3.4@public", "ext:1.2.3.4", "10.0.0.200 ext:1.2.3.4"},
+		"late, beside its own":    {"10.0.0.200 10.0.0.1 fd00::1", "fd00::1", "fd00::1 10.0.0.1"},
+		"a VIP on an IPv6 guest":  {"10.0.0.200/32 fd00::1/64", "fd00::1", "fd00::1"},
+		"a VIP on an IPv4 guest":  {"10.0.0.1 fd00::200", "10.0.0.1", "10.0.0.1"},
+		"a VIP on a bare device":  {"10.0.0.1@eth0 10.0.0.200@eth2", "10.0.0.1", "10.0.0.1"},
+		"its own lapses":          {"10.0.0.200 fd00::1", "10.0.0.1 fd00::1", "10.0.0.1 fd00::1"},
+		"its own goes, with none": {"fd00::1", "10.0.0.1 fd00::1", "fd00::1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			node := &v1.Node{Status: v1.NodeStatus{Addresses: addresses(c.current)}}
+			for range 2 {
+				var err error
+				node.Status.Addresses, err = Pick(core.AddressPolicy{}, offer(c.offered), node, useOf)
+				require.NoError(t, err)
+				assert.Equal(t, addresses(c.want), node.Status.Addresses)
+			}
+		})
+	}
+}
+
 func TestTrafficGoesOnlyToReportedAddresses(t *testing.T) {
 	for _, c := range []struct{ offered, current, want string }{
 		{"10.0.0.200 0.1.2.3 10.0.0.2 10.0.0.1", "10.0.0.1", "10.0.0.1 10.0.0.2"},
 		{"10.0.2.2@nat", "10.244.1.120", "10.244.1.120"},
 		{"", "10.0.0.1", ""},
+		{"10.0.0.200 fd00::1", "10.0.0.1 fd00::1", "fd00::1"},
+		{"10.0.0.200 fd00::1", "fd00::1", "fd00::1 10.0.0.200"},
 	} {
 		node := &v1.Node{Status: v1.NodeStatus{Addresses: addresses(c.current)}}
 		assert.Equal(t, IPs(addresses(c.want)), ForTraffic(core.AddressPolicy{}, offer(c.offered), node, useOf), c)
@@ -156,7 +191,7 @@ func TestSameIgnoresOnlyTheOrderOfTypes(t *testing.T) {
 
 // A second write would follow each write for ever if this did not hold.
 func TestPickSettlesAtOnceInAnyOrder(t *testing.T) {
-	pool := strings.Fields("10.0.0.1 10.0.0.2 10.0.0.100 10.0.0.200 1.2.3.4 fd00::1 fd00::2 fe80::1")
+	pool := strings.Fields("10.0.0.1 10.0.0.2 10.0.0.100 10.0.0.200 1.2.3.4 fd00::1 fd00::2 fd00::200 fe80::1")
 	some := rapid.SliceOfDistinct(rapid.SampledFrom(pool), rapid.ID)
 	someRanges := rapid.SliceOfN(rapid.SampledFrom(ranges("10.0.0.2/32", "1.0.0.0/8", "fd00::/8")), 0, 2)
 	rapid.Check(t, func(t *rapid.T) {

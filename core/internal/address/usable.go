@@ -10,19 +10,6 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// ServiceUse is what the cluster's LoadBalancer Services have to do with an address.
-type ServiceUse int
-
-// The uses of an address.
-const (
-	NoService ServiceUse = iota
-	// NamedByService is for an address in a Service's status or loadBalancerIP. Some load balancers
-	// put a Node's own address there, and anyone who can create a Service can name one.
-	NamedByService
-	// AnnouncedByGuest is for an address that kube-vip was told to put on a guest's NIC.
-	AnnouncedByGuest
-)
-
 // virtualDevices begins the names of devices that CNI plugins, kube-proxy and
 // container engines make inside a guest.
 var virtualDevices = []string{
@@ -36,8 +23,8 @@ var (
 	assignedIPv6 = []netip.Prefix{netip.MustParsePrefix("2000::/3"), netip.MustParsePrefix("fc00::/7"), netip.MustParsePrefix("fec0::/10")}
 )
 
-// usable returns those of the offered addresses that are the VM's own, and that the policy wants.
-func usable(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) []core.Address {
+// usable returns those of the offered addresses that the policy wants, and that fit a Node. Some may be a Service's.
+func usable(policy core.AddressPolicy, offered []core.Address, node *v1.Node) []core.Address {
 	var found []core.Address
 	seen := map[netip.Addr]bool{}
 	for _, candidate := range unmasqueraded(onWantedNetwork(policy, offered), node) {
@@ -47,19 +34,21 @@ func usable(policy core.AddressPolicy, offered []core.Address, node *v1.Node, us
 	}
 	found = onOwnNICs(policy, found)
 	found = slices.DeleteFunc(found, func(a core.Address) bool { return within(policy.Exclude, a.IP) })
-	return withoutServiceIPs(withoutVirtualIPs(policy, found), node, useOf)
+	return withoutVirtualIPs(policy, found)
 }
 
 // onWantedNetwork also gives each address its plain form, and leaves out those that no host can have.
 func onWantedNetwork(policy core.AddressPolicy, offered []core.Address) (found []core.Address) {
 	for _, candidate := range offered {
-		candidate.IP = candidate.IP.Unmap().WithZone("")
+		candidate.IP = plain(candidate.IP)
 		if isWanted(policy, candidate) && fitsAHost(candidate.IP) {
 			found = append(found, candidate)
 		}
 	}
 	return found
 }
+
+func plain(ip netip.Addr) netip.Addr { return ip.Unmap().WithZone("") }
 
 func isWanted(policy core.AddressPolicy, candidate core.Address) bool {
 	if policy.Network != "" {
@@ -130,35 +119,4 @@ func withoutVirtualIPs(policy core.AddressPolicy, offered []core.Address) []core
 	return slices.DeleteFunc(offered, func(a core.Address) bool {
 		return a.IP.Is4() && a.PrefixLength == alone && hasSubnet[linkOf(a)] && !within(policy.External, a.IP)
 	})
-}
-
-// withoutServiceIPs drops the addresses that a guest holds for a Service. That a Service
-// names an address does not show this, so whatever is likely to be the VM's own stays.
-func withoutServiceIPs(offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) (found []core.Address) {
-	published, internal := IPs(node.Status.Addresses), ipsOf(node, v1.NodeInternalIP)
-	isOwn := func(a core.Address) bool {
-		use := useOf(a.IP)
-		return use == NoService || a.Public || leadsFamily(internal, a.IP) || use == NamedByService && slices.Contains(published, a.IP)
-	}
-	hasOwn := map[link]bool{}
-	for _, candidate := range offered {
-		if isOwn(candidate) && !candidate.Public {
-			hasOwn[linkOf(candidate)] = true
-		}
-	}
-	for _, candidate := range offered {
-		// A device that has no other address holds no Service's, so its first is its own.
-		isFirst := useOf(candidate.IP) == NamedByService && !candidate.Public && !hasOwn[linkOf(candidate)]
-		if isFirst {
-			hasOwn[linkOf(candidate)] = true
-		}
-		if isFirst || isOwn(candidate) {
-			found = append(found, candidate)
-		}
-	}
-	// A guest cannot announce anything before its Node has an address.
-	if len(found)+len(published) == 0 && len(offered) > 0 {
-		return offered[:1]
-	}
-	return found
 }
