@@ -49,6 +49,7 @@ type Member struct {
 	// platform has for the Node is then left as it is.
 	VM *VM
 	// IPs are its InternalIPs, and PodCIDRs those of its ranges that need a route.
+	// A Router is given only ranges inside the cluster's, and no two that overlap.
 	IPs      []netip.Addr
 	PodCIDRs []netip.Prefix
 	// Excluded says that the Node is to get no traffic from load balancers.

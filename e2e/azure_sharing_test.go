@@ -252,6 +252,40 @@ func TestAzureRoutes(t *testing.T) {
 	r.Await("late", networkUnavailable(v1.ConditionFalse))
 }
 
+func TestAKubeletsPodCIDRTakesNoTrafficFromOthers(t *testing.T) {
+	r := newAzureServiceRig(t, armsim.Options{})
+	r.worker("older", armsim.Standalone)
+	r.assign("older", "10.42.1.0/24")
+	// A Node's age is counted in seconds.
+	time.Sleep(time.Until(r.Node("older").CreationTimestamp.Add(time.Second)))
+	const outside, overlap = "is not inside --cluster-cidr", "overlaps 10.42.1.0/24 of the older Node older"
+	claims := []struct{ node, cidr, warning string }{
+		{"a-twin", "10.42.1.0/24", overlap},
+		{"part", "10.42.1.128/25", overlap},
+		{"whole", "10.42.0.0/16", overlap},
+		{"default-route", "0.0.0.0/0", outside},
+		{"subnet", "10.1.0.0/24", outside},
+	}
+	for i, claim := range claims {
+		_, vmID := r.azure.seed(dualStackVM(armsim.Standalone, 50+i))
+		r.Register(Kubelet{Name: claim.node, UUID: vmID, PodCIDRs: []string{claim.cidr}})
+	}
+	r.start("", clusterCIDR)
+	for _, claim := range claims {
+		assert.Contains(t, r.AwaitWarning(claim.node, "FailedToCreateRoute"), claim.cidr+" "+claim.warning)
+	}
+	r.Await("older", networkUnavailable(v1.ConditionFalse))
+	r.Await("a-twin", networkUnavailable(v1.ConditionTrue))
+	assert.Equal(t, []string{"older____10421024 10.42.1.0/24 10.1.0.10"}, r.routes())
+	assert.Empty(t, r.Warnings("older"))
+
+	for _, name := range []string{"part", "whole", "older"} {
+		require.NoError(t, r.Objects.Delete(t.Context(), r.Node(name).Node))
+	}
+	r.awaitRoutes("a-twin____10421024 10.42.1.0/24 10.1.0.50")
+	r.Await("a-twin", networkUnavailable(v1.ConditionFalse))
+}
+
 func TestAzureBesideTheOldCCM(t *testing.T) {
 	r := newAzureServiceRig(t, armsim.Options{})
 	r.worker("worker", armsim.Standalone)

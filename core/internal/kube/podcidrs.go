@@ -15,3 +15,8 @@ func PodCIDRs(node *v1.Node) (cidrs []netip.Prefix) {
 	}
 	return cidrs
 }
+
+// IsInside reports whether all of a pod CIDR lies in one of the cluster's ranges.
+func IsInside(cidr, cluster netip.Prefix) bool {
+	return cluster.Contains(cidr.Addr()) && cluster.Bits() <= cidr.Bits()
+}

@@ -120,10 +120,15 @@ func (c *Controller) observe(node *v1.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(node.Spec.PodCIDRs) > 0 {
-		c.hold(node.UID, kube.PodCIDRs(node))
+		c.hold(node.UID, slices.DeleteFunc(kube.PodCIDRs(node), c.isOutside))
 	} else if c.queue.NumRequeues(node.Name) == 0 {
 		c.queue.Add(node.Name)
 	}
+}
+
+// isOutside is also true of a CIDR around the cluster's range, with which one kubelet could leave none for the rest.
+func (c *Controller) isOutside(cidr netip.Prefix) bool {
+	return !slices.ContainsFunc(c.Ranges, func(r Range) bool { return kube.IsInside(cidr, r.Cluster) })
 }
 
 func (c *Controller) forget(node *v1.Node) {
@@ -182,7 +187,7 @@ func (c *Controller) reserve(name string) (*v1.Node, []netip.Prefix) {
 	if err != nil || len(node.Spec.PodCIDRs) > 0 {
 		return nil, nil
 	}
-	if cidrs := c.held[node.UID]; cidrs != nil {
+	if cidrs := c.held[node.UID]; len(cidrs) > 0 {
 		return node, cidrs
 	}
 	var cidrs []netip.Prefix

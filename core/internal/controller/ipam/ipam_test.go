@@ -112,6 +112,16 @@ func TestNodesGetWhatIsLeft(t *testing.T) {
 	})
 }
 
+func TestACIDRAroundTheClustersRangeTakesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.add("greedy", "0.0.0.0/0", "fd00::/8")
+		r.start(t.Context(), r.Cluster)
+		r.add("next")
+		assert.Equal(t, []string{"10.0.0.0/24", "fd00::/80"}, r.cidrs("next"))
+	})
+}
+
 func TestANewLeaderWhoseCacheLagsGivesNothingTwice(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 
 	v1 "k8s.io/api/core/v1"
@@ -10,24 +11,45 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/kube"
 )
 
+const notRouted = "Its pod CIDRs are not routed to it: "
+
 func isAvailable(node *v1.Node) bool {
 	_, present := nodeutil.GetNodeCondition(&node.Status, v1.NodeNetworkUnavailable)
 	return present != nil && present.Status == v1.ConditionFalse
 }
 
-// syncCondition gives a Node its NetworkUnavailable condition. The reasons are the framework's.
-func (c *Controller) syncCondition(ctx context.Context, node *v1.Node, failure error) error {
-	desired := v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse, Reason: "RouteCreated", Message: "Its pod CIDRs are routed to it."}
-	if failure == nil {
-		c.events.Forget(node.UID)
-	} else {
-		desired.Status, desired.Reason, desired.Message = v1.ConditionTrue, "NoRouteCreated", "Its pod CIDRs are not routed to it: "+failure.Error()
-		c.events.Set(node, kube.Event{Type: v1.EventTypeWarning, Reason: "FailedToCreateRoute", Message: desired.Message})
+// warn gives a Node a Warning for each cause that is not nil, unless it has had that one.
+func (c *Controller) warn(node *v1.Node, causes ...error) {
+	var events []kube.Event
+	for _, cause := range causes {
+		if cause != nil {
+			message := notRouted + cause.Error()
+			events = append(events, kube.Event{Type: v1.EventTypeWarning, Reason: "FailedToCreateRoute", Message: message})
+		}
+	}
+	c.events.Set(node, events...)
+}
+
+// syncCondition gives a Node its NetworkUnavailable condition, which taints it. The reasons are the framework's.
+// A range outside the cluster's has no bearing on it, as the CNI may well carry that range by itself.
+func (c *Controller) syncCondition(ctx context.Context, node *v1.Node, claims verdict, failure error) error {
+	desired := v1.NodeCondition{Type: v1.NodeNetworkUnavailable}
+	switch {
+	// A failure does not prove that a route which the Node had is gone.
+	case claims.taken == nil && (isAvailable(node) || len(claims.granted) == 0):
+		return nil
+	case claims.taken != nil || failure != nil:
+		desired.Status = v1.ConditionTrue
+		desired.Reason = "NoRouteCreated"
+		desired.Message = notRouted + cmp.Or(claims.taken, failure).Error()
+	default:
+		desired.Status = v1.ConditionFalse
+		desired.Reason = "RouteCreated"
+		desired.Message = "Its pod CIDRs are routed to it."
 	}
 
-	// The condition taints the Node, and a failure does not prove that a route which it had is gone.
 	_, present := nodeutil.GetNodeCondition(&node.Status, v1.NodeNetworkUnavailable)
-	if isAvailable(node) || present != nil && present.Status == desired.Status && present.Message == desired.Message {
+	if present != nil && present.Status == desired.Status && present.Message == desired.Message {
 		return nil
 	}
 	desired.LastHeartbeatTime, desired.LastTransitionTime = metav1.Now(), metav1.Now()

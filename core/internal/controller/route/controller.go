@@ -6,11 +6,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
@@ -75,10 +77,10 @@ func (c *Controller) round(ctx context.Context) (finished bool) {
 	if !known {
 		return false
 	}
-	for i := range members {
-		members[i].PodCIDRs = slices.DeleteFunc(members[i].PodCIDRs, func(cidr netip.Prefix) bool {
-			return !slices.ContainsFunc(c.ClusterCIDRs, cidr.Overlaps)
-		})
+	nodes := c.nodesOf(members)
+	verdicts := judgeClaims(c.ClusterCIDRs, slices.Collect(maps.Values(nodes)))
+	for i, member := range members {
+		members[i].PodCIDRs = verdicts[member.Name].granted
 	}
 	c.lastCall = time.Now()
 	failures := c.Router.Route(ctx, c.ClusterCIDRs, members)
@@ -89,26 +91,38 @@ func (c *Controller) round(ctx context.Context) (finished bool) {
 	routedAt := map[types.UID]time.Time{}
 	var soonest time.Duration
 	for _, member := range members {
-		node := c.Store.Node(member.Name)
-		if node == nil || member.VM == nil || len(member.PodCIDRs) == 0 || ctx.Err() != nil {
+		node, claims, failure := nodes[member.Name], verdicts[member.Name], failures[member.Name]
+		if node == nil || member.VM == nil || ctx.Err() != nil {
 			continue
 		}
 		// A Node's addresses are written just after it is initialised, so until then a failure is not its fault.
-		if failures[member.Name] != nil && len(member.IPs) == 0 && len(member.VM.Addresses) > 0 {
+		if failure != nil && len(member.IPs) == 0 && len(member.VM.Addresses) > 0 {
 			continue
 		}
-		if failures[member.Name] == nil {
+		c.warn(node, claims.outside, claims.taken, failure)
+		if failure == nil && claims.taken == nil && len(claims.granted) > 0 {
 			routedAt[node.UID] = cmp.Or(c.routedAt[node.UID], time.Now())
-			if left := time.Until(routedAt[node.UID].Add(c.Settings.Settle)); left > 0 && !isAvailable(node.Node) {
+			if left := time.Until(routedAt[node.UID].Add(c.Settings.Settle)); left > 0 && !isAvailable(node) {
 				soonest = min(cmp.Or(soonest, left), left)
 				continue
 			}
 		}
-		finished = c.syncCondition(ctx, node.Node, failures[member.Name]) == nil && finished
+		finished = c.syncCondition(ctx, node, claims, failure) == nil && finished
 	}
 	c.routedAt = routedAt
 	if soonest > 0 {
 		time.AfterFunc(soonest, c.Wake)
 	}
 	return finished
+}
+
+// nodesOf returns the members' Nodes by name, but for any that has just been deleted.
+func (c *Controller) nodesOf(members []core.Member) map[string]*v1.Node {
+	nodes := make(map[string]*v1.Node, len(members))
+	for _, member := range members {
+		if node := c.Store.Node(member.Name); node != nil {
+			nodes[member.Name] = node.Node
+		}
+	}
+	return nodes
 }

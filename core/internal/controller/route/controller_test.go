@@ -24,9 +24,15 @@ type router struct {
 	core.Router
 	failure error
 	calls   atomic.Int32
+	// routed holds the ranges of the last call by Node.
+	routed map[string][]netip.Prefix
 }
 
-func (r *router) Route(context.Context, []netip.Prefix, []core.Member) map[string]error {
+func (r *router) Route(_ context.Context, _ []netip.Prefix, members []core.Member) map[string]error {
+	r.routed = map[string][]netip.Prefix{}
+	for _, member := range members {
+		r.routed[member.Name] = member.PodCIDRs
+	}
 	r.calls.Add(1)
 	if r.failure != nil {
 		return map[string]error{"web": r.failure}
@@ -73,7 +79,7 @@ func TestNetworkUnavailable(t *testing.T) {
 		"failing":                    {"1", "10.0.0.1", "10.42.0.0/24", []error{full, full}, "NoRouteCreated", 1, 1},
 		"mended":                     {"1", "10.0.0.1", "10.42.0.0/24", []error{full, nil}, "RouteCreated", 2, 1},
 		"a failure takes no route":   {"1", "10.0.0.1", "10.42.0.0/24", []error{nil, full, nil, full}, "RouteCreated", 1, 2},
-		"outside the cluster's CIDR": {"1", "10.0.0.1", "10.99.0.0/24", []error{nil}, "", 0, 0},
+		"outside the cluster's CIDR": {"1", "10.0.0.1", "10.99.0.0/24", []error{nil, nil}, "", 0, 1},
 		"no address written yet":     {"1", "", "10.42.0.0/24", []error{full}, "", 0, 0},
 		"not this backend's":         {"2", "10.0.0.1", "10.42.0.0/24", []error{nil}, "", 0, 0},
 	} {
@@ -105,4 +111,44 @@ func TestNetworkUnavailable(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestANodeIsUnavailableWhileAnOlderOneHasItsRange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, platform := controllertest.New(t, core.DefaultNodeSettings()), &router{}
+		nodes := r.Cluster.CoreV1().Nodes()
+		// The older Node is another backend's, and the younger one has had its route.
+		older := fake.Node{Name: "older"}.Object(time.Now().Add(-time.Second))
+		younger := fake.Node{Name: "a-younger", On: "1", IP: "10.0.0.1"}.Object(time.Now())
+		younger.Status.Conditions = append(younger.Status.Conditions,
+			v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse})
+		for node, cidr := range map[*v1.Node]string{older: "10.42.0.0/24", younger: "10.42.0.128/25"} {
+			node.Spec.PodCIDRs = []string{cidr}
+			_, err := nodes.Create(t.Context(), node, metav1.CreateOptions{})
+			require.NoError(t, err)
+		}
+		r.Start()
+		controller := NewController(Options{
+			Backend: "lab", Router: platform, ClusterCIDRs: clusterCIDRs, Store: r.Store, Client: r.Client, Recorder: r.Recorder,
+		})
+		round := func() {
+			assert.True(t, controller.round(t.Context()), "a refusal is no reason to retry")
+			time.Sleep(time.Second)
+		}
+
+		round()
+		round()
+		assert.Empty(t, platform.routed["a-younger"])
+		assert.False(t, isAvailable(r.Node("a-younger")))
+		assert.Equal(t, 1, r.Writes())
+		events := r.Events()
+		require.Len(t, events, 1)
+		assert.Contains(t, events[0], "10.42.0.128/25 overlaps 10.42.0.0/24 of the older Node older")
+
+		require.NoError(t, nodes.Delete(t.Context(), "older", metav1.DeleteOptions{}))
+		time.Sleep(time.Second)
+		round()
+		assert.Len(t, platform.routed["a-younger"], 1)
+		assert.True(t, isAvailable(r.Node("a-younger")))
+	})
 }

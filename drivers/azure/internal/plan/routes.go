@@ -39,7 +39,7 @@ func (c Config) Routes(present Resource[RouteTable], cluster []netip.Prefix, mem
 		}
 	}
 
-	failures, served := map[string]error{}, sets.New[netip.Prefix]()
+	failures, isNeeded := map[string]error{}, false
 	for _, member := range members {
 		for _, cidr := range member.PodCIDRs {
 			hop := member.IP(cidr.Addr().Is6())
@@ -52,8 +52,6 @@ func (c Config) Routes(present Resource[RouteTable], cluster []netip.Prefix, mem
 				continue
 			case !hop.IsValid():
 				failures[member.Name] = fmt.Errorf("it has no %s InternalIP to route %s to; give its NIC one", version(cidr.Addr().Is6()), cidr)
-			case served.Has(cidr):
-				failures[member.Name] = fmt.Errorf("another Node has the pod CIDR %s too; let only one controller assign them", cidr)
 			case !exists:
 				routes = append(routes, route)
 			case routes[i].Properties == route.Properties:
@@ -64,13 +62,13 @@ func (c Config) Routes(present Resource[RouteTable], cluster []netip.Prefix, mem
 			default:
 				routes[i] = route
 			}
-			served.Insert(cidr)
+			isNeeded = true
 		}
 	}
 
 	table := present
 	table.Properties.Routes = routes
-	if len(served) > 0 {
+	if isNeeded {
 		table.Tags = c.tagged(table.Tags)
 		if !table.Exists() {
 			table.Location = c.Location

@@ -42,7 +42,6 @@ func TestRoutes(t *testing.T) {
 		"another owner's route is not overwritten": {
 			members: one, present: []string{"firewall " + first + " 10.0.0.9"}, want: []string{"firewall " + first + " 10.0.0.9"}, failure: `"firewall"`,
 		},
-		"a range is routed to one Node only": {members: append(one[:1:1], node(2, withPodCIDR(first))), want: []string{usual}, failure: "another Node has"},
 		"a range needs an address of its family": {
 			members: []core.Member{node(1, withPodCIDR(first), withPodCIDR("fd00::/64"))}, want: []string{usual}, failure: "no IPv6 InternalIP",
 		},
