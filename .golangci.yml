@@ -58,7 +58,7 @@ linters:
           files:
             - "**/core/internal/nodeplan/*.go"
             - "**/core/internal/match/*.go"
-            - "**/core/internal/lifecycle/*.go"
+            - "**/core/internal/proof/*.go"
             - "**/core/internal/address/*.go"
             - "**/core/internal/snapshot/*.go"
           deny:
@@ -114,7 +114,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - path-except: ^core/internal/(nodeplan|match|lifecycle|address|snapshot)/
+      - path-except: ^core/internal/(nodeplan|match|proof|address|snapshot)/
         linters: [forbidigo]
       # Tests, their rig and the packager run programs and read files of their own making.
       - path: (_test\.go$|^e2e/|^tools/|^internal/libvirtd/)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/smbios"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 	"github.com/hyperccm/hyperccm/core/internal/state"
@@ -234,7 +233,8 @@ func feedsInventory(ctx context.Context, p Platform) error {
 	await := func(ref core.Ref, present bool) error {
 		return eventually(ctx, func() (err error) {
 			if _, watched := p.Driver().(core.Watcher); !watched {
-				store.Request(nodeplan.Reads{Lists: []nodeplan.List{{Backend: name, Scope: ref.Scope, Since: time.Now()}}})
+				scope := snapshot.Key{Backend: name, Ref: core.Ref{Scope: ref.Scope}}
+				store.Request("", snapshot.Read{Kind: snapshot.ScopeList, Key: scope, Since: time.Now()})
 			}
 			store.Read(func(s *snapshot.Snapshot) {
 				backend := s.Backend(name)

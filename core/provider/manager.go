@@ -33,7 +33,7 @@ type manager struct {
 	recorder  record.EventRecorder
 	nodes     *node.Controller
 	lifecycle *lifecycle.Controller
-	// gate and guarded are the informer and the client of the framework's Node controllers.
+	// gate and guarded are the informer and the client of the framework's cloud-node controller.
 	gate    *upstream.Gate
 	guarded *upstream.Client
 }
@@ -46,13 +46,12 @@ func startManager(ctx context.Context, config *appconfig.CompletedConfig, provid
 		config: config, provider: provider, backends: backends, store: state.New(backends...),
 		client: kube.NewNodeClient(cluster.CoreV1().Nodes()), recorder: kube.NewRecorder(ctx, events), gate: upstream.NewGate(informer),
 	}
-	m.lifecycle = lifecycle.NewController(m.store, m.client)
+	m.lifecycle = lifecycle.NewController(m.store, m.client, m.recorder)
 	m.nodes = node.NewController(node.Options{
-		Store: m.store, Lifecycle: m.lifecycle, Nodes: cluster.CoreV1().Nodes(), Client: m.client, Recorder: m.recorder, Admit: m.gate.Admit,
+		Store: m.store, Nodes: cluster.CoreV1().Nodes(), Client: m.client, Recorder: m.recorder,
+		Admit: m.gate.Admit, HandOver: m.lifecycle.Queue.Add,
 	})
-	m.guarded = upstream.NewClient(cluster, events, upstream.Guards{
-		Initialize: m.nodes.Initialize, Delete: m.lifecycle.Delete, AddShutdownTaint: m.lifecycle.AddShutdownTaint,
-	})
+	m.guarded = upstream.NewClient(cluster, events, m.nodes.Initialize)
 
 	synced, err := m.watchNodes(informer.TypedInformer())
 	if err != nil {
@@ -79,7 +78,7 @@ func (m *manager) watchNodes(informer cache.TypedSharedIndexInformer[*v1.Node]) 
 }
 
 // run starts our Node controllers. The framework starts the informers last, so once
-// the Nodes have synced it is known which of its own controllers run.
+// the Nodes have synced it is known which controllers are on.
 func (m *manager) run(ctx context.Context, nodesSynced cache.DoneChecker) {
 	if !cache.WaitFor(ctx, "", nodesSynced) {
 		return
@@ -95,7 +94,7 @@ func (m *manager) run(ctx context.Context, nodesSynced cache.DoneChecker) {
 	}
 	m.store.SetNodesSynced()
 	if enabled.Node || enabled.Lifecycle {
-		go m.lifecycle.Run(ctx)
+		go m.lifecycle.Run(ctx, max(int(m.config.ComponentConfig.NodeLifecycleController.ConcurrentNodeLifecycleSyncs), 1))
 		m.nodes.Run(ctx)
 	}
 }
@@ -105,7 +104,9 @@ func (m *manager) startNodeController(ctx context.Context, framework managerapp.
 	return upstream.StartNodeController(ctx, m.gate, m.guarded, m.provider, m.config.ComponentConfig, framework.ControllerManagerMetrics)
 }
 
-func (m *manager) startLifecycleController(ctx context.Context, framework managerapp.ControllerContext) error {
+// startLifecycleController only turns it on. It also runs without that, to take back the taints that are ours.
+func (m *manager) startLifecycleController(_ context.Context, framework managerapp.ControllerContext) error {
 	m.store.EnableControllers(snapshot.Controllers{Lifecycle: true})
-	return upstream.StartLifecycleController(ctx, m.gate.NodeInformer, m.guarded, m.provider, m.config.ComponentConfig, framework.ControllerManagerMetrics)
+	framework.ControllerManagerMetrics.ControllerStarted("cloud-node-lifecycle")
+	return nil
 }

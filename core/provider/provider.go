@@ -65,16 +65,16 @@ func (l *launcher) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudp
 	return nil, errors.New("no controller has been started")
 }
 
-func (l *launcher) InstanceExists(ctx context.Context, node *v1.Node) (bool, error) {
+func (l *launcher) InstanceExists(_ context.Context, node *v1.Node) (bool, error) {
 	if m := l.started.Load(); m != nil {
-		return m.lifecycle.InstanceExists(ctx, node)
+		return m.lifecycle.InstanceExists(node), nil
 	}
 	return true, nil
 }
 
-func (l *launcher) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
+func (l *launcher) InstanceShutdown(_ context.Context, node *v1.Node) (bool, error) {
 	if m := l.started.Load(); m != nil {
-		return m.lifecycle.InstanceShutdown(ctx, node)
+		return m.lifecycle.InstanceShutdown(node), nil
 	}
 	return false, nil
 }

@@ -11,10 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/util/workqueue"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/controller/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
@@ -22,16 +20,12 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/state"
 )
 
-const (
-	probeWorkers = 16
-	// incompleteWait is how long to wait for a fact, such as a zone, that a driver is still trying to read.
-	incompleteWait = 3 * time.Second
-)
+// incompleteWait is how long to wait for a fact, such as a zone, that a driver is still trying to read.
+const incompleteWait = 3 * time.Second
 
 // dryRun plans as the controllers do, and makes the reads that they would make.
 type dryRun struct {
 	store   *state.Store
-	prober  *lifecycle.Prober
 	started time.Time
 	// all holds every Node, and asked those to report on.
 	all, asked []*v1.Node
@@ -63,14 +57,14 @@ func Nodes(ctx context.Context, cluster kubernetes.Interface, name string, wait 
 	quiet := 0
 	for ; quiet < 2 && readCtx.Err() == nil; time.Sleep(50 * time.Millisecond) {
 		quiet++
-		if run.store.Busy() || !run.round(readCtx) {
+		if done := run.round(); !done || run.store.Busy() {
 			quiet = 0
 		} else if name != "" {
 			run.evidence(name) // That asks the guests whose answers are evidence.
 		}
 	}
 	if quiet < 2 {
-		run.round(readCtx)
+		run.round()
 	}
 
 	reports := make([]Report, len(run.asked))
@@ -90,7 +84,7 @@ func newDryRun(nodes []v1.Node, name string, backends []core.Backend) *dryRun {
 		backends[i].Nodes.ConfirmAfter = 0
 	}
 	store := state.New(backends...)
-	run := &dryRun{store: store, prober: lifecycle.NewProber(store), started: time.Now()}
+	run := &dryRun{store: store, started: time.Now()}
 	for i := range nodes {
 		node := &nodes[i]
 		store.ObserveNode(node)
@@ -106,37 +100,37 @@ func newDryRun(nodes []v1.Node, name string, backends []core.Backend) *dryRun {
 }
 
 // round plans each Node, and reports whether no plan waits for a read.
-func (r *dryRun) round(ctx context.Context) (done bool) {
+func (r *dryRun) round() (done bool) {
 	// What the other Nodes claim bears on the plans of those that were asked about.
 	for _, node := range r.all {
-		r.store.PlanAndBind(node, r.prober.History(node.UID))
+		r.store.PlanAndBind(node)
 	}
-	// The workers go on after the time is up, to plan on what has been read.
-	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), probeWorkers, len(r.asked), func(i int) {
+	for i, node := range r.asked {
 		// Planning a write again would only repeat its reads.
 		if action := r.decisions[i].Action; action != nodeplan.Delete && action != nodeplan.Taint {
-			r.decisions[i], _ = r.prober.PlanWrite(ctx, r.asked[i])
-			r.store.Request(r.decisions[i].Reads)
+			_, r.decisions[i] = r.store.PlanAndBind(node)
+			r.store.Request(node.Name, r.decisions[i].Reads...)
 		}
-	})
+	}
 	return !slices.ContainsFunc(r.decisions, r.waitsForRead)
 }
 
 func (r *dryRun) waitsForRead(decision nodeplan.Decision) bool {
 	incomplete := decision.VM != nil && decision.VM.Awaiting != "" && time.Since(r.started) < incompleteWait
-	confirming := decision.Reads.Probing && decision.Condition.Undecided && decision.Init == nil
+	confirming := !decision.Probing.IsZero() && decision.Condition.Undecided
+	confirming = confirming && decision.Init == nil && decision.Action != nodeplan.Delete
 	return incomplete || confirming || decision.Problem != nil && decision.Problem.Reason == reason.ReadingPlatform
 }
 
 // evidence weighs each rule for a Node, and has the guests asked that could say more.
 func (r *dryRun) evidence(name string) (evidence []match.Evidence) {
-	var reads nodeplan.Reads
+	var reads []snapshot.Read
 	r.store.Read(func(s *snapshot.Snapshot) {
 		node := s.Nodes.Get(name)
 		var wanted match.Wanted
 		evidence, wanted = match.NewView(s, time.Now()).Weigh(node)
-		reads.AskGuests(wanted, name, node.FirstSeen)
+		reads = wanted.GuestReads(node.FirstSeen)
 	})
-	r.store.Request(reads)
+	r.store.Request(name, reads...)
 	return evidence
 }

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	cloudapi "k8s.io/cloud-provider/api"
-
 	"github.com/hyperccm/hyperccm/core/internal/address"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
@@ -60,15 +58,14 @@ func (r Report) Changes() (lines []string) {
 			lines = append(lines, "annotation "+key+"="+metadata.Annotations[key])
 		}
 	}
-	for _, key := range r.AddTaints {
-		lines = append(lines, "taint "+key)
+	for _, taint := range r.AddTaints {
+		lines = append(lines, "taint "+taint.Key)
 	}
-	for _, key := range r.RemoveTaints {
-		if key == cloudapi.TaintExternalCloudProvider {
-			lines = append(lines, "remove the uninitialized taint")
-		} else {
-			lines = append(lines, "remove taint "+key)
-		}
+	for _, taint := range r.RemoveTaints {
+		lines = append(lines, "remove taint "+taint.Key)
+	}
+	if r.Release {
+		lines = append(lines, "remove the uninitialized taint")
 	}
 	return lines
 }

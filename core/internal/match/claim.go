@@ -42,6 +42,8 @@ func (t Target) judgeByUUID(vm *core.VM) Verdict {
 		return Replaced
 	case reusesIDs && lostUUID:
 		return Disproved
+	case t.outranked(vm):
+		return Disproved
 	case t.labelOverrides(vm):
 		return Holds
 	case reusesIDs && smbios.Differ(t.knownUUID(), vm.UUID):
@@ -50,6 +52,24 @@ func (t Target) judgeByUUID(vm *core.VM) Verdict {
 		return Disproved
 	}
 	return Holds
+}
+
+// outranked reports whether the Node has no UUID behind its claim, while another Node has the VM's.
+// A kubelet can register with any providerID, and must not keep the VM's own Node out that way.
+func (t Target) outranked(vm *core.VM) bool {
+	if t.node.HasFirmwareUUID || !t.Backend.Uses(core.ByUUID) {
+		return false
+	}
+	c := Candidate{t.Backend, vm}
+	owner := t.view.ownerByUUID(t.node, c)
+	switch {
+	case owner == nil:
+		return false
+	case namesFit(owner, c):
+		return true
+	}
+	// Among clones, the UUID alone does not say which of them is the other Node's.
+	return !namesFit(t.node, c) && (owner.Claim == c.Key() || len(t.Backend.VMs.ByUUID(vm.UUID)) == 1)
 }
 
 // labelOverrides reports whether the instance-id label ties the Node to the VM whatever their UUIDs are.
@@ -69,7 +89,7 @@ func (t Target) labelOverrides(vm *core.VM) bool {
 
 // ownerByUUID returns another Node whose own UUID makes the VM that Node's, or nil.
 func (v View) ownerByUUID(node *snapshot.Node, c Candidate) (owner *snapshot.Node) {
-	for _, other := range v.Nodes.WithUUID(c.VM.UUID) {
+	for _, other := range v.nodesWithUUIDOf(c) {
 		claimed := v.lookup(other.Claim)
 		onAClone := other.Claim != c.Key() && claimed != nil && smbios.Same(claimed.UUID, c.VM.UUID)
 		if other.Name != node.Name && !onAClone && (owner == nil || other.Name < owner.Name) {
@@ -79,12 +99,30 @@ func (v View) ownerByUUID(node *snapshot.Node, c Candidate) (owner *snapshot.Nod
 	return owner
 }
 
+// nodesWithUUIDOf returns the Nodes that report a VM's UUID. If that is
+// a template's, it returns only those that claim the VM or have its name.
+func (v View) nodesWithUUIDOf(c Candidate) []*snapshot.Node {
+	if !c.Backend.VMs.IsTemplate(c.VM.UUID) {
+		return v.Nodes.WithUUID(c.VM.UUID)
+	}
+	near := append(v.Nodes.MayBe(c.Backend, c.VM), v.Nodes.Claiming(c.Key())...)
+	return slices.DeleteFunc(near, func(node *snapshot.Node) bool { return !smbios.Same(node.SystemUUID, c.VM.UUID) })
+}
+
+// restsOnRecord reports whether only its record ties a Node to the VM. A kubelet can rewrite
+// that at any time, unlike its providerID, so such a claim costs no other Node anything.
+func restsOnRecord(node *snapshot.Node, c Candidate) bool {
+	ref, ours := c.Backend.Driver.Parse(node.ProviderID)
+	byProviderID := ours && (ref == c.VM.Ref || smbios.Same(c.Backend.Clue(node).UUID, c.VM.UUID))
+	return node.ProviderID != "" && !byProviderID
+}
+
 // yieldsTo returns the Node that takes the VM from one that has it only as a successor, or nil.
 func (t Target) yieldsTo(vm *core.VM) *snapshot.Node {
 	if !isProvisional(t.node, t.Key()) {
 		return nil
 	}
-	for _, other := range t.view.holders(t.node, Candidate{t.Backend, vm}) {
+	for _, other := range t.view.firmHolders(t.node, Candidate{t.Backend, vm}) {
 		if !isProvisional(other, t.Key()) && (other.Reports(t.view.Now) || !t.node.Reports(t.view.Now)) {
 			return other
 		}
@@ -102,7 +140,11 @@ func (t Target) TakenOver(vm *core.VM) bool {
 	reports := func(other *snapshot.Node) bool {
 		return other != nil && other.Name != t.node.Name && other.Reports(t.view.Now)
 	}
-	return reports(t.yieldsTo(vm)) || slices.ContainsFunc(t.view.Nodes.WithUUID(vm.UUID), reports)
+	if reports(t.yieldsTo(vm)) {
+		return true
+	}
+	// A Node with no UUID may be the VM all the same, as the other kubelet could report any.
+	return t.node.HasFirmwareUUID && slices.ContainsFunc(t.view.nodesWithUUIDOf(Candidate{t.Backend, vm}), reports)
 }
 
 // holders returns the other Nodes whose claim on the VM no UUID disproves, by name.
@@ -114,6 +156,18 @@ func (v View) holders(node *snapshot.Node, c Candidate) (holders []*snapshot.Nod
 	}
 	slices.SortFunc(holders, func(a, b *snapshot.Node) int { return strings.Compare(a.Name, b.Name) })
 	return holders
+}
+
+// firmHolders returns those of the holders whose claim rests on more than their record.
+func (v View) firmHolders(node *snapshot.Node, c Candidate) []*snapshot.Node {
+	return slices.DeleteFunc(v.holders(node, c), func(other *snapshot.Node) bool { return restsOnRecord(other, c) })
+}
+
+// isTaken reports whether another Node holds the VM by its providerID, or by its record and its UUID.
+func (v View) isTaken(node *snapshot.Node, c Candidate) bool {
+	return slices.ContainsFunc(v.holders(node, c), func(other *snapshot.Node) bool {
+		return !restsOnRecord(other, c) || c.Backend.HasUUID(other, c.VM)
+	})
 }
 
 // ClaimHolds reports whether no UUID disproves a Node's claim, which is on the candidate.
@@ -129,9 +183,9 @@ func (v View) ClaimHolds(node *snapshot.Node, c Candidate) bool {
 	return t.judgeByUUID(c.VM) == Holds
 }
 
-// reportingHolder returns another Node that holds the VM and whose kubelet reports, or nil.
+// reportingHolder returns another Node that firmly holds the VM and whose kubelet reports, or nil.
 func (v View) reportingHolder(node *snapshot.Node, c Candidate) *snapshot.Node {
-	for _, other := range v.holders(node, c) {
+	for _, other := range v.firmHolders(node, c) {
 		if other.Reports(v.Now) {
 			return other
 		}

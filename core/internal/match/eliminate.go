@@ -89,7 +89,7 @@ func (s *search) confirmWatch(backend *snapshot.Backend, scope core.Scope) *core
 // mayRunUnread returns the VMs that may be running with any UUID.
 func mayRunUnread(backend *snapshot.Backend) (unread []Candidate) {
 	for _, vm := range backend.VMs.UUIDUnread() {
-		if vm.State != core.Stopped && !vm.HostOffline {
+		if vm.State != core.Stopped && !backend.HostIsDown(vm) {
 			unread = append(unread, Candidate{backend, vm})
 		}
 	}

@@ -116,6 +116,8 @@ type search struct {
 	// tied holds the VMs that fit every rule so far, once the rule tiedBy gave several.
 	tied   []Candidate
 	tiedBy core.Rule
+	// fromTemplate is set if the UUID rule left out the many VMs whose names do not fit.
+	fromTemplate bool
 	// passedOver says why VMs that seemed to fit were not taken.
 	passedOver []string
 	// wait is set by a rule that cannot answer yet.
@@ -146,6 +148,8 @@ func (s *search) run() Outcome {
 		switch {
 		case s.wait != nil:
 			return Outcome{Problem: s.wait}
+		case rule == core.ByUUID && s.fromTemplate:
+			s.tied, s.tiedBy = found, rule
 		case len(found) == 1 && unreadable != nil && found[0].VM.UUIDFromName:
 			return Outcome{Problem: unreadable}
 		case len(found) == 1 && labelled:
@@ -193,7 +197,7 @@ func (s *search) rivalFor(c Candidate) *snapshot.Node {
 	if namesFit(s.node, c) {
 		return nil
 	}
-	for _, other := range s.Nodes.WithUUID(c.VM.UUID) {
+	for _, other := range s.nodesWithUUIDOf(c) {
 		alive := other.Reports(s.Now) || !s.node.Reports(s.Now)
 		if other.ProviderID == "" && alive && namesFit(other, c) {
 			return other
@@ -281,11 +285,11 @@ func (s *search) available(candidates []Candidate) []Candidate {
 }
 
 // blocker returns the Node that keeps this one from a VM, or nil. A Node that has the VM
-// only as a successor gives way to one that it fits better.
+// only by its record gives way to one that it fits better.
 func (s *search) blocker(c Candidate) *snapshot.Node {
 	for _, other := range s.holders(s.node, c) {
-		givesWay := isProvisional(other, c.Key()) && s.node.Reports(s.Now) && namesFit(s.node, c) && !namesFit(other, c)
-		if other.Reports(s.Now) && !givesWay {
+		givesWay := restsOnRecord(other, c) && s.node.Reports(s.Now) && namesFit(s.node, c) && !namesFit(other, c)
+		if !other.Silent(s.Now) && !givesWay {
 			return other
 		}
 	}
@@ -294,4 +298,15 @@ func (s *search) blocker(c Candidate) *snapshot.Node {
 
 func (s *search) passOver(c Candidate, why string) {
 	s.passedOver = append(s.passedOver, fmt.Sprintf("VM %s %s", c, why))
+}
+
+// GuestReads returns the questions that a match wants put to guests.
+func (w Wanted) GuestReads(since time.Time) (reads []snapshot.Read) {
+	for _, guest := range w.Guests {
+		reads = append(reads, guest.Read(snapshot.GuestHostname, since))
+	}
+	for _, guests := range w.Surveys {
+		reads = append(reads, guests.Survey(since))
+	}
+	return reads
 }

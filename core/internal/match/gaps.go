@@ -69,7 +69,7 @@ func (t Target) VMGap() *core.Problem { return gapAt(t.Backend, t.Ref, time.Time
 // gapAt is gap for one VM, which a list or a watch may keep current although it fails in part.
 func gapAt(backend *snapshot.Backend, ref core.Ref, t time.Time) *core.Problem {
 	status, vm := backend.Status(ref.Scope), backend.VMs.Get(ref)
-	if status.Partial[ref] && !status.LastList.Began.Before(t) || status.PartlyWatching && vm != nil && !vm.HostOffline {
+	if status.Partial[ref] && !status.LastList.Began.Before(t) || status.PartlyWatching && vm != nil && !backend.HostIsDown(vm) {
 		return nil
 	}
 	return gap(backend, ref.Scope, t)

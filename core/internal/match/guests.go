@@ -19,10 +19,16 @@ type Guests struct {
 	Set     snapshot.GuestSet
 }
 
+// Survey asks for each free guest's hostname, unless it was asked at since or later.
+func (g Guests) Survey(since time.Time) snapshot.Read {
+	key := snapshot.Key{Backend: g.Backend.Name, Ref: core.Ref{ID: string(g.Set)}}
+	return snapshot.Read{Kind: snapshot.GuestSurvey, Key: key, Since: since}
+}
+
 // Free returns the guests of the set that no Node holds, apart from the given one, which may be nil.
 func (v View) Free(guests Guests, node *snapshot.Node) (free []Candidate) {
 	for vm := range guests.Backend.VMs.All() {
-		if c := (Candidate{guests.Backend, vm}); guests.Set.Has(vm) && v.holders(node, c) == nil {
+		if c := (Candidate{guests.Backend, vm}); guests.Set.Has(vm) && !v.isTaken(node, c) {
 			free = append(free, c)
 		}
 	}

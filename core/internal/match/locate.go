@@ -42,6 +42,9 @@ func (v View) Locate(node *snapshot.Node) Target {
 	}
 	t := v.locate(node)
 	t.view, t.node = v, cmp.Or(t.node, node)
+	if t.Owned && t.Record != nil {
+		return t.checkServer()
+	}
 	return t
 }
 
@@ -178,7 +181,8 @@ func (t Target) isBack(successor *record.Record) bool {
 		vm := t.Backend.VMs.Get(ref)
 		return vm != nil && vm.State != core.Stopped && (smbios.Same(vm.UUID, successor.UUID) || smbios.Same(vm.UUID, t.node.SystemUUID))
 	}
-	clone := slices.Contains(successor.Clones, t.Key().String()) && t.Backend.VMs.Get(successor.Ref()) == nil
+	noted := slices.Contains(slices.Concat(successor.Clones, successor.Elders), t.Key().String())
+	clone := noted && t.Backend.VMs.Get(successor.Ref()) == nil
 	anothers := slices.ContainsFunc(t.view.Nodes.Claiming(t.Key()), func(other *snapshot.Node) bool { return other.Name != t.node.Name })
 	return runs(t.Ref) && !runs(successor.Ref()) && !clone && !anothers
 }
@@ -212,6 +216,22 @@ func (t Target) Stale() bool {
 	}
 	ref, _ := t.Backend.Driver.Parse(t.node.ProviderID)
 	return ref != t.Ref && !smbios.Same(t.uuid, t.Record.UUID)
+}
+
+// Stranger returns the machine that now has the Node's providerID, if that is surely not the Node's own.
+// It is not known while the inventory is not current, or the UUID under that ID is unread.
+func (t Target) Stranger() (stranger *core.VM, known bool) {
+	ref, _ := t.Backend.Driver.Parse(t.node.ProviderID)
+	vm := t.Backend.VMs.Get(ref)
+	switch {
+	case t.VMGap() != nil || vm != nil && vm.UUIDUnread:
+		return nil, false
+	case vm == nil || !t.SeenHere(): // On the wrong server, every Node's ID may be a stranger's.
+		return nil, true
+	case t.Stale(), t.Judge(vm) != Holds && smbios.Differ(t.knownUUID(), vm.UUID):
+		return vm, true
+	}
+	return nil, true
 }
 
 // Mismatch says why a VM that has the target's ID is not taken for the Node's. It

@@ -237,7 +237,7 @@ func TestSuccessor(t *testing.T) {
 		target := w.Locate(Node{Name: "web", ProviderID: "fake://eu/1", Record: recorded}.facts())
 		assert.Len(t, target.RestoreCandidates(), c.candidates, name)
 		var successor string
-		if vm := target.Successor(); vm != nil {
+		if vm := target.Successor(false); vm != nil {
 			successor = vm.Ref.ID
 		}
 		assert.Equal(t, c.successor, successor, name)

@@ -89,12 +89,16 @@ func (s *search) byClue() []Candidate {
 
 // byUUID counts every VM that has the UUID, whether it is free or not.
 func (s *search) byUUID() []Candidate {
-	found := s.gather(core.ByUUID, func(index *snapshot.Index) []*core.VM { return index.ByUUID(s.node.SystemUUID) })
+	found := s.namedInTemplate()
+	s.fromTemplate = found != nil
+	if found == nil {
+		found = s.gather(core.ByUUID, func(index *snapshot.Index) []*core.VM { return index.ByUUID(s.node.SystemUUID) })
+	}
 	fitsByName := func(c Candidate) bool { return namesFit(s.node, c) }
 	queued := s.UUIDsQueued(s.node)
 	if len(found) > 0 || queued {
 		// A VM with the Node's name may turn out to have this UUID too.
-		s.awaitUUIDs(slices.DeleteFunc(s.namesakes(), func(c Candidate) bool { return c.VM.HostOffline }))
+		s.awaitUUIDs(slices.DeleteFunc(s.namesakes(), Candidate.HostIsDown))
 	}
 	// Any running VM may yet turn out to have it. None could fit better than one that has the Node's name as well.
 	if queued && s.wait == nil && !slices.ContainsFunc(found, fitsByName) {
@@ -103,20 +107,40 @@ func (s *search) byUUID() []Candidate {
 	return found
 }
 
+// namedInTemplate is a short cut for a UUID that very many VMs have. It returns those
+// of them to which rules 4 and 5 would narrow the tie, without a look at the others.
+func (s *search) namedInTemplate() []Candidate {
+	if !s.IsTemplate(s.node.SystemUUID) {
+		return nil
+	}
+	named := slices.DeleteFunc(s.namesakes(), func(c Candidate) bool {
+		return !c.Backend.HasUUID(s.node, c.VM) || !platformNamesFit(s.node, c)
+	})
+	if len(named) == 0 {
+		return nil
+	}
+	return named
+}
+
 // namesakes returns the VMs that any of rules 4 to 6 ties to the Node, on what is known already.
 func (s *search) namesakes() (found []Candidate) {
 	for _, backend := range s.Backends {
-		vms := slices.Concat(backend.VMs.ByHostname(s.node.Name), backend.ByGuestHostname(s.node.Name))
-		for _, name := range nodeNames(s.node.Name) {
-			vms = append(vms, backend.VMs.ByName(name)...)
-		}
-		for _, vm := range vms {
+		for _, vm := range namedLike(s.node, backend, backend.VMs) {
 			if c := (Candidate{backend, vm}); s.isInPlay(c) && namesFit(s.node, c) && !contains(found, c) {
 				found = append(found, c)
 			}
 		}
 	}
 	return found
+}
+
+// namedLike returns the VMs of an index whose names or hostnames may fit the Node's, some of them twice.
+func namedLike(node *snapshot.Node, backend *snapshot.Backend, index *snapshot.Index) []*core.VM {
+	vms := slices.Concat(index.ByHostname(node.Name), backend.ByGuestHostname(node.Name))
+	for _, name := range nodeNames(node.Name) {
+		vms = append(vms, index.ByName(name)...)
+	}
+	return vms
 }
 
 func (s *search) byName() []Candidate {
@@ -166,10 +190,18 @@ func hostnameTier(names []string, hostname string) int {
 
 // namesFit reports whether any of rules 4 to 6 ties the VM to the Node, on what is known already.
 func namesFit(node *snapshot.Node, c Candidate) bool {
+	if platformNamesFit(node, c) {
+		return true
+	}
+	guest := c.Backend.GuestHostname(c.VM.Ref).Value
+	return c.Backend.Uses(core.ByGuestHostname) && hostnameTier(nodeNames(node.Name), guest) >= 0
+}
+
+// platformNamesFit is namesFit without the guest's own word.
+func platformNamesFit(node *snapshot.Node, c Candidate) bool {
 	names := nodeNames(node.Name)
 	return c.Backend.Uses(core.ByName) && slices.Contains(names, strings.ToLower(c.VM.Name)) ||
-		c.Backend.Uses(core.ByHostname) && hostnameTier(names, c.VM.Hostname) >= 0 ||
-		c.Backend.Uses(core.ByGuestHostname) && hostnameTier(names, c.Backend.GuestHostname(c.VM.Ref).Value) >= 0
+		c.Backend.Uses(core.ByHostname) && hostnameTier(names, c.VM.Hostname) >= 0
 }
 
 // awaitUUIDs makes the Node wait for a VM whose UUID could still change the answer.

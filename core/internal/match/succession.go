@@ -36,12 +36,9 @@ type Listing struct {
 }
 
 // lookalikes returns the VMs that have something of the target's which a restore keeps.
-func (t Target) lookalikes(backend *snapshot.Backend, index *snapshot.Index) (found []Candidate) {
-	for _, vm := range slices.Concat(index.ByUUID(t.node.SystemUUID), index.ByUUID(t.knownUUID())) {
-		if c := (Candidate{backend, vm}); uuidCounts(t.Backend, c) && !t.wasSeenBeside(c) {
-			found = append(found, c)
-		}
-	}
+func (t Target) lookalikes(backend *snapshot.Backend, index *snapshot.Index) []Candidate {
+	found := slices.Concat(t.withUUID(t.node.SystemUUID, backend, index), t.withUUID(t.knownUUID(), backend, index))
+	found = slices.DeleteFunc(found, t.isElder)
 	if backend != t.Backend {
 		return found
 	}
@@ -72,24 +69,42 @@ func (t Target) name() string {
 	return t.node.Name
 }
 
-// wasSeenBeside reports whether a VM with the same UUID existed while the Node was on its own VM.
-func (t Target) wasSeenBeside(c Candidate) bool {
-	if t.Record == nil || !smbios.Same(t.Record.UUID, c.VM.UUID) {
-		return false
+// withUUID returns the VMs of an index that have a UUID. If that is a template's, they must have a fitting name too.
+func (t Target) withUUID(uuid string, backend *snapshot.Backend, index *snapshot.Index) (found []Candidate) {
+	vms := index.ByUUID(uuid)
+	template := index.IsTemplate(uuid) || t.Record != nil && t.Record.ManyClones && smbios.Same(t.Record.UUID, uuid)
+	if template {
+		vms = append(namedLike(t.node, backend, index), index.ByName(t.name())...)
 	}
-	return t.sharesOnlyATemplate(c) || len(t.Record.Clones) > 0 && slices.Contains(t.Record.Clones, c.Key().String())
+	for _, vm := range vms {
+		c := Candidate{backend, vm}
+		if smbios.Same(vm.UUID, uuid) && uuidCounts(t.Backend, c) && (!template || t.hasName(c)) {
+			found = append(found, c)
+		}
+	}
+	return found
 }
 
-// sharesOnlyATemplate reports whether so many VMs have the UUID that it says nothing, and no name says more.
-func (t Target) sharesOnlyATemplate(c Candidate) bool {
-	return t.Record != nil && t.Record.ManyClones && !t.hasName(c)
+// isElder reports whether a VM is older than the Node, and so is no copy of it, unless its name says otherwise.
+func (t Target) isElder(c Candidate) bool {
+	return t.Record != nil && t.isAmong(t.Record.Elders, c) && !t.hasName(c)
+}
+
+// wasSeenBeside reports whether a VM with the same UUID existed while the Node was on its own VM.
+func (t Target) wasSeenBeside(c Candidate) bool {
+	return t.Record != nil && (t.isAmong(t.Record.Clones, c) || t.isAmong(t.Record.Elders, c))
+}
+
+func (t Target) isAmong(clones []string, c Candidate) bool {
+	return len(clones) > 0 && smbios.Same(t.Record.UUID, c.VM.UUID) && slices.Contains(clones, c.Key().String())
 }
 
 func (t Target) hasName(c Candidate) bool { return c.VM.Name == t.name() || namesFit(t.node, c) }
 
 // Successor returns the VM that takes the target's place once that is proven gone, or nil.
-// Only a kubelet that reports shows that the Node lives on at all.
-func (t Target) Successor() *core.VM {
+// Only a kubelet that reports shows that the Node lives on at all. A dead Node looks Ready for a while,
+// though, so a known clone counts only if the kubelet is known to have outlived the target's VM.
+func (t Target) Successor(outlived bool, lists ...Listing) *core.VM {
 	// A providerID that never was this Node's is a mistake for the operator to correct.
 	neverOurs := t.Record == nil && t.node.Uninitialized && t.Backend.VMs.Get(t.Ref) != nil
 	// An operator turns the UUID rule off where UUIDs repeat.
@@ -97,24 +112,31 @@ func (t Target) Successor() *core.VM {
 	if !t.node.Reports(t.view.Now) || neverOurs || noEvidence {
 		return nil
 	}
-	candidates := slices.DeleteFunc(t.RestoreCandidates(), func(c Candidate) bool { return c.Backend.UUIDsDiffer(t.node, c.VM) })
-	if len(candidates) > 1 || t.sharesUUID() {
+	candidates := slices.DeleteFunc(t.RestoreCandidates(lists...), func(c Candidate) bool {
+		return c.Backend.UUIDsDiffer(t.node, c.VM) || !outlived && t.wasSeenBeside(c)
+	})
+	if len(candidates) > 1 || !outlived && t.sharesUUID() {
 		candidates = slices.DeleteFunc(candidates, func(c Candidate) bool { return !t.hasName(c) })
 	}
 	if len(candidates) != 1 || mayRunUnread(t.Backend) != nil {
 		return nil
 	}
 	c := candidates[0]
-	if c.Backend != t.Backend || c.VM.State == core.Stopped || t.view.holders(t.node, c) != nil {
+	if c.Backend != t.Backend || c.VM.State == core.Stopped || t.view.isTaken(t.node, c) {
 		return nil
 	}
-	return c.VM
+	return t.Backend.VMs.Get(c.VM.Ref)
 }
 
 // sharesUUID reports whether other machines are known to have the Node's UUID, which then picks out no successor by itself.
 func (t Target) sharesUUID() bool {
-	hadClones := t.Record != nil && (t.Record.ManyClones || len(t.Record.Clones) > 0)
+	hadClones := t.Record != nil && (t.Record.ManyClones || len(t.Record.Clones)+len(t.Record.Elders) > 0)
 	return hadClones || len(t.view.Nodes.WithUUID(t.node.SystemUUID)) > 1 || len(t.Backend.VMs.ByUUID(t.node.SystemUUID)) > 1
+}
+
+// IsTemplate reports whether so many VMs of one backend have the UUID that it says nothing of any of them.
+func (v View) IsTemplate(uuid string) bool {
+	return slices.ContainsFunc(v.Backends, func(b *snapshot.Backend) bool { return b.VMs.IsTemplate(uuid) })
 }
 
 // Clones returns the other VMs that have a VM's UUID.
@@ -131,10 +153,13 @@ func (v View) Clones(of Candidate) (clones []Candidate) {
 
 // RunningClones returns the other VMs on which the Node may be running instead of
 // its stopped one: those with its UUID that are neither stopped nor another Node's.
-func (t Target) RunningClones() []Candidate {
-	own := Candidate{t.Backend, &core.VM{Ref: t.Ref, UUID: t.knownUUID()}}
-	return slices.DeleteFunc(t.view.Clones(own), func(c Candidate) bool {
-		return !c.Backend.Uses(core.ByUUID) || t.sharesOnlyATemplate(c) || c.VM.State == core.Stopped || t.view.holders(t.node, c) != nil
+func (t Target) RunningClones() (clones []Candidate) {
+	for _, backend := range t.view.Backends {
+		clones = append(clones, t.withUUID(t.knownUUID(), backend, backend.VMs)...)
+	}
+	return slices.DeleteFunc(clones, func(c Candidate) bool {
+		isFree := c.Key() != t.Key() && len(t.view.firmHolders(t.node, c)) == 0
+		return !isFree || !c.Backend.Uses(core.ByUUID) || c.VM.State == core.Stopped
 	})
 }
 
@@ -158,7 +183,7 @@ func (t Target) UnreadVMs(since time.Time) (pending, suspects []Candidate, queue
 		}
 		for _, vm := range backend.VMs.UUIDUnread() {
 			c := Candidate{backend, vm}
-			if vm.HostOffline || c.Key() == t.Key() || !uuidCounts(t.Backend, c) {
+			if c.HostIsDown() || c.Key() == t.Key() || !uuidCounts(t.Backend, c) {
 				continue
 			}
 			if _, result := c.UUIDRead(); result.Began.Before(since) {
@@ -184,7 +209,7 @@ func (t Target) mayBeSuccessor(c Candidate, result snapshot.Result[core.VM]) boo
 }
 
 // UUIDRead returns the cheapest kind of fetch that reads the candidate's UUID, and its latest result.
-func (c Candidate) UUIDRead() (snapshot.FetchKind, snapshot.Result[core.VM]) {
+func (c Candidate) UUIDRead() (snapshot.ReadKind, snapshot.Result[core.VM]) {
 	if c.Backend.HasDetails {
 		return snapshot.Details, c.Backend.Details[c.VM.Ref]
 	}

@@ -63,10 +63,13 @@ type Candidate struct {
 // Key identifies the candidate.
 func (c Candidate) Key() snapshot.Key { return snapshot.Key{Backend: c.Backend.Name, Ref: c.VM.Ref} }
 
-// Fetch asks for a fact about the candidate, unless that was read at since or later.
-func (c Candidate) Fetch(kind snapshot.FetchKind, since time.Time) snapshot.Fetch {
-	return snapshot.Fetch{Kind: kind, Backend: c.Backend.Name, VM: c.VM, Since: since}
+// Read asks for a fact about the candidate, unless that was read at since or later.
+func (c Candidate) Read(kind snapshot.ReadKind, since time.Time) snapshot.Read {
+	return snapshot.Read{Kind: kind, Key: c.Key(), Since: since}
 }
+
+// HostIsDown reports whether the candidate cannot be read now, and has only its last known facts.
+func (c Candidate) HostIsDown() bool { return c.Backend.HostIsDown(c.VM) }
 
 func (c Candidate) String() string {
 	text := fmt.Sprintf("%q (%s)", c.VM.Name, c.VM.Ref)

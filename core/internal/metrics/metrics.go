@@ -49,6 +49,18 @@ var (
 		Help: "Times that a Node which is not Ready, and whose VM cannot be seen, began to be kept for this reason.",
 	}, []string{"backend", "reason"})
 
+	// Deletions counts the Nodes that hyperccm has deleted.
+	Deletions = metrics.NewCounterVec(&metrics.CounterOpts{
+		Namespace: namespace, Name: "node_deletions_total",
+		Help: "Nodes that were deleted because their VM was proven gone.",
+	}, []string{"backend"})
+
+	// Taints counts the taints that hyperccm has added and removed.
+	Taints = metrics.NewCounterVec(&metrics.CounterOpts{
+		Namespace: namespace, Name: "node_taints_total",
+		Help: "Taints that were added to Nodes or removed from them, by key.",
+	}, []string{"backend", "taint", "change"})
+
 	// NodeProblems counts the Nodes that have the VMProblem condition.
 	NodeProblems = newObjectGauge("node_problems", "Nodes that have the VMProblem condition, by its reason.", "reason")
 
@@ -67,7 +79,7 @@ var (
 
 func init() {
 	legacyregistry.MustRegister(platformRequests, platformLatency, Matches, Bound, Waiting, RefusedDeletions, InventoryAge,
-		NodeProblems.gauge, KeptNodes.gauge, ServiceProblems.gauge)
+		Deletions, Taints, NodeProblems.gauge, KeptNodes.gauge, ServiceProblems.gauge)
 }
 
 // Transport counts and times the requests of one backend.

@@ -88,7 +88,7 @@ func (p *planner) guestIsVerified(target match.Target, found match.Candidate) bo
 		return target.Judge(&result.Value) == match.Holds
 	}
 	interval := RetryInterval(p.now.Sub(asked))
-	p.fetch(kind, found, p.noOlderThan(interval, asked))
+	p.read(kind, found, p.noOlderThan(interval, asked))
 	p.requeueAfter(interval)
 	return false
 }
@@ -112,7 +112,7 @@ func (p *planner) reportedAddresses(found match.Candidate) ([]core.Address, erro
 	if noAnswerYet && !result.Denied() && uptime < bootPeriod {
 		interval = min(interval, RetryInterval(uptime))
 	}
-	p.fetch(snapshot.GuestAddresses, found, p.noOlderThan(interval, p.node.BootSeen))
+	p.read(snapshot.GuestAddresses, found, p.noOlderThan(interval, p.node.BootSeen))
 	// Each Node waits up to half as long again, so that the guests are not all asked at once.
 	spread := time.Duration(crc32.ChecksumIEEE([]byte(p.node.Name))%500 + 1)
 	p.requeueAfter(interval + interval/1000*spread)

@@ -50,8 +50,14 @@ type Decision struct {
 	Metadata Metadata
 	// Addresses is nil if they are to stay as they are.
 	Addresses []v1.NodeAddress
-	// AddTaints and RemoveTaints hold keys. A taint is added only on evidence that is fresh now.
-	AddTaints, RemoveTaints []string
+	// Release is set if an unmanaged Node is to lose its uninitialized taint.
+	Release bool
+
+	AddTaints, RemoveTaints []TaintChange
+	// Evidence is why the Node is to be deleted. It completes "as".
+	Evidence string
+	// Stale holds the reads to make again before a deletion or a taint. They are worth making only just before that write.
+	Stale []snapshot.Read
 
 	// Problem is nil if all is well, and Condition says how it reaches the Node.
 	Problem   *core.Problem
@@ -61,7 +67,10 @@ type Decision struct {
 	// Warnings are given as Events only.
 	Warnings []core.Problem
 
-	Reads Reads
+	// Reads are what the plan wants to know. It is to be made again when any of them ends.
+	Reads []snapshot.Read
+	// Probing is the VM whose history of probes matters to the plan, if any.
+	Probing snapshot.Key
 	// RequeueAfter is when to plan again although nothing has changed. Zero is never.
 	RequeueAfter time.Duration
 	// Settled is set if only a change to the Node, to its VM or to a clone of that can change the plan.
@@ -103,46 +112,14 @@ type Condition struct {
 	Omit bool
 }
 
-// Reads are what the plan wants to know. It is to be made again when any of them ends.
-type Reads struct {
-	// Probing is set for as long as the history of probes matters, and Probe if one is due now.
-	Probing, Probe bool
-	// Target is the VM to probe. If that takes a whole list, one that began at ProbeSince or later will do.
-	Target     snapshot.Key
-	ProbeSince time.Time
-	// LastLook holds the lists that a deletion waits for, and FinalProbe is set if a deletion or a taint
-	// waits for a probe ahead of its time. They are worth making only just before the write.
-	LastLook   []List
-	FinalProbe bool
-	// These run in the background.
-	Lists   []List
-	Fetches []snapshot.Fetch
-	Surveys []Survey
+// TaintChange is a taint to add or to remove.
+type TaintChange struct {
+	v1.Taint
+	// Evidence completes "as", for the Event and the log line.
+	Evidence string
 }
 
-// Survey asks each free guest of a set for its hostname, unless it was asked at Since or later.
-type Survey struct {
-	match.Guests
-	Since time.Time
-	// Node names the Node that wants it.
-	Node string
-}
-
-// AskGuests adds the questions that a match wants put to guests.
-func (r *Reads) AskGuests(wanted match.Wanted, node string, since time.Time) {
-	for _, guest := range wanted.Guests {
-		r.Fetches = append(r.Fetches, guest.Fetch(snapshot.GuestHostname, since))
-	}
-	for _, guests := range wanted.Surveys {
-		r.Surveys = append(r.Surveys, Survey{Guests: guests, Since: since, Node: node})
-	}
-}
-
-// List asks for a list of a scope, unless one began at Since or later.
-type List struct {
-	Backend string
-	Scope   core.Scope
-	Since   time.Time
-	// Timeout bounds the wait for a last look. Zero waits until the list has ended.
-	Timeout time.Duration
+// ChangesLifecycle reports whether the Node is to be deleted, or to have its taints changed.
+func (d *Decision) ChangesLifecycle() bool {
+	return d.Action == Delete || len(d.AddTaints)+len(d.RemoveTaints) > 0
 }

@@ -1,6 +1,7 @@
 package nodeplan
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -15,6 +16,9 @@ func (p *planner) identify() (found match.Outcome, ok bool) {
 	if found.Problem != nil {
 		p.request(found.Wanted)
 		p.wait(found.Problem)
+		if found.Problem.Reason == reason.VMNotFound {
+			p.checkWatches()
+		}
 		return found, false
 	}
 	p.setVM(found.Candidate, string(found.Rule))
@@ -24,14 +28,35 @@ func (p *planner) identify() (found match.Outcome, ok bool) {
 	if problem == nil {
 		found.VM, problem = p.withDetails(found.Candidate)
 	}
-	if problem == nil && found.VM.Blocked != nil {
-		p.retry(false)
-		problem = found.VM.Blocked
+	if problem == nil {
+		problem = cmp.Or(found.VM.Blocked, runsTwice(found.Candidate))
+		if problem != nil {
+			p.retry(false)
+		}
 	}
 	if problem != nil {
 		p.wait(problem)
 	}
 	return found, problem == nil
+}
+
+func (p *planner) checkWatches() {
+	for _, backend := range p.view.Backends {
+		for _, scope := range backend.Scopes() {
+			p.checkWatch(backend, scope, p.now.Sub(p.node.FirstSeen))
+		}
+	}
+}
+
+// runsTwice is the problem of a Node whose VM runs on several hosts, or nil.
+func runsTwice(found match.Candidate) *core.Problem {
+	hosts := snapshot.RunsOn(found.VM)
+	if len(hosts) < 2 {
+		return nil
+	}
+	return reason.New(reason.VMAmbiguous,
+		"VM %s runs on the hosts %s at once. If these share its disks, stop all but one now. "+
+			"If they are different machines, give each its own UUID.", found, reason.List(hosts, " and "))
 }
 
 // request asks for the reads that could let a waiting Node be matched.
@@ -41,7 +66,7 @@ func (p *planner) request(wanted match.Wanted) {
 	} else {
 		p.retry(wanted.ListWatched)
 	}
-	p.Reads.AskGuests(wanted, p.node.Name, p.guestsSince())
+	p.Reads = append(p.Reads, wanted.GuestReads(p.guestsSince())...)
 	for _, guest := range wanted.Namesakes {
 		p.retryVM(snapshot.GuestHostname, guest)
 	}
@@ -49,7 +74,7 @@ func (p *planner) request(wanted match.Wanted) {
 		p.retryVM(snapshot.LiveVM, vm)
 	}
 	for _, vm := range wanted.UUIDs {
-		if kind, _ := vm.UUIDRead(); !vm.VM.HostOffline {
+		if kind, _ := vm.UUIDRead(); !vm.HostIsDown() {
 			p.retryVM(kind, vm)
 		}
 	}
@@ -113,7 +138,7 @@ func (p *planner) withDetails(found match.Candidate) (_ *core.VM, problem *core.
 	}
 	switch result := found.Backend.Details[found.VM.Ref]; {
 	case result.Began.Before(p.node.FirstSeen):
-		p.fetch(snapshot.Details, found, p.node.FirstSeen)
+		p.read(snapshot.Details, found, p.node.FirstSeen)
 		p.requeueAfter(RetryInterval(p.now.Sub(p.node.FirstSeen)))
 		return nil, stillReading(found)
 	case result.Err != nil:

@@ -49,7 +49,8 @@ func (p *planner) planInitialization() {
 	p.Init.Addresses, p.Warnings = addresses, warnings
 	p.setAddresses(addresses)
 	// The life cycle waits until the Node is initialised, as both would write its taints.
-	p.Action, p.AddTaints, p.RemoveTaints = Initialize, nil, nil
+	p.Action = Initialize
+	p.AddTaints, p.RemoveTaints = nil, nil
 }
 
 // planAdoption is for a Node that has no providerID, and that is not ours to initialise. It
@@ -82,7 +83,7 @@ func (p *planner) planAdoption() {
 
 // bind plans the one write that gives a Node its providerID, labels and record.
 func (p *planner) bind(desired desiredMetadata, found match.Candidate, recorded *record.Record, moveTopology bool) {
-	desired.annotations[record.Annotation] = recorded.String()
+	desired.annotations[record.Annotation] = recorded.Over(p.node.Annotations[record.Annotation])
 	p.Init = &Initialization{
 		ProviderID: found.VM.ProviderID, InstanceType: desired.instanceType, Zone: desired.zone, Region: desired.region,
 		Labels: desired.labels, Annotations: desired.annotations, Record: recorded,

@@ -11,13 +11,11 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// These labels are ours alone, so they are the only ones that are ever removed.
-const (
-	hostLabel      = "hyperccm.io/host"
-	tagLabelPrefix = "tag.hyperccm.io/"
-)
+// tagLabelPrefix and the host label are ours alone, so they are the only labels that are ever removed.
+const tagLabelPrefix = "tag.hyperccm.io/"
 
 // maxTags bounds the labels that whoever can tag a VM can put on its Node.
 const maxTags = 100
@@ -62,7 +60,7 @@ func desiredMetadataOf(found match.Candidate) desiredMetadata {
 		add(key, vm.Labels[key])
 	}
 	if settings.Labels.Host && vm.Host != "" {
-		add(hostLabel, vm.Host)
+		add(snapshot.HostLabel, vm.Host)
 	}
 	tags := settings.Labels.Pick(vm.NodeTags)
 	if len(tags) > maxTags {
@@ -94,7 +92,7 @@ func (d desiredMetadata) missingFrom(node *v1.Node, followMigration bool) Metada
 	change := Metadata{Labels: without(node.Labels, wanted), Annotations: without(node.Annotations, maps.Clone(d.annotations))}
 	for key := range node.Labels {
 		_, desired := d.labels[key]
-		removable := key == hostLabel && !d.hostUnknown || strings.HasPrefix(key, tagLabelPrefix) && !d.tagsUnknown
+		removable := key == snapshot.HostLabel && !d.hostUnknown || strings.HasPrefix(key, tagLabelPrefix) && !d.tagsUnknown
 		if removable && !desired {
 			change.RemoveLabels = append(change.RemoveLabels, key)
 		}

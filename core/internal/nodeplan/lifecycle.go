@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	cloudapi "k8s.io/cloud-provider/api"
-
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/proof"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
 // nodeMonitorGrace is how long a Node stays Ready after its VM has gone, with the defaults of
@@ -19,6 +17,7 @@ const nodeMonitorGrace = 55 * time.Second
 
 // planLifecycle decides whether a Node is deleted, tainted or freed of its taints, and else why it is kept.
 func (p *planner) planLifecycle(target match.Target) {
+	p.releaseIfHeard(target.Backend)
 	switch {
 	case target.Doubt != nil:
 		p.refuseDeletion(target.Doubt)
@@ -33,17 +32,19 @@ func (p *planner) planLifecycle(target match.Target) {
 		return
 	}
 
-	if p.node.Reports(p.now) {
-		p.removeTaints(target)
-	}
-	follows := target.Backend.Nodes.OutOfService && p.node.HasTaint(cloudapi.TaintNodeShutdown)
+	p.Backend = target.Backend
+	p.planWrongVMTaint(target)
 	switch {
-	case target.Backend.Status(target.Ref.Scope).Unread(): // The first list is about to answer for all Nodes at once.
+	// The first list is about to answer for all Nodes at once.
+	case target.Backend.Status(target.Ref.Scope).Unread():
 		p.keep(target.Gap())
 		p.Condition.Undecided = true
+	// Only a finalizer holds the Node, and deleting it again would change nothing.
+	case p.node.DeletionTimestamp != nil && target.VM() == nil:
+		p.Note, p.Settled = "It is being deleted.", true
 	case p.node.Ready:
 		p.explainReady(target)
-	case p.snapshot.Controllers.Lifecycle || follows:
+	case p.snapshot.Controllers.Lifecycle || p.isTainted(target):
 		p.planNotReady(target)
 	default:
 		p.keep(target.Mismatch(target.Backend.VMs.Get(target.Ref)))
@@ -86,35 +87,34 @@ func (p *planner) explainReady(target match.Target) {
 	case target.NotAVM() != nil:
 		p.keep(target.NotAVM())
 	case target.VM() == nil:
-		p.keep(reason.New(reason.VMNotFound, "It is Ready, but VM %q is not in %s.%s Check that the cloud-config names the right place.",
+		p.keep(reason.New(reason.VMNotFound,
+			"It is Ready, but VM %q is not in %s.%s Check that the cloud-config names the right place.",
 			target.Ref.ID, target.Backend.Place(target.Ref.Scope), match.HiddenHint(target.Backend)))
 		p.Condition.Delay = nodeMonitorGrace
 	case vm.State == core.Stopped:
-		p.keep(lifecycle.RefuseShutdown(p.shutdownCase(target)))
+		p.keep(p.refuseShutdown(target))
 		p.Condition.Delay = nodeMonitorGrace
 	}
 }
 
+// planNotReady has the VM probed, unless the inventory leaves no question.
 func (p *planner) planNotReady(target match.Target) {
-	listed := core.Unknown
+	p.requeueAfter(p.node.SilentFrom().Sub(p.now))
+	listed := &core.VM{}
 	if vm := target.VM(); vm != nil && target.VMGap() == nil {
-		listed = vm.State
+		listed = vm
 	}
-	tainted := p.node.HasTaint(cloudapi.TaintNodeShutdown) && p.RemoveTaints == nil
-	listedAlive := listed == core.Changing || listed == core.Running && !tainted
-	listedShutDown := listed == core.Stopped && tainted && p.missingTaints(target) == nil
-	if listedShutDown || listedAlive && !p.pollMayLag(target) {
+	if p.needsNoProbe(target, listed) {
 		return
 	}
 
 	history := p.probe(target, p.probeInterval(target))
-	last := history.Last
-	switch {
+	switch last := history.Last; {
 	case history.IsZero():
 		p.Condition.Undecided = true
-	case last.Failed() && listed == core.Running:
-		p.removeTaints(target)
-	case last.Failed() && listed == core.Changing:
+	case last.Failed() && listed.State == core.Running:
+		p.releaseTaints(target.Backend, "its VM is listed as running")
+	case last.Failed() && listed.State == core.Changing:
 	case last.Failed():
 		p.refuseUnreadable(target, last.Err)
 	case last.Gone():
@@ -124,64 +124,52 @@ func (p *planner) planNotReady(target match.Target) {
 	}
 }
 
+// needsNoProbe reports whether the inventory shows that the Node has just the taints that it should.
+func (p *planner) needsNoProbe(target match.Target, listed *core.VM) bool {
+	switch {
+	case listed.State == core.Unknown:
+		return false
+	case isOff(listed):
+		return p.isTainted(target) && p.missingTaints(target, listed) == nil && p.RemoveTaints == nil
+	case p.pollMayLag(target):
+		return false
+	case listed.State == core.Running:
+		return !p.isTainted(target) || p.RemoveTaints != nil
+	case listed.State == core.Suspended:
+		p.keep(proof.Suspended(listed))
+	}
+	return true
+}
+
+// isOff reports whether the platform says that no guest runs or is kept in memory. That alone is no proof.
+func isOff(vm *core.VM) bool { return vm.State == core.Stopped || vm.State == core.Changing && vm.Idle }
+
 // planForVM is for a Node whose last probe found a VM under the target's ID.
-func (p *planner) planForVM(target match.Target, history lifecycle.History) {
+func (p *planner) planForVM(target match.Target, history snapshot.History) {
 	vm := history.Last.VM
-	switch verdict := target.Judge(vm); {
-	case verdict == match.Replaced, verdict == match.Disproved && target.TakenOver(vm) && !p.node.Reports(p.now):
+	reading := proof.Reading{
+		Backend: target.Backend, VM: vm, Lasted: history.Length(),
+		LastHost: target.LastHost(), Lost: target.Record != nil && target.Record.Lost,
+	}
+	state, doubt := reading.State(p.now)
+	verdict := target.Judge(vm)
+	takenOver := verdict == match.Disproved && target.TakenOver(vm) && p.node.Silent(p.now)
+	switch {
+	// What is left of a VM on a host that cannot be read may be older than the Node's own.
+	case state == core.Unknown && (verdict == match.Holds || target.Backend.HostIsDown(vm)):
+		p.refuseDeletion(doubt)
+	case verdict == match.Replaced, takenOver:
 		p.planDeletion(target, history)
 	case verdict == match.Disproved:
 		p.keep(target.Mismatch(vm))
-	case vm.State == core.Stopped:
-		p.State = string(vm.State)
+	case state == core.Stopped:
+		p.State = string(state)
 		p.planShutdown(target, history)
-	case vm.State == core.Running:
-		p.State = string(vm.State)
-		p.removeTaints(target)
-	}
-}
-
-func (p *planner) planShutdown(target match.Target, history lifecycle.History) {
-	missing := p.missingTaints(target)
-	if missing == nil && p.RemoveTaints == nil {
-		return
-	}
-	switch refusal := lifecycle.RefuseShutdown(p.shutdownCase(target)); {
-	case !history.Confirmed(target.Backend.Nodes.ConfirmAfter):
-		p.Condition.Undecided = true
-	case refusal != nil:
-		p.keep(refusal)
-	case p.probeIsFresh(history):
-		p.Action, p.AddTaints = Taint, missing
-	}
-}
-
-func (p *planner) shutdownCase(target match.Target) lifecycle.ShutdownCase {
-	return lifecycle.ShutdownCase{
-		VM: target.Ref.ID, Reporting: p.node.Reports(p.now), RunningClones: match.Names(target.RunningClones()), ReadingUUIDs: target.MayHaveQueuedClones(),
-	}
-}
-
-// missingTaints returns the taints that the Node would get if it were shut down.
-func (p *planner) missingTaints(target match.Target) (keys []string) {
-	if p.snapshot.Controllers.Lifecycle && !p.node.HasTaint(cloudapi.TaintNodeShutdown) {
-		keys = append(keys, cloudapi.TaintNodeShutdown)
-	}
-	if target.Backend.Nodes.OutOfService && !p.node.HasTaint(v1.TaintNodeOutOfService) {
-		keys = append(keys, v1.TaintNodeOutOfService)
-	}
-	return keys
-}
-
-// removeTaints is for a Node that is known to be alive. An out-of-service taint without the
-// shutdown taint is an operator's, who may know better, so that one stays until the Node is Ready.
-func (p *planner) removeTaints(target match.Target) {
-	shutDown := p.node.HasTaint(cloudapi.TaintNodeShutdown)
-	p.RemoveTaints = nil
-	if shutDown && p.snapshot.Controllers.Lifecycle {
-		p.RemoveTaints = append(p.RemoveTaints, cloudapi.TaintNodeShutdown)
-	}
-	if target.Backend.Nodes.OutOfService && p.node.HasTaint(v1.TaintNodeOutOfService) && (shutDown || p.node.Ready) {
-		p.RemoveTaints = append(p.RemoveTaints, v1.TaintNodeOutOfService)
+	case state == core.Running:
+		p.State = string(state)
+		p.releaseTaints(target.Backend, "its VM runs again")
+	default:
+		p.State = string(state)
+		p.keep(doubt)
 	}
 }

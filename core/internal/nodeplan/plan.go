@@ -8,10 +8,7 @@ import (
 	"slices"
 	"time"
 
-	cloudapi "k8s.io/cloud-provider/api"
-
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
@@ -27,15 +24,14 @@ const (
 type planner struct {
 	Decision
 	node     *snapshot.Node
-	history  lifecycle.History
 	snapshot *snapshot.Snapshot
 	view     match.View
 	now      time.Time
 }
 
-// Plan decides what is to be done with a Node, given the probes of its VM so far.
-func Plan(node *snapshot.Node, history lifecycle.History, s *snapshot.Snapshot, now time.Time) Decision {
-	p := &planner{Decision: Decision{Action: None}, node: node, history: history, snapshot: s, view: match.NewView(s, now), now: now}
+// Plan decides what is to be done with a Node.
+func Plan(node *snapshot.Node, s *snapshot.Snapshot, now time.Time) Decision {
+	p := &planner{Decision: Decision{Action: None}, node: node, snapshot: s, view: match.NewView(s, now), now: now}
 	switch {
 	case len(s.NodeBackends) == 0:
 		p.ignore("The cloud-config turns instances off.")
@@ -59,9 +55,11 @@ func (p *planner) ignore(note string) { p.Action, p.Note, p.Settled = Ignore, no
 
 func (p *planner) planUnmanaged() {
 	p.ignore("It is unmanaged.")
+	p.releaseIfHeard(nil)
+	p.removeTaint(wrongVMTaint, "it is unmanaged")
 	// The framework refuses to remove the taint from a Node that has no providerID.
 	if p.node.Uninitialized && p.snapshot.Controllers.Node {
-		p.Action, p.RemoveTaints = Update, []string{cloudapi.TaintExternalCloudProvider}
+		p.Action, p.Release = Update, true
 	}
 }
 
@@ -82,8 +80,8 @@ func (p *planner) requeueAfter(delay time.Duration) {
 	}
 }
 
-func (p *planner) fetch(kind snapshot.FetchKind, vm match.Candidate, since time.Time) {
-	p.Reads.Fetches = append(p.Reads.Fetches, vm.Fetch(kind, since))
+func (p *planner) read(kind snapshot.ReadKind, vm match.Candidate, since time.Time) {
+	p.Reads = append(p.Reads, vm.Read(kind, since))
 }
 
 // RetryInterval is how old a fact may be for a Node that lacks something: little at
@@ -107,22 +105,31 @@ func (p *planner) retry(alsoWatched bool) {
 		for _, scope := range backend.Scopes() {
 			othersTrouble := backend.Status(scope).Err != nil && !match.Concerns(backend, scope, p.node)
 			if (!backend.Watched || alsoWatched) && !othersTrouble {
-				p.Reads.Lists = append(p.Reads.Lists, List{Backend: backend.Name, Scope: scope, Since: since})
+				p.Reads = append(p.Reads, backend.List(scope, since))
 			}
 		}
 	}
 	p.requeueAfter(interval / 2)
 }
 
+// checkWatch asks for a list of a watched scope on behalf of a Node that has waited for some time, as the
+// watch may have missed what it waits for. Such lists are costly, so they become rarer as the wait goes on.
+func (p *planner) checkWatch(backend *snapshot.Backend, scope core.Scope, waited time.Duration) {
+	const leastPause = 30 * time.Second
+	if backend.Watched && waited > 2*snapshot.WatchLag {
+		p.Reads = append(p.Reads, backend.List(scope, p.now.Add(-max(waited/2, leastPause))))
+	}
+}
+
 // relist asks for a list of the target's scope, if that is polled.
 func (p *planner) relist(target match.Target, since time.Time) {
 	if !target.Backend.Watched {
-		p.Reads.Lists = append(p.Reads.Lists, List{Backend: target.Backend.Name, Scope: target.Ref.Scope, Since: since})
+		p.Reads = append(p.Reads, target.Backend.List(target.Ref.Scope, since))
 	}
 }
 
 // retryVM has one VM read again too, no faster than its platform bears.
-func (p *planner) retryVM(kind snapshot.FetchKind, vm match.Candidate) {
+func (p *planner) retryVM(kind snapshot.ReadKind, vm match.Candidate) {
 	interval := max(RetryInterval(p.now.Sub(p.node.FirstSeen)), vm.Backend.Traits.CallPause)
-	p.fetch(kind, vm, p.noOlderThan(interval, p.node.FirstSeen))
+	p.read(kind, vm, p.noOlderThan(interval, p.node.FirstSeen))
 }

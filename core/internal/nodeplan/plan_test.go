@@ -3,6 +3,7 @@ package nodeplan
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,7 +16,6 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/fake"
-	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/record"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
@@ -42,7 +42,12 @@ type world struct {
 	// These change the backend before and after the list, and the probes.
 	settings func(*core.Backend, *fake.Driver)
 	then     func(*snapshot.Snapshot, *snapshot.Backend)
-	history  func(*lifecycle.History)
+	probes   func(first, last *snapshot.Probe)
+
+	listAge  time.Duration
+	hosts    []core.Host
+	servers  []string
+	backends []core.Backend
 }
 
 func vm(id, uuid string, changes ...func(*core.VM)) core.VM {
@@ -72,14 +77,19 @@ func withOutOfService(backend *core.Backend, _ *fake.Driver) { backend.Nodes.Out
 
 func (w world) plan() Decision {
 	driver := fake.New("eu")
-	settings := core.Backend{Name: "lab", Driver: driver, Nodes: core.DefaultNodeSettings()}
+	settings := core.Backend{Name: "lab", Provider: "fake", Driver: driver, Nodes: core.DefaultNodeSettings()}
 	if w.settings != nil {
 		w.settings(&settings, driver)
 	}
-	s := match.NewSnapshot(settings)
+	s := match.NewSnapshot(append([]core.Backend{settings}, w.backends...)...)
 	s.Controllers = snapshot.Controllers{Node: true, Lifecycle: true}
-	backend := s.Backends[0]
-	backend.PutList("eu", w.vms, nil, now, now)
+	backend, listed := s.Backends[0], now.Add(-w.listAge)
+	if w.hosts != nil {
+		backend.ListsHosts = true
+		backend.SetHosts("eu", w.hosts, start)
+	}
+	backend.SetServers("eu", w.servers)
+	backend.PutList("eu", w.vms, nil, listed, listed)
 	w.web.Name = "web"
 	for _, node := range append(w.others, w.web) {
 		s.Nodes.Observe(node.Object(now), start)
@@ -87,23 +97,33 @@ func (w world) plan() Decision {
 	if w.then != nil {
 		w.then(s, backend)
 	}
+	backend.SetNeighbours("eu", match.NewView(s, now).CountNeighbours(backend, "eu"))
 
-	var history lifecycle.History
-	if target := Plan(s.Nodes.Get("web"), history, s, now).Reads.Target; !target.IsZero() {
+	if target := Plan(s.Nodes.Get("web"), s, now).Probing; !target.IsZero() {
+		s.SetProbing("web", target)
+		var probes []snapshot.Probe
 		for _, at := range []time.Time{now.Add(-10 * time.Second), now} {
-			probe := lifecycle.Probe{VM: backend.VMs.Get(target.Ref), Began: at, Ended: at}
+			probe := snapshot.Probe{VM: backend.VMs.Get(target.Ref), Began: at, Ended: at}
 			if probe.VM == nil {
 				probe.Err = core.ErrGone
 			}
-			history = history.With(target, probe)
+			probes = append(probes, probe)
 		}
-		history.LastLookBegan, history.LastLookEnded = now, now
+		if w.probes != nil {
+			w.probes(&probes[0], &probes[1])
+		}
+		backend.AddProbe(target.Ref, probes[0])
+		backend.AddProbe(target.Ref, probes[1])
 	}
-	if w.history != nil {
-		w.history(&history)
-	}
-	return Plan(s.Nodes.Get("web"), history, s, now)
+	return Plan(s.Nodes.Get("web"), s, now)
 }
+
+// ago moves a probe into the past.
+func ago(probe *snapshot.Probe, age time.Duration) {
+	probe.Began, probe.Ended = now.Add(-age), now.Add(-age)
+}
+
+func oneProbe(first, _ *snapshot.Probe) { ago(first, 0) }
 
 // summary is the action, and then whatever else the plan has.
 func summary(d Decision) string {
@@ -123,9 +143,12 @@ func summary(d Decision) string {
 	add("record", d.Metadata.Annotations[record.Annotation] != "" && d.Init == nil)
 	add("+"+strconv.Itoa(len(d.AddTaints)), d.AddTaints != nil)
 	add("-"+strconv.Itoa(len(d.RemoveTaints)), d.RemoveTaints != nil)
-	add("last-look?", d.Reads.LastLook != nil)
-	add("final-probe?", d.Reads.FinalProbe)
-	add("fetch?", d.Reads.Fetches != nil)
+	has := func(reads []snapshot.Read, kinds ...snapshot.ReadKind) bool {
+		return slices.ContainsFunc(reads, func(read snapshot.Read) bool { return slices.Contains(kinds, read.Kind) })
+	}
+	add("last-look?", has(d.Stale, snapshot.ScopeList))
+	add("final-probe?", has(d.Stale, snapshot.VMProbe))
+	add("fetch?", has(d.Reads, snapshot.LiveVM, snapshot.Details))
 	return strings.Join(words, " ")
 }
 
@@ -193,22 +216,24 @@ func TestReadyNodes(t *testing.T) {
 		"a new address":              {world{web: web, vms: []core.VM{vm("1", uuidA)}}, "update on=1 addresses"},
 		"no record yet":              {world{web: fake.Node{ProviderID: "fake://eu/1", Status: ready, IP: "10.0.0.1"}, vms: []core.VM{vm("1", uuidA)}}, "update on=1 record"},
 		"another provider's":         {world{web: fake.Node{ProviderID: "rke2://web"}, vms: []core.VM{vm("web", "")}}, "ignore"},
-		"a disproved claim":          {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch"},
+		"a disproved claim":          {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch +1"},
 		"with the UUID rule off":     {world{web: web, vms: []core.VM{vm("1", uuidB)}, settings: uuidOff}, "update on=1 addresses"},
 		"its UUID is unread":         {world{web: web, vms: []core.VM{vm("1", "", unread)}}, "keep ReadingPlatform fetch?"},
 		"registered from the new VM": {world{web: madeAgain, vms: []core.VM{vm("1", uuidB)}}, "update on=1 addresses record"},
 		"gone":                       {world{web: web}, "keep VMNotFound"},
 		"restored":                   {world{web: web, vms: []core.VM{vm("2", uuidA)}}, "update on=2 StaleProviderID addresses record"},
-		"swapped":                    {world{web: web, others: []fake.Node{{Name: "db", On: "2", UUID: uuidB}}, vms: []core.VM{vm("1", uuidB), vm("2", uuidA)}, settings: reusesIDs}, "update on=2 StaleProviderID addresses record"},
+		"swapped":                    {world{web: web, others: []fake.Node{{Name: "db", On: "2", UUID: uuidB}}, vms: []core.VM{vm("1", uuidB), vm("2", uuidA)}, settings: reusesIDs}, "update on=2 StaleProviderID addresses record +1"},
 		"a shared UUID is no proof":  {world{web: web, others: []fake.Node{{Name: "db", On: "3", UUID: uuidA, Status: ready}}, vms: []core.VM{vm("2", uuidA), vm("3", uuidA)}}, "keep VMNotFound"},
 		"two on one VM":              {world{web: current, others: []fake.Node{{Name: "db", On: "1", UUID: uuidA}}, vms: []core.VM{vm("1", uuidA)}}, "none on=1 DuplicateNode"},
-		"a clone is checked live":    {world{web: current, vms: []core.VM{vm("1", uuidA), vm("2", uuidA)}}, "none on=1 fetch?"},
+		"a clone is noted":           {world{web: current, vms: []core.VM{vm("1", uuidA), vm("2", uuidA)}}, "update on=1 record"},
 	}.run(t)
 }
 
 func TestDeletion(t *testing.T) {
 	web := fake.Node{On: "1", UUID: uuidA}
 	withClone := fake.Node{On: "1", UUID: uuidA, Record: &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA, Clones: []string{"lab/eu/2"}}}
+	withElder := withClone
+	withElder.Record = &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA, Elders: []string{"lab/eu/2"}}
 	onSuccessor := fake.Node{On: "1", UUID: uuidA, IP: "10.0.0.1", Record: &record.Record{Backend: "lab", Scope: "eu", ID: "2", UUID: uuidA, Rule: "successor"}}
 	holder := func(vm, uuid string, status v1.ConditionStatus) []fake.Node {
 		return []fake.Node{{Name: "db", On: vm, UUID: uuid, Status: status}}
@@ -233,36 +258,37 @@ func TestDeletion(t *testing.T) {
 	failed := snapshot.Result[core.VM]{Err: errDown}
 	cases{
 		"gone":           {world{web: web}, "delete"},
-		"one probe":      {world{web: web, history: func(h *lifecycle.History) { h.Since = now }}, "none"},
-		"a failed probe": {world{web: web, history: func(h *lifecycle.History) { h.Last.Err = errDown }}, "keep PlatformUnreadable"},
-		"an old probe": {world{web: web, history: func(h *lifecycle.History) {
-			h.Last.Ended = now.Add(-2 * time.Second)
-			h.Last.Began = h.Last.Ended
-			h.Since = start
-		}}, "none final-probe?"},
-		"an old last look":          {world{web: web, history: func(h *lifecycle.History) { h.LastLookEnded = now.Add(-2 * time.Second) }}, "none last-look?"},
-		"a kubelet that reports":    {world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 7 * time.Minute}}, "keep VMNotFound"},
-		"an old heartbeat":          {world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 8 * time.Minute}}, "delete"},
-		"the controller is off":     {world{web: web, then: func(s *snapshot.Snapshot, _ *snapshot.Backend) { s.Controllers.Lifecycle = false }}, "none"},
-		"its ID is reused":          {world{web: web, vms: []core.VM{vm("1", uuidB)}, settings: reusesIDs}, "delete"},
-		"made again":                {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch"},
-		"for a silent Node":         {world{web: web, others: holder("1", uuidB, ""), vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch"},
-		"for a Node that reports":   {world{web: web, others: holder("1", uuidB, unhealthy), vms: []core.VM{vm("1", uuidB)}}, "delete"},
-		"a possible successor":      {world{web: web, vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
-		"that was seen beside":      {world{web: withClone, vms: []core.VM{vm("2", uuidA)}}, "delete"},
-		"that is another's":         {world{web: web, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}}, "delete"},
-		"by a disproved claim":      {world{web: web, others: holder("2", uuidB, ready), vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
-		"a successor stays":         {world{web: onSuccessor, vms: []core.VM{vm("2", uuidA)}}, "none on=2 StaleProviderID"},
-		"a successor yields":        {world{web: onSuccessor, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}}, "delete"},
-		"an unread UUID":            {world{web: web, vms: []core.VM{vm("2", "", unread)}}, "keep ReadingPlatform fetch?"},
-		"that cannot be read":       {world{web: web, vms: []core.VM{vm("2", "", unread)}, then: readAgain(failed)}, "keep PossibleRestore fetch?"},
-		"of a stopped VM":           {world{web: web, vms: []core.VM{vm("2", "", unread, stopped)}, then: readAgain(failed)}, "delete"},
-		"that is another":           {world{web: web, vms: []core.VM{vm("2", "", unread)}, then: readAgain(snapshot.Result[core.VM]{Value: vm("2", uuidB)})}, "delete"},
-		"on an offline host":        {world{web: web, vms: []core.VM{vm("2", "", unread, func(vm *core.VM) { vm.HostOffline = true })}}, "delete"},
-		"the watch missed a VM":     {world{web: web, then: onlyInTheList(vm("2", uuidA))}, "keep PossibleRestore"},
-		"the watch missed its own":  {world{web: web, then: onlyInTheList(vm("1", uuidA))}, "none"},
-		"another scope just failed": {world{web: web, then: otherScopeFailing(time.Second)}, "keep PlatformUnreadable"},
-		"another scope is down":     {world{web: web, then: otherScopeFailing(10 * time.Second)}, "delete"},
+		"one probe":      {world{web: web, probes: oneProbe}, "none"},
+		"a failed probe": {world{web: web, probes: func(_, last *snapshot.Probe) { last.Err = errDown }}, "keep PlatformUnreadable"},
+		"an old probe": {world{web: web, probes: func(first, last *snapshot.Probe) {
+			ago(first, 12*time.Second)
+			ago(last, 2*time.Second)
+		}}, "delete final-probe?"},
+		"an old last look":            {world{web: web, listAge: 2 * time.Second}, "delete last-look?"},
+		"no last look":                {world{web: web, listAge: 11 * time.Second}, "none"},
+		"a kubelet that reports":      {world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 7 * time.Minute}}, "keep VMNotFound"},
+		"an old heartbeat":            {world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 8 * time.Minute}}, "keep VMNotFound"},
+		"the controller is off":       {world{web: web, then: func(s *snapshot.Snapshot, _ *snapshot.Backend) { s.Controllers.Lifecycle = false }}, "none"},
+		"its ID is reused":            {world{web: web, vms: []core.VM{vm("1", uuidB)}, settings: reusesIDs}, "delete +1"},
+		"made again":                  {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch +1"},
+		"for a silent Node":           {world{web: web, others: holder("1", uuidB, ""), vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch +1"},
+		"for a Node that reports":     {world{web: web, others: holder("1", uuidB, unhealthy), vms: []core.VM{vm("1", uuidB)}}, "delete +1"},
+		"a possible successor":        {world{web: web, vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
+		"that was seen beside":        {world{web: withClone, vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
+		"that is older than the Node": {world{web: withElder, vms: []core.VM{vm("2", uuidA)}}, "delete"},
+		"that is another's":           {world{web: web, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}}, "delete"},
+		"by a disproved claim":        {world{web: web, others: holder("2", uuidB, ready), vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
+		"a successor stays":           {world{web: onSuccessor, vms: []core.VM{vm("2", uuidA)}}, "none on=2 StaleProviderID"},
+		"a successor yields":          {world{web: onSuccessor, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}}, "delete"},
+		"an unread UUID":              {world{web: web, vms: []core.VM{vm("2", "", unread)}}, "keep ReadingPlatform fetch?"},
+		"that cannot be read":         {world{web: web, vms: []core.VM{vm("2", "", unread)}, then: readAgain(failed)}, "keep PossibleRestore fetch?"},
+		"of a stopped VM":             {world{web: web, vms: []core.VM{vm("2", "", unread, stopped)}, then: readAgain(failed)}, "delete"},
+		"that is another":             {world{web: web, vms: []core.VM{vm("2", "", unread)}, then: readAgain(snapshot.Result[core.VM]{Value: vm("2", uuidB)})}, "delete"},
+		"on an offline host":          {world{web: web, vms: []core.VM{vm("2", "", unread, on("b"))}, hosts: hosts(core.HostUnreachable)}, "delete"},
+		"the watch missed a VM":       {world{web: web, then: onlyInTheList(vm("2", uuidA))}, "keep PossibleRestore"},
+		"the watch missed its own":    {world{web: web, then: onlyInTheList(vm("1", uuidA))}, "none"},
+		"another scope just failed":   {world{web: web, then: otherScopeFailing(time.Second)}, "keep PlatformUnreadable"},
+		"another scope is down":       {world{web: web, then: otherScopeFailing(10 * time.Second)}, "delete"},
 	}.run(t)
 }
 
@@ -277,19 +303,19 @@ func TestTaints(t *testing.T) {
 		"stopped":                {world{web: web(""), vms: off}, "taint on=1 +1"},
 		"with out-of-service":    {world{web: web(""), vms: off, settings: withOutOfService}, "taint on=1 +2"},
 		"tainted already":        {world{web: web("", shutdown), vms: off}, "none on=1"},
-		"one probe":              {world{web: web(""), vms: off, history: func(h *lifecycle.History) { h.Since = now }}, "none on=1"},
+		"one probe":              {world{web: web(""), vms: off, probes: oneProbe}, "none on=1"},
 		"a kubelet that reports": {world{web: web(unhealthy), vms: off}, "keep on=1 VMStopped"},
 		"a running clone":        {world{web: web(""), vms: append(off, vm("2", uuidA))}, "keep on=1 PossibleRestore"},
 		"one of many":            {world{web: fromTemplate, vms: append(off, vm("2", uuidA))}, "taint on=1 +1"},
-		"another machine":        {world{web: web(""), vms: []core.VM{vm("1", uuidB, stopped)}}, "keep UUIDMismatch"},
+		"another machine":        {world{web: web(""), vms: []core.VM{vm("1", uuidB, stopped)}}, "keep UUIDMismatch +1"},
 		"running again":          {world{web: web("", shutdown, outOfService), vms: on, settings: withOutOfService}, "update on=1 -2"},
-		"only the list says so":  {world{web: web("", shutdown), vms: on, history: func(h *lifecycle.History) { h.Last.VM = &off[0] }}, "none on=1"},
+		"only the list says so":  {world{web: web("", shutdown), vms: on, probes: func(_, last *snapshot.Probe) { last.VM = &off[0] }}, "none on=1"},
 		"another's taint":        {world{web: web("", shutdown, outOfService), vms: on}, "update on=1 -1"},
 	}.run(t)
 }
 
 func TestTheRecordListsAFewClones(t *testing.T) {
-	for clones, want := range map[int]string{0: `"name"}`, 2: `"clones":["lab/eu/0","lab/eu/1"]}`, maxClones + 1: `"name","manyClones":true}`} {
+	for clones, want := range map[int]string{0: `"name"}`, 2: `"elders":["lab/eu/0","lab/eu/1"]}`, snapshot.MaxClones + 1: `"name","manyClones":true}`} {
 		w := world{web: fake.Node{New: true, UUID: uuidA}, vms: []core.VM{vm("web", uuidA)}}
 		for i := range clones {
 			w.vms = append(w.vms, vm(strconv.Itoa(i), uuidA))

@@ -1,32 +1,60 @@
 package nodeplan
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// historyOf returns the probes of the target's VM.
-func (p *planner) historyOf(target match.Target) lifecycle.History {
-	if p.history.VM != target.Key() {
-		return lifecycle.History{}
+// maxAge is the greatest age of a read that a taint or a deletion rests on.
+const maxAge = 2 * time.Second
+
+// probe has the target's VM read live at the interval, and at once when the Node's
+// Ready condition changes. It returns what those reads have shown so far.
+func (p *planner) probe(target match.Target, interval time.Duration) snapshot.History {
+	history := target.Backend.History(target.Ref)
+	left := history.NextProbe(interval).Sub(p.now)
+	if left <= 0 || history.Last.Began.Before(p.node.ReadyChangedAt) {
+		p.Reads = append(p.Reads, p.nextProbe(target, history))
 	}
-	return p.history
+	p.Probing = target.Key()
+	p.requeueAfter(left)
+	return history
 }
 
-// showsAlive reports whether a probe found the Node's own VM, and not stopped.
-func showsAlive(target match.Target, probe lifecycle.Probe) bool {
-	return probe.VM != nil && probe.VM.State != core.Stopped && target.Judge(probe.VM) == match.Holds
+func (p *planner) nextProbe(target match.Target, history snapshot.History) snapshot.Read {
+	since := latest(p.node.FirstSeen, p.node.ClaimedAt, history.Last.Ended)
+	return snapshot.Read{Kind: snapshot.VMProbe, Key: target.Key(), Since: since, LastHost: target.LastHost()}
+}
+
+// refreshProbe has a write wait for another probe, if the last is too old to act on.
+func (p *planner) refreshProbe(target match.Target, history snapshot.History) {
+	if p.now.Sub(history.Last.Ended) >= maxAge {
+		p.Stale = append(p.Stale, p.nextProbe(target, history))
+	}
+}
+
+// evidence completes "as", for the Event and the log line of a write.
+func evidence(target match.Target, history snapshot.History, found string) string {
+	return fmt.Sprintf("its kubelet is silent, and live reads over %s showed VM %q in %s %s",
+		history.Length().Round(100*time.Millisecond), target.Ref.ID, target.Backend.Place(target.Ref.Scope), found)
+}
+
+// showsAlive reports whether a probe found the Node's own VM, and not off.
+func showsAlive(target match.Target, probe snapshot.Probe) bool {
+	return probe.VM != nil && probe.VM.State != core.Unknown && !isOff(probe.VM) && target.Judge(probe.VM) == match.Holds
 }
 
 // pollMayLag reports whether a VM that the last poll shows alive is worth a probe all the same: if
 // its Node has stopped being Ready within the poll interval, or a probe since has said otherwise.
 func (p *planner) pollMayLag(target match.Target) bool {
-	history := p.historyOf(target)
+	history := target.Backend.History(target.Ref)
 	contradicted := !history.IsZero() && !history.Last.Failed() && !showsAlive(target, history.Last)
-	return !target.Backend.Watched && (contradicted || p.now.Sub(p.node.ReadyChangedAt) < target.Backend.Nodes.PollInterval)
+	recent := p.now.Sub(p.node.ReadyChangedAt) < target.Backend.Nodes.PollInterval
+	return !target.Backend.Watched && (contradicted || recent)
 }
 
 // confirmInterval is the time between probes while something is being confirmed.
@@ -37,7 +65,7 @@ func confirmInterval(target match.Target) time.Duration {
 
 // probeInterval doubles, up to the poll interval, for as long as the probes bring no news.
 func (p *planner) probeInterval(target match.Target) time.Duration {
-	history := p.historyOf(target)
+	history := target.Backend.History(target.Ref)
 	quietSince, last := history.Since, history.Last
 	switch {
 	case last.Failed():
@@ -51,29 +79,10 @@ func (p *planner) probeInterval(target match.Target) time.Duration {
 	return max(confirmInterval(target), min(last.Began.Sub(quietSince), target.Backend.Nodes.PollInterval))
 }
 
-func agreesWithInventory(target match.Target, probe lifecycle.Probe) bool {
+func agreesWithInventory(target match.Target, probe snapshot.Probe) bool {
 	listed, found := target.VM(), probe.VM != nil && target.Judge(probe.VM) == match.Holds
 	if listed == nil || !found {
 		return listed == nil && !found
 	}
-	return listed.State == core.Unknown || (listed.State == core.Stopped) == (probe.VM.State == core.Stopped)
-}
-
-// probe has the target's VM read live at the interval, and at once when the Node's
-// Ready condition changes. It returns what those reads have shown so far.
-func (p *planner) probe(target match.Target, interval time.Duration) lifecycle.History {
-	history := p.historyOf(target)
-	left := history.NextProbe(interval).Sub(p.now)
-	due := left <= 0 || history.Last.Began.Before(p.node.ReadyChangedAt)
-	p.Reads.Probing, p.Reads.Probe, p.Reads.Target = true, p.Reads.Probe || due, target.Key()
-	p.Reads.ProbeSince = latest(p.node.FirstSeen, p.node.ClaimedAt, history.Last.Ended)
-	p.requeueAfter(left)
-	return history
-}
-
-// probeIsFresh asks for another probe if the last is too old to act on.
-func (p *planner) probeIsFresh(history lifecycle.History) bool {
-	fresh := history.ProbeIsFresh(p.now)
-	p.Reads.FinalProbe = !fresh
-	return fresh
+	return listed.State == core.Unknown || isOff(listed) == isOff(probe.VM)
 }

@@ -1,25 +1,28 @@
 package nodeplan
 
 import (
+	"cmp"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/record"
 	"github.com/hyperccm/hyperccm/core/internal/smbios"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// maxClones bounds the size of a record, and how often it is written again as clones are made.
-const maxClones = 8
-
-// newRecord ties the Node to a VM, and notes the clones that stand beside that VM now.
+// newRecord ties the Node to a VM, and notes where that is and which clones stand beside it.
 func (p *planner) newRecord(found match.Candidate, rule core.Rule) *record.Record {
-	onThisVM := (p.node.Uninitialized || p.node.Reports(p.now)) && found.VM.State != core.Stopped
-	return p.withClones(record.New(found.Backend.Name, found.VM, rule), found, func(match.Candidate) bool { return onThisVM })
+	recorded := record.New(found.Backend.Name, found.VM, rule)
+	notePlace(recorded, found)
+	p.noteClones(recorded, found)
+	// A VM that is there before the Node has ever run is no copy of that Node.
+	if p.node.Uninitialized && rule != core.BySuccession {
+		recorded.Elders, recorded.Clones = recorded.Clones, nil
+	}
+	return recorded
 }
 
 // currentRecord returns the record that a Node with a providerID should have.
@@ -30,20 +33,20 @@ func (p *planner) currentRecord(target match.Target, found match.Candidate) *rec
 		recorded.Adopted, p.NewBinding = p.isAdopted(found), true
 		return recorded
 	}
-	// The kubelet has been restarted with --cloud-provider=external, and no longer writes its own addresses.
-	if old.Adopted && p.hasNodeIP() {
-		handedOver := *old
-		handedOver.Adopted = false
-		old = &handedOver
-	}
+	recorded := *old
 	// The VM was made again under the same ID, and the kubelet has registered from it.
 	vouched := smbios.Same(p.node.SystemUUID, vm.UUID) || found.Backend.UUIDsDiffer(p.node, vm)
 	if vouched && !smbios.Same(old.UUID, vm.UUID) {
-		recorded := p.newRecord(found, core.Rule(old.Rule))
-		recorded.Adopted = old.Adopted
-		return recorded
+		recorded = *record.New(found.Backend.Name, vm, core.Rule(old.Rule))
 	}
-	return p.withClones(old, found, func(clone match.Candidate) bool { return p.seenBeside(found, clone) })
+	// A kubelet that has been restarted with --cloud-provider=external no longer writes its own addresses.
+	recorded.Adopted = old.Adopted && !p.hasNodeIP()
+	notePlace(&recorded, found)
+	p.noteClones(&recorded, found)
+	if recorded.Equal(old) {
+		return old
+	}
+	return &recorded
 }
 
 // isAdopted is for a Node that came with its providerID. If no CCM has served it, a Cluster
@@ -51,75 +54,57 @@ func (p *planner) currentRecord(target match.Target, found match.Candidate) *rec
 func (p *planner) isAdopted(found match.Candidate) bool {
 	vm, labels := found.VM, p.node.Labels
 	unlabelled := labels[v1.LabelInstanceTypeStable]+labels[v1.LabelTopologyZone]+labels[v1.LabelTopologyRegion] == ""
-	return found.Backend.Nodes.Adopt && !p.node.Uninitialized && !p.hasNodeIP() && unlabelled && vm.InstanceType+vm.Zone+vm.Region != ""
+	external := p.node.Uninitialized || p.hasNodeIP()
+	return found.Backend.Nodes.Adopt && !external && unlabelled && vm.InstanceType+vm.Zone+vm.Region != ""
 }
 
-// withClones returns the record with the VM's clones that it has already, and those that pass the test.
-// It does not modify the record.
-func (p *planner) withClones(old *record.Record, own match.Candidate, isClone func(match.Candidate) bool) *record.Record {
-	if old.ManyClones || !smbios.Same(old.UUID, own.VM.UUID) {
-		return old
+// notePlace keeps what a new leader could not read again: where the VM last ran, and whether it was lost there.
+func notePlace(recorded *record.Record, found match.Candidate) {
+	backend, vm := found.Backend, found.VM
+	runsThere := vm.State == core.Running && vm.Host != ""
+	serverLeft := recorded.Server != "" && !backend.LeadsTo(vm.Ref.Scope, recorded.Server)
+	// Where each host is a server, a VM on another host does not show that the two servers are one.
+	if serverLeft && (vm.Server == "" || vm.Host == recorded.Host) {
+		recorded.FormerServer = recorded.Server
+	}
+	if recorded.Server == "" || serverLeft || runsThere && vm.Server != "" {
+		recorded.Server = backend.ServerOf(vm)
+	}
+	if (backend.ListsHosts || backend.GetsHosts) && (runsThere || vm.Unwitnessed) {
+		recorded.Host, recorded.Lost = cmp.Or(vm.Host, recorded.Host), vm.Unwitnessed
+	}
+}
+
+// noteClones adds the VMs with the same UUID that stand beside the Node's own, and drops those that are gone.
+// A VM that appears while the Node is silent is not noted, because that is just what a restore looks like.
+func (p *planner) noteClones(recorded *record.Record, own match.Candidate) {
+	if !smbios.Same(recorded.UUID, own.VM.UUID) {
+		return
 	}
 	var names []string
-	if !p.view.Current() { // A clone that cannot be seen now may still be there.
-		names = slices.Clone(old.Clones)
-	}
-	clones := p.view.Clones(own)
-	for _, clone := range clones {
-		name := clone.Key().String()
-		if len(clones) <= maxClones && (slices.Contains(old.Clones, name) || isClone(clone)) {
-			names = append(names, name)
+	many := p.view.IsTemplate(own.VM.UUID)
+	if !many {
+		for _, clone := range p.view.Clones(own) {
+			names = append(names, clone.Key().String())
 		}
 	}
-	slices.Sort(names)
-	recorded := *old
-	recorded.Clones = slices.Compact(names)
-	if max(len(clones), len(recorded.Clones)) > maxClones {
-		recorded.Clones, recorded.ManyClones = nil, true
+	// A clone that cannot be seen now may still be there.
+	isGone := func(name string) bool { return !slices.Contains(names, name) && p.view.Current() }
+	elders := slices.DeleteFunc(slices.Clone(recorded.Elders), isGone)
+	clones := slices.DeleteFunc(slices.Clone(recorded.Clones), isGone)
+	if (p.node.Uninitialized || p.node.Reports(p.now)) && own.VM.State != core.Stopped {
+		for _, name := range names {
+			if !slices.Contains(elders, name) && !slices.Contains(clones, name) {
+				clones = append(clones, name)
+			}
+		}
 	}
-	if !recorded.ManyClones && slices.Equal(recorded.Clones, old.Clones) {
-		return old
-	}
-	return &recorded
-}
+	slices.Sort(clones)
 
-// seenBeside reports whether the Node was still on its own VM after the clone appeared. That takes a
-// live read, as a list or a watch may still show a VM whose restore is there already. A VM that
-// appears while the Node is silent is not noted, because that is just what a restore looks like.
-func (p *planner) seenBeside(own, clone match.Candidate) bool {
-	if !p.node.Reports(p.now) || own.VM.State == core.Stopped {
-		return false
+	stillMany := recorded.ManyClones && (names != nil || !p.view.Current())
+	recorded.ManyClones = many || stillMany || len(elders)+len(clones) > snapshot.MaxClones
+	recorded.Elders, recorded.Clones = nil, nil
+	if !recorded.ManyClones {
+		recorded.Elders, recorded.Clones = append(recorded.Elders, elders...), append(recorded.Clones, clones...)
 	}
-	appeared, result := clone.Backend.VMs.UUIDSeenAt(clone.VM.Ref), own.Backend.LiveVMs[own.VM.Ref]
-	if result.Began.After(appeared) && result.Err == nil && result.Value.State == core.Running && smbios.Same(result.Value.UUID, own.VM.UUID) {
-		return true
-	}
-	interval := max(RetryInterval(p.now.Sub(appeared)), own.Backend.Traits.CallPause)
-	p.fetch(snapshot.LiveVM, own, p.noOlderThan(interval, appeared.Add(1)))
-	p.requeueAfter(interval)
-	return false
-}
-
-// followSuccessor moves the Node's record to the VM that was restored in place of its own, if there is one.
-func (p *planner) followSuccessor(target match.Target) match.Target {
-	if !target.Owned || target.Backend == nil || target.VM() != nil || target.Gap() != nil {
-		return target
-	}
-	successor := target.Successor()
-	if successor == nil {
-		return target
-	}
-	// A list may merely hide the VM, and then its clone is no successor.
-	history := p.probe(target, confirmInterval(target))
-	outdated := p.now.Sub(history.Last.Ended) > confirmInterval(target)+lifecycle.MaxAge
-	if outdated {
-		p.Condition.Undecided = true
-	}
-	if last := history.Last; outdated || last.Failed() || last.VM != nil && target.Judge(last.VM) == match.Holds {
-		return target
-	}
-	p.Record, p.NewBinding = p.newRecord(match.Candidate{Backend: target.Backend, VM: successor}, core.BySuccession), true
-	p.Record.Adopted = target.Record != nil && target.Record.Adopted
-	p.node, p.Reads.Probing, p.Reads.Probe = p.node.WithRecord(p.Record), false, false
-	return p.view.Locate(p.node)
 }

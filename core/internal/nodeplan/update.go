@@ -14,6 +14,8 @@ func (p *planner) planUpdate(target match.Target) {
 	if target.Backend == nil {
 		if !target.Owned && target.Doubt == nil {
 			p.ignore("Its providerID is another provider's. If it is no VM, select it with nodes.unmanaged, or it stays tainted when it next registers.")
+			// Another hyperccm may serve its platform, and the condition is then that one's.
+			p.Condition.Undecided = p.node.Record != nil
 		}
 		return
 	}
@@ -26,7 +28,7 @@ func (p *planner) planUpdate(target match.Target) {
 	case target.Record == nil:
 		p.retry(false) // A VM that was never seen may be newer than the last list.
 	}
-	if p.Action == None && (!p.Metadata.IsZero() || p.Addresses != nil || p.RemoveTaints != nil) {
+	if p.Action == None && (!p.Metadata.IsZero() || p.Addresses != nil || p.ChangesLifecycle()) {
 		p.Action = Update
 	}
 }
@@ -34,12 +36,12 @@ func (p *planner) planUpdate(target match.Target) {
 // awaitUUID keeps the facts of a VM from the Node until it is known that the VM's ID has not gone to another.
 func (p *planner) awaitUUID(found match.Candidate) {
 	_, result := found.UUIDRead()
-	if !found.VM.HostOffline {
+	if !found.HostIsDown() {
 		p.request(match.Wanted{UUIDs: []match.Candidate{found}, Queue: found.VM.UUIDQueued})
 	}
 	switch {
 	case p.Problem != nil || p.Action != None:
-	case found.VM.HostOffline || result.Err != nil:
+	case found.HostIsDown() || result.Err != nil:
 		p.keep(reason.New(reason.PlatformUnreadable,
 			"The UUID of VM %s cannot be read, so the Node is left as it is. Check that its host %q is up.", found, found.VM.Host))
 		p.Condition.Delay = nodeMonitorGrace
@@ -59,16 +61,20 @@ func (p *planner) copyFacts(target match.Target, found match.Candidate) {
 	p.Metadata.Annotations = map[string]string{}
 	var addressProblem *core.Problem
 	if p.snapshot.Controllers.Node {
-		desired := desiredMetadataOf(found)
+		desired := desiredMetadataOf(whereItRan(target, found))
 		p.Metadata, p.Warnings = desired.missingFrom(p.node.Node, found.Backend.Nodes.FollowMigration), desired.skipped
 	}
 	if p.snapshot.Controllers.Node && !p.Record.Adopted {
 		addressProblem = p.updateAddresses(target, found)
 	}
 	if !p.Record.Equal(p.node.StoredRecord) {
-		p.Metadata.Annotations[record.Annotation] = p.Record.String()
+		p.Metadata.Annotations[record.Annotation] = p.Record.Over(p.node.Annotations[record.Annotation])
 	}
 
+	// Both hosts of a migration may seem to run the VM for a moment.
+	if twice := runsTwice(found); twice != nil {
+		p.Problem, p.Condition = twice, Condition{Delay: briefRead}
+	}
 	lesser := cmp.Or(duplicate(target, found), staleProviderID(target, p.node.ProviderID), addressProblem)
 	if lesser != nil && (p.Problem == nil || p.Condition.Omit) {
 		p.Problem, p.Condition = lesser, Condition{Undecided: p.Condition.Undecided}
@@ -76,6 +82,17 @@ func (p *planner) copyFacts(target match.Target, found match.Candidate) {
 			p.Condition.Delay = briefWait
 		}
 	}
+}
+
+// whereItRan leaves out the host and the zone of a VM that is found on another
+// host without running there. That may be no more than an old definition.
+func whereItRan(target match.Target, found match.Candidate) match.Candidate {
+	if last := target.LastHost(); last != "" && last != found.VM.Host && found.VM.State != core.Running {
+		vm := *found.VM
+		vm.Host, vm.Zone = "", ""
+		found.VM = &vm
+	}
+	return found
 }
 
 // refreshNewVM is for a Node that registered with its providerID. The last poll may be from when its VM was still being made.

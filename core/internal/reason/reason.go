@@ -32,6 +32,15 @@ const (
 	ViewContradicted = "ViewContradicted"
 	UUIDMismatch     = "UUIDMismatch"
 	VMStopped        = "VMStopped"
+	VMSuspended      = "VMSuspended"
+	VMStateUnknown   = "VMStateUnknown"
+)
+
+// What the life-cycle controller has done to a Node.
+const (
+	DeletingNode = "DeletingNode"
+	TaintAdded   = "TaintAdded"
+	TaintRemoved = "TaintRemoved"
 )
 
 // What is wrong with a Node that works.

@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"strings"
 
 	"github.com/hyperccm/hyperccm/core"
 )
@@ -27,10 +29,19 @@ type Record struct {
 	Rule    string `json:"rule"`
 	// Adopted says that the kubelet writes the Node's addresses.
 	Adopted bool `json:"adopted,omitempty"`
-	// Clones names the other VMs that were seen with the same UUID while the Node was on this
-	// one, each as <backend>/<scope>/<id>. None of them can be this VM's successor.
+	// Host is where the VM was last seen running, on a platform that shows its hosts.
+	Host string `json:"host,omitempty"`
+	// Lost says that the VM's last run there was declared over by a controller, and not by its host.
+	Lost bool `json:"lost,omitempty"`
+	// Server is a digest of where the VM was last seen. FormerServer is the digest from
+	// before the cloud-config changed, which shows that both lead to the same platform.
+	Server       string `json:"server,omitempty"`
+	FormerServer string `json:"formerServer,omitempty"`
+	// Elders names the other VMs that had the same UUID already when the Node registered, and Clones
+	// those that were seen later while the Node was on this one. Each is <backend>/<scope>/<id>.
+	Elders []string `json:"elders,omitempty"`
 	Clones []string `json:"clones,omitempty"`
-	// ManyClones replaces Clones once there are too many to list.
+	// ManyClones replaces both once there are too many to list.
 	ManyClones bool `json:"manyClones,omitempty"`
 }
 
@@ -78,4 +89,23 @@ func (r *Record) IsSuccessor() bool { return r.Rule == string(core.BySuccession)
 func (r *Record) String() string {
 	text, _ := json.Marshal(r) // It always encodes.
 	return string(text)
+}
+
+// Over returns the value of the annotation, with the fields of an earlier value that this release
+// does not know. A later release wrote them, and needs them again after a rollback has ended.
+func (r *Record) Over(earlier string) string {
+	text := r.String()
+	var unknown map[string]json.RawMessage
+	if len(earlier) > maxSize || json.Unmarshal([]byte(earlier), &unknown) != nil {
+		return text
+	}
+	for field := range reflect.TypeFor[Record]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		maps.DeleteFunc(unknown, func(key string, _ json.RawMessage) bool { return strings.EqualFold(key, name) })
+	}
+	rest, err := json.Marshal(unknown)
+	if err != nil || len(unknown) == 0 || len(text)+len(rest) > maxSize {
+		return text
+	}
+	return strings.TrimSuffix(text, "}") + "," + strings.TrimPrefix(string(rest), "{")
 }

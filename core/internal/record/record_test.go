@@ -34,3 +34,17 @@ func TestADamagedRecordIsNotAMissingOne(t *testing.T) {
 		assert.Error(t, err, text)
 	}
 }
+
+func TestARecordKeepsTheFieldsOfALaterRelease(t *testing.T) {
+	recorded := &Record{Backend: "lab", Scope: "eu", ID: "2"}
+	const ours = `{"backend":"lab","scope":"eu","id":"2","name":"","rule":""`
+	for earlier, want := range map[string]string{
+		stored: ours + "}",
+		"":     ours + "}",
+		"null": ours + "}",
+		`{"id":"1","Host":"a","later":{"n":12345678901234567890}}`: ours + `,"later":{"n":12345678901234567890}}`,
+		`{"later":"` + strings.Repeat("x", maxSize-20) + `"}`:      ours + "}",
+	} {
+		assert.Equal(t, want, recorded.Over(earlier))
+	}
+}

@@ -20,16 +20,25 @@ type Backend struct {
 	// OneOfSeveral is set if messages must name the backend.
 	OneOfSeveral bool
 	// These say which of the optional interfaces the driver implements.
-	Watched, HasGuestHostnames, HasGuestAddresses, HasDetails bool
+	Watched, HasGuestHostnames, HasGuestAddresses, HasDetails, ListsHosts, GetsHosts bool
 
 	// VMs is fed by a watch or by polling.
 	VMs *Index
-	// These hold the latest result of each kind of Fetch.
+	// These hold the latest result of each kind of Read.
 	GuestAddresses map[core.Ref]Result[[]core.Address]
 	Details        map[core.Ref]Result[core.VM]
 	LiveVMs        map[core.Ref]Result[core.VM]
 	// Surveys holds the latest survey of each set of guests that has ended.
 	Surveys map[GuestSet]Survey
+
+	probed map[core.Ref]probed
+	hosts  map[core.Scope]map[string]Host
+	// ranAt holds when each VM that starts with its host was last seen running.
+	ranAt map[core.Ref]time.Time
+	// servers holds the digests of each scope's servers.
+	servers map[core.Scope][]string
+	// unconfirmed holds the VMs that a watch which has started anew has yet to put.
+	unconfirmed map[core.Ref]bool
 
 	// nonVMs holds those of each scope by their ID, and by their name in lower case.
 	nonVMs map[core.Scope]map[string]core.NonVM
@@ -58,6 +67,10 @@ type Status struct {
 	LastList List
 	// FailingSince is when the first of the lists began that have all failed since.
 	FailingSince time.Time
+	// ListingSince is when the list began that is under way. It is zero if none is.
+	ListingSince time.Time
+
+	differences map[core.Ref]difference
 }
 
 // List is the outcome of one list of a scope.
@@ -67,6 +80,16 @@ type List struct {
 	// VMs is the backend's own Index where that is polled. A watch may be ahead of a
 	// list, so there the list is kept apart.
 	VMs *Index
+	// Neighbours is counted only while some Node is not Ready.
+	Neighbours Neighbours
+}
+
+// Neighbours counts the Nodes of a scope against one list of it.
+type Neighbours struct {
+	// Visible is how many have their VM in the list.
+	Visible int
+	// Ready is how many are Ready, and ReadyVisible how many are both.
+	Ready, ReadyVisible int
 }
 
 // CurrentAt reports whether the scope is known as it stood at t or later.
@@ -77,52 +100,30 @@ func (s Status) CurrentAt(t time.Time) bool {
 // Unread reports whether the first read of the scope is still under way.
 func (s Status) Unread() bool { return errors.Is(s.Err, ErrNotRead) }
 
-// FetchKind is a fact about one VM that is too costly for a list.
-type FetchKind string
-
-// The kinds of fetch. Their values appear in the log.
-const (
-	GuestHostname  FetchKind = "guest hostname"
-	GuestAddresses FetchKind = "guest addresses"
-	// Details is the VM with the facts that its driver's lists leave out.
-	Details FetchKind = "details"
-	// LiveVM is the VM as it is read past every cache.
-	LiveVM FetchKind = "state"
-)
-
-// Fetch asks for one fact about a VM, unless it was read at Since or later.
-type Fetch struct {
-	Kind    FetchKind
-	Backend string
-	VM      *core.VM
-	Since   time.Time
-}
-
-// Result is the outcome of a Fetch.
-type Result[T any] struct {
-	// Value is the last good one, if Err is set. Dropping a hostname could turn
-	// two VMs that share it into a match.
-	Value T
-	Err   error
-	// Began is zero if the fact has not been fetched.
-	Began time.Time
-}
-
-// Denied reports whether the platform refused to answer.
-func (r Result[T]) Denied() bool { return errors.Is(r.Err, core.ErrDenied) }
-
 func newBackend(settings core.Backend, oneOfSeveral bool) *Backend {
 	b := &Backend{
 		Backend: settings, Traits: settings.Driver.Traits(), OneOfSeveral: oneOfSeveral, VMs: NewIndex(),
-		guestHostnames: map[core.Ref]Result[string]{}, byGuestHostname: multimap[string, core.Ref]{},
-		Surveys: map[GuestSet]Survey{}, GuestAddresses: map[core.Ref]Result[[]core.Address]{},
-		Details: map[core.Ref]Result[core.VM]{}, LiveVMs: map[core.Ref]Result[core.VM]{},
-		nonVMs: map[core.Scope]map[string]core.NonVM{}, configured: settings.Driver.Scopes(), status: map[core.Scope]Status{},
+		GuestAddresses:  map[core.Ref]Result[[]core.Address]{},
+		Details:         map[core.Ref]Result[core.VM]{},
+		LiveVMs:         map[core.Ref]Result[core.VM]{},
+		Surveys:         map[GuestSet]Survey{},
+		probed:          map[core.Ref]probed{},
+		hosts:           map[core.Scope]map[string]Host{},
+		ranAt:           map[core.Ref]time.Time{},
+		servers:         map[core.Scope][]string{},
+		unconfirmed:     map[core.Ref]bool{},
+		nonVMs:          map[core.Scope]map[string]core.NonVM{},
+		guestHostnames:  map[core.Ref]Result[string]{},
+		byGuestHostname: multimap[string, core.Ref]{},
+		configured:      settings.Driver.Scopes(),
+		status:          map[core.Scope]Status{},
 	}
 	_, b.Watched = b.Driver.(core.Watcher)
 	_, b.HasGuestHostnames = b.Driver.(core.GuestNamer)
 	_, b.HasGuestAddresses = b.Driver.(core.GuestAddresser)
 	_, b.HasDetails = b.Driver.(core.Completer)
+	_, b.ListsHosts = b.Driver.(core.HostLister)
+	_, b.GetsHosts = b.Driver.(core.HostGetter)
 	for _, scope := range b.configured {
 		b.AddScope(scope)
 	}
@@ -174,4 +175,9 @@ func (b *Backend) WeighsUUID(node *Node) bool { return node.HasFirmwareUUID && b
 // UUIDsDiffer reports whether the firmware says that the Node is another machine than the VM.
 func (b *Backend) UUIDsDiffer(node *Node, vm *core.VM) bool {
 	return b.WeighsUUID(node) && smbios.Differ(node.SystemUUID, vm.UUID)
+}
+
+// HasUUID reports whether the firmware says that the Node is the VM, or a clone of it.
+func (b *Backend) HasUUID(node *Node, vm *core.VM) bool {
+	return b.WeighsUUID(node) && smbios.Same(node.SystemUUID, vm.UUID)
 }

@@ -15,14 +15,16 @@ import (
 // Bindings holds the Nodes, by name, by UUID and by the VM that each claims.
 // The caller must neither modify nor keep a slice that it returns.
 type Bindings struct {
-	locate    func(*Node) Key
-	hintsOf   func(*Node) []string
-	byName    map[string]*Node
-	byClaim   multimap[Key, *Node]
-	byUUID    multimap[smbios.Key, *Node]
-	byClone   multimap[string, *Node]
-	byHint    multimap[string, *Node]
-	byAddress multimap[string, *Node]
+	locate         func(*Node) Key
+	hintsOf        func(*Node) []string
+	byName         map[string]*Node
+	byClaim        multimap[Key, *Node]
+	byUUID         multimap[smbios.Key, *Node]
+	byClone        multimap[string, *Node]
+	byHint         multimap[string, *Node]
+	byAddress      multimap[string, *Node]
+	byFormerServer multimap[string, *Node]
+	notReady       map[string]*Node
 	// perBackend counts the Nodes that claim a VM of each backend.
 	perBackend map[string]int
 }
@@ -31,6 +33,7 @@ func newBindings(locate func(*Node) Key, hintsOf func(*Node) []string) *Bindings
 	return &Bindings{
 		locate: locate, hintsOf: hintsOf, byName: map[string]*Node{}, byClaim: multimap[Key, *Node]{}, byUUID: multimap[smbios.Key, *Node]{},
 		byClone: multimap[string, *Node]{}, byHint: multimap[string, *Node]{}, byAddress: multimap[string, *Node]{}, perBackend: map[string]int{},
+		byFormerServer: multimap[string, *Node]{}, notReady: map[string]*Node{},
 	}
 }
 
@@ -57,6 +60,15 @@ func (b *Bindings) ListingClone(vm Key) []*Node { return b.byClone[vm.String()] 
 
 // WithAddress returns the Nodes whose status has this address.
 func (b *Bindings) WithAddress(address string) []*Node { return b.byAddress[address] }
+
+// MovedFrom returns the Nodes whose VMs were recognised after the cloud-config stopped leading to this server.
+func (b *Bindings) MovedFrom(server string) []*Node { return b.byFormerServer[server] }
+
+// NotReady yields the Nodes that are not Ready, in no order.
+func (b *Bindings) NotReady() iter.Seq[*Node] { return maps.Values(b.notReady) }
+
+// AllReady reports whether every Node is Ready.
+func (b *Bindings) AllReady() bool { return len(b.notReady) == 0 }
 
 // Observe takes in a new Node object, or a new version of one.
 func (b *Bindings) Observe(object *v1.Node, now time.Time) {
@@ -99,6 +111,10 @@ func (b *Bindings) Bind(node *Node, matched Key, recorded *record.Record, now ti
 	for _, address := range bound.Status.Addresses {
 		b.byAddress.add(address.Address, &bound)
 	}
+	b.byFormerServer.add(bound.FormerServer(), &bound)
+	if !bound.Ready {
+		b.notReady[node.Name] = &bound
+	}
 	b.perBackend[claim.Backend]++
 }
 
@@ -127,6 +143,8 @@ func (b *Bindings) Forget(name string) {
 		for _, address := range node.Status.Addresses {
 			b.byAddress.remove(address.Address, node)
 		}
+		b.byFormerServer.remove(node.FormerServer(), node)
+		delete(b.notReady, name)
 		b.perBackend[node.Claim.Backend]--
 	}
 }

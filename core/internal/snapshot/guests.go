@@ -8,12 +8,12 @@ import (
 )
 
 // GuestSet names the guests that could be a Node's, when no VM has that Node's UUID.
-type GuestSet int
+type GuestSet string
 
 // A Node with a firmware UUID can only be a VM whose own UUID is not known.
 const (
-	AllGuests GuestSet = iota
-	GuestsWithoutUUID
+	AllGuests         GuestSet = "all"
+	GuestsWithoutUUID GuestSet = "without a UUID"
 )
 
 // Has reports whether a VM is in the set, and its guest could answer now.

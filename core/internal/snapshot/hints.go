@@ -37,12 +37,15 @@ func uuidHint(uuid string) string {
 
 // MayBe returns the Nodes that any rule could tie to the VM, some of them twice. A change to
 // the VM can change the plan of no Node but these, and those that claim it.
-func (s *Snapshot) MayBe(backend *Backend, vm *core.VM) []*Node {
-	nodes := slices.Clone(s.Nodes.WithUUID(vm.UUID))
-	hints := []string{uuidHint(vm.UUID), firstLabel(vm.Ref.ID), firstLabel(vm.Name), firstLabel(vm.Hostname), firstLabel(backend.GuestHostname(vm.Ref).Value)}
+func (b *Bindings) MayBe(backend *Backend, vm *core.VM) (nodes []*Node) {
+	guest := backend.GuestHostname(vm.Ref).Value
+	hints := []string{firstLabel(vm.Ref.ID), firstLabel(vm.Name), firstLabel(vm.Hostname), firstLabel(guest)}
+	if !backend.VMs.IsTemplate(vm.UUID) {
+		nodes, hints = slices.Clone(b.WithUUID(vm.UUID)), append(hints, uuidHint(vm.UUID))
+	}
 	slices.Sort(hints)
 	for _, hint := range slices.Compact(hints) {
-		nodes = append(nodes, s.Nodes.byHint[hint]...)
+		nodes = append(nodes, b.byHint[hint]...)
 	}
 	return nodes
 }

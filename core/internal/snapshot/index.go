@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/smbios"
@@ -16,7 +15,6 @@ import (
 // The caller must neither modify nor keep a slice that it returns.
 type Index struct {
 	vms        map[core.Ref]*core.VM
-	uuidSeenAt map[core.Ref]time.Time
 	byUUID     multimap[smbios.Key, *core.VM]
 	byID       multimap[string, *core.VM]
 	byName     multimap[string, *core.VM]
@@ -48,7 +46,7 @@ func (c *Counts) add(vm *core.VM, step int) {
 // NewIndex returns an empty Index.
 func NewIndex() *Index {
 	return &Index{
-		vms: map[core.Ref]*core.VM{}, uuidSeenAt: map[core.Ref]time.Time{},
+		vms:    map[core.Ref]*core.VM{},
 		byUUID: multimap[smbios.Key, *core.VM]{}, byID: multimap[string, *core.VM]{}, byName: multimap[string, *core.VM]{},
 		byHostname: multimap[string, *core.VM]{}, uuidUnread: multimap[bool, *core.VM]{},
 	}
@@ -69,8 +67,12 @@ func (x *Index) UUIDUnread() []*core.VM { return x.uuidUnread[true] }
 // Counts returns the number of VMs of several kinds.
 func (x *Index) Counts() Counts { return x.counts }
 
-// UUIDSeenAt returns when the VM was first seen with the UUID that it has now.
-func (x *Index) UUIDSeenAt(ref core.Ref) time.Time { return x.uuidSeenAt[ref] }
+// MaxClones is how many other VMs may have a VM's UUID before it counts as a template's.
+const MaxClones = 8
+
+// IsTemplate reports whether so many VMs have the UUID that it says nothing of any of them.
+// Rules then go by names, so that their cost does not grow with the number of clones.
+func (x *Index) IsTemplate(uuid string) bool { return len(x.ByUUID(uuid)) > MaxClones+1 }
 
 // ByID returns the VMs with this platform ID, across scopes.
 func (x *Index) ByID(id string) []*core.VM { return x.byID[strings.ToLower(id)] }
@@ -82,23 +84,23 @@ func (x *Index) ByName(name string) []*core.VM { return x.byName[strings.ToLower
 func (x *Index) ByHostname(hostname string) []*core.VM { return x.byHostname[firstLabel(hostname)] }
 
 // Put adds or replaces a VM, and reports whether that changed anything.
-func (x *Index) Put(value core.VM, now time.Time) bool {
-	vm, old := &value, x.vms[value.Ref]
-	if reflect.DeepEqual(old, vm) {
+func (x *Index) Put(vm core.VM) bool {
+	if reflect.DeepEqual(x.vms[vm.Ref], &vm) {
 		return false
 	}
-	if old != nil && old.UUID == vm.UUID {
-		now = x.uuidSeenAt[vm.Ref]
-	}
+	x.add(&vm)
+	return true
+}
+
+func (x *Index) add(vm *core.VM) {
 	x.Remove(vm.Ref)
-	x.vms[vm.Ref], x.uuidSeenAt[vm.Ref] = vm, now
+	x.vms[vm.Ref] = vm
 	x.byUUID.add(smbios.KeyOf(vm.UUID), vm)
 	x.byID.add(strings.ToLower(vm.Ref.ID), vm)
 	x.byName.add(strings.ToLower(vm.Name), vm)
 	x.byHostname.add(firstLabel(vm.Hostname), vm)
 	x.uuidUnread.add(vm.UUIDUnread || vm.UUIDDue, vm)
 	x.counts.add(vm, 1)
-	return true
 }
 
 // Remove drops a VM, and reports whether it was there.
@@ -108,7 +110,6 @@ func (x *Index) Remove(ref core.Ref) bool {
 		return false
 	}
 	delete(x.vms, ref)
-	delete(x.uuidSeenAt, ref)
 	x.byUUID.remove(smbios.KeyOf(vm.UUID), vm)
 	x.byID.remove(strings.ToLower(vm.Ref.ID), vm)
 	x.byName.remove(strings.ToLower(vm.Name), vm)

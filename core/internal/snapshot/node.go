@@ -14,6 +14,9 @@ import (
 // InstanceIDLabel is the operator's override: a VM's name or platform ID.
 const InstanceIDLabel = "node.kubernetes.io/instance-id"
 
+// HostLabel names the physical host of a Node's VM.
+const HostLabel = "hyperccm.io/host"
+
 // HeartbeatTimeout is how old the heartbeat of a living kubelet can be. The kubelet reports
 // an unchanged status every five minutes, and may delay one report by half of that.
 const HeartbeatTimeout = 8 * time.Minute
@@ -38,6 +41,8 @@ type Node struct {
 	FirstSeen, BootSeen time.Time
 	// ReadyChangedAt is when the status of the Ready condition was last seen to change. It is zero if it has not.
 	ReadyChangedAt time.Time
+	// HeardAt is when a report of the kubelet was last seen to arrive, by our own clock. It is zero if none has.
+	HeardAt time.Time
 	// Claim is the VM that the Node points at or, while it has no providerID, was matched
 	// to. Whether the claim is good is for package match to say.
 	Claim     Key
@@ -45,26 +50,36 @@ type Node struct {
 
 	readyStatus v1.ConditionStatus
 	heartbeat   time.Time
-	// heardAt is when the heartbeat was last seen to advance, by our own clock.
-	heardAt time.Time
 	// hints are the keys under which Bindings has the Node in byHint.
 	hints []string
 }
 
-// Reports says whether the Node's kubelet is alive. Kubernetes turns the Ready condition
-// to Unknown when it is not, so True counts whatever its age.
-func (n *Node) Reports(now time.Time) bool { return n.Ready || now.Before(n.ReportsUntil()) }
+// Heard reports whether the Node's kubelet is known to be alive. Kubernetes turns the Ready
+// condition to Unknown when it is not, so True counts whatever its age.
+func (n *Node) Heard(now time.Time) bool {
+	return n.Ready || n.readyStatus == v1.ConditionFalse && now.Sub(n.HeardAt) < HeartbeatTimeout
+}
 
-// ReportsUntil returns when the kubelet of a Node with Ready=False falls silent, unless
+// Reports says whether the Node's kubelet seems alive. Until we have watched it for
+// long enough, that goes by the time on its heartbeat, which is that of its own clock.
+func (n *Node) Reports(now time.Time) bool {
+	return n.Heard(now) || !n.Silent(now) && now.Sub(n.heartbeat) < HeartbeatTimeout
+}
+
+// Silent reports whether the Node's kubelet is known to have stopped reporting. For a new leader
+// it may be neither silent nor reporting.
+func (n *Node) Silent(now time.Time) bool { return !n.Ready && !now.Before(n.SilentFrom()) }
+
+// SilentFrom returns when the kubelet of a Node with Ready=False counts as silent, unless
 // it reports again. For any other Node it returns the zero time.
-func (n *Node) ReportsUntil() time.Time {
+func (n *Node) SilentFrom() time.Time {
 	switch {
-	case n.readyStatus != v1.ConditionFalse || n.heartbeat.IsZero():
+	case n.readyStatus != v1.ConditionFalse:
 		return time.Time{}
-	case n.heardAt.After(n.heartbeat): // The kubelet's clock is behind ours.
-		return n.heardAt.Add(HeartbeatTimeout)
+	case n.HeardAt.IsZero():
+		return n.FirstSeen.Add(HeartbeatTimeout)
 	}
-	return n.heartbeat.Add(HeartbeatTimeout)
+	return n.HeardAt.Add(HeartbeatTimeout)
 }
 
 // HasTaint reports whether the Node has a taint with this key.
@@ -79,7 +94,15 @@ func (n *Node) clones() []string {
 	if n.Record == nil {
 		return nil
 	}
-	return n.Record.Clones
+	return slices.Concat(n.Record.Clones, n.Record.Elders)
+}
+
+// FormerServer returns that of the Node's record, or "".
+func (n *Node) FormerServer() string {
+	if n.Record == nil {
+		return ""
+	}
+	return n.Record.FormerServer
 }
 
 // WithRecord returns a copy of the Node that has another record.
@@ -95,7 +118,9 @@ func (n *Node) WithObject(object *v1.Node, now time.Time) *Node {
 		return n
 	}
 	next := NewNode(object, now)
-	next.FirstSeen, next.Claim, next.ClaimedAt, next.heardAt = n.FirstSeen, n.Claim, n.ClaimedAt, n.heardAt
+	next.Claim, next.ClaimedAt = n.Claim, n.ClaimedAt
+	next.FirstSeen = n.FirstSeen
+	next.HeardAt = n.HeardAt
 	next.ReadyChangedAt = n.ReadyChangedAt
 	if next.readyStatus != n.readyStatus {
 		next.ReadyChangedAt = now
@@ -103,8 +128,9 @@ func (n *Node) WithObject(object *v1.Node, now time.Time) *Node {
 	if object.Status.NodeInfo.BootID == n.Status.NodeInfo.BootID {
 		next.BootSeen = n.BootSeen
 	}
-	if !n.heartbeat.IsZero() && next.heartbeat.After(n.heartbeat) {
-		next.heardAt = now
+	byKubelet := next.Ready || next.readyStatus == v1.ConditionFalse
+	if byKubelet && (next.readyStatus != n.readyStatus || !next.heartbeat.Equal(n.heartbeat)) {
+		next.HeardAt = now
 	}
 	if unsaved := n.Record != nil && !n.Record.Equal(n.StoredRecord); unsaved {
 		next.Record, next.RecordErr = n.Record, nil

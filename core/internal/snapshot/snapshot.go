@@ -1,5 +1,5 @@
-// Package snapshot holds the facts that a decision about a Node relies on: the VMs of
-// each backend, the Nodes, and which Node claims which VM.
+// Package snapshot holds the facts that a decision about a Node relies on: the VMs and hosts
+// of each backend, the history of reads, the Nodes, and which Node claims which VM.
 //
 // It has no lock, clock or I/O. Package state owns the one Snapshot of a process, and
 // keeps it from changing while a decision is being made.
@@ -21,9 +21,12 @@ type Snapshot struct {
 	// ServiceIPs are all that Services have or ask for, and AnnouncedIPs those that kube-vip is to announce.
 	ServiceIPs, AnnouncedIPs ServiceIPs
 	Controllers              Controllers
+
+	// probing holds, by a Node's name, the VM whose History its plan relies on.
+	probing map[string]Key
 }
 
-// Controllers says which of the framework's two Node controllers run in this process.
+// Controllers says which of the two Node controllers run in this process.
 type Controllers struct {
 	// Node initialises Nodes. Without it, their addresses and labels are another controller's to write.
 	Node bool
@@ -34,7 +37,7 @@ type Controllers struct {
 // New returns a Snapshot in which nothing has been read yet. The function locate
 // returns the VM that a Node's providerID and record point at, or the zero Key.
 func New(backends []core.Backend, locate func(*Snapshot, *Node) Key) *Snapshot {
-	s := &Snapshot{ServiceIPs: newServiceIPs(), AnnouncedIPs: newServiceIPs()}
+	s := &Snapshot{ServiceIPs: newServiceIPs(), AnnouncedIPs: newServiceIPs(), probing: map[string]Key{}}
 	s.Nodes = newBindings(func(node *Node) Key { return locate(s, node) }, s.hintsOf)
 	for _, settings := range backends {
 		backend := newBackend(settings, len(backends) > 1)

@@ -13,6 +13,9 @@ func (b *Backend) AddScope(scope core.Scope) bool {
 	at, covered := slices.BinarySearch(b.scopes, scope)
 	if !covered {
 		b.scopes, b.status[scope] = slices.Insert(b.scopes, at, scope), Status{Err: ErrNotRead}
+		if lister, ok := b.Driver.(core.ServerLister); ok {
+			b.SetServers(scope, lister.Servers(scope))
+		}
 	}
 	return !covered
 }
@@ -23,6 +26,8 @@ func (b *Backend) DropScope(scope core.Scope) {
 	b.scopes = slices.DeleteFunc(b.scopes, func(other core.Scope) bool { return other == scope })
 	delete(b.status, scope)
 	delete(b.nonVMs, scope)
+	delete(b.hosts, scope)
+	delete(b.servers, scope)
 }
 
 // PutVM adds or replaces a VM, and reports whether that changed anything.
@@ -30,7 +35,12 @@ func (b *Backend) PutVM(vm core.VM, now time.Time) bool {
 	if old := b.VMs.Get(vm.Ref); old != nil && old.UUID != vm.UUID {
 		b.forgetGuestHostname(vm.Ref)
 	}
-	changed := b.VMs.Put(vm, now)
+	delete(b.unconfirmed, vm.Ref)
+	vm = b.believed(vm)
+	if vm.StartsWithHost && vm.State == core.Running {
+		b.ranAt[vm.Ref] = now
+	}
+	changed := b.VMs.Put(vm)
 	if changed {
 		b.forgetResults(vm.Ref)
 	}
@@ -41,6 +51,8 @@ func (b *Backend) PutVM(vm core.VM, now time.Time) bool {
 func (b *Backend) RemoveVM(ref core.Ref) bool {
 	removed := b.VMs.Remove(ref)
 	b.forgetResults(ref)
+	delete(b.unconfirmed, ref)
+	delete(b.ranAt, ref)
 	return removed
 }
 
@@ -55,13 +67,17 @@ func (b *Backend) forgetResults(ref core.Ref) {
 	delete(b.LiveVMs, ref)
 }
 
-// SetWatchStatus notes that a watch now keeps the scope current (nil), or why it does not.
-func (b *Backend) SetWatchStatus(scope core.Scope, err error, now time.Time) {
+// BeginList notes that a list of the scope is under way.
+func (b *Backend) BeginList(scope core.Scope, now time.Time) {
 	status := b.status[scope]
-	if status.Watching {
-		status.ReadAt = now
-	}
-	status.Err, status.Watching, status.PartlyWatching = err, err == nil, errors.As(err, &core.PartialError{})
+	status.ListingSince = now
+	b.status[scope] = status
+}
+
+// SetNeighbours completes the last list of a scope.
+func (b *Backend) SetNeighbours(scope core.Scope, neighbours Neighbours) {
+	status := b.status[scope]
+	status.LastList.Neighbours = neighbours
 	b.status[scope] = status
 }
 
@@ -74,18 +90,16 @@ func (b *Backend) PutList(scope core.Scope, vms []core.VM, err error, began, now
 		status.FailingSince = began
 	}
 	status.LastList = List{Began: began, Ended: now, Err: err, VMs: b.VMs}
+	status.ListingSince = time.Time{}
+	if err != nil && !errors.As(err, &core.PartialError{}) {
+		vms = nil
+	}
 	if b.Watched {
-		status.LastList.VMs = NewIndex()
-		for _, vm := range vms {
-			status.LastList.VMs.Put(vm, now)
-		}
+		b.checkWatch(scope, &status, vms, now)
 		b.status[scope] = status
 		return nil
 	}
 
-	if err != nil && !errors.As(err, &core.PartialError{}) {
-		vms = nil
-	}
 	listed := make(map[core.Ref]bool, len(vms))
 	for _, vm := range vms {
 		listed[vm.Ref] = true
@@ -136,7 +150,7 @@ func (b *Backend) ResolveUUID(ref core.Ref, result Result[core.VM], now time.Tim
 }
 
 // StillValid reports whether a fact that was fetched about this version of a VM may be stored now.
-func (b *Backend) StillValid(kind FetchKind, fetchedFor *core.VM) bool {
+func (b *Backend) StillValid(kind ReadKind, fetchedFor *core.VM) bool {
 	if fetchedFor == nil {
 		return false
 	}

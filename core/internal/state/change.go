@@ -1,6 +1,7 @@
 package state
 
 import (
+	"iter"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -35,7 +36,7 @@ func (c *Change) addVM(s *snapshot.Snapshot, backend *snapshot.Backend, vm *core
 	for _, node := range s.Nodes.ListingClone(key) {
 		c.Nodes = append(c.Nodes, node.Name)
 	}
-	for _, node := range s.MayBe(backend, vm) {
+	for _, node := range s.Nodes.MayBe(backend, vm) {
 		mayNoteClone := node.Record != nil && !node.Record.ManyClones
 		switch {
 		case node.Claim == key:
@@ -50,7 +51,19 @@ func (c *Change) addVM(s *snapshot.Snapshot, backend *snapshot.Backend, vm *core
 		}
 	}
 	// A VM whose UUID could not be read may be any Node's.
-	c.Unsettled = c.Unsettled || (vm.UUIDUnread || vm.UUIDDue) && !vm.UUIDQueued
+	unreadable := (vm.UUIDUnread || vm.UUIDDue) && !vm.UUIDQueued
+	// So may a guest that has appeared since the others were asked for their hostnames.
+	unasked := len(backend.Surveys) > 0 && backend.CanAskGuest(vm) && backend.GuestHostname(vm.Ref).Began.IsZero()
+	c.Unsettled = c.Unsettled || unreadable || unasked && s.Nodes.CountOn("") > 0
+}
+
+// addClaimants adds those of the Nodes that claim a VM in a scope.
+func (c *Change) addClaimants(nodes iter.Seq[*snapshot.Node], backend *snapshot.Backend, scope core.Scope) {
+	for node := range nodes {
+		if node.Claim.Backend == backend.Name && node.Claim.Ref.Scope == scope {
+			c.Nodes = append(c.Nodes, node.Name)
+		}
+	}
 }
 
 // addNode adds what a change to one Node means to the others. Either version may be nil.
@@ -70,12 +83,17 @@ func (c *Change) addNode(s *snapshot.Snapshot, before, after *snapshot.Node) {
 	if before == nil || after == nil || !sameMember(before, after) {
 		c.Members = append(c.Members, name)
 	}
+	// A VM that is recognised on a new server ends the doubt about the other Nodes from the old one.
+	c.Unsettled = before != nil && after != nil && before.FormerServer() != after.FormerServer()
 	if before == nil || !letsGo(before, after) {
 		return
 	}
 	waiting := s.Nodes.WithUUID(before.SystemUUID)
+	if len(waiting) > snapshot.MaxClones+1 { // It is a template's, which ties no Node to the VM.
+		waiting = nil
+	}
 	if backend := s.Backend(before.Claim.Backend); backend != nil && backend.VMs.Get(before.Claim.Ref) != nil {
-		waiting = append(s.MayBe(backend, backend.VMs.Get(before.Claim.Ref)), waiting...)
+		waiting = append(s.Nodes.MayBe(backend, backend.VMs.Get(before.Claim.Ref)), waiting...)
 	}
 	for _, other := range waiting {
 		c.Candidates = append(c.Candidates, other.Name)

@@ -3,11 +3,8 @@ package state
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -15,191 +12,166 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-const listTimeout = 2 * time.Minute
-
 // inventory keeps one backend of the snapshot current, by watch or by poll.
 type inventory struct {
-	store    *Store
-	backend  *snapshot.Backend
-	fetchers map[snapshot.FetchKind]fetcher
-	surveyor *surveyor
-	// uuids holds the VMs that wait for the first read of their UUID.
-	uuids workqueue.TypedInterface[core.Ref]
-	log   klog.Logger
+	store   *Store
+	backend *snapshot.Backend
+	log     klog.Logger
 
-	// listers has one for each scope that the backend covers. The lock of the store guards it.
-	listers     map[core.Scope]*lister
-	listerAdded chan struct{}
+	// The lock of the store guards the rest.
+	stopWatch        context.CancelFunc
+	watchRestartedAt time.Time
+	// checkedTwice holds the watched scopes whose next list is a second look at a difference.
+	checkedTwice map[core.Scope]bool
+	// surveying holds the sets of guests that are being asked.
+	surveying    map[snapshot.GuestSet]bool
+	warnedDenied map[snapshot.ReadKind]bool
 }
 
 func newInventory(store *Store, backend *snapshot.Backend) *inventory {
-	inv := &inventory{
+	return &inventory{
 		store: store, backend: backend, log: klog.Background().WithValues("backend", backend.Name),
-		listers: map[core.Scope]*lister{}, listerAdded: make(chan struct{}, 1),
+		checkedTwice: map[core.Scope]bool{}, surveying: map[snapshot.GuestSet]bool{},
+		warnedDenied: map[snapshot.ReadKind]bool{},
 	}
-	inv.fetchers, inv.surveyor, inv.uuids = newFetchers(inv), newSurveyor(inv), workqueue.NewTyped[core.Ref]()
-	for _, scope := range backend.Scopes() {
-		inv.addLister(scope)
-	}
-	return inv
 }
 
-// run reads each scope on its own, so that one which hangs holds up no other.
-func (inv *inventory) run(ctx context.Context) {
-	ctx = klog.NewContext(ctx, inv.log)
-	var group sync.WaitGroup
-	defer group.Wait()
-	if watcher, ok := inv.backend.Driver.(core.Watcher); ok {
-		group.Go(func() { watcher.Watch(ctx, sink{inv}) })
-	}
-	for _, fetcher := range inv.fetchers {
-		group.Go(func() { fetcher.run(ctx) })
-	}
-	group.Go(func() { inv.surveyor.run(ctx) })
-	group.Go(func() { work(ctx, inv.uuids, inv.readUUID) })
-	// A list counts only for the Nodes that were known when it began.
-	select {
-	case <-ctx.Done():
-		return
-	case <-inv.store.nodesSynced:
-	}
-	group.Go(func() { inv.runListers(ctx) })
-	group.Go(func() { wait.UntilWithContext(ctx, inv.releaseScopes, time.Minute) })
-	started := time.Now()
-	wait.UntilWithContext(ctx, func(context.Context) { inv.reportAge(started) }, time.Second)
-}
-
-func (inv *inventory) list(ctx context.Context, scope core.Scope, began time.Time) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	vms, err := inv.backend.Driver.List(ctx, scope)
-	inv.updateScope(scope, func() []*core.VM {
-		if lister, ok := inv.backend.Driver.(core.NonVMLister); ok && err == nil {
-			inv.backend.SetNonVMs(scope, lister.NonVMs(scope))
+// unread reports whether the first read of a scope is still under way. The lock is held.
+func (inv *inventory) unread() bool {
+	for _, scope := range inv.backend.Scopes() {
+		if inv.backend.Status(scope).Unread() {
+			return true
 		}
-		return inv.backend.PutList(scope, vms, err, began, time.Now())
-	})
+	}
+	return false
 }
 
-// updateScope makes a change to a scope, and tells the subscribers. It logs an outage once, and its end.
-func (inv *inventory) updateScope(scope core.Scope, update func() (changed []*core.VM)) {
-	var before, after error
-	var count int
-	change := Change{Unsettled: true}
-	inv.store.write(func() {
-		before = inv.backend.Status(scope).Err
-		changed := update()
-		// The UUIDs of VMs that may be running are read first, as no other can be a new Node's.
-		for _, stopped := range []bool{false, true} {
-			for _, vm := range changed {
-				if (vm.State == core.Stopped) == stopped {
-					change.addVM(inv.store.snapshot, inv.backend, vm)
-					inv.follow(vm)
-				}
+// updateScope makes a change to a scope, and returns whom it concerns.
+func (inv *inventory) updateScope(scope core.Scope, update func() (changed []*core.VM)) Change {
+	inv.store.mu.Lock()
+	defer inv.store.mu.Unlock()
+	s, change := inv.store.snapshot, Change{Unsettled: true}
+	before := inv.backend.Status(scope).Err
+	changed := update()
+	// The UUIDs of VMs that may be running are read first, as no other can be a new Node's.
+	for _, stopped := range []bool{false, true} {
+		for _, vm := range changed {
+			if (vm.State == core.Stopped) == stopped {
+				change.addVM(s, inv.backend, vm)
+				inv.queueUUID(vm)
 			}
 		}
-		after = inv.backend.Status(scope).Err
-		firstRead := errors.Is(before, snapshot.ErrNotRead)
-		if (before == nil) == (after == nil) && !firstRead {
-			return
-		}
-		change.AllMembers, change.VMs = true, inv.backend.Name
-		inv.store.snapshot.Nodes.Relocate(time.Now())
-		inv.store.reportBindings()
-		// No condition is decided before the first read, and a Node that is not Ready says if its VM cannot be read.
-		for node := range inv.store.snapshot.Nodes.All() {
-			if (firstRead || !node.Ready) && node.Claim.Backend == inv.backend.Name && node.Claim.Ref.Scope == scope {
-				change.Nodes = append(change.Nodes, node.Name)
-			}
-		}
+	}
+	after := inv.backend.Status(scope).Err
+	inv.logOutage(scope, before, after)
+	firstRead := errors.Is(before, snapshot.ErrNotRead)
+	if (before == nil) == (after == nil) && !firstRead {
+		return change
+	}
+
+	change.AllMembers, change.VMs = true, inv.backend.Name
+	s.Nodes.Relocate(time.Now())
+	inv.store.reportBindings()
+	// No condition is decided before the first read, and a Node that is not Ready says if its VM cannot be read.
+	if firstRead {
+		change.addClaimants(s.Nodes.All(), inv.backend, scope)
+	} else {
+		change.addClaimants(s.Nodes.NotReady(), inv.backend, scope)
+	}
+	return change
+}
+
+// logOutage logs an outage once, and its end. The lock is held.
+func (inv *inventory) logOutage(scope core.Scope, before, after error) {
+	switch {
+	case after != nil && (before == nil || before.Error() != after.Error()):
+		inv.log.Error(after, "Cannot read the platform; no Node is deleted meanwhile", "scope", scope)
+	case after == nil && before != nil:
+		var count int
 		for vm := range inv.backend.VMs.All() {
 			if vm.Ref.Scope == scope {
 				count++
 			}
 		}
-	})
-	switch {
-	case after != nil && (before == nil || before.Error() != after.Error()):
-		inv.log.Error(after, "Cannot read the platform; no Node is deleted meanwhile", "scope", scope)
-	case after == nil && before != nil:
 		inv.log.Info("Read the platform", "scope", scope, "vms", count)
 		if count == 0 {
-			klog.Warningf("Backend %q sees no VM in %s: check that name, and the permissions of its credentials", inv.backend.Name, inv.backend.Place(scope))
+			klog.Warningf("Backend %q sees no VM in %s: check that name, and the permissions of its credentials",
+				inv.backend.Name, inv.backend.Place(scope))
 		}
-	}
-	inv.store.notify(change)
-}
-
-// updateVM makes a change to one VM, or to what was fetched about it, and tells the subscribers if there was any.
-func (inv *inventory) updateVM(ref core.Ref, update func() (changed bool)) {
-	var change Change
-	inv.store.write(func() {
-		s, vms := inv.store.snapshot, inv.backend.VMs
-		counts := vms.Counts()
-		// The old version is looked up first, as the update may drop what was fetched about it.
-		if old := vms.Get(ref); old != nil {
-			change.addVM(s, inv.backend, old)
-		}
-		if !update() {
-			change = Change{}
-			return
-		}
-		if vm := vms.Get(ref); vm != nil {
-			change.addVM(s, inv.backend, vm)
-			inv.follow(vm)
-		}
-		drained := func(before, after int) bool { return before > 0 && after == 0 }
-		if drained(counts.UUIDQueued, vms.Counts().UUIDQueued) || drained(counts.RunningQueued, vms.Counts().RunningQueued) {
-			s.Nodes.Relocate(time.Now())
-			change.Unsettled = true
-		}
-	})
-	if change.VMs != "" {
-		inv.store.notify(change)
 	}
 }
 
-// follow starts the background reads that a new version of a VM may need. The lock is held.
-func (inv *inventory) follow(vm *core.VM) {
-	if vm.UUIDQueued {
-		inv.uuids.Add(vm.Ref)
+// updateVM makes a change to one VM, or to what was read about it, and returns whom that concerns.
+func (inv *inventory) updateVM(ref core.Ref, update func() (changed bool)) (change Change) {
+	inv.store.mu.Lock()
+	defer inv.store.mu.Unlock()
+	s, vms := inv.store.snapshot, inv.backend.VMs
+	before := vms.Counts()
+	// The old version is looked up first, as the update may drop what was read about it.
+	if old := vms.Get(ref); old != nil {
+		change.addVM(s, inv.backend, old)
 	}
-	if inv.backend.CanAskGuest(vm) && inv.backend.GuestHostname(vm.Ref).Began.IsZero() {
-		inv.surveyor.wake()
+	if !update() {
+		return Change{}
+	}
+	if vm := vms.Get(ref); vm != nil {
+		change.addVM(s, inv.backend, vm)
+		inv.queueUUID(vm)
+	}
+	drained := func(before, after int) bool { return before > 0 && after == 0 }
+	after := vms.Counts()
+	if drained(before.UUIDQueued, after.UUIDQueued) || drained(before.RunningQueued, after.RunningQueued) {
+		s.Nodes.Relocate(time.Now())
+		change.Unsettled = true
+	}
+	return change
+}
+
+// queueUUID has a VM's UUID read if that has not been tried yet. The lock is held.
+func (inv *inventory) queueUUID(vm *core.VM) {
+	if vm.UUIDQueued && inv.backend.HasDetails {
+		key := snapshot.Key{Backend: inv.backend.Name, Ref: vm.Ref}
+		inv.store.reads.repeat(snapshot.Read{Kind: snapshot.FirstUUID, Key: key}, time.Time{})
 	}
 }
 
+// refreshHosts takes in what the last call to a polled platform showed of its hosts.
+func (inv *inventory) refreshHosts(scope core.Scope) Change {
+	if lister, ok := inv.backend.Driver.(core.HostLister); ok && !inv.backend.Watched {
+		return inv.setHosts(scope, lister.Hosts(scope))
+	}
+	return Change{}
+}
+
+// setHosts also notes the servers, which change with the hosts where each host is one.
+func (inv *inventory) setHosts(scope core.Scope, hosts []core.Host) (change Change) {
+	var servers []string
+	if lister, ok := inv.backend.Driver.(core.ServerLister); ok {
+		servers = lister.Servers(scope)
+	}
+	inv.store.mu.Lock()
+	defer inv.store.mu.Unlock()
+	nodes := inv.store.snapshot.Nodes
+	hostsChanged := inv.backend.SetHosts(scope, hosts, time.Now())
+	if inv.backend.SetServers(scope, servers) {
+		change.addClaimants(nodes.All(), inv.backend, scope)
+		change.Unsettled = true
+	} else if hostsChanged {
+		change.addClaimants(nodes.NotReady(), inv.backend, scope)
+	}
+	return change
+}
+
+// reportAge is called with the lock held.
 func (inv *inventory) reportAge(started time.Time) {
-	inv.store.Read(func(*snapshot.Snapshot) {
-		for _, scope := range inv.backend.Scopes() {
-			status := inv.backend.Status(scope)
-			age := time.Since(status.ReadAt)
-			if status.Watching {
-				age = 0
-			} else if status.ReadAt.IsZero() {
-				age = time.Since(started)
-			}
-			metrics.InventoryAge.WithLabelValues(inv.backend.Name, string(scope)).Set(age.Seconds())
+	for _, scope := range inv.backend.Scopes() {
+		status := inv.backend.Status(scope)
+		age := time.Since(status.ReadAt)
+		if status.Watching {
+			age = 0
+		} else if status.ReadAt.IsZero() {
+			age = time.Since(started)
 		}
-	})
+		metrics.InventoryAge.WithLabelValues(inv.backend.Name, string(scope)).Set(age.Seconds())
+	}
 }
-
-// sink feeds an inventory from a watch.
-type sink struct{ *inventory }
-
-func (s sink) Put(vm core.VM) {
-	s.updateVM(vm.Ref, func() bool { return s.backend.PutVM(vm, time.Now()) })
-}
-
-func (s sink) Remove(ref core.Ref) {
-	s.updateVM(ref, func() bool { return s.backend.RemoveVM(ref) })
-}
-
-func (s sink) Status(scope core.Scope, err error) {
-	s.updateScope(scope, func() []*core.VM {
-		s.backend.SetWatchStatus(scope, err, time.Now())
-		return nil
-	})
-}
-
-func (s sink) SetHosts(core.Scope, []core.Host) {}

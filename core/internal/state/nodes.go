@@ -18,6 +18,10 @@ func (s *Store) ObserveNode(object *v1.Node) {
 		before := s.snapshot.Nodes.Get(object.Name)
 		s.snapshot.Nodes.Observe(object, time.Now())
 		after := s.snapshot.Nodes.Get(object.Name)
+		// The VM may have done anything since it was last probed, if the Node has been Ready or been replaced.
+		if before != nil && (before.UID != after.UID || before.Ready && !after.Ready) {
+			s.snapshot.SetProbing(object.Name, snapshot.Key{})
+		}
 		s.coverScopes(after)
 		change = s.nodeChanged(before, after)
 	})
@@ -31,6 +35,7 @@ func (s *Store) ForgetNode(name string) {
 	s.write(func() {
 		before := s.snapshot.Nodes.Get(name)
 		s.snapshot.Nodes.Forget(name)
+		s.snapshot.SetProbing(name, snapshot.Key{})
 		change = s.nodeChanged(before, nil)
 	})
 	change.Nodes = append(change.Nodes, name)

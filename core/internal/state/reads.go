@@ -1,66 +1,98 @@
 package state
 
 import (
-	"cmp"
 	"context"
-	"sync"
+	"errors"
+	"fmt"
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
-	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-const getTimeout = 10 * time.Second
+const (
+	getTimeout = 10 * time.Second
+	// vmReadTimeout leaves room for a driver that queues its calls to spare a host.
+	vmReadTimeout = 90 * time.Second
+	vmReadsAtOnce = 8
+	probesAtOnce  = 16
+	// maxHostname is the length of the longest DNS name, with its final dot.
+	maxHostname = 254
+)
 
-// Request starts the lists and fetches that a plan wants in the background. It does not wait.
-func (s *Store) Request(reads nodeplan.Reads) {
-	if len(reads.Lists)+len(reads.Fetches)+len(reads.Surveys) == 0 {
-		return
-	}
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for _, list := range reads.Lists {
-		if l := s.inventories[list.Backend].listers[list.Scope]; l != nil {
-			l.request(list.Since)
+// Request starts those of the reads that the snapshot does not answer already. It does not wait.
+// The named Node, if any, is planned again when each ends.
+func (s *Store) Request(node string, reads ...snapshot.Read) { s.request(node, reads) }
+
+// Await is Request, but waits for the answers. It reports false if ctx ends first.
+func (s *Store) Await(ctx context.Context, node string, reads ...snapshot.Read) bool {
+	for _, done := range s.request(node, reads) {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-done:
 		}
 	}
-	for _, fetch := range reads.Fetches {
-		s.inventories[fetch.Backend].fetchers[fetch.Kind].request(fetch.VM.Ref, fetch.Since)
+	return true
+}
+
+func (s *Store) request(node string, reads []snapshot.Read) (done []<-chan struct{}) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, read := range reads {
+		// Every plan of an unmatched Node asks for a survey, so that wakes the Nodes only when it has news.
+		if read.Kind == snapshot.GuestSurvey {
+			done = append(done, s.reads.want(read, ""))
+		} else if !s.inventories[read.Backend].backend.Answers(read, time.Now()) {
+			done = append(done, s.reads.want(read, node))
+		}
 	}
-	for _, survey := range reads.Surveys {
-		s.inventories[survey.Backend.Name].surveyor.request(survey)
+	return done
+}
+
+// Busy reports whether the first read of a scope, or a read that a plan wants of a VM, is still under way.
+func (s *Store) Busy() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, inv := range s.inventories {
+		if inv.unread() {
+			return true
+		}
+	}
+	return s.reads.busy(func(kind snapshot.ReadKind) bool {
+		return kind != snapshot.ScopeList && kind != snapshot.FirstUUID
+	})
+}
+
+func (s *Store) pace(read snapshot.Read) pace {
+	switch read.Kind {
+	case snapshot.ScopeList:
+		return pace{atOnce: 1, pause: max(s.inventories[read.Backend].backend.Traits.CallPause, listPause)}
+	case snapshot.GuestSurvey:
+		return pace{atOnce: 1, pause: surveyPause}
+	case snapshot.VMProbe:
+		return pace{atOnce: probesAtOnce}
+	default:
+		return pace{atOnce: vmReadsAtOnce}
 	}
 }
 
-// AwaitLists waits until each list has ended or timed out. Their outcomes are in the snapshot.
-func (s *Store) AwaitLists(ctx context.Context, lists []nodeplan.List) {
-	var group sync.WaitGroup
-	defer group.Wait()
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for _, list := range lists {
-		if l := s.inventories[list.Backend].listers[list.Scope]; l != nil {
-			group.Go(func() {
-				// A list may have to wait for the one before it, and for the pause between them.
-				ctx, cancel := context.WithTimeout(ctx, cmp.Or(list.Timeout, 3*listTimeout))
-				defer cancel()
-				l.await(ctx, list.Since)
-			})
-		}
+// perform makes one read, and puts its answer into the snapshot. A plan asks only for what the driver can do.
+func (s *Store) perform(ctx context.Context, read snapshot.Read) Change {
+	inv := s.inventories[read.Backend]
+	ctx = klog.NewContext(ctx, inv.log)
+	switch read.Kind {
+	case snapshot.ScopeList:
+		return inv.list(ctx, read.Ref.Scope)
+	case snapshot.VMProbe:
+		return inv.probe(ctx, read)
+	case snapshot.GuestSurvey:
+		return inv.survey(read)
+	default:
+		return inv.readVM(ctx, read)
 	}
-}
-
-// Probe reads one VM from its platform. If that takes a whole list, one that began at since or later will do.
-func (s *Store) Probe(ctx context.Context, key snapshot.Key, since time.Time) lifecycle.Probe {
-	began := time.Now()
-	vm, err := s.inventories[key.Backend].get(ctx, key.Ref, since)
-	probe := lifecycle.Probe{Err: err, Began: began, Ended: time.Now()}
-	if err == nil {
-		probe.VM = &vm
-	}
-	return probe
 }
 
 func (inv *inventory) get(ctx context.Context, ref core.Ref, since time.Time) (core.VM, error) {
@@ -72,29 +104,104 @@ func (inv *inventory) get(ctx context.Context, ref core.Ref, since time.Time) (c
 	return inv.backend.Driver.Get(ctx, ref)
 }
 
-// Busy reports whether a first read of a scope, a survey or a fetch is still under way.
-func (s *Store) Busy() bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for _, inv := range s.inventories {
-		if inv.unread() || inv.surveyor.busy() {
-			return true
-		}
-		for _, fetcher := range inv.fetchers {
-			if fetcher.busy() {
-				return true
-			}
+// probe reads a Node's VM and then, unless that runs, the hosts on whose word its state relies.
+func (inv *inventory) probe(ctx context.Context, read snapshot.Read) Change {
+	probe := snapshot.Probe{Began: time.Now()}
+	vm, err := inv.get(ctx, read.Ref, read.Since)
+	probe.Err, probe.Ended = err, time.Now()
+	if err == nil {
+		probe.VM = &vm
+	}
+	if err == nil && vm.State != core.Running {
+		inv.getHost(ctx, read.Ref.Scope, vm.Host)
+		if read.LastHost != vm.Host {
+			inv.getHost(ctx, read.Ref.Scope, read.LastHost)
 		}
 	}
-	return false
+	change := inv.refreshHosts(read.Ref.Scope)
+	inv.store.write(func() { inv.backend.AddProbe(read.Ref, probe) })
+	return change
 }
 
-// unread reports whether the first read of a scope is still under way. The lock is held.
-func (inv *inventory) unread() bool {
-	for _, scope := range inv.backend.Scopes() {
-		if inv.backend.Status(scope).Unread() {
-			return true
-		}
+func (inv *inventory) getHost(ctx context.Context, scope core.Scope, name string) {
+	getter, ok := inv.backend.Driver.(core.HostGetter)
+	if !ok || name == "" {
+		return
 	}
-	return false
+	ctx, cancel := context.WithTimeout(ctx, getTimeout)
+	defer cancel()
+	host, err := getter.GetHost(ctx, scope, name)
+	if err != nil {
+		host = core.Host{Name: name, State: core.HostUnreachable, Cause: err.Error()}
+	}
+	inv.store.write(func() {
+		if errors.Is(err, core.ErrDenied) {
+			inv.backend.HideHost(scope, name)
+		} else {
+			inv.backend.PutHost(scope, host, time.Now())
+		}
+	})
+}
+
+// readVM reads a fact about a VM of the inventory that is too costly for a list.
+func (inv *inventory) readVM(ctx context.Context, read snapshot.Read) Change {
+	var vm *core.VM
+	inv.store.Read(func(*snapshot.Snapshot) { vm = inv.backend.VMs.Get(read.Ref) })
+	if vm == nil || read.Kind == snapshot.FirstUUID && !vm.UUIDQueued {
+		return Change{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, vmReadTimeout)
+	defer cancel()
+	store := inv.ask(ctx, read, *vm)
+	return inv.updateVM(read.Ref, func() bool {
+		// If a list has changed the VM meanwhile, the answer is about an earlier version.
+		valid := inv.backend.StillValid(read.Kind, vm)
+		if valid {
+			store()
+		}
+		return valid
+	})
+}
+
+// ask makes the call of readVM, and returns what stores its answer while the lock is held.
+func (inv *inventory) ask(ctx context.Context, read snapshot.Read, vm core.VM) (store func()) {
+	b, ref, began := inv.backend, read.Ref, time.Now()
+	switch read.Kind {
+	case snapshot.GuestHostname:
+		hostname, err := b.Driver.(core.GuestNamer).GuestHostname(ctx, vm)
+		if len(hostname) > maxHostname { // A guest must not fill the memory with its answer.
+			err = fmt.Errorf("the guest's hostname has %d bytes, and the limit is %d", len(hostname), maxHostname)
+		}
+		return func() { b.SetGuestHostname(ref, next(inv, read, b.GuestHostname(ref), began, hostname, err)) }
+	case snapshot.GuestAddresses:
+		addresses, err := b.Driver.(core.GuestAddresser).GuestAddresses(ctx, vm)
+		return func() { b.GuestAddresses[ref] = next(inv, read, b.GuestAddresses[ref], began, addresses, err) }
+	case snapshot.LiveVM:
+		live, err := inv.get(ctx, ref, began)
+		return func() { b.LiveVMs[ref] = next(inv, read, b.LiveVMs[ref], began, live, err) }
+	}
+	whole, err := b.Driver.(core.Completer).Complete(ctx, vm, read.Since)
+	if read.Kind == snapshot.FirstUUID {
+		return func() { b.ResolveUUID(ref, snapshot.Result[core.VM]{Value: whole, Err: err}, time.Now()) }
+	}
+	return func() { b.SetDetails(ref, next(inv, read, b.Details[ref], began, whole, err), time.Now()) }
+}
+
+// next returns the result that follows the last. A failure keeps the last good value, and is logged when it begins.
+func next[T any](
+	inv *inventory, read snapshot.Read, last snapshot.Result[T], began time.Time, value T, err error,
+) snapshot.Result[T] {
+	if err == nil {
+		return snapshot.Result[T]{Value: value, Began: began}
+	}
+	result := snapshot.Result[T]{Value: last.Value, Err: err, Began: began}
+	switch {
+	case result.Denied() && !inv.warnedDenied[read.Kind]:
+		inv.warnedDenied[read.Kind] = true
+		inv.log.Error(err, "A permission is missing; going on without it", "question", read.Kind)
+	case !result.Denied() && last.Err == nil && !errors.Is(err, context.Canceled):
+		inv.log.Info("No answer about a VM; keeping what is known",
+			"question", read.Kind, "vm", read.Ref.String(), "err", err)
+	}
+	return result
 }

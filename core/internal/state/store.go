@@ -1,5 +1,5 @@
-// Package state owns what the process knows: an inventory of each backend's VMs, the
-// Nodes, and their bindings. It is the only caller of a driver's Node methods.
+// Package state owns what the process knows: an inventory of each backend's VMs and hosts, the
+// Nodes, and their bindings. Its scheduler is the only caller of a driver's Node methods.
 //
 // One lock guards the snapshot, so that nothing changes during a decision. No call to a
 // platform or to a subscriber is made while it is held.
@@ -11,9 +11,10 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
@@ -22,6 +23,7 @@ import (
 // Store is safe for concurrent use.
 type Store struct {
 	inventories map[string]*inventory
+	reads       *scheduler
 	nodesSynced chan struct{}
 
 	mu          sync.RWMutex
@@ -32,19 +34,47 @@ type Store struct {
 // New returns a store that has read nothing yet.
 func New(backends ...core.Backend) *Store {
 	s := &Store{snapshot: match.NewSnapshot(backends...), inventories: map[string]*inventory{}, nodesSynced: make(chan struct{})}
+	s.reads = &scheduler{
+		pace: s.pace, perform: s.perform, notify: s.notify, woken: make(chan struct{}, 1), lanes: map[laneKey]*lane{},
+	}
 	for _, backend := range s.snapshot.Backends {
-		s.inventories[backend.Name] = newInventory(s, backend)
+		inv := newInventory(s, backend)
+		s.inventories[backend.Name] = inv
+		for _, scope := range backend.Scopes() {
+			if backend.Watched {
+				inv.scheduleList(scope, watchCheckInterval)
+			} else {
+				inv.scheduleList(scope, 0)
+			}
+		}
 	}
 	return s
 }
 
-// Run keeps the inventories current until ctx ends.
+// Run keeps the inventories current, and makes the reads that are asked for, until ctx ends.
 func (s *Store) Run(ctx context.Context) {
 	var group sync.WaitGroup
+	defer group.Wait()
 	for _, inv := range s.inventories {
-		group.Go(func() { inv.run(ctx) })
+		if watcher, ok := inv.backend.Driver.(core.Watcher); ok {
+			group.Go(func() { inv.watch(klog.NewContext(ctx, inv.log), watcher) })
+		}
 	}
-	group.Wait()
+	// A list counts only for the Nodes that were known when it began.
+	select {
+	case <-ctx.Done():
+		return
+	case <-s.nodesSynced:
+	}
+	group.Go(func() { s.reads.run(ctx) })
+	started := time.Now()
+	wait.UntilWithContext(ctx, func(context.Context) {
+		s.mu.RLock()
+		defer s.mu.RUnlock()
+		for _, inv := range s.inventories {
+			inv.reportAge(started)
+		}
+	}, time.Second)
 }
 
 // SetNodesSynced says that every Node has been observed. It is called once. No
@@ -75,9 +105,6 @@ func (s *Store) EnableControllers(controllers snapshot.Controllers) {
 func (s *Store) Subscribe(changed func(Change)) {
 	s.write(func() { s.subscribers = append(s.subscribers, changed) })
 }
-
-// Requeue tells the subscribers that a Node's plan may have changed for a reason outside the store.
-func (s *Store) Requeue(name string) { s.notify(Change{Nodes: []string{name}}) }
 
 func (s *Store) notify(change Change) {
 	s.mu.RLock()
@@ -111,28 +138,29 @@ func (s *Store) Node(name string) *snapshot.Node {
 
 // Plan decides about one version of a Node, and changes nothing. It reports false for
 // a Node that is not known, or that has been replaced by another of its name.
-func (s *Store) Plan(object *v1.Node, history lifecycle.History) (nodeplan.Decision, bool) {
+func (s *Store) Plan(object *v1.Node) (nodeplan.Decision, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	node, now := s.snapshot.Nodes.Get(object.Name), time.Now()
 	if node == nil || node.UID != object.UID || !s.hasNodes() {
 		return nodeplan.Decision{}, false
 	}
-	return nodeplan.Plan(node.WithObject(object, now), history, s.snapshot, now), true
+	return nodeplan.Plan(node.WithObject(object, now), s.snapshot, now), true
 }
 
 // PlanAndBind decides about the latest version of a Node, which it returns, and has the Node claim
 // the VM of that decision. Both happen in one step, so that no two Nodes take the same VM.
 // The Node is nil if it is not known, or has been replaced.
-func (s *Store) PlanAndBind(object *v1.Node, history lifecycle.History) (node *snapshot.Node, decision nodeplan.Decision) {
+func (s *Store) PlanAndBind(object *v1.Node) (node *snapshot.Node, decision nodeplan.Decision) {
 	plan := func() (bound bool) {
 		node = s.snapshot.Nodes.Get(object.Name)
 		if node == nil || node.UID != object.UID || !s.hasNodes() {
 			node = nil
 			return true
 		}
-		decision = nodeplan.Plan(node, history, s.snapshot, time.Now())
-		return s.snapshot.Nodes.IsBound(node, decision.Matched, decision.Record)
+		decision = nodeplan.Plan(node, s.snapshot, time.Now())
+		bound = s.snapshot.Nodes.IsBound(node, decision.Matched, decision.Record)
+		return bound && s.snapshot.Probing(node.Name) == decision.Probing
 	}
 	// Most plans bind nothing new, and those need not keep other readers out.
 	var bound bool
@@ -142,7 +170,11 @@ func (s *Store) PlanAndBind(object *v1.Node, history lifecycle.History) (node *s
 	}
 	var change Change
 	s.write(func() {
-		if !plan() {
+		if plan() {
+			return
+		}
+		s.snapshot.SetProbing(node.Name, decision.Probing)
+		if !s.snapshot.Nodes.IsBound(node, decision.Matched, decision.Record) {
 			s.snapshot.Nodes.Bind(node, decision.Matched, decision.Record, time.Now())
 			change = s.nodeChanged(node, s.snapshot.Nodes.Get(node.Name))
 		}

@@ -16,7 +16,6 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/fake"
-	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
@@ -42,13 +41,14 @@ func status(store *Store, scope core.Scope) snapshot.Status {
 
 func countWithUUID(b *snapshot.Backend) int { return len(b.VMs.ByUUID(fake.UUIDA)) }
 
-func listSince(t time.Time) []nodeplan.List {
-	return []nodeplan.List{{Backend: "lab", Scope: "eu", Since: t}}
+func readOf(kind snapshot.ReadKind, id string, since time.Time) snapshot.Read {
+	return snapshot.Read{Kind: kind, Key: snapshot.Key{Backend: "lab", Ref: core.Ref{Scope: "eu", ID: id}}, Since: since}
 }
 
+func listSince(t time.Time) snapshot.Read { return readOf(snapshot.ScopeList, "", t) }
+
 func askGuest(store *Store, id string, since time.Time) {
-	vm := fake.VM("eu", id, "")
-	store.Request(nodeplan.Reads{Fetches: []snapshot.Fetch{{Kind: snapshot.GuestHostname, Backend: "lab", VM: &vm, Since: since}}})
+	store.Request("", readOf(snapshot.GuestHostname, id, since))
 }
 
 func hang(ctx context.Context) error {
@@ -68,8 +68,7 @@ func TestMissesShareOneList(t *testing.T) {
 		var group sync.WaitGroup
 		for range 100 {
 			group.Go(func() {
-				store.Request(nodeplan.Reads{Lists: missed})
-				store.AwaitLists(t.Context(), missed)
+				store.Await(t.Context(), "", missed)
 				assert.Equal(t, 1, read(store, countWithUUID))
 			})
 		}
@@ -78,7 +77,7 @@ func TestMissesShareOneList(t *testing.T) {
 		assert.Equal(t, 2, driver.Calls("List"))
 
 		for range 1000 {
-			store.Request(nodeplan.Reads{Lists: listSince(time.Now())})
+			store.Request("", listSince(time.Now()))
 			time.Sleep(10 * time.Millisecond)
 		}
 		assert.LessOrEqual(t, driver.Calls("List"), 2+11, "ten seconds of misses")
@@ -108,9 +107,16 @@ func TestAScopeThatHangsHoldsUpNoOther(t *testing.T) {
 		require.True(t, status(store, "eu").Unread())
 		require.NoError(t, status(store, "us").Err)
 
-		probe := store.Probe(t.Context(), snapshot.Key{Backend: "lab", Ref: core.Ref{Scope: "eu", ID: "1"}}, time.Now())
-		require.ErrorIs(t, probe.Err, context.DeadlineExceeded)
-		store.AwaitLists(t.Context(), listSince(time.Now()))
+		for i := range 10 * probesAtOnce {
+			store.Request("", readOf(snapshot.VMProbe, strconv.Itoa(i), time.Now()))
+		}
+		probe, began := readOf(snapshot.VMProbe, "1", time.Now()), time.Now()
+		probe.Ref.Scope = "us"
+		require.True(t, store.Await(t.Context(), "", probe))
+		require.Less(t, time.Since(began), time.Second)
+		require.Equal(t, probesAtOnce+1, driver.Calls("Get"))
+
+		store.Await(t.Context(), "", listSince(time.Now()))
 		require.ErrorIs(t, status(store, "eu").LastList.Err, context.DeadlineExceeded)
 	})
 }
@@ -146,7 +152,7 @@ func TestGuestsAreAskedAFewAtATimeAndOnce(t *testing.T) {
 				askGuest(store, strconv.Itoa(i), since)
 			}
 			time.Sleep(time.Second)
-			assert.Equal(t, fetchWorkers, driver.Calls("GuestHostname"))
+			assert.Equal(t, vmReadsAtOnce, driver.Calls("GuestHostname"))
 		}
 		time.Sleep(time.Hour)
 		assert.Equal(t, 20, driver.Calls("GuestHostname"))
@@ -172,7 +178,47 @@ func TestAFailingGuestKeepsItsHostname(t *testing.T) {
 		askUnder(fmt.Errorf("403: %w", core.ErrDenied))
 		assert.True(t, askUnder(nil).Denied())
 		assert.Equal(t, 3, driver.Calls("GuestHostname"))
-		time.Sleep(deniedBackoff)
+		time.Sleep(snapshot.DeniedBackoff)
 		assert.NoError(t, askUnder(nil).Err)
 	})
+}
+
+// deaf is a watch that gives the VMs when it starts, and then misses every change.
+type deaf struct {
+	*fake.Driver
+	starts atomic.Int32
+}
+
+func (d *deaf) Watch(ctx context.Context, sink core.Sink) {
+	d.starts.Add(1)
+	vms, err := d.List(ctx, "eu")
+	for _, vm := range vms {
+		sink.Put(vm)
+	}
+	sink.Status("eu", err)
+}
+
+func TestAWatchThatMissedAChangeStartsAgain(t *testing.T) {
+	first, second := fake.VM("eu", "1", fake.UUIDA), fake.VM("eu", "2", fake.UUIDA)
+	for name, c := range map[string]struct {
+		change      func(*fake.Driver)
+		starts, vms int
+	}{
+		"no change":    {func(*fake.Driver) {}, 1, 1},
+		"a new VM":     {func(d *fake.Driver) { d.Put(second) }, 2, 2},
+		"a deleted VM": {func(d *fake.Driver) { d.Remove(first.Ref) }, 2, 0},
+		"a changed VM": {func(d *fake.Driver) { d.Put(fake.VM("eu", "1", fake.UUIDB)) }, 2, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			driver := &deaf{Driver: fake.New("eu")}
+			driver.Put(first)
+			store := run(t, driver)
+			c.change(driver.Driver)
+			time.Sleep(watchCheckInterval + time.Minute)
+			assert.Equal(t, c.vms, read(store, countWithUUID), name)
+			time.Sleep(time.Hour)
+			assert.EqualValues(t, c.starts, driver.starts.Load(), name)
+			assert.NoError(t, status(store, "eu").Err, name)
+		})
+	}
 }

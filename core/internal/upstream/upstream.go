@@ -1,5 +1,5 @@
-// Package upstream runs the two Node controllers of k8s.io/cloud-provider, unchanged, and
-// holds every assumption that hyperccm makes about them. Its tests run those controllers,
+// Package upstream runs the cloud-node controller of k8s.io/cloud-provider, unchanged, and
+// holds every assumption that hyperccm makes about it. Its tests run that controller,
 // so a release that breaks an assumption fails here.
 package upstream
 
@@ -8,11 +8,9 @@ import (
 	"errors"
 
 	v1 "k8s.io/api/core/v1"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 	cloudconfig "k8s.io/cloud-provider/config"
 	nodecontroller "k8s.io/cloud-provider/controllers/node"
-	"k8s.io/cloud-provider/controllers/nodelifecycle"
 	controllersmetrics "k8s.io/component-base/metrics/prometheus/controllers"
 )
 
@@ -35,20 +33,7 @@ func StartNodeController(ctx context.Context, gate *Gate, client *Client, provid
 	return nil
 }
 
-// StartLifecycleController starts the cloud-node-lifecycle controller.
-func StartLifecycleController(ctx context.Context, nodes coreinformers.NodeInformer, client *Client, provider cloudprovider.Interface, settings Settings,
-	metrics *controllersmetrics.ControllerManagerMetrics,
-) error {
-	controller, err := nodelifecycle.NewCloudNodeLifecycleController(unreadyNodes{nodes}, client, provider,
-		settings.NodeLifecycleController.NodeMonitorPeriod.Duration, int(settings.NodeLifecycleController.ConcurrentNodeLifecycleSyncs))
-	if err != nil {
-		return err
-	}
-	go controller.Run(ctx, metrics)
-	return nil
-}
-
-// Provider is a cloud provider that has only InstancesV2. Load balancers and routes are
+// Provider is a cloud provider that has only InstancesV2. The life cycle, load balancers and routes are
 // served by hyperccm's own controllers, and not by the framework's.
 type Provider struct {
 	Name string

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"testing"
@@ -16,13 +15,12 @@ import (
 	"k8s.io/client-go/informers"
 	kubefake "k8s.io/client-go/kubernetes/fake"
 	cloudprovider "k8s.io/cloud-provider"
-	cloudapi "k8s.io/cloud-provider/api"
 	controllersmetrics "k8s.io/component-base/metrics/prometheus/controllers"
 
 	"github.com/hyperccm/hyperccm/core/internal/fake"
 )
 
-// spy answers by the Node's name, and notes each call that reaches a guard or InstanceMetadata.
+// spy notes each call that reaches the guard or InstancesV2.
 type spy struct {
 	mu    sync.Mutex
 	calls []string
@@ -37,35 +35,26 @@ func (s *spy) note(call string) error {
 	return nil
 }
 
-func (s *spy) InstanceExists(_ context.Context, node *v1.Node) (bool, error) {
-	if node.Name == "unreadable" {
-		return true, errors.New("down")
-	}
-	return node.Name != "gone", nil
-}
+func (s *spy) InstanceExists(context.Context, *v1.Node) (bool, error) { return true, s.note("exists") }
 
-func (s *spy) InstanceShutdown(context.Context, *v1.Node) (bool, error) { return true, nil }
+func (s *spy) InstanceShutdown(context.Context, *v1.Node) (bool, error) {
+	return false, s.note("shutdown")
+}
 
 func (s *spy) InstanceMetadata(_ context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
 	return &cloudprovider.InstanceMetadata{ProviderID: "fake://eu/1"}, s.note("metadata " + node.Name)
 }
 
-func TestTheFrameworkWritesOnlyThroughTheGuards(t *testing.T) {
+func TestTheFrameworkWritesOnlyThroughTheGuard(t *testing.T) {
 	const ready = v1.ConditionTrue
 	for name, c := range map[string]struct {
 		node  fake.Node
 		admit bool
 		calls []string
-		// writes are those that reach the cluster past the guards.
-		writes int
 	}{
 		"waiting":     {node: fake.Node{New: true, Status: ready}},
 		"admitted":    {node: fake.Node{New: true, Status: ready}, admit: true, calls: []string{"metadata admitted", "initialize fake://eu/1"}},
 		"initialised": {node: fake.Node{On: "1", IP: "10.0.0.1", Status: ready}, calls: []string{"metadata initialised"}},
-		"gone":        {node: fake.Node{On: "1"}, calls: []string{"metadata gone", "delete gone"}},
-		"stopped":     {node: fake.Node{On: "1"}, calls: []string{"metadata stopped", "taint stopped"}},
-		"unreadable":  {node: fake.Node{On: "1"}, calls: []string{"metadata unreadable"}},
-		"back":        {node: fake.Node{On: "1", Status: ready, Taints: []string{cloudapi.TaintNodeShutdown}}, calls: []string{"metadata back"}, writes: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -88,7 +77,7 @@ func TestTheFrameworkWritesOnlyThroughTheGuards(t *testing.T) {
 						writes++
 					}
 				}
-				assert.Equal(t, c.writes, writes)
+				assert.Zero(t, writes, "writes that reached the cluster past the guard")
 			})
 		})
 	}
@@ -99,21 +88,16 @@ func start(t *testing.T, cluster *kubefake.Clientset, s *spy) *Gate {
 	factory := informers.NewSharedInformerFactory(cluster, 0)
 	nodes := factory.Core().V1().Nodes()
 	require.NoError(t, nodes.Informer().SetTransform(TrimNode("VMProblem")))
-	client := NewClient(cluster, cluster.CoreV1().Events(""), Guards{
-		Initialize: func(_ context.Context, node *v1.Node) (*v1.Node, error) {
-			assert.Empty(t, node.Spec.Taints)
-			return node, s.note("initialize " + node.Spec.ProviderID)
-		},
-		Delete:           func(_ context.Context, name string) error { return s.note("delete " + name) },
-		AddShutdownTaint: func(_ context.Context, name string) error { return s.note("taint " + name) },
+	client := NewClient(cluster, cluster.CoreV1().Events(""), func(_ context.Context, node *v1.Node) (*v1.Node, error) {
+		assert.Empty(t, node.Spec.Taints)
+		return node, s.note("initialize " + node.Spec.ProviderID)
 	})
 	var settings Settings
-	settings.NodeStatusUpdateFrequency, settings.NodeLifecycleController.NodeMonitorPeriod = metav1.Duration{Duration: 5 * time.Minute}, metav1.Duration{Duration: time.Minute}
-	settings.NodeController.ConcurrentNodeSyncs, settings.NodeController.ConcurrentNodeStatusUpdates, settings.NodeLifecycleController.ConcurrentNodeLifecycleSyncs = 1, 1, 1
+	settings.NodeStatusUpdateFrequency = metav1.Duration{Duration: 5 * time.Minute}
+	settings.NodeController.ConcurrentNodeSyncs, settings.NodeController.ConcurrentNodeStatusUpdates = 1, 1
 
 	gate, provider, metrics := NewGate(nodes), Provider{ServesNodes: true, V2: s}, controllersmetrics.NewControllerManagerMetrics("test")
 	require.NoError(t, StartNodeController(t.Context(), gate, client, provider, settings, metrics))
-	require.NoError(t, StartLifecycleController(t.Context(), nodes, client, provider, settings, metrics))
 	factory.StartWithContext(t.Context())
 	return gate
 }

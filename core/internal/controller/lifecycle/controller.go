@@ -1,210 +1,143 @@
-// Package lifecycle is the controller that deletes Nodes, and adds and removes the
-// shutdown and out-of-service taints. It serves InstanceExists and InstanceShutdown.
+// Package lifecycle is the cloud-node-lifecycle controller. It deletes Nodes, adds and removes
+// hyperccm's taints, and serves InstanceExists and InstanceShutdown.
 //
-// It decides nothing itself. It makes the live reads that a plan wants, and writes
-// only what the plan still says after the last call that can block.
+// It decides nothing itself. The node controller hands it each Node whose plan has
+// such a write, and it makes that write only if the plan for the live Node still has it.
 package lifecycle
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
 	cloudapi "k8s.io/cloud-provider/api"
 	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core/internal/kube"
-	rules "github.com/hyperccm/hyperccm/core/internal/lifecycle"
+	"github.com/hyperccm/hyperccm/core/internal/metrics"
 	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 	"github.com/hyperccm/hyperccm/core/internal/state"
 )
 
 const (
-	workers = 16
 	// writeTimeout is short, so that a write which is held up on its way does not land on old evidence.
 	writeTimeout = 3 * time.Second
+	// readWait is how long a worker waits for a platform. A slower answer wakes the Node when it comes.
+	readWait = 3 * time.Second
+	// maxTries bounds how often one turn has the evidence read again.
+	maxTries = 3
 )
-
-var taints = map[string]v1.Taint{
-	cloudapi.TaintNodeShutdown: {Key: cloudapi.TaintNodeShutdown, Effect: v1.TaintEffectNoSchedule},
-	v1.TaintNodeOutOfService:   {Key: v1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute},
-}
 
 // Controller is safe for concurrent use.
 type Controller struct {
-	store  *state.Store
-	client *kube.NodeClient
-	prober *Prober
-	queue  kube.NodeQueue
+	// Queue takes the names of the Nodes whose plans change their life cycle.
+	Queue kube.NodeQueue
 
-	mu sync.Mutex
-	// approved holds, by name, the version of each Node that the framework has just been told to delete or taint.
-	approved map[string]*v1.Node
+	store    *state.Store
+	client   *kube.NodeClient
+	recorder record.EventRecorder
 }
 
 // NewController returns a controller that has not been started.
-func NewController(store *state.Store, client *kube.NodeClient) *Controller {
-	return &Controller{store: store, client: client, prober: NewProber(store), queue: kube.NewNodeQueue("hyperccm_lifecycle"), approved: map[string]*v1.Node{}}
+func NewController(store *state.Store, client *kube.NodeClient, recorder record.EventRecorder) *Controller {
+	return &Controller{Queue: kube.NewNodeQueue("hyperccm_lifecycle"), store: store, client: client, recorder: recorder}
 }
 
 // Run works until ctx ends.
-func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx, workers, c.reconcile) }
+func (c *Controller) Run(ctx context.Context, workers int) { c.Queue.Run(ctx, workers, c.Reconcile) }
 
-// History returns the probes of a Node's VM, for its plan.
-func (c *Controller) History(uid types.UID) rules.History { return c.prober.History(uid) }
-
-// Apply takes over the part of a plan that is this controller's. It does not block.
-func (c *Controller) Apply(node *v1.Node, decision nodeplan.Decision) {
-	if !decision.Reads.Probing {
-		c.prober.Reset(node.UID)
-	}
-	if decision.Reads.Probe || decision.RemoveTaints != nil || addsOutOfServiceAlone(decision) {
-		c.queue.Add(node.Name)
-	}
-}
-
-// Forget drops a Node that has been deleted.
-func (c *Controller) Forget(name string, uid types.UID) {
-	c.prober.Forget(uid)
-	c.takeApproval(name)
-}
-
-// addsOutOfServiceAlone is true for a Node that has the shutdown taint already. Otherwise the
-// framework's request for that taint adds both.
-func addsOutOfServiceAlone(decision nodeplan.Decision) bool {
-	return slices.Equal(decision.AddTaints, []string{v1.TaintNodeOutOfService})
-}
-
-// reconcile does what the framework never asks for: probes on time, and taints that follow the VM.
-func (c *Controller) reconcile(ctx context.Context, name string) error {
-	node := c.store.Node(name)
-	if node == nil {
-		return nil
-	}
-	switch decision := c.plan(ctx, node.Node, c.prober.Plan); {
-	case decision.RemoveTaints != nil:
-		return c.client.PatchTaints(ctx, node.Node, nil, decision.RemoveTaints)
-	case addsOutOfServiceAlone(decision):
-		live, _, err := c.confirm(ctx, node.Node, nodeplan.Taint)
-		if live == nil {
-			return err
+// Reconcile plans after the last call that can block, so that none lies between the evidence and the write.
+// Reading the Node also shows that the API server answers, so that the write is unlikely to wait on its way.
+func (c *Controller) Reconcile(ctx context.Context, name string) error {
+	for range maxTries {
+		node, err := c.client.Get(ctx, name)
+		if err != nil {
+			return fmt.Errorf("reading the Node once more: %w", err)
 		}
-		return c.write(ctx, live, nodeplan.Taint)
+		decision, _ := c.store.Plan(node)
+		if !decision.ChangesLifecycle() {
+			return nil
+		}
+		if len(decision.Stale) == 0 {
+			return c.write(ctx, node, decision)
+		}
+		if !c.refresh(ctx, name, decision) {
+			return nil
+		}
 	}
 	return nil
 }
 
-// plan has the Node planned again by the node controller too, if a read may have changed what it should say.
-func (c *Controller) plan(ctx context.Context, node *v1.Node, plan func(context.Context, *v1.Node) (nodeplan.Decision, bool)) nodeplan.Decision {
-	decision, read := plan(ctx, node)
-	if read {
-		c.store.Requeue(node.Name)
-	}
-	return decision
+func (c *Controller) refresh(ctx context.Context, name string, decision nodeplan.Decision) bool {
+	ctx, cancel := context.WithTimeout(ctx, readWait)
+	defer cancel()
+	return c.store.Await(ctx, name, decision.Stale...)
 }
 
-// InstanceExists says false, which has the framework call Delete, only if the plan for the live Node says so.
-func (c *Controller) InstanceExists(ctx context.Context, node *v1.Node) (bool, error) {
-	approved, decision, err := c.approve(ctx, node, nodeplan.Delete)
-	if approved {
-		klog.FromContext(ctx).Info("VM is proven gone; its Node may be deleted", "node", node.Name, "vm", decision.Reads.Target.Ref.String())
-	} else if decision.RefusesDeletion && decision.Problem.Reason == reason.PlatformUnreadable {
-		// It is a new error, as no sentinel from a driver may reach the framework.
-		err = errors.New(decision.Problem.Message)
-	}
-	return !approved, err
-}
-
-// InstanceShutdown says true, which has the framework call AddShutdownTaint, only if the plan for the live Node says so.
-func (c *Controller) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
-	// The reads for this pass were made by InstanceExists, just before.
-	if decision, _ := c.store.Plan(node, c.History(node.UID)); !slices.Contains(decision.AddTaints, cloudapi.TaintNodeShutdown) {
-		return false, nil
-	}
-	approved, _, err := c.approve(ctx, node, nodeplan.Taint)
-	return approved, err
-}
-
-// Delete deletes the Node that InstanceExists has just said false of, if that is still the plan.
-func (c *Controller) Delete(ctx context.Context, name string) error {
-	return c.writeApproved(ctx, name, nodeplan.Delete)
-}
-
-// AddShutdownTaint taints the Node that InstanceShutdown has just said true of, if that is still the plan.
-func (c *Controller) AddShutdownTaint(ctx context.Context, name string) error {
-	return c.writeApproved(ctx, name, nodeplan.Taint)
-}
-
-func (c *Controller) approve(ctx context.Context, node *v1.Node, action nodeplan.Action) (bool, nodeplan.Decision, error) {
-	live, decision, err := c.confirm(ctx, node, action)
-	if live != nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.approved[node.Name] = live
-	}
-	return live != nil, decision, err
-}
-
-func (c *Controller) takeApproval(name string) *v1.Node {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	node := c.approved[name]
-	delete(c.approved, name)
-	return node
-}
-
-// confirm returns the live Node if the action is the plan both for the cached Node and for that one, and else nil.
-// Reading it also shows that the API server answers, so that the write is unlikely to wait on its way.
-func (c *Controller) confirm(ctx context.Context, node *v1.Node, action nodeplan.Action) (*v1.Node, nodeplan.Decision, error) {
-	if node.Spec.ProviderID == "" { // Such a Node is never deleted or tainted, and its plan can be costly.
-		return nil, nodeplan.Decision{}, nil
-	}
-	decision := c.plan(ctx, node, c.prober.PlanWrite)
-	if decision.Action != action {
-		return nil, decision, nil
-	}
-	live, err := c.client.Get(ctx, node.Name)
-	if err != nil {
-		return nil, decision, fmt.Errorf("reading the Node once more: %w", err)
-	}
-	if live.UID != node.UID {
-		return nil, decision, nil
-	}
-	decision = c.plan(ctx, live, c.prober.PlanWrite)
-	if decision.Action != action {
-		return nil, decision, nil
-	}
-	return live, decision, nil
-}
-
-func (c *Controller) writeApproved(ctx context.Context, name string, action nodeplan.Action) error {
-	live := c.takeApproval(name)
-	if live == nil {
-		return fmt.Errorf("node %s has changed since it was decided on", name)
-	}
-	return c.write(ctx, live, action)
-}
-
-// write plans one last time, so that no call which can block lies between the evidence and the write.
-func (c *Controller) write(ctx context.Context, live *v1.Node, action nodeplan.Action) error {
-	decision := c.plan(ctx, live, c.prober.PlanWrite)
-	if decision.Action != action {
-		return fmt.Errorf("the VM of node %s has changed since the Node was decided on", live.Name)
-	}
+// write says what it has done only once the API server has taken it.
+func (c *Controller) write(ctx context.Context, node *v1.Node, decision nodeplan.Decision) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	if action == nodeplan.Delete {
-		return c.client.Delete(ctx, live)
+	var backend string
+	if decision.Backend != nil {
+		backend = decision.Backend.Name
 	}
+	if decision.Action == nodeplan.Delete {
+		if err := c.client.Delete(ctx, node); err != nil {
+			return err
+		}
+		metrics.Deletions.WithLabelValues(backend).Inc()
+		c.recorder.Eventf(node, v1.EventTypeNormal, reason.DeletingNode, "Deleted the Node, as %s.", decision.Evidence)
+		klog.FromContext(ctx).Info("Deleted the Node", "node", node.Name, "evidence", decision.Evidence)
+		return nil
+	}
+
 	var add []v1.Taint
-	for _, key := range decision.AddTaints {
-		add = append(add, taints[key])
+	var remove []string
+	for _, change := range decision.AddTaints {
+		change.TimeAdded = new(metav1.Now())
+		add = append(add, change.Taint)
 	}
-	return c.client.PatchTaints(ctx, live, add, nil)
+	for _, change := range decision.RemoveTaints {
+		remove = append(remove, change.Key)
+	}
+	if err := c.client.PatchTaints(ctx, node, add, remove); err != nil {
+		return err
+	}
+	log := klog.FromContext(ctx).WithValues("node", node.Name)
+	for _, change := range decision.AddTaints {
+		metrics.Taints.WithLabelValues(backend, change.Key, "added").Inc()
+		c.recorder.Eventf(node, v1.EventTypeNormal, reason.TaintAdded,
+			"Added the taint %s, as %s.", change.Key, change.Evidence)
+		log.Info("Added a taint", "taint", change.Key, "evidence", change.Evidence)
+	}
+	for _, change := range decision.RemoveTaints {
+		metrics.Taints.WithLabelValues(backend, change.Key, "removed").Inc()
+		c.recorder.Eventf(node, v1.EventTypeNormal, reason.TaintRemoved,
+			"Removed the taint %s, as %s.", change.Key, change.Evidence)
+		log.Info("Removed a taint", "taint", change.Key, "evidence", change.Evidence)
+	}
+	return nil
+}
+
+// InstanceExists answers from the plan, and never blocks.
+func (c *Controller) InstanceExists(node *v1.Node) bool {
+	decision, _ := c.store.Plan(node)
+	return decision.Action != nodeplan.Delete
+}
+
+// InstanceShutdown answers from the plan, and never blocks.
+func (c *Controller) InstanceShutdown(node *v1.Node) bool {
+	decision, _ := c.store.Plan(node)
+	isShutdown := func(change nodeplan.TaintChange) bool { return change.Key == cloudapi.TaintNodeShutdown }
+	if snapshot.HasTaint(node, cloudapi.TaintNodeShutdown) {
+		return !slices.ContainsFunc(decision.RemoveTaints, isShutdown)
+	}
+	return slices.ContainsFunc(decision.AddTaints, isShutdown)
 }

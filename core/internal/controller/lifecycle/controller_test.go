@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,18 +13,23 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/client-go/tools/record"
 	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/controller/controllertest"
+	"github.com/hyperccm/hyperccm/core/internal/controller/node"
 	"github.com/hyperccm/hyperccm/core/internal/fake"
+	"github.com/hyperccm/hyperccm/core/internal/kube"
 )
+
+const shutdown, outOfService = cloudapi.TaintNodeShutdown, v1.TaintNodeOutOfService
 
 type rig struct {
 	*controllertest.Rig
 	*Controller
-	t *testing.T
 }
 
 // run starts with the silent Node "web" on VM 1, after a change to the platform.
@@ -32,11 +38,16 @@ func run(t *testing.T, name string, change func(*fake.Driver), test func(*testin
 		synctest.Test(t, func(t *testing.T) {
 			settings := core.DefaultNodeSettings()
 			settings.OutOfService, settings.PollInterval = true, time.Hour
-			r := rig{Rig: controllertest.New(t, settings), t: t}
-			r.Controller = NewController(r.Store, r.Client)
-			r.Go(func() { r.Run(t.Context()) })
+			r := rig{Rig: controllertest.New(t, settings)}
+			r.Controller = NewController(r.Store, r.Client, r.Recorder)
+			nodes := node.NewController(node.Options{
+				Store: r.Store, Client: r.Client, Recorder: record.NewFakeRecorder(100), HandOver: r.Queue.Add,
+			})
 			change(r.Driver)
-			r.Start(fake.Node{Name: "web", On: "1", UUID: fake.UUIDA, Taints: taints})
+			r.Start(fake.Node{Name: "web", On: "1", UUID: fake.UUIDA, IP: "10.0.0.1", Taints: taints})
+			r.Go(func() { r.Run(t.Context(), 1) })
+			r.Go(func() { nodes.Run(t.Context()) })
+			synctest.Wait()
 			test(t, r)
 		})
 	})
@@ -51,140 +62,155 @@ func stop(driver *fake.Driver) {
 	driver.Put(vm)
 }
 
-// passes plays the framework, and returns the first answer that is not "leave it".
-func (r rig) passes(count int) string {
-	for range count {
-		time.Sleep(5 * time.Second)
-		exists, err := r.InstanceExists(r.t.Context(), r.Node("web"))
-		if !exists {
-			require.NoError(r.t, err)
-			return "delete"
-		}
-		if shutDown, _ := r.InstanceShutdown(r.t.Context(), r.Node("web")); shutDown && err == nil {
-			return "taint"
-		}
+// after returns what has become of the Node: "deleted", or the keys of its taints.
+func (r rig) after(pause time.Duration) (outcome []string) {
+	time.Sleep(pause)
+	web := r.Node("web")
+	if web == nil {
+		return []string{"deleted"}
 	}
-	return ""
+	for _, taint := range web.Spec.Taints {
+		outcome = append(outcome, taint.Key)
+	}
+	return outcome
 }
 
-func (r rig) taints() (keys []string) {
-	time.Sleep(time.Second)
-	for _, taint := range r.Node("web").Spec.Taints {
-		keys = append(keys, taint.Key)
-	}
-	return keys
-}
-
-func TestAnswersAndTheirCost(t *testing.T) {
+func TestWritesAndTheirCost(t *testing.T) {
 	hide := func(driver *fake.Driver) { driver.Hide(controllertest.VM().Ref) }
+	const evidence = `as its kubelet is silent, and live reads over 10s showed VM "1" in region "eu" `
 	for name, c := range map[string]struct {
-		change   func(*fake.Driver)
-		want     string
-		mostGets int
+		change       func(*fake.Driver)
+		want, events []string
+		mostGets     int
 	}{
-		"running":            {restore, "", 0},
-		"gone":               {remove, "delete", 2},
-		"stopped":            {stop, "taint", 2},
-		"hidden from a list": {hide, "", 6},
+		"running":            {change: restore},
+		"hidden from a list": {change: hide, mostGets: 7},
+		"gone": {remove, []string{"deleted"}, []string{
+			"Normal DeletingNode Deleted the Node, " + evidence + "gone, and new lists show no VM that may be its restore.",
+		}, 2},
+		"stopped": {stop, []string{shutdown, outOfService}, []string{
+			"Normal TaintAdded Added the taint " + shutdown + ", " + evidence + "off.",
+			"Normal TaintAdded Added the taint " + outOfService + ", " + evidence + "off.",
+		}, 2},
 	} {
 		run(t, name, c.change, func(t *testing.T, r rig) {
-			require.Empty(t, r.passes(2), "the second read is not due yet")
-			assert.Equal(t, c.want, r.passes(10))
+			require.Empty(t, r.after(9*time.Second), "the second read is not due yet")
+			assert.Equal(t, c.want, r.after(2*time.Second))
+			assert.Equal(t, c.want, r.after(50*time.Second))
+			assert.Equal(t, c.events, r.Events())
+			assert.Equal(t, min(len(c.want), 1), r.Writes())
 			assert.LessOrEqual(t, r.Driver.Calls("Get"), c.mostGets)
 		})
 	}
 }
 
-func TestAFailedReadIsAnErrorAndBreaksTheRun(t *testing.T) {
+func TestAFailedReadBreaksTheRun(t *testing.T) {
 	run(t, "gone", remove, func(t *testing.T, r rig) {
-		require.Empty(t, r.passes(2))
-		down := errors.New("down")
-		r.Driver.SetFault("eu", func(context.Context) error { return down })
-		require.Empty(t, r.passes(2))
-		exists, err := r.InstanceExists(t.Context(), r.Node("web"))
-		require.ErrorContains(t, err, "down")
-		require.NotErrorIs(t, err, down)
-		require.True(t, exists)
-
+		require.Empty(t, r.after(5*time.Second))
+		r.Driver.SetFault("eu", func(context.Context) error { return errors.New("down") })
+		require.Empty(t, r.after(10*time.Second))
 		r.Driver.SetFault("eu", nil)
-		require.Empty(t, r.passes(2))
-		assert.Equal(t, "delete", r.passes(3))
+		require.Empty(t, r.after(10*time.Second))
+		assert.Equal(t, []string{"deleted"}, r.after(10*time.Second))
 	})
 }
 
 func TestTheLiveNodeHasTheLastWord(t *testing.T) {
 	for name, c := range map[string]struct {
-		change func(*v1.Node)
-		want   string
+		change  func(*v1.Node)
+		deleted bool
 	}{
-		"a new version":    {func(*v1.Node) {}, "delete"},
-		"registered again": {func(node *v1.Node) { node.UID = "other" }, ""},
-		"Ready":            {func(node *v1.Node) { node.Status.Conditions[0].Status = v1.ConditionTrue }, ""},
-		"reporting":        {func(node *v1.Node) { node.Status.Conditions[0].Status = v1.ConditionFalse }, ""},
-		"to be kept":       {func(node *v1.Node) { node.Annotations["hyperccm.io/keep"] = "" }, ""},
+		"a new version":    {func(*v1.Node) {}, true},
+		"registered again": {func(node *v1.Node) { node.UID = "other" }, false},
+		"Ready":            {func(node *v1.Node) { node.Status.Conditions[0].Status = v1.ConditionTrue }, false},
+		"reporting":        {func(node *v1.Node) { node.Status.Conditions[0].Status = v1.ConditionFalse }, false},
+		"to be kept":       {func(node *v1.Node) { node.Annotations["hyperccm.io/keep"] = "" }, false},
+		"being deleted":    {func(node *v1.Node) { node.DeletionTimestamp = new(metav1.Now()) }, false},
 	} {
 		run(t, name, remove, func(t *testing.T, r rig) {
 			live := r.Node("web")
 			live.ResourceVersion = "42"
 			c.change(live)
-			r.Cluster.PrependReactor("get", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) { return true, live, nil })
-			require.Equal(t, c.want, r.passes(10))
-			if err := r.Delete(t.Context(), "web"); c.want == "" {
-				require.Error(t, err)
+			r.Cluster.PrependReactor("get", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
+				return true, live, nil
+			})
+			require.Equal(t, c.deleted, r.after(time.Minute) != nil)
+			actions := r.Cluster.Actions()
+			last := actions[len(actions)-1]
+			if !c.deleted {
+				assert.Equal(t, "get", last.GetVerb())
+				assert.Empty(t, r.Events())
+				assert.False(t, r.InstanceExists(r.Node("web")), "the plan for the cached Node is to delete it")
 				return
 			}
-			actions := r.Cluster.Actions()
-			sent := actions[len(actions)-1].(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
+			sent := last.(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
 			assert.Equal(t, &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion}, sent)
 		})
 	}
 }
 
 func TestEvidenceIsFreshAtTheWrite(t *testing.T) {
-	for answer, c := range map[string]struct {
-		change func(*fake.Driver)
-		write  func(*Controller, context.Context, string) error
-	}{"delete": {remove, (*Controller).Delete}, "taint": {stop, (*Controller).AddShutdownTaint}} {
+	for write, change := range map[string]func(*fake.Driver){"delete": remove, "taint": stop} {
 		for name, back := range map[string]bool{" stays": false, " comes back": true} {
-			run(t, answer+name, c.change, func(t *testing.T, r rig) {
-				require.Equal(t, answer, r.passes(10))
-				if back {
-					restore(r.Driver)
-				}
-				time.Sleep(3 * time.Second)
-				err := c.write(r.Controller, t.Context(), "web")
-				assert.Equal(t, back, err != nil, err)
-				assert.Equal(t, back, r.Writes() == 0)
+			run(t, write+name, change, func(t *testing.T, r rig) {
+				var delay sync.Once
+				slow := slowGets{r.Cluster.CoreV1().Nodes(), func() {
+					delay.Do(func() {
+						if back {
+							restore(r.Driver)
+						}
+						time.Sleep(3 * time.Second)
+					})
+				}}
+				*r.client = *kube.NewNodeClient(slow)
+				assert.Equal(t, back, r.after(time.Minute) == nil)
 			})
 		}
 	}
 }
 
+// slowGets is an API server that calls a function before it answers a get.
+type slowGets struct {
+	corev1client.NodeInterface
+	before func()
+}
+
+func (s slowGets) Get(ctx context.Context, name string, options metav1.GetOptions) (*v1.Node, error) {
+	s.before()
+	return s.NodeInterface.Get(ctx, name, options)
+}
+
+func TestARefusedWriteLeavesNoEvent(t *testing.T) {
+	for verb, change := range map[string]func(*fake.Driver){"delete": remove, "patch": stop} {
+		run(t, verb, change, func(t *testing.T, r rig) {
+			r.Cluster.PrependReactor(verb, "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
+				return true, nil, errors.New("no")
+			})
+			assert.Empty(t, r.after(5*time.Minute))
+			assert.Empty(t, r.Events())
+			assert.Greater(t, r.Writes(), 5)
+			assert.Less(t, r.Writes(), 60, "retries back off")
+			assert.Equal(t, verb == "patch", r.InstanceShutdown(r.Node("web")))
+		})
+	}
+}
+
 func TestTaintsFollowTheVM(t *testing.T) {
-	const shutdown, outOfService, others = cloudapi.TaintNodeShutdown, v1.TaintNodeOutOfService, "example.com/other"
+	const others = "example.com/other"
+	both := []string{shutdown, outOfService}
 	for name, c := range map[string]struct {
 		change       func(*fake.Driver)
 		before, want []string
 	}{
-		"both go":                  {restore, []string{shutdown, outOfService}, nil},
+		"both go":                  {restore, both, nil},
 		"others stay":              {restore, []string{shutdown, others}, []string{others}},
 		"an operator's stays":      {restore, []string{outOfService}, []string{outOfService}},
-		"out of service is added":  {stop, []string{shutdown}, []string{shutdown, outOfService}},
-		"both stay while it's off": {stop, []string{shutdown, outOfService}, []string{shutdown, outOfService}},
+		"out of service is added":  {stop, []string{shutdown}, both},
+		"both stay while it's off": {stop, both, both},
 	} {
 		run(t, name, c.change, func(t *testing.T, r rig) {
-			for range 15 { // This plays the node controller.
-				time.Sleep(time.Second)
-				decision, _ := r.Store.Plan(r.Node("web"), r.History("web"))
-				r.Apply(r.Node("web"), decision)
-			}
-			assert.Equal(t, c.want, r.taints())
+			assert.Equal(t, c.want, r.after(15*time.Second))
+			assert.Len(t, r.Events(), max(len(c.before)-len(c.want), len(c.want)-len(c.before)))
 		}, c.before...)
 	}
-	run(t, "both come in one write", stop, func(t *testing.T, r rig) {
-		require.Equal(t, "taint", r.passes(10))
-		require.NoError(t, r.AddShutdownTaint(t.Context(), "web"))
-		assert.Equal(t, []string{shutdown, outOfService}, r.taints())
-		assert.Equal(t, 1, r.Writes())
-	})
 }

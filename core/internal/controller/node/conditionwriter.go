@@ -22,7 +22,12 @@ type conditionWriter struct {
 	mu sync.Mutex
 	// wanted holds the latest write for each Node. It stays once it is made, as the cache may not show it yet.
 	wanted map[string]conditionWrite
+	// replaced holds the last write that was made to each Node.
+	replaced map[string]replacement
 }
+
+// replacement is a condition that was found, and the one that was written in its place.
+type replacement struct{ found, written core.Problem }
 
 // conditionWrite is a problem for one version of a Node. The zero Problem removes the condition.
 type conditionWrite struct {
@@ -31,7 +36,10 @@ type conditionWrite struct {
 }
 
 func newConditionWriter(client *kube.NodeClient) *conditionWriter {
-	return &conditionWriter{client: client, queue: kube.NewNodeQueue("hyperccm_conditions"), wanted: map[string]conditionWrite{}}
+	return &conditionWriter{
+		client: client, queue: kube.NewNodeQueue("hyperccm_conditions"),
+		wanted: map[string]conditionWrite{}, replaced: map[string]replacement{},
+	}
 }
 
 func (w *conditionWriter) run(ctx context.Context) { w.queue.Run(ctx, conditionWorkers, w.write) }
@@ -53,14 +61,41 @@ func (w *conditionWriter) cancel(name string) {
 	delete(w.wanted, name)
 }
 
+func (w *conditionWriter) forget(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.wanted, name)
+	delete(w.replaced, name)
+}
+
 func (w *conditionWriter) write(ctx context.Context, name string) error {
 	w.mu.Lock()
 	write, wanted := w.wanted[name]
+	last, hasReplaced := w.replaced[name]
 	w.mu.Unlock()
-	switch {
-	case !wanted:
+	if !wanted {
 		return nil
-	case write.problem == core.Problem{}:
+	}
+	_, found := nodeutil.GetNodeCondition(&write.node.Status, ProblemCondition)
+	next := replacement{written: write.problem}
+	if found != nil {
+		next.found = core.Problem{Reason: found.Reason, Message: found.Message}
+	}
+	// A problem that we replaced is back, so another hyperccm writes this condition too. Each has now had its say.
+	if found != nil && hasReplaced && next == last {
+		return nil
+	}
+	if err := w.send(ctx, write, found); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.replaced[name] = next
+	return nil
+}
+
+func (w *conditionWriter) send(ctx context.Context, write conditionWrite, found *v1.NodeCondition) error {
+	if write.problem == (core.Problem{}) {
 		return w.client.RemoveCondition(ctx, write.node, ProblemCondition)
 	}
 	now := metav1.Now()
@@ -68,8 +103,8 @@ func (w *conditionWriter) write(ctx context.Context, name string) error {
 		Type: ProblemCondition, Status: v1.ConditionTrue, Reason: write.problem.Reason, Message: write.problem.Message,
 		LastHeartbeatTime: now, LastTransitionTime: now,
 	}
-	if _, condition := nodeutil.GetNodeCondition(&write.node.Status, ProblemCondition); condition != nil {
-		desired.LastTransitionTime = condition.LastTransitionTime
+	if found != nil {
+		desired.LastTransitionTime = found.LastTransitionTime
 	}
 	return w.client.SetCondition(ctx, write.node, desired)
 }

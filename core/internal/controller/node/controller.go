@@ -10,14 +10,12 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 	cloudapi "k8s.io/cloud-provider/api"
 	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core/internal/kube"
-	"github.com/hyperccm/hyperccm/core/internal/lifecycle"
 	"github.com/hyperccm/hyperccm/core/internal/metrics"
 	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	noderecord "github.com/hyperccm/hyperccm/core/internal/record"
@@ -27,23 +25,17 @@ import (
 
 const workers = 16
 
-// Lifecycle is the controller that takes the probes and taints of a plan.
-type Lifecycle interface {
-	History(uid types.UID) lifecycle.History
-	Apply(node *v1.Node, decision nodeplan.Decision)
-	Forget(name string, uid types.UID)
-}
-
 // Options are what the controller works with.
 type Options struct {
-	Store     *state.Store
-	Lifecycle Lifecycle
+	Store *state.Store
 	// Nodes makes the update that initialises a Node, and Client every other write.
 	Nodes    corev1client.NodeInterface
 	Client   *kube.NodeClient
 	Recorder record.EventRecorder
 	// Admit has the framework initialise a Node.
 	Admit func(*v1.Node)
+	// HandOver gives the life-cycle controller a Node that is to be deleted, or to have its taints changed.
+	HandOver func(name string)
 }
 
 // Controller is safe for concurrent use.
@@ -102,8 +94,8 @@ func (c *Controller) reconcile(ctx context.Context, name string) error {
 
 // plan returns a nil Node if the store does not have this one.
 func (c *Controller) plan(ctx context.Context, object *v1.Node) (*snapshot.Node, nodeplan.Decision) {
-	node, decision := c.Store.PlanAndBind(object, c.Lifecycle.History(object.UID))
-	c.Store.Request(decision.Reads)
+	node, decision := c.Store.PlanAndBind(object)
+	c.Store.Request(object.Name, decision.Reads...)
 	if decision.NewBinding {
 		logBinding(ctx, object, decision.Record)
 	}
@@ -111,11 +103,12 @@ func (c *Controller) plan(ctx context.Context, object *v1.Node) (*snapshot.Node,
 }
 
 func (c *Controller) apply(ctx context.Context, said *reported, node *snapshot.Node, decision *nodeplan.Decision) error {
-	if len(decision.RemoveTaints) == 1 && decision.RemoveTaints[0] == cloudapi.TaintExternalCloudProvider {
-		return c.Client.RemoveTaints(ctx, node.Node, decision.RemoveTaints)
+	if decision.ChangesLifecycle() {
+		c.HandOver(node.Name)
 	}
-	c.Lifecycle.Apply(node.Node, *decision)
 	switch {
+	case decision.Release:
+		return c.Client.RemoveTaints(ctx, node.Node, []string{cloudapi.TaintExternalCloudProvider})
 	case decision.Action == nodeplan.Initialize:
 		c.admit(node, decision)
 		return nil
@@ -144,10 +137,9 @@ func (c *Controller) reportedOf(name string, node *snapshot.Node) *reported {
 		metrics.NodeProblems.Remove(old.uid)
 		metrics.KeptNodes.Remove(old.uid)
 		c.inits.forget(old.uid)
-		c.conditions.cancel(name)
+		c.conditions.forget(name)
 		c.problems.Forget(old.uid)
 		c.warnings.Forget(old.uid)
-		c.Lifecycle.Forget(name, old.uid)
 	}
 	if node != nil && c.reported[name] == nil {
 		c.reported[name] = &reported{uid: node.UID}

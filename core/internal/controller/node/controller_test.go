@@ -25,9 +25,9 @@ import (
 
 type rig struct {
 	*controllertest.Rig
-	controller      *Controller
-	lifecycle       *lifecycle.Controller
-	admitted, plans atomic.Int32
+	controller *Controller
+	lifecycle  *lifecycle.Controller
+	admitted   atomic.Int32
 }
 
 func run(t *testing.T, name string, nodes []fake.Node, test func(*testing.T, *rig)) {
@@ -41,13 +41,13 @@ func run(t *testing.T, name string, nodes []fake.Node, test func(*testing.T, *ri
 }
 
 func (r *rig) start(t *testing.T, nodes ...fake.Node) {
-	r.lifecycle = lifecycle.NewController(r.Store, r.Client)
+	r.lifecycle = lifecycle.NewController(r.Store, r.Client, r.Recorder)
 	r.controller = NewController(Options{
-		Store: r.Store, Lifecycle: countingLifecycle{r.lifecycle, &r.plans}, Nodes: r.Cluster.CoreV1().Nodes(), Client: r.Client, Recorder: r.Recorder,
-		Admit: func(*v1.Node) { r.admitted.Add(1) },
+		Store: r.Store, Nodes: r.Cluster.CoreV1().Nodes(), Client: r.Client, Recorder: r.Recorder,
+		Admit: func(*v1.Node) { r.admitted.Add(1) }, HandOver: r.lifecycle.Queue.Add,
 	})
 	r.Start(nodes...)
-	r.Go(func() { r.lifecycle.Run(t.Context()) })
+	r.Go(func() { r.lifecycle.Run(t.Context(), 2) })
 	r.Go(func() { r.controller.Run(t.Context()) })
 	time.Sleep(100 * time.Millisecond)
 }
@@ -81,7 +81,7 @@ func TestAProblemIsSaidOnceAndOnTime(t *testing.T) {
 		quiet, said time.Duration
 	}{
 		"a new Node with no VM":     {fake.Node{New: true}, "VMNotFound", 500 * time.Millisecond, time.Second},
-		"a disproved claim":         {fake.Node{On: "1", UUID: fake.UUIDB, Status: ready}, "UUIDMismatch", -1, 0},
+		"a disproved claim":         {fake.Node{ProviderID: "fake://eu/1", UUID: fake.UUIDB, Status: ready}, "UUIDMismatch", -1, 0},
 		"Ready, and the VM gone":    {fake.Node{On: "2", Status: ready}, "VMNotFound", 50 * time.Second, 10 * time.Second},
 		"reporting, the VM gone":    {fake.Node{On: "2", Status: v1.ConditionFalse}, "VMNotFound", 9 * time.Second, 2 * time.Second},
 		"a damaged record":          {fake.Node{ProviderID: "fake://eu/1", Annotations: map[string]string{"hyperccm.io/vm": "{"}}, "InvalidRecord", -1, 0},
@@ -188,4 +188,25 @@ func TestInitialization(t *testing.T) {
 		time.Sleep(100 * time.Millisecond)
 		assert.EqualValues(t, 2, r.admitted.Load(), "the next takes it at once")
 	})
+}
+
+func TestAConditionThatAnotherWritesTooComesToRest(t *testing.T) {
+	for name, node := range map[string]fake.Node{
+		"we have a problem": {Name: "web", New: true},
+		"we have none":      {Name: "web", ProviderID: "other://1"},
+	} {
+		run(t, name, []fake.Node{node}, func(t *testing.T, r *rig) {
+			time.Sleep(time.Minute)
+			theirs := v1.NodeCondition{Type: ProblemCondition, Status: v1.ConditionTrue, Reason: "Theirs"}
+			var replaced int
+			for range 5 {
+				require.NoError(t, r.Client.SetCondition(t.Context(), r.Node("web"), theirs))
+				time.Sleep(5 * time.Second)
+				if r.problem("web") != theirs.Reason {
+					replaced++
+				}
+			}
+			assert.Equal(t, 1, replaced)
+		})
+	}
 }

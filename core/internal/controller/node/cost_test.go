@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,21 +22,11 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/controller/controllertest"
 	"github.com/hyperccm/hyperccm/core/internal/fake"
 	"github.com/hyperccm/hyperccm/core/internal/kube"
-	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+	"github.com/hyperccm/hyperccm/core/internal/state"
 )
 
 // These tests count calls, plans and writes. Their times are those of a fake clock.
-
-type countingLifecycle struct {
-	Lifecycle
-	plans *atomic.Int32
-}
-
-func (c countingLifecycle) Apply(node *v1.Node, decision nodeplan.Decision) {
-	c.plans.Add(1)
-	c.Lifecycle.Apply(node, decision)
-}
 
 func inBubble(t *testing.T, wrap func(*fake.Driver) core.Driver, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
@@ -66,12 +56,12 @@ func (r *rig) silence(t *testing.T, name string) {
 	require.NoError(t, err)
 }
 
-// verdict plays one pass of the framework.
-func (r *rig) verdict(t *testing.T, name string) string {
-	if exists, _ := r.lifecycle.InstanceExists(t.Context(), r.Node(name)); !exists {
+// verdict says what has been done to a Node.
+func (r *rig) verdict(name string) string {
+	switch node := r.Node(name); {
+	case node == nil:
 		return "gone"
-	}
-	if shutDown, _ := r.lifecycle.InstanceShutdown(t.Context(), r.Node(name)); shutDown {
+	case len(node.Spec.Taints) > 0:
 		return "stopped"
 	}
 	return ""
@@ -92,9 +82,9 @@ func TestANodeThatStopsBeingReadyDoesNotWaitForThePoll(t *testing.T) {
 			change(r, controllertest.VM())
 			r.silence(t, "web")
 			time.Sleep(9 * time.Second)
-			assert.Empty(t, r.verdict(t, "web"))
+			assert.Empty(t, r.verdict("web"))
 			time.Sleep(2 * time.Second)
-			assert.Equal(t, want, r.verdict(t, "web"))
+			assert.Equal(t, want, r.verdict("web"))
 		})
 	}
 }
@@ -171,13 +161,13 @@ func TestADeadNodeWaitsForUUIDsWithOneWrite(t *testing.T) {
 		r.addStrangers(1200, func(vm *core.VM) { vm.State = core.Stopped })
 		r.start(t, fake.Node{Name: "dead", On: "2", UUID: fake.UUIDB})
 		time.Sleep(140 * time.Second)
-		assert.Empty(t, r.verdict(t, "dead"))
+		assert.Empty(t, r.verdict("dead"))
 		events := r.Events()
 		require.Len(t, events, 1)
 		assert.Contains(t, events[0], "UUIDs of other VMs are still being read")
 		assert.Equal(t, 1, r.Writes())
 		time.Sleep(15 * time.Second)
-		assert.Equal(t, "gone", r.verdict(t, "dead"))
+		assert.Equal(t, "gone", r.verdict("dead"))
 	})
 }
 
@@ -236,17 +226,23 @@ func TestAVMWakesOnlyTheNodesThatItMayBe(t *testing.T) {
 		"label":    func(vm *core.VM) { vm.Ref.ID = "chosen" },
 	} {
 		inBubble(t, watch, func(t *testing.T, r *rig) {
+			r.Driver.Remove(controllertest.VM().Ref)
 			r.start(t,
 				fake.Node{Name: "web.example.com", UUID: fake.UUIDB, New: true, Status: v1.ConditionTrue}, fake.Node{Name: "other", New: true},
 				fake.Node{Name: "labelled", New: true, Status: v1.ConditionTrue, Labels: map[string]string{snapshot.InstanceIDLabel: "chosen"}})
 			time.Sleep(20*time.Minute + 17*time.Second)
-			vm, before := controllertest.VM(), r.plans.Load()
+			var woken []string
+			r.Store.Subscribe(func(change state.Change) {
+				assert.False(t, change.Unsettled && woken == nil, name)
+				woken = slices.Concat(woken, change.Nodes, change.Candidates)
+			})
+			vm := controllertest.VM()
 			vm.UUID = ""
 			change(&vm)
 			(<-sinks).Put(vm)
 			time.Sleep(100 * time.Millisecond)
 			assert.EqualValues(t, min(len(name), 1), r.admitted.Load(), name)
-			assert.EqualValues(t, min(len(name), 1), r.plans.Load()-before, name)
+			assert.Len(t, slices.Compact(woken), min(len(name), 1), name)
 		})
 	}
 }

@@ -1,7 +1,6 @@
-package lifecycle
+package proof
 
 import (
-	"errors"
 	"testing"
 	"time"
 
@@ -13,7 +12,9 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-func provenGone() Case { return Case{Settings: core.DefaultNodeSettings(), Recorded: true} }
+func provenGone() Case {
+	return Case{Settings: core.DefaultNodeSettings(), Recorded: true, SeenHere: true, Neighbours: &snapshot.Neighbours{}}
+}
 
 // obstacles each break one condition. The tests of nodeplan cover the conditions on reads and lists.
 var obstacles = []struct {
@@ -25,8 +26,9 @@ var obstacles = []struct {
 	{"annotated", "DeletionDisabled", func(c *Case) { c.Kept = true }},
 	{"a possible successor", "PossibleRestore", func(c *Case) { c.RestoreCandidates = []string{"clone"} }},
 	{"UUIDs unread", "ReadingPlatform", func(c *Case) { c.ReadingUUIDs = true }},
-	{"no record, young", "VMNeverSeen", func(c *Case) { c.Recorded, c.Age, c.Neighbours.Visible = false, time.Minute, 1 }},
-	{"no record, alone", "VMNeverSeen", func(c *Case) { c.Recorded, c.Age, c.Neighbours.Visible = false, time.Hour, 0 }},
+	{"its host is not listed", "WrongScope", func(c *Case) { c.UnlistedHost = "b" }},
+	{"no record, young", "VMNeverSeen", func(c *Case) { c.Recorded, c.Age = false, time.Minute }},
+	{"never seen here, alone", "VMNeverSeen", func(c *Case) { c.SeenHere, c.Neighbours.Visible = false, 0 }},
 	{"contradicted", "ViewContradicted", func(c *Case) { c.Neighbours.Ready, c.Neighbours.ReadyVisible = 3, 1 }},
 }
 
@@ -53,35 +55,5 @@ func TestANodeGoesExactlyWhenNothingStandsInTheWay(t *testing.T) {
 			obstacles[i].apply(&c)
 		}
 		require.Equal(t, len(picked) == 0, RefuseDeletion(c) == nil)
-	})
-}
-
-func TestOnlyAnUnbrokenRunOfProbesConfirms(t *testing.T) {
-	const confirmAfter = 10 * time.Second
-	answers := map[string]Probe{
-		"gone": {Err: core.ErrGone}, "failed": {Err: errors.New("down")}, "running": {VM: &core.VM{State: core.Running}},
-		"stopped": {VM: &core.VM{State: core.Stopped}}, "another is stopped": {VM: &core.VM{State: core.Stopped, UUID: "other"}},
-	}
-	kinds := rapid.SampledFrom([]string{"gone", "gone", "gone", "stopped", "stopped", "another is stopped", "running", "failed"})
-	seconds := rapid.Map(rapid.IntRange(0, 12), func(n int) time.Duration { return time.Duration(n) * time.Second })
-	rapid.Check(t, func(t *rapid.T) {
-		var drawn []string
-		var probes []Probe
-		var history History
-		now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-		for range rapid.IntRange(1, 8).Draw(t, "probes") {
-			kind := kinds.Draw(t, "answer")
-			probe := answers[kind]
-			probe.Began = now.Add(seconds.Draw(t, "pause"))
-			probe.Ended = probe.Began.Add(seconds.Draw(t, "latency"))
-			now, drawn, probes, history = probe.Ended, append(drawn, kind), append(probes, probe), history.With(snapshot.Key{Backend: "lab"}, probe)
-		}
-
-		last, proven := len(probes)-1, false
-		for i := last; i >= 0 && drawn[i] == drawn[last] && drawn[i] != "failed"; i-- {
-			proven = proven || probes[last].Began.Sub(probes[i].Ended) >= confirmAfter
-		}
-		require.Equal(t, proven, history.Confirmed(confirmAfter))
-		require.False(t, history.With(snapshot.Key{Backend: "other"}, probes[last]).Confirmed(0), "probes of another VM count for nothing")
 	})
 }

@@ -1,4 +1,4 @@
-package lifecycle
+package proof
 
 import (
 	"github.com/hyperccm/hyperccm/core"
@@ -9,7 +9,7 @@ import (
 type ShutdownCase struct {
 	// VM names the VM in messages.
 	VM string
-	// Reporting says that the Node's kubelet is alive.
+	// Reporting says that the Node's kubelet is not known to be silent.
 	Reporting bool
 	// RunningClones names the VMs with the same UUID on which the Node may be running.
 	RunningClones []string
@@ -18,7 +18,7 @@ type ShutdownCase struct {
 }
 
 // RefuseShutdown says why the Node is not called shut down, or returns nil. It is as wary as
-// RefuseDeletion, because machine-controller deletes the VM of a Node that has the shutdown taint.
+// RefuseDeletion, because the out-of-service taint hands the Node's volumes to another.
 func RefuseShutdown(c ShutdownCase) *core.Problem {
 	switch {
 	case len(c.RunningClones) > 0:

@@ -1,10 +1,15 @@
-package lifecycle
+// Package proof decides what the drivers' facts prove: whether a VM is off, and whether its Node may be
+// deleted or called shut down. Its functions go from facts to a decision with its reason, and doubt
+// always keeps the Node as it is. docs/nodes.md states the rules.
+package proof
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
 // KeepAnnotation on a Node, with any value but "false", turns its deletion off.
@@ -16,7 +21,7 @@ type Case struct {
 	// VM and Place name the VM and its scope in messages.
 	VM, Place string
 
-	// Reporting says that the Node's kubelet is alive.
+	// Reporting says that the Node's kubelet is not known to be silent.
 	Reporting bool
 	// Kept says that the Node has the KeepAnnotation.
 	Kept bool
@@ -24,20 +29,14 @@ type Case struct {
 	RestoreCandidates []string
 	// ReadingUUIDs says that the UUIDs of other VMs have yet to be read.
 	ReadingUUIDs bool
-	// Recorded says that the VM was recorded in the scope that was read.
-	Recorded bool
+	// Recorded says that the VM was recorded in the scope that was read, and SeenHere also on its server.
+	Recorded, SeenHere bool
+	// UnlistedHost names the host on which the VM last ran, if the platform's hosts lack it.
+	UnlistedHost string
 	// Age is the time since the Node was created.
 	Age time.Duration
-	// Neighbours is what can be seen of the scope's other Nodes.
-	Neighbours Neighbours
-}
-
-// Neighbours counts the other Nodes of a scope.
-type Neighbours struct {
-	// Visible is how many have a VM that can be seen.
-	Visible int
-	// Ready is how many are Ready, and ReadyVisible how many are both.
-	Ready, ReadyVisible int
+	// Neighbours is what the last look showed of the scope's other Nodes. It is nil before that look.
+	Neighbours *snapshot.Neighbours
 }
 
 // RefuseDeletion says why the Node is kept although its VM is gone. It returns nil if the Node may go.
@@ -53,15 +52,18 @@ func RefuseDeletion(c Case) *core.Problem {
 		return refuse(reason.DeletionDisabled, "nodes.delete is false. "+byHand)
 	case c.Kept:
 		return refuse(reason.DeletionDisabled, "it has the annotation "+KeepAnnotation+". Remove that to let it go.")
+	case c.UnlistedHost != "":
+		return refuse(reason.WrongScope, fmt.Sprintf("it last ran on the host %.100q, which is not among the hosts "+
+			"that the cloud-config leads to, and may still run there. %s", c.UnlistedHost, byHand))
 	case len(c.RestoreCandidates) > 0:
 		return refuse(reason.PossibleRestore, "it may have been restored as "+reason.List(c.RestoreCandidates, " or ")+". "+byHand)
 	case !c.Recorded && c.Age <= c.Settings.DeletionGrace:
 		return refuse(reason.NeverSeen, "its VM has never been seen, and it is younger than nodes.deletionGrace ("+
 			c.Settings.DeletionGrace.String()+"). The VM may yet appear.")
-	case !c.Recorded && c.Neighbours.Visible == 0:
+	case c.Neighbours != nil && !c.SeenHere && c.Neighbours.Visible == 0:
 		return refuse(reason.NeverSeen, "neither its VM nor that of any other Node has been seen there. "+
 			"Check that the cloud-config names the right place. "+byHand)
-	case 2*c.Neighbours.ReadyVisible < c.Neighbours.Ready:
+	case c.Neighbours != nil && 2*c.Neighbours.ReadyVisible < c.Neighbours.Ready:
 		return refuse(reason.ViewContradicted, "the VMs of most Ready Nodes are missing there too. "+
 			"Check that the cloud-config names the right place, and that its credentials see every VM. "+byHand)
 	case c.ReadingUUIDs:

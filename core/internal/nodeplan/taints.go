@@ -1,0 +1,136 @@
+package nodeplan
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	cloudapi "k8s.io/cloud-provider/api"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/proof"
+	"github.com/hyperccm/hyperccm/core/internal/reason"
+	"github.com/hyperccm/hyperccm/core/internal/snapshot"
+)
+
+var (
+	shutdownTaint = v1.Taint{Key: cloudapi.TaintNodeShutdown, Effect: v1.TaintEffectNoSchedule}
+	// Kubernetes ignores the value of this taint, so the value can tell ours from an operator's.
+	outOfServiceTaint = v1.Taint{Key: v1.TaintNodeOutOfService, Value: "hyperccm", Effect: v1.TaintEffectNoExecute}
+	// wrongVMTaint keeps new Pods off a Node whose volumes a CSI driver would attach to another machine.
+	wrongVMTaint = v1.Taint{Key: "hyperccm.io/wrong-vm", Effect: v1.TaintEffectNoSchedule}
+)
+
+// planShutdown is for a Node whose last probe proved its VM off.
+func (p *planner) planShutdown(target match.Target, history snapshot.History) {
+	vm := history.Last.VM
+	missing := p.missingTaints(target, vm)
+	switch refusal := p.refuseShutdown(target); {
+	case missing == nil && p.RemoveTaints == nil:
+		if p.wouldBeDestroyed(target, vm) && !p.node.HasTaint(shutdownTaint.Key) {
+			p.keep(reason.New(reason.VMStopped, "VM %q is stopped. The Node gets no shutdown taint, as its machine manager "+
+				"would then destroy the VM. Start the VM, or delete its Machine.", target.Ref.ID))
+		}
+	case !history.Confirmed(target.Backend.Nodes.ConfirmAfter):
+		p.Condition.Undecided = true
+	case refusal != nil:
+		p.keep(refusal)
+	default:
+		p.Action = Taint
+		p.refreshProbe(target, history)
+		for _, taint := range missing {
+			p.AddTaints = append(p.AddTaints, TaintChange{taint, shutdownEvidence(target, history)})
+		}
+	}
+}
+
+func shutdownEvidence(target match.Target, history snapshot.History) string {
+	vm, found := history.Last.VM, "off"
+	if host, _ := target.Backend.Host(vm.Ref.Scope, vm.Host); host.State == core.HostFenced {
+		found = fmt.Sprintf("on the fenced host %.100q", vm.Host)
+	} else if vm.Host != "" {
+		found = fmt.Sprintf("off on the host %.100q", vm.Host)
+	}
+	return evidence(target, history, found)
+}
+
+func (p *planner) refuseShutdown(target match.Target) *core.Problem {
+	return proof.RefuseShutdown(proof.ShutdownCase{
+		VM:            target.Ref.ID,
+		Reporting:     !p.node.Silent(p.now),
+		RunningClones: match.Names(target.RunningClones()),
+		ReadingUUIDs:  target.MayHaveQueuedClones(),
+	})
+}
+
+// wouldBeDestroyed reports whether the shutdown taint would cost a VM that has not failed for good.
+func (p *planner) wouldBeDestroyed(target match.Target, vm *core.VM) bool {
+	_, managed := p.node.Labels[target.Backend.Traits.DestroyerLabel]
+	return managed && !vm.Failed
+}
+
+// missingTaints returns the taints that the Node would get if its VM were proven off.
+func (p *planner) missingTaints(target match.Target, vm *core.VM) (taints []v1.Taint) {
+	if p.snapshot.Controllers.Lifecycle && !p.node.HasTaint(shutdownTaint.Key) && !p.wouldBeDestroyed(target, vm) {
+		taints = append(taints, shutdownTaint)
+	}
+	if target.Backend.Nodes.OutOfService && !p.node.HasTaint(outOfServiceTaint.Key) {
+		taints = append(taints, outOfServiceTaint)
+	}
+	return taints
+}
+
+// isTainted reports whether the Node has a taint that we are to follow its VM for. With our life-cycle controller
+// off, another sets the shutdown taint, and we only add the out-of-service taint to it.
+func (p *planner) isTainted(target match.Target) bool {
+	follows := p.snapshot.Controllers.Lifecycle || target.Backend.Nodes.OutOfService
+	return follows && p.node.HasTaint(shutdownTaint.Key) || p.hasOurOutOfService()
+}
+
+func (p *planner) hasOurOutOfService() bool {
+	return slices.ContainsFunc(p.node.Spec.Taints, func(taint v1.Taint) bool {
+		return taint.MatchTaint(&outOfServiceTaint) && taint.Value == outOfServiceTaint.Value
+	})
+}
+
+// releaseIfHeard needs no platform, so it also serves a Node whose backend is not known, which is then nil.
+func (p *planner) releaseIfHeard(backend *snapshot.Backend) {
+	if p.node.Heard(p.now) {
+		p.releaseTaints(backend, "its kubelet reports")
+	}
+}
+
+// releaseTaints is for a Node that is known to be alive. Our out-of-service taint goes whatever the settings are now.
+func (p *planner) releaseTaints(backend *snapshot.Backend, why string) {
+	// We date our taints, which release 0.2 did not. Its out-of-service taint looks like an operator's.
+	undated := slices.ContainsFunc(p.node.Spec.Taints, func(taint v1.Taint) bool {
+		return taint.Key == shutdownTaint.Key && taint.TimeAdded == nil
+	})
+	// An operator may know better than the platform, so theirs stays until the Node is Ready.
+	managed := backend != nil && backend.Nodes.OutOfService && (undated || p.node.Ready)
+	if p.snapshot.Controllers.Lifecycle {
+		p.removeTaint(shutdownTaint, why)
+	}
+	if managed || p.hasOurOutOfService() {
+		p.removeTaint(outOfServiceTaint, why)
+	}
+}
+
+func (p *planner) removeTaint(taint v1.Taint, why string) {
+	planned := slices.ContainsFunc(p.RemoveTaints, func(change TaintChange) bool { return change.Key == taint.Key })
+	if p.node.HasTaint(taint.Key) && !planned {
+		p.RemoveTaints = append(p.RemoveTaints, TaintChange{taint, why})
+	}
+}
+
+func (p *planner) planWrongVMTaint(target match.Target) {
+	switch stranger, known := target.Stranger(); {
+	case stranger != nil && !p.node.HasTaint(wrongVMTaint.Key):
+		p.AddTaints = append(p.AddTaints, TaintChange{wrongVMTaint, fmt.Sprintf(
+			"its providerID now names VM %s, which is another machine, and to which a CSI driver would attach its volumes",
+			match.Candidate{Backend: target.Backend, VM: stranger})})
+	case stranger == nil && known:
+		p.removeTaint(wrongVMTaint, "its providerID no longer names another machine")
+	}
+}

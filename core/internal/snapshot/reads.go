@@ -1,0 +1,83 @@
+package snapshot
+
+import (
+	"errors"
+	"time"
+
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// ReadKind is one kind of question to a platform.
+type ReadKind string
+
+// The kinds of read. Their values appear in the log.
+const (
+	// ScopeList is the list of a whole scope. Its Ref has no ID.
+	ScopeList ReadKind = "list"
+	// VMProbe reads a Node's VM and its hosts past every cache, and adds to the VM's History.
+	VMProbe ReadKind = "probe"
+	// LiveVM reads a VM of the inventory past every cache.
+	LiveVM ReadKind = "state"
+	// Details is the VM with the facts that its driver's lists leave out.
+	Details ReadKind = "details"
+	// FirstUUID is the first read of a UUID that a list left out. No plan needs to ask for it.
+	FirstUUID      ReadKind = "UUID"
+	GuestHostname  ReadKind = "guest hostname"
+	GuestAddresses ReadKind = "guest addresses"
+	// GuestSurvey asks each free guest of a set for its hostname. Its Ref has the GuestSet as its ID.
+	GuestSurvey ReadKind = "survey"
+)
+
+// Read asks for a fact, unless a read of it began at Since or later.
+type Read struct {
+	Kind ReadKind
+	Key
+	Since time.Time
+	// LastHost is where a probed VM was last seen running, if that is known.
+	LastHost string
+}
+
+// List asks for a list of one of the backend's scopes.
+func (b *Backend) List(scope core.Scope, since time.Time) Read {
+	return Read{Kind: ScopeList, Key: Key{Backend: b.Name, Ref: core.Ref{Scope: scope}}, Since: since}
+}
+
+// Result is the outcome of a Read about one VM.
+type Result[T any] struct {
+	// Value is the last good one, if Err is set. Dropping a hostname could turn
+	// two VMs that share it into a match.
+	Value T
+	Err   error
+	// Began is zero if the fact has not been read.
+	Began time.Time
+}
+
+// DeniedBackoff is how long a VM is not asked about after the platform refused.
+const DeniedBackoff = time.Minute
+
+// Denied reports whether the platform refused to answer.
+func (r Result[T]) Denied() bool { return errors.Is(r.Err, core.ErrDenied) }
+
+func (r Result[T]) answers(read Read, now time.Time) bool {
+	return !r.Began.Before(read.Since) || r.Denied() && now.Sub(r.Began) < DeniedBackoff
+}
+
+// Answers reports whether a read would bring nothing that the snapshot lacks.
+func (b *Backend) Answers(read Read, now time.Time) bool {
+	switch read.Kind {
+	case ScopeList:
+		return !b.Covers(read.Ref.Scope) || !b.status[read.Ref.Scope].LastList.Began.Before(read.Since)
+	case VMProbe:
+		return b.History(read.Ref).Last.Began.After(read.Since)
+	case LiveVM:
+		return b.LiveVMs[read.Ref].answers(read, now)
+	case Details:
+		return b.Details[read.Ref].answers(read, now)
+	case GuestHostname:
+		return b.guestHostnames[read.Ref].answers(read, now)
+	case GuestAddresses:
+		return b.GuestAddresses[read.Ref].answers(read, now)
+	default:
+		return false
+	}
+}
