@@ -193,6 +193,63 @@ func TestAzureLifeCycle(t *testing.T) {
 	r.Await("early", Initialised)
 }
 
+func TestAzureVMThatMayKeepItsMemoryIsNotOutOfService(t *testing.T) {
+	r := newAzureRig(t, armsim.Options{})
+	ids := map[string]string{}
+	for name, kind := range map[string]armsim.Kind{
+		"hibernated": armsim.Standalone, "hibernated-flex": armsim.Flex, "deallocating": armsim.Standalone, "off": armsim.Standalone,
+	} {
+		ids[name] = r.add(name, armsim.VM{Kind: kind, Set: "set", Name: "vm-" + name, Zone: "1"})
+	}
+	r.start()
+	for name := range ids {
+		r.Await(name, Initialised)
+	}
+	r.arm.Hibernate(ids["hibernated"])
+	r.arm.Hibernate(ids["hibernated-flex"])
+	r.arm.SetPower(ids["deallocating"], "deallocating")
+	r.SetReady(false, "hibernated", "hibernated-flex", "deallocating")
+	for _, name := range []string{"hibernated", "hibernated-flex"} {
+		r.Await(name, Problem("VMSuspended"))
+		r.AwaitWarning(name, "VMSuspended")
+	}
+
+	// A VM that goes off after them shows that there has been time to taint their Nodes.
+	r.arm.SetPower(ids["off"], "deallocated")
+	r.SetReady(false, "off")
+	r.Await("off", ShutDown, outOfService(true))
+	for _, name := range []string{"hibernated", "hibernated-flex", "deallocating"} {
+		assert.NoError(t, r.Node(name).Check(NotShutDown, outOfService(false)))
+	}
+
+	// Deallocating a hibernated VM discards its memory.
+	r.arm.SetPower(ids["hibernated"], "deallocated")
+	r.arm.SetPower(ids["hibernated-flex"], "running")
+	r.SetReady(true, "hibernated-flex")
+	r.Await("hibernated", ShutDown, outOfService(true), Problem(""))
+	r.Await("hibernated-flex", NotShutDown, Problem(""))
+}
+
+func TestAzureNodesStayWhenTheConfigLeadsToAnotherCloud(t *testing.T) {
+	r := newAzureRig(t, armsim.Options{})
+	id := r.add("worker", armsim.VM{Name: "vm", Zone: "1"})
+	first := r.start()
+	r.Await("worker", Initialised, Recorded)
+	first.Stop()
+
+	// The other cloud has the same subscription and resource group.
+	other := azureRig{Guest: r.Guest, arm: armsim.Start(armsim.Options{}, azureGroup)}
+	t.Cleanup(other.arm.Close)
+	r.SetReady(false, "worker")
+	misled := other.start()
+	r.Await("worker", Problem("WrongScope"))
+	misled.Stop()
+
+	r.arm.Delete(id)
+	r.start()
+	r.AwaitDeleted("worker")
+}
+
 func TestNoAzureFaultCostsANode(t *testing.T) {
 	t.Parallel()
 	for cause, fault := range map[string]armsim.Interceptor{

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -107,6 +108,16 @@ func recordFields(t *testing.T, record string) (fields map[string]json.RawMessag
 	return fields
 }
 
+// inRecord wants a text to be in the Node's record, or not.
+func inRecord(text string, want bool) Check {
+	return func(n Node) string {
+		if record := n.Annotations[RecordAnnotation]; strings.Contains(record, text) != want {
+			return fmt.Sprintf("%s is in the record %s: %t", text, record, !want)
+		}
+		return ""
+	}
+}
+
 // assertOnlyTheRecordGrew compares a Node with the one that a release left.
 func assertOnlyTheRecordGrew(t *testing.T, before, after Node) {
 	t.Helper()
@@ -187,8 +198,8 @@ func TestStartsOnTheNodesThatReleasesStored(t *testing.T) {
 		r.Await("witness-"+driver, Initialised)
 	}
 	for _, n := range nodes {
-		assertOnlyTheRecordGrew(t, before[n.name], r.Node(n.name))
-		assert.LessOrEqual(t, writes(n.name), 1, n.name)
+		assertOnlyTheRecordGrew(t, before[n.name], r.Await(n.name, inRecord(`"server":`, true)))
+		Eventually(t, func() error { return matches("^1$", fmt.Sprint(writes(n.name))) })
 	}
 	assert.InDelta(t, len(estate.Drivers), ccm.Metric("hyperccm_node_matches_total"), 0, "no stored Node is bound anew")
 
@@ -224,6 +235,22 @@ func TestStartsOnTheLibvirtNodeThatAReleaseStored(t *testing.T) {
 	r.hosts.Delete(n.vm())
 	r.SetReady(false, n.name)
 	r.AwaitDeleted(n.name)
+}
+
+func TestARecordKeepsTheFieldsOfALaterRelease(t *testing.T) {
+	r := newEstateRig(t)
+	const later = `"fromTomorrow":{"size":9007199254740993,"list":[null,"text"]}`
+	n := newStoredNode(r.Estate["kubevirt"], "kubevirt", "rolled-back")
+	n.ruleAndRest = `"uuid","adopted":true,` + later
+	n.create(r.Guest)
+	// A kubelet that announces its --node-ip ends the adoption, so the record has to be written.
+	r.Edit(n.name, func(node *v1.Node) { node.Annotations["alpha.kubernetes.io/provided-node-ip"] = n.address })
+	r.Start(quickEstate+copiesTags+r.CloudConfig(), quickFlags...)
+
+	assert.Contains(t, r.Await(n.name, inRecord(`"adopted"`, false)).Annotations[RecordAnnotation], later)
+	r.Estate["kubevirt"].Migrate(n.vm(), 1)
+	moved := r.Await(n.name, inRecord(r.Estate["kubevirt"].HostName(1), true))
+	assert.Contains(t, moved.Annotations[RecordAnnotation], later)
 }
 
 func TestTheTaintsOfReleasesGoWhenTheVMRuns(t *testing.T) {
