@@ -84,7 +84,8 @@ func (p kubevirtPlatform) Create(m drivertest.Machine) string {
 
 func (p kubevirtPlatform) onANewHost(m drivertest.Machine) kubevirtsim.Machine {
 	return kubevirtsim.Machine{
-		Name: m.Name, UUID: m.UUID, GuestHostname: m.GuestHostname, IPs: []string{m.IP.String()}, Host: p.AddHost("a", "west"),
+		Name: m.Name, UUID: m.UUID, GuestHostname: m.GuestHostname, IPs: []string{m.IP.String()},
+		Host: p.AddHost("a", "west"),
 	}
 }
 

@@ -119,7 +119,7 @@ func NIC(network, device string, ips ...string) virtv1.VirtualMachineInstanceNet
 // Stop halts a VM, as `virtctl stop` does.
 func (n *Namespace) Stop(name string) {
 	n.t.Helper()
-	n.setStrategy(name, virtv1.RunStrategyHalted)
+	n.SetStrategy(name, virtv1.RunStrategyHalted)
 	n.DeleteVMI(name)
 }
 
@@ -127,8 +127,8 @@ func (n *Namespace) Stop(name string) {
 func (n *Namespace) Pause(name string) {
 	n.t.Helper()
 	n.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) {
-		paused := virtv1.VirtualMachineInstanceCondition{Type: virtv1.VirtualMachineInstancePaused, Status: v1.ConditionTrue}
-		vmi.Status.Conditions = append(vmi.Status.Conditions, paused)
+		vmi.Status.Conditions = append(vmi.Status.Conditions,
+			virtv1.VirtualMachineInstanceCondition{Type: virtv1.VirtualMachineInstancePaused, Status: v1.ConditionTrue})
 	})
 }
 
@@ -164,7 +164,7 @@ func (n *Namespace) Start(name string) {
 	n.t.Helper()
 	var m Machine
 	require.NoError(n.t, json.Unmarshal([]byte(n.VM(name).Annotations[guestAnnotation]), &m))
-	n.setStrategy(name, m.Strategy)
+	n.SetStrategy(name, m.Strategy)
 	n.boot(m, n.VM(name))
 }
 
@@ -240,7 +240,8 @@ func (n *Namespace) EditVM(name string, change func(*virtv1.VirtualMachine)) {
 	require.NoError(n.t, err)
 }
 
-func (n *Namespace) setStrategy(name string, strategy virtv1.VirtualMachineRunStrategy) {
+// SetStrategy changes the run strategy of a VM, and leaves its VMI as it is.
+func (n *Namespace) SetStrategy(name string, strategy virtv1.VirtualMachineRunStrategy) {
 	n.t.Helper()
 	n.EditVM(name, func(vm *virtv1.VirtualMachine) { vm.Spec.RunStrategy = ptr.To(strategy) })
 }
