@@ -20,6 +20,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
+	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/internal/libvirtd"
 )
 
@@ -44,7 +45,6 @@ func TestABadHostIsRefusedWithTheFix(t *testing.T) {
 		"{name: a, uri: 'qemu+ssh://a/system?known_hosts=" + junk + "/none&keyfile=" + junk + "/clientkey.pem'}":       "known_hosts cannot be read",
 		"{name: a, uri: 'qemu+ssh://a/system?known_hosts=" + junk + "/cacert.pem&keyfile=" + junk + "/clientkey.pem'}": "no private key",
 		"{name: a, uri: 'qemu:///system'},\n{name: A, uri: 'qemu:///system?socket=/b'}":                                "f:2: hosts[1].name: line 1 has this name too",
-		"{name: a, uri: 'qemu:///system?socket=/a'},\n{name: b, uri: 'qemu:///system?socket=//a'}":                     "line 1 leads to this host too",
 		"{name: a, uri: 'qemu:///system'},\n{name: b, uri: 'qemu+unix:///system'}":                                     "line 1 leads to this host too",
 	} {
 		_, err := open("hosts: [" + hosts + "]")
@@ -52,6 +52,26 @@ func TestABadHostIsRefusedWithTheFix(t *testing.T) {
 			assert.NotContains(t, err.Error(), "SECRET")
 		}
 	}
+}
+
+func TestAServerIsSpeltInOneWay(t *testing.T) {
+	servers := func(uri string) []string {
+		file, err := config.Parse("f", []byte("hosts: [{name: a, uri: '"+uri+"'}]"))
+		require.NoError(t, err)
+		file.Offline = true
+		backend, err := Open(file, nil)
+		require.NoError(t, err)
+		return backend.Driver.(*driver).Servers(scope)
+	}
+	const ssh = "/system?known_hosts=/h&keyfile="
+	for one, other := range map[string]string{
+		"qemu:///system":              "qemu+unix:///system?socket=/var/run//libvirt/libvirt-sock",
+		"qemu://kvm1/system":          "qemu+tls://KVM1:16514/system?pkipath=/other",
+		"qemu+ssh://kvm1" + ssh + "a": "qemu+ssh://ccm@kvm1:22" + ssh + "b",
+	} {
+		assert.Equal(t, servers(one), servers(other))
+	}
+	assert.NotEqual(t, servers("qemu://kvm1/system"), servers("qemu://kvm2/system"))
 }
 
 func writeFiles(t *testing.T, files map[string]string) (folder string) {

@@ -83,11 +83,13 @@ func TestEveryStateAndReasonIsTranslated(t *testing.T) {
 		},
 		{state: core.Suspended}: {off(golibvirt.DomainShutoffSaved)},
 		{state: core.Stopped}: {
-			off(golibvirt.DomainShutoffShutdown), off(golibvirt.DomainShutoffDestroyed), off(golibvirt.DomainShutoffDaemon),
+			off(golibvirt.DomainShutoffShutdown), off(golibvirt.DomainShutoffDestroyed),
+			off(golibvirt.DomainShutoffDaemon),
 		},
 		{state: core.Stopped, crashed: true}: {off(golibvirt.DomainShutoffCrashed)},
 		{state: core.Stopped, spare: true}: {
-			off(golibvirt.DomainShutoffUnknown), off(golibvirt.DomainShutoffMigrated), off(golibvirt.DomainShutoffFailed),
+			off(golibvirt.DomainShutoffUnknown), off(golibvirt.DomainShutoffMigrated),
+			off(golibvirt.DomainShutoffFailed),
 		},
 	} {
 		for i, got := range cases {

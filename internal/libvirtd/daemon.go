@@ -78,7 +78,8 @@ func Start(uri golibvirt.ConnectURI, pki *PKI, address netip.AddrPort) (_ *Daemo
 	}
 	for name, content := range files {
 		path := filepath.Join(d.Home, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+		err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600))
+		if err != nil {
 			return nil, err
 		}
 	}
