@@ -197,7 +197,8 @@ func TestAzureVMThatMayKeepItsMemoryIsNotOutOfService(t *testing.T) {
 	r := newAzureRig(t, armsim.Options{})
 	ids := map[string]string{}
 	for name, kind := range map[string]armsim.Kind{
-		"hibernated": armsim.Standalone, "hibernated-flex": armsim.Flex, "deallocating": armsim.Standalone, "off": armsim.Standalone,
+		"hibernated": armsim.Standalone, "hibernated-flex": armsim.Flex,
+		"deallocating": armsim.Standalone, "off": armsim.Standalone,
 	} {
 		ids[name] = r.add(name, armsim.VM{Kind: kind, Set: "set", Name: "vm-" + name, Zone: "1"})
 	}

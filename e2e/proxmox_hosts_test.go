@@ -167,7 +167,8 @@ func TestProxmoxHostThatIsCutOffProvesNothing(t *testing.T) {
 // Two hosts and a QDevice are a common cluster, and VM.Audit does not show that one of them has quorum.
 func TestProxmoxNewNodeJoinsHalfACluster(t *testing.T) {
 	t.Parallel()
-	p := pve{region: "lab", Cluster: pvesim.Start(pvesim.Options{Version: 9, Hosts: []string{"pve1", "pve2"}, QuorumDevice: true})}
+	options := pvesim.Options{Version: 9, Hosts: []string{"pve1", "pve2"}, QuorumDevice: true}
+	p := pve{region: "lab", Cluster: pvesim.Start(options)}
 	t.Cleanup(p.Close)
 	p.grant()
 	p.SetHostDown("pve2", time.Hour)
@@ -212,8 +213,10 @@ func TestProxmoxUsesFallbackURLsWhenPvedaemonIsDown(t *testing.T) {
 			r.pve.grant("Sys.Audit")
 			entry := r.pve.entry()
 			if kind == "Login" {
-				r.pve.SetAccount(pvesim.Account{ID: "ccm@pve", Secret: pveSecret, ACL: map[string][]string{"/": {"VM.Audit"}}})
-				entry = strings.NewReplacer("token_id: "+pveToken, "username: ccm@pve", "token_secret", "password").Replace(entry)
+				acl := map[string][]string{"/": {"VM.Audit"}}
+				r.pve.SetAccount(pvesim.Account{ID: "ccm@pve", Secret: pveSecret, ACL: acl})
+				entry = strings.Replace(entry, "token_id: "+pveToken, "username: ccm@pve", 1)
+				entry = strings.Replace(entry, "token_secret", "password", 1)
 			}
 			r.pve.SetDaemonDown("pve1", true)
 			r.startWith(entry + r.pve.fallback("pve2"))

@@ -170,7 +170,8 @@ func storedNodes(r estateRig) (nodes []*storedNode) {
 	restored := add("kubevirt", "restored", `"successor"`)
 	restored.providerID = "kubevirt://lost"
 	restored.problem = "StaleProviderID"
-	restored.message = `The VM of providerID "kubevirt://lost" is gone, and VM "vm-restored" was restored in its place. ` +
+	restored.message = `The VM of providerID "kubevirt://lost" is gone, ` +
+		`and VM "vm-restored" was restored in its place. ` +
 		`CSI drivers rely on the providerID, which cannot be changed. ` +
 		`To renew it, drain and delete this Node, then restart its kubelet.`
 	return nodes

@@ -42,9 +42,10 @@ func (r serviceRig) storeInfraService(tenant *v1.Service, annotations map[string
 		"cluster.x-k8s.io/tenant-service-name":      tenant.Name,
 		"cluster.x-k8s.io/tenant-service-namespace": tenant.Namespace,
 	}
+	nodePort := intstr.FromInt32(tenant.Spec.Ports[0].NodePort)
 	infra.Spec = v1.ServiceSpec{
 		Type:     v1.ServiceTypeLoadBalancer,
-		Ports:    []v1.ServicePort{{Name: "http", Port: 80, TargetPort: intstr.FromInt32(tenant.Spec.Ports[0].NodePort)}},
+		Ports:    []v1.ServicePort{{Name: "http", Port: 80, TargetPort: nodePort}},
 		Selector: map[string]string{"cluster.x-k8s.io/role": "worker", "cluster.x-k8s.io/cluster-name": "demo"},
 	}
 	require.NoError(r.t, r.infra.Create(r.t.Context(), infra))
@@ -171,7 +172,8 @@ func TestStartsOnTheAzureResourcesThatReleasesStored(t *testing.T) {
 	}))
 	ipName := "orchard-" + prefixOf(web)
 	ipID := armsim.NetworkID("Network-RG", "publicIPAddresses", ipName)
-	address := r.publicIP("Network-RG", ipName, `"k8s-azure-cluster-name": "orchard", "k8s-azure-service": "kube-public/web"`)
+	address := r.publicIP("Network-RG", ipName,
+		`"k8s-azure-cluster-name": "orchard", "k8s-azure-service": "kube-public/web"`)
 	rules, probes := oldRules(publicLB, web, prefixOf(web))
 	r.put(publicLB, `{"location": "westeurope", "sku": {"name": "Standard"}, "properties": {
 		"frontendIPConfigurations": [{"name": %q, "properties": {"publicIPAddress": {"id": %q}}}],
@@ -182,7 +184,8 @@ func TestStartsOnTheAzureResourcesThatReleasesStored(t *testing.T) {
 	r.storeNIC("stays")
 	r.storeNIC("leaves")
 	r.put(routeTable, `{"location": "westeurope", "properties": {"routes": [%s, %s]}}`,
-		route("stays____10420024", "10.42.0.0/24", r.workers[0]), route("leaves____10420124", "10.42.1.0/24", r.workers[1]))
+		route("stays____10420024", "10.42.0.0/24", r.workers[0]),
+		route("leaves____10420124", "10.42.1.0/24", r.workers[1]))
 
 	first := r.start("", clusterCIDR)
 	assert.Equal(t, address, r.serves(web, stranger, 80, r.workers...))

@@ -127,7 +127,7 @@ func withHosts(p Platform) (HostPlatform, error) {
 	case cuts && (lists || gets):
 		return hosts, nil
 	case cuts:
-		return nil, errors.New("the Platform is a HostPlatform, but the driver is neither a HostLister nor a HostGetter")
+		return nil, errors.New("the Platform is a HostPlatform, but the driver is no HostLister or HostGetter")
 	case lists || gets:
 		return nil, skipped("the driver reports hosts, but the Platform is no HostPlatform; give it a method CutOff")
 	}

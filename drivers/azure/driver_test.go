@@ -167,7 +167,8 @@ func TestState(t *testing.T) {
 		{power: "running", hibernated: true, want: core.Running},
 	} {
 		vm, err := l.get(l.Seed(armsim.VM{
-			Group: group, Name: fmt.Sprint("vm", i), Power: c.power, Provisioning: c.provisioning, Hibernated: c.hibernated,
+			Group: group, Name: fmt.Sprint("vm", i),
+			Power: c.power, Provisioning: c.provisioning, Hibernated: c.hibernated,
 		}))
 		require.NoError(t, err)
 		assert.Equal(t, c.want, vm.State, "%+v", c)

@@ -69,13 +69,14 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		file.Errorf("resourceGroup", "write the name of the resource group that holds the VMs")
 	}
 	resolve, manager := s.resolver(file)
+	link := newConnection(subscription, resolve, s.credential(file), s.versions(), s.rateSettings, instrument)
 	d := &driver{
 		server:       serverOf(manager),
 		subscription: subscription,
 		labels:       nodes.Labels,
 		home:         scopeOf(subscription, group),
 		zoneless:     s.isLimitedStack(),
-		connection:   newConnection(subscription, resolve, s.credential(file), s.versions(), s.rateSettings, instrument),
+		connection:   link,
 	}
 	file.CheckServices(s.Services)
 	if s.MigratePools {

@@ -107,7 +107,8 @@ func (d *driver) Servers(scope core.Scope) (servers []string) {
 		for _, endpoint := range r.api.endpoints {
 			parsed := parseEndpoint(endpoint)
 			// One proxy may serve several clusters, each under its own path.
-			servers = append(servers, strings.ToLower(hostAndPort(parsed))+strings.TrimSuffix(parsed.Path, "/api2/json"))
+			path := strings.TrimSuffix(parsed.Path, "/api2/json")
+			servers = append(servers, strings.ToLower(hostAndPort(parsed))+path)
 		}
 	}
 	return servers

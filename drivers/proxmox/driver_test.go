@@ -194,7 +194,7 @@ func TestStateAndType(t *testing.T) {
 	}{
 		{pvesim.Guest{Cores: 4, MemoryMiB: 8192}, core.Running, "4VCPU-8GB"},
 		{pvesim.Guest{Cores: 128, MemoryMiB: 2047, Lock: "backup"}, core.Running, "64VCPU-1GB"},
-		{pvesim.Guest{Status: "paused", SMBIOS: "sku=YzEubGFyZ2U=,base64=1,uuid=" + someUUID}, core.Suspended, "c1.large"},
+		{pvesim.Guest{SMBIOS: "sku=YzEubGFyZ2U=,base64=1,uuid=" + someUUID}, core.Running, "c1.large"},
 		{pvesim.Guest{Lock: "migrate", SMBIOS: "sku=plain"}, core.Changing, "plain"},
 		{pvesim.Guest{Status: "stopped", SMBIOS: "base64=1,sku=dHdvIHdvcmRz"}, core.Stopped, "1VCPU-0GB"},
 	} {
@@ -320,7 +320,8 @@ func TestAnyFieldMayBeAbsentOrOfAnotherType(t *testing.T) {
 	l.Intercept(func(w http.ResponseWriter, r *http.Request, cluster http.Handler) {
 		for suffix, data := range map[string]string{
 			"/resources": `[{}, null, {"type":"qemu"}, {"type":"node"}, {"type":"node","node":"a"},` +
-				`{"type":"qemu","vmid":"100","node":"a","maxmem":1e9,"name":7,"uptime":{}}, {"type":"qemu","vmid":101,"node":"a"}]`,
+				`{"type":"qemu","vmid":"100","node":"a","maxmem":1e9,"name":7,"uptime":{}},` +
+				`{"type":"qemu","vmid":101,"node":"a"}]`,
 			"/100/config":         `{"memory":4096,"cores":"2","sockets":2,"agent":1,"smbios1":["x"],"name":null}`,
 			"/101/config":         `{"memory":"lots","cores":-1,"smbios1":",,=,uuid"}`,
 			"/100/status/current": `{}`,

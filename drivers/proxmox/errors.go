@@ -52,7 +52,7 @@ func explainStatus(status int, c call) error {
 	case status == http.StatusForbidden && c.needs != "":
 		message = "permission denied (403); grant " + c.needs
 	case isForwardingFailure(status) && c.host == "":
-		message = fmt.Sprintf("the host of the url cannot reach its pvedaemon (%d); start that, or add fallback_urls", status)
+		message = fmt.Sprintf("pvedaemon is down at the url (%d); start it, or add fallback_urls", status)
 	case isForwardingFailure(status):
 		message = fmt.Sprintf("host %q cannot be reached from the rest of its cluster (%d); "+
 			"check that it is up, and runs pveproxy and pvedaemon", c.host, status)

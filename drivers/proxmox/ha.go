@@ -79,11 +79,13 @@ func (h *haGroups) refresh(ctx context.Context, api *client, needed bool) {
 }
 
 func readHAGroups(ctx context.Context, api *client) (map[string][]haGroup, error) {
-	const needs = "Sys.Audit on /"
-	entries, err := get[limit.List[haEntry]](ctx, api, call{path: "/cluster/ha/groups", needs: needs, mayFail: true})
+	read := func(path string) ([]haEntry, error) {
+		return get[limit.List[haEntry]](ctx, api, call{path: path, needs: "Sys.Audit on /", mayFail: true})
+	}
+	entries, err := read("/cluster/ha/groups")
 	// Version 9 fails the old call with 500; version 8 does not know the new one.
 	if hasStatus(err, http.StatusInternalServerError) || hasStatus(err, http.StatusNotImplemented) {
-		rules, rulesErr := get[limit.List[haEntry]](ctx, api, call{path: "/cluster/ha/rules", needs: needs, mayFail: true})
+		rules, rulesErr := read("/cluster/ha/rules")
 		if !hasStatus(rulesErr, http.StatusNotImplemented) {
 			entries, err = rules, rulesErr
 		}

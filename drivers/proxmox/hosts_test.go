@@ -130,7 +130,7 @@ func TestSinceComesFromTheUptime(t *testing.T) {
 
 	l.Reboot("pve3", 40*time.Second)
 	assert.Equal(t, core.Stopped, l.state(vmid))
-	assert.WithinDuration(t, time.Now().Add(-40*time.Second), l.host("pve3").Since, 30*time.Second, "Get alone shows it")
+	assert.WithinDuration(t, time.Now().Add(-40*time.Second), l.host("pve3").Since, 30*time.Second, "without a list")
 
 	l.grant(vmAuditAlone)
 	blind := l.through(withToken, "pve1")

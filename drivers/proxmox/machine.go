@@ -39,7 +39,8 @@ type machine struct {
 func (m *machine) update(row resource, on host, now time.Time) {
 	old := m.row
 	m.row = row
-	m.leftOver = !on.isMember() || m.leftOver && row.Node == old.Node && row.Uptime == old.Uptime && row.Uptime.number() > 0
+	standsStill := row.Node == old.Node && row.Uptime == old.Uptime && row.Uptime.number() > 0
+	m.leftOver = !on.isMember() || m.leftOver && standsStill
 	// A stopped HA guest gets to "recovery" too, but only a running one arms its host's watchdog.
 	// The row keeps the last status for five minutes, and we remember it from then on.
 	ranThere := row.Status == "running" || m.showsFencing && row.Node == old.Node

@@ -40,12 +40,12 @@ func TestAMemberThatIsCutOffProvesNothing(t *testing.T) {
 		acl  map[string][]string
 		says string
 	}{
-		"partitioned":                        {pvesim.Partitioned, time.Minute, sysAudit, "has no quorum"},
-		"partitioned, VM.Audit":              {pvesim.Partitioned, time.Minute, vmAuditAlone, "half of its cluster"},
-		"started without corosync":           {pvesim.StartedWithoutCorosync, time.Minute, sysAudit, "has no quorum"},
-		"started without corosync, VM.Audit": {pvesim.StartedWithoutCorosync, time.Minute, vmAuditAlone, "no other host"},
-		"corosync stopped":                   {pvesim.CorosyncStopped, time.Minute, sysAudit, "has no quorum"},
-		"corosync long stopped, VM.Audit":    {pvesim.CorosyncStopped, time.Hour, vmAuditAlone, "half of its cluster"},
+		"partitioned":                     {pvesim.Partitioned, time.Minute, sysAudit, "has no quorum"},
+		"partitioned, VM.Audit":           {pvesim.Partitioned, time.Minute, vmAuditAlone, "half of its cluster"},
+		"no corosync":                     {pvesim.StartedWithoutCorosync, time.Minute, sysAudit, "has no quorum"},
+		"no corosync, VM.Audit":           {pvesim.StartedWithoutCorosync, time.Minute, vmAuditAlone, "no other host"},
+		"corosync stopped":                {pvesim.CorosyncStopped, time.Minute, sysAudit, "has no quorum"},
+		"corosync long stopped, VM.Audit": {pvesim.CorosyncStopped, time.Hour, vmAuditAlone, "half of its cluster"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLab(t, pvesim.Options{Version: 9}, withToken)
@@ -72,7 +72,8 @@ func TestAMemberThatIsCutOffProvesNothing(t *testing.T) {
 				require.ErrorContains(t, err, c.says)
 				assert.Empty(t, vms)
 			}
-			assert.Equal(t, map[text]text{"100": "pve2", "101": "pve3", "102": "pve3"}, informed.driver.regions["lab"].placements())
+			truth := map[text]text{"100": "pve2", "101": "pve3", "102": "pve3"}
+			assert.Equal(t, truth, informed.driver.regions["lab"].placements())
 			assert.Equal(t, core.HostUp, informed.host("pve3").State)
 
 			l.SetHostUp("pve1")
@@ -163,12 +164,15 @@ func TestSmallClustersStillGiveProof(t *testing.T) {
 		"a lone host":                   {options: pvesim.Options{Hosts: one}},
 		"the last host":                 {options: pvesim.Options{Hosts: two}, steps: []func(lab){remove}},
 		"the last host, with a VM left": {pvesim.Options{Hosts: two}, []func(lab){leaveVM, remove}, true},
-		"one of two, with a QDevice":    {pvesim.Options{Hosts: two, QuorumDevice: true}, []func(lab){leaveVM, lose}, true},
+		"one of two, with a QDevice": {
+			pvesim.Options{Hosts: two, QuorumDevice: true}, []func(lab){leaveVM, lose}, true,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.options.Version = 9
 			l := newLab(t, c.options, withToken)
-			running, stopped := l.Seed(pvesim.Guest{SMBIOS: "uuid=" + someUUID}), l.Seed(pvesim.Guest{Status: "stopped"})
+			running := l.Seed(pvesim.Guest{SMBIOS: "uuid=" + someUUID})
+			stopped := l.Seed(pvesim.Guest{Status: "stopped"})
 			for _, step := range c.steps {
 				step(l)
 			}
@@ -190,7 +194,8 @@ func TestSmallClustersStillGiveProof(t *testing.T) {
 			_, partial := errors.AsType[core.PartialError](err)
 			assert.True(t, partial, "new Nodes can still be bound")
 			require.Len(t, vms, 1)
-			assert.Equal(t, []any{someUUID, core.Running, core.HostUp}, []any{vms[0].UUID, vms[0].State, l.host("pve1").State})
+			assert.Equal(t, []any{someUUID, core.Running}, []any{vms[0].UUID, vms[0].State})
+			assert.Equal(t, core.HostUp, l.host("pve1").State)
 			for _, vmid := range []int{stopped, 999} {
 				_, err = l.get(vmid)
 				require.ErrorContains(t, err, "grant Sys.Audit")

@@ -35,7 +35,7 @@ type region struct {
 	api  *client
 	ha   haGroups
 
-	// listing is held during a list of the resources or of the hosts. It guards verdicts, which has one for each endpoint.
+	// listing is held during a list of the resources or of the hosts. It guards the endpoints' verdicts.
 	listing  *semaphore.Weighted
 	verdicts []verdict
 
@@ -167,7 +167,8 @@ func (r *region) mergeList(rows []resource, began time.Time) {
 	}
 }
 
-// mergeRunning takes in the running VMs of the hosts that are online, and returns their VMIDs. It moves and drops no VM.
+// mergeRunning takes in the running VMs of the hosts that are online, and returns their VMIDs.
+// It moves and drops no VM.
 func (r *region) mergeRunning(rows []resource) sets.Set[string] {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -29,7 +29,8 @@ func (e TooManyError) Error() string {
 // It fails if the Node's provided-node-ip annotation is invalid, or with a TooManyError.
 func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) ([]v1.NodeAddress, error) {
 	picked, err := pickOnce(policy, offered, node, useOf)
-	if err != nil || !slices.ContainsFunc(offered, func(a core.Address) bool { return useOf(plain(a.IP)) != NoService }) {
+	isNamed := func(a core.Address) bool { return useOf(plain(a.IP)) != NoService }
+	if err != nil || !slices.ContainsFunc(offered, isNamed) {
 		return picked, err
 	}
 	// Whether an address that a Service names is the Node's own depends on what the Node has.

@@ -41,7 +41,9 @@ func (c *Cluster) resources(r request) (any, *failure) {
 			rows = append(rows, c.hostRow(r, name, seen))
 		}
 		if seen.listed && only == "" {
-			rows = append(rows, object{"id": "storage/" + name + "/local", "type": "storage", "node": name, "status": "available"})
+			rows = append(rows, object{
+				"id": "storage/" + name + "/local", "type": "storage", "node": name, "status": "available",
+			})
 		}
 	}
 	return rows, nil
@@ -113,13 +115,15 @@ func (c *Cluster) status(r request) (any, *failure) {
 	for name := range c.hosts {
 		if seen := c.sight(r.entry, name); seen.listed {
 			rows = append(rows, object{
-				"type": "node", "id": "node/" + name, "name": name, "online": flag(seen.member), "local": flag(name == r.entry),
+				"type": "node", "id": "node/" + name, "name": name,
+				"online": flag(seen.member), "local": flag(name == r.entry),
 			})
 		}
 	}
 	if len(c.hosts) > 1 && c.hosts[r.entry].isolation != StartedWithoutCorosync {
 		rows = append(rows, object{
-			"type": "cluster", "id": "cluster", "name": "sim", "nodes": len(rows), "quorate": flag(c.isQuorate(r.entry)),
+			"type": "cluster", "id": "cluster", "name": "sim", "nodes": len(rows),
+			"quorate": flag(c.isQuorate(r.entry)),
 		})
 	}
 	return rows, nil
@@ -133,7 +137,9 @@ func (c *Cluster) haStatus(r request) (any, *failure) {
 	rows := []object{quorum}
 	for _, v := range c.guestsKnownTo(r.entry) {
 		if sid := fmt.Sprint("vm:", v.VMID); v.HAState != "" {
-			rows = append(rows, object{"id": "service:" + sid, "type": "service", "sid": sid, "node": v.Host, "crm_state": v.HAState})
+			rows = append(rows, object{
+				"id": "service:" + sid, "type": "service", "sid": sid, "node": v.Host, "crm_state": v.HAState,
+			})
 		}
 	}
 	return rows, nil

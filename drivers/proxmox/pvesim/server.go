@@ -117,7 +117,9 @@ func (c *Cluster) serve(route route, r request) (data any, failed *failure) {
 func (c *Cluster) admit(route route, r *request) (target *host, failed *failure) {
 	entry := c.hosts[r.entry]
 	if entry.filesystemDown {
-		return nil, &failure{status: http.StatusInternalServerError, reason: "RPCEnvironment init request failed", stall: true}
+		failed = internalError("RPCEnvironment init request failed")
+		failed.stall = true
+		return nil, failed
 	}
 	if r.Method != http.MethodPost {
 		r.account, failed = c.authenticate(r.Request)

@@ -22,9 +22,9 @@ var clusterCIDRs = []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16"), netip.M
 // claiming returns Nodes from the oldest on. Their names and UIDs are in the other order.
 func claiming(claims ...string) (nodes []*v1.Node) {
 	for i, cidrs := range claims {
-		name := fmt.Sprint("node-", 99-i)
+		name, created := fmt.Sprint("node-", 99-i), metav1.Unix(int64(i), 0)
 		nodes = append(nodes, &v1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: metav1.Unix(int64(i), 0)},
+			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: created},
 			Spec:       v1.NodeSpec{PodCIDRs: strings.Fields(cidrs)},
 		})
 	}
@@ -53,8 +53,8 @@ func TestClaims(t *testing.T) {
 		"around two":           {[]string{"10.42.3.0/24", "10.42.1.0/24", "10.42.0.0/22"}, "[]", taken},
 		"one family taken":     {[]string{"fd00:42::/64", "10.42.0.0/24 fd00:42::/80"}, "[10.42.0.0/24]", taken},
 
-		"a claim outside holds nothing": {[]string{"0.0.0.0/0", "10.42.0.0/24"}, "[10.42.0.0/24]", ""},
-		"nor does one that was taken":   {[]string{"10.42.0.0/24", "10.42.0.0/16", "10.42.1.0/24"}, "[10.42.1.0/24]", ""},
+		"after one outside":   {[]string{"0.0.0.0/0", "10.42.0.0/24"}, "[10.42.0.0/24]", ""},
+		"after a refused one": {[]string{"10.42.0.0/24", "10.42.0.0/16", "10.42.1.0/24"}, "[10.42.1.0/24]", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			nodes := claiming(c.claims...)

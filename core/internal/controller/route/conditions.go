@@ -23,8 +23,9 @@ func (c *Controller) warn(node *v1.Node, causes ...error) {
 	var events []kube.Event
 	for _, cause := range causes {
 		if cause != nil {
-			message := notRouted + cause.Error()
-			events = append(events, kube.Event{Type: v1.EventTypeWarning, Reason: "FailedToCreateRoute", Message: message})
+			events = append(events, kube.Event{
+				Type: v1.EventTypeWarning, Reason: "FailedToCreateRoute", Message: notRouted + cause.Error(),
+			})
 		}
 	}
 	c.events.Set(node, events...)

@@ -129,7 +129,8 @@ func TestANodeIsUnavailableWhileAnOlderOneHasItsRange(t *testing.T) {
 		}
 		r.Start()
 		controller := NewController(Options{
-			Backend: "lab", Router: platform, ClusterCIDRs: clusterCIDRs, Store: r.Store, Client: r.Client, Recorder: r.Recorder,
+			Backend: "lab", Router: platform, ClusterCIDRs: clusterCIDRs,
+			Store: r.Store, Client: r.Client, Recorder: r.Recorder,
 		})
 		round := func() {
 			assert.True(t, controller.round(t.Context()), "a refusal is no reason to retry")
