@@ -80,7 +80,7 @@ func TestChartServesEveryDriver(t *testing.T) {
 			_, args := mount(t, s.Cluster, pod)
 			s.register(false)
 			// The kubeconfig stands in for the Pod's own token.
-			ccm := s.Run(Binary(), append(args, "--kubeconfig="+s.KubeconfigFor(pod.ServiceAccountName), "--node-monitor-period=200ms")...)
+			ccm := s.Run(Binary(), append(args, "--kubeconfig="+s.KubeconfigFor(pod.ServiceAccountName))...)
 			s.stopAndDelete()
 			s.AwaitDeleted("deleted")
 			assert.Positive(t, ccm.Metric("hyperccm_node_matches_total"))

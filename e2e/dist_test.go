@@ -129,7 +129,7 @@ func TestImageSwapsIntoEachCCMsDeployment(t *testing.T) {
 			}
 			s.register(name == "azure")
 			ccm := s.Run(image+"/bin/"+c.command,
-				append(strings.Fields(c.args), "--cloud-config="+WriteFile(t, "c", s.cloudConfig), "--kubeconfig="+kubeconfig, "--node-monitor-period=200ms")...)
+				append(strings.Fields(c.args), "--cloud-config="+WriteFile(t, "c", s.cloudConfig), "--kubeconfig="+kubeconfig)...)
 			if name == "azure" {
 				s.Await("deleted", hasPodCIDRs)
 			}

@@ -78,13 +78,13 @@ func TestAVMComesBackWhileTheAPIServerIsFrozen(t *testing.T) {
 
 			// No poll comes to the rescue.
 			api := newFreezer(t, r.Guest, methods...)
-			r.Start(quickNodes+"  pollInterval: 1h\nclusters:\n"+r.pve.entry(), append(quickFlags, "--kubeconfig="+api.kubeconfig, "--node-monitor-period=2s")...)
+			cloudConfig := quickNodes + "  pollInterval: 1h\nclusters:\n" + r.pve.entry()
+			r.Start(cloudConfig, append(quickFlags, "--kubeconfig="+api.kubeconfig)...)
 			Eventually(t, func() error {
 				_, stopped := api.held.Load("stopped")
 				_, gone := api.held.Load("gone")
-				return matches("true", fmt.Sprint(stopped || gone))
+				return matches("true", fmt.Sprint(stopped && gone))
 			})
-			time.Sleep(4 * time.Second)
 			r.pve.SetStatus(100, "running")
 			r.pve.Create(pvesim.Guest{VMID: 101, Host: "pve2", SMBIOS: "uuid=" + r.Node("gone").Record().UUID})
 			// Any freeze that outlasts the evidence and the deadline of a write is like one of 30 s.

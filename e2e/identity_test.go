@@ -263,7 +263,7 @@ func TestAKubeletThatReportsIsAlive(t *testing.T) {
 			s.Await("deleted", Problem("VMNotFound"), ProblemSays("still reports"))
 			s.Hold(settle, NotShutDown, "stopped", "deleted")
 
-			s.SetUnhealthy(9*time.Minute, "stopped", "deleted")
+			s.SetReady(false, "stopped", "deleted")
 			s.Await("stopped", ShutDown, Problem(""))
 			s.AwaitDeleted("deleted")
 		})

@@ -20,13 +20,13 @@ import (
 )
 
 // The tests shorten the life cycle's clock, and nothing else. A wrong deletion
-// would come within one confirmation and two passes; settle is several times that.
+// would come within one confirmation and one list; settle is several times that.
 const (
 	quickNodes = "nodes:\n  confirmAfter: 300ms\n"
 	settle     = 2 * time.Second
 )
 
-var quickFlags = []string{"--node-monitor-period=100ms", "--leader-elect=false"}
+var quickFlags = []string{"--leader-elect=false"}
 
 func TestMain(m *testing.M) {
 	// Under a bare `go test` too, the binary must be that of this checkout.

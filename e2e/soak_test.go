@@ -121,7 +121,7 @@ func (s *soak) keepReplicasRunning() {
 			assert.True(s.t, replica.Stopped() || strings.Contains(replica.Log(), "leaderelection lost"), "a replica ended by itself")
 		}
 		s.replicas[i] = s.Run(s.binary, "--cloud-config="+WriteFile(s.t, "c", soakNodes+s.CloudConfig()), "--kubeconfig="+s.KubeconfigFor("hyperccm"),
-			"--node-monitor-period=500ms", "--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s")
+			"--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s")
 		s.t.Cleanup(s.replicas[i].Kill)
 	}
 }

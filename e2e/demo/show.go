@@ -44,7 +44,7 @@ func perform(s *stage, driver string, all, keep bool) {
 	require.NoError(s, table.Flush())
 
 	step("Starting hyperccm (with short intervals, to keep this brief)")
-	ccm := guest.Start(vms.CloudConfig()+"nodes:\n  confirmAfter: 2s\n  pollInterval: 2s\n", "--node-monitor-period=1s")
+	ccm := guest.Start(vms.CloudConfig() + "nodes:\n  confirmAfter: 2s\n  pollInterval: 2s\n")
 	for _, m := range members {
 		guest.Await(m.Name, harness.Initialised, harness.HasIP)
 	}

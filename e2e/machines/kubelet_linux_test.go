@@ -137,7 +137,7 @@ func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
 	l.helm("uninstall", "hyperccm")
 	l.Guest = NewLastGuest(t, l.Cluster)
 	outside := fmt.Sprintf(cloudConfig, "qemu+unix:///session?socket="+h.Socket()) + "nodes: {confirmAfter: 1s}\n"
-	ccm := l.Start(outside, "--node-monitor-period=500ms", "--leader-elect=false")
+	ccm := l.Start(outside, "--leader-elect=false")
 	ccm.AwaitLog("Read the platform")
 
 	require.NoError(t, h.API.DomainSuspend(domain))
