@@ -63,6 +63,7 @@ type HostGetter interface {
 // the same on another server, where the absence of a Node's VM proves nothing.
 type ServerLister interface {
 	// Servers returns the address or identity of each server that answers for a scope, the main one first.
-	// It makes no call. Each is spelt in one way only, and does not change with the credentials.
+	// Each is spelt in one way only, and does not change with the credentials.
+	// It makes no call, and may be called from within a Sink's methods.
 	Servers(scope Scope) []string
 }

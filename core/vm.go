@@ -59,9 +59,6 @@ type VM struct {
 	// UUIDQueued is set, with UUIDUnread, on a VM whose UUID a Completer has yet to try to read. The
 	// core has Complete called for each such VM, starting with those that a Node is likely to be.
 	UUIDQueued bool
-	// HostOffline says that the platform knows the VM's host to be down. An unread UUID
-	// then holds up the deletion of no Node but the VM's own. The other facts are the last known ones.
-	HostOffline bool
 	// Hostname is the one that the platform offers to the guest.
 	Hostname string
 	// GuestAgent says that a GuestNamer or a GuestAddresser may have an answer, as a rule from the guest's agent.

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,9 @@ type NodeQueue struct {
 	workqueue.TypedRateLimitingInterface[string]
 }
 
+// Reconcile does the work for one Node.
+type Reconcile func(ctx context.Context, name string) error
+
 // NewNodeQueue returns a queue that appears in the metrics under that name.
 func NewNodeQueue(name string) NodeQueue {
 	return NodeQueue{workqueue.NewTypedRateLimitingQueueWithConfig(
@@ -27,7 +31,7 @@ func NewNodeQueue(name string) NodeQueue {
 }
 
 // Run reconciles each queued Node, and retries failures, until ctx ends.
-func (q NodeQueue) Run(ctx context.Context, workers int, reconcile func(ctx context.Context, name string) error) {
+func (q NodeQueue) Run(ctx context.Context, workers int, reconcile Reconcile) {
 	context.AfterFunc(ctx, q.ShutDown)
 	var group sync.WaitGroup
 	for range workers {
@@ -43,6 +47,27 @@ func (q NodeQueue) Run(ctx context.Context, workers int, reconcile func(ctx cont
 		})
 	}
 	group.Wait()
+}
+
+// Step is Run for a caller that must repeat exactly. It gives start the work for each Node
+// that is queued now, in the order of their names, and reports whether there was any.
+func (q NodeQueue) Step(ctx context.Context, start func(work func()), reconcile Reconcile) bool {
+	if ctx.Err() != nil {
+		q.ShutDown()
+		return false
+	}
+	names := make([]string, q.Len())
+	for i := range names {
+		names[i], _ = q.Get()
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		start(func() {
+			q.retry(ctx, name, reconcile(ctx, name))
+			q.Done(name)
+		})
+	}
+	return len(names) > 0
 }
 
 func (q NodeQueue) retry(ctx context.Context, name string, err error) {

@@ -22,6 +22,12 @@ func (v View) Current() bool {
 	return true
 }
 
+// SeesEveryUUID reports whether a VM that is not found by its UUID is surely not there.
+func (v View) SeesEveryUUID() bool {
+	hasUnread := func(b *snapshot.Backend) bool { return len(b.VMs.UUIDUnread()) > 0 }
+	return v.Current() && !slices.ContainsFunc(v.Backends, hasUnread)
+}
+
 // Concerns reports whether a failure to read a scope holds the Node up. A scope that the
 // cloud-config does not name holds up only the Nodes that name it.
 func Concerns(backend *snapshot.Backend, scope core.Scope, node *snapshot.Node) bool {

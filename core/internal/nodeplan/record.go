@@ -71,8 +71,9 @@ func notePlace(recorded *record.Record, found match.Candidate) {
 		recorded.Server = backend.ServerOf(vm)
 	}
 	if (backend.ListsHosts || backend.GetsHosts) && (runsThere || vm.Unwitnessed) {
-		recorded.Host, recorded.Lost = cmp.Or(vm.Host, recorded.Host), vm.Unwitnessed
+		recorded.Host = cmp.Or(vm.Host, recorded.Host)
 	}
+	recorded.Lost = vm.Unwitnessed || recorded.Lost && vm.State != core.Running
 }
 
 // noteClones adds the VMs with the same UUID that stand beside the Node's own, and drops those that are gone.
@@ -89,7 +90,7 @@ func (p *planner) noteClones(recorded *record.Record, own match.Candidate) {
 		}
 	}
 	// A clone that cannot be seen now may still be there.
-	isGone := func(name string) bool { return !slices.Contains(names, name) && p.view.Current() }
+	isGone := func(name string) bool { return !slices.Contains(names, name) && p.view.SeesEveryUUID() }
 	elders := slices.DeleteFunc(slices.Clone(recorded.Elders), isGone)
 	clones := slices.DeleteFunc(slices.Clone(recorded.Clones), isGone)
 	if (p.node.Uninitialized || p.node.Reports(p.now)) && own.VM.State != core.Stopped {
@@ -101,7 +102,7 @@ func (p *planner) noteClones(recorded *record.Record, own match.Candidate) {
 	}
 	slices.Sort(clones)
 
-	stillMany := recorded.ManyClones && (names != nil || !p.view.Current())
+	stillMany := recorded.ManyClones && (names != nil || !p.view.SeesEveryUUID())
 	recorded.ManyClones = many || stillMany || len(elders)+len(clones) > snapshot.MaxClones
 	recorded.Elders, recorded.Clones = nil, nil
 	if !recorded.ManyClones {

@@ -55,11 +55,11 @@ func (c *Controller) Run(ctx context.Context, workers int) { c.Queue.Run(ctx, wo
 // Reconcile plans after the last call that can block, so that none lies between the evidence and the write.
 // Reading the Node also shows that the API server answers, so that the write is unlikely to wait on its way.
 func (c *Controller) Reconcile(ctx context.Context, name string) error {
+	node, err := c.client.Get(ctx, name)
+	if err != nil {
+		return fmt.Errorf("reading the Node once more: %w", err)
+	}
 	for range maxTries {
-		node, err := c.client.Get(ctx, name)
-		if err != nil {
-			return fmt.Errorf("reading the Node once more: %w", err)
-		}
 		decision, _ := c.store.Plan(node)
 		if !decision.ChangesLifecycle() {
 			return nil

@@ -68,6 +68,17 @@ func (c *Controller) Run(ctx context.Context) {
 	c.queue.Run(ctx, workers, c.reconcile)
 }
 
+// Step does the work that is queued now, in place of Run. See kube.NodeQueue.Step.
+func (c *Controller) Step(ctx context.Context, start func(work func())) (worked bool) {
+	select {
+	case <-c.queue.changed:
+		c.queue.addUnsettled()
+	default:
+	}
+	worked = c.queue.Step(ctx, start, c.reconcile)
+	return c.conditions.queue.Step(ctx, start, c.conditions.write) || worked
+}
+
 func (c *Controller) reconcile(ctx context.Context, name string) error {
 	// It is marked before anything is read, so that no change can slip in between.
 	c.queue.setSettled(name, false)

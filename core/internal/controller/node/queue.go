@@ -65,12 +65,16 @@ func (q *queue) requeueUnsettled(ctx context.Context) {
 			return
 		case <-q.changed:
 		}
-		q.mu.Lock()
-		names := q.unsettled.UnsortedList()
-		q.mu.Unlock()
-		for _, name := range names {
-			q.Add(name)
-		}
+		q.addUnsettled()
 		time.Sleep(requeuePause)
+	}
+}
+
+func (q *queue) addUnsettled() {
+	q.mu.Lock()
+	names := q.unsettled.UnsortedList()
+	q.mu.Unlock()
+	for _, name := range names {
+		q.Add(name)
 	}
 }
