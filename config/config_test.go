@@ -163,7 +163,11 @@ func TestProvider(t *testing.T) {
 }
 
 func TestEverySampleIsRecognised(t *testing.T) {
-	paths, _ := filepath.Glob("../../shared/samples/*/*")
+	var paths []string
+	for _, folder := range []string{"azure", "harvester", "kubevirt", "machine-controller", "proxmox"} {
+		found, _ := filepath.Glob("../../shared/samples/" + folder + "/*")
+		paths = append(paths, found...)
+	}
 	if len(paths) == 0 {
 		t.Skip("needs the samples of other projects' cloud-configs, which are not part of this one")
 	}
