@@ -61,15 +61,11 @@ func (t Target) outranked(vm *core.VM) bool {
 		return false
 	}
 	c := Candidate{t.Backend, vm}
-	owner := t.view.ownerByUUID(t.node, c)
-	switch {
-	case owner == nil:
-		return false
-	case namesFit(owner, c):
-		return true
-	}
-	// Among clones, the UUID alone does not say which of them is the other Node's.
-	return !namesFit(t.node, c) && (owner.Claim == c.Key() || len(t.Backend.VMs.ByUUID(vm.UUID)) == 1)
+	return slices.ContainsFunc(t.view.ownersByUUID(t.node, c), func(owner *snapshot.Node) bool {
+		// Among clones, the UUID alone does not say which of them is the other Node's.
+		isItsVM := owner.Claim == c.Key() || len(t.Backend.VMs.ByUUID(vm.UUID)) == 1
+		return namesFit(owner, c) || isItsVM && !namesFit(t.node, c)
+	})
 }
 
 // labelOverrides reports whether the instance-id label ties the Node to the VM whatever their UUIDs are.
@@ -87,17 +83,28 @@ func (t Target) labelOverrides(vm *core.VM) bool {
 	return named && t.view.ownerByUUID(t.node, Candidate{t.Backend, vm}) == nil
 }
 
-// ownerByUUID returns another Node whose own UUID makes the VM that Node's, or nil.
-func (v View) ownerByUUID(node *snapshot.Node, c Candidate) (owner *snapshot.Node) {
+// ownersByUUID returns the other Nodes whose own UUID may make the VM theirs.
+func (v View) ownersByUUID(node *snapshot.Node, c Candidate) (owners []*snapshot.Node) {
 	for _, other := range v.nodesWithUUIDOf(c) {
 		claimed := v.lookup(other.Claim)
 		onAClone := other.Claim != c.Key() && claimed != nil && smbios.Same(claimed.UUID, c.VM.UUID)
-		if other.Name != node.Name && !onAClone && (owner == nil || other.Name < owner.Name) {
-			owner = other
+		if other.Name != node.Name && !onAClone {
+			owners = append(owners, other)
 		}
 	}
-	return owner
+	return owners
 }
+
+// ownerByUUID returns the first of those by name, or nil.
+func (v View) ownerByUUID(node *snapshot.Node, c Candidate) *snapshot.Node {
+	owners := v.ownersByUUID(node, c)
+	if owners == nil {
+		return nil
+	}
+	return slices.MinFunc(owners, byName)
+}
+
+func byName(a, b *snapshot.Node) int { return strings.Compare(a.Name, b.Name) }
 
 // nodesWithUUIDOf returns the Nodes that report a VM's UUID. If that is
 // a template's, it returns only those that claim the VM or have its name.
@@ -154,7 +161,7 @@ func (v View) holders(node *snapshot.Node, c Candidate) (holders []*snapshot.Nod
 			holders = append(holders, other)
 		}
 	}
-	slices.SortFunc(holders, func(a, b *snapshot.Node) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(holders, byName)
 	return holders
 }
 

@@ -284,13 +284,12 @@ func (s *search) available(candidates []Candidate) []Candidate {
 	})
 }
 
-// blocker returns the Node that keeps this one from a VM, or nil. A Node that has the VM
-// only by its record gives way to one that the VM fits better, by its UUID or by its name.
+// blocker returns the Node that keeps this one from a VM, or nil. A Node that has the VM only by
+// its record blocks nobody without the VM's UUID, and with it gives way to one whose name fits better.
 func (s *search) blocker(c Candidate) *snapshot.Node {
 	for _, other := range s.holders(s.node, c) {
-		byUUID := c.Backend.HasUUID(s.node, c.VM) && !c.Backend.HasUUID(other, c.VM)
-		byName := namesFit(s.node, c) && !namesFit(other, c)
-		givesWay := restsOnRecord(other, c) && s.node.Reports(s.Now) && (byUUID || byName)
+		fitsBetter := s.node.Reports(s.Now) && namesFit(s.node, c) && !namesFit(other, c)
+		givesWay := restsOnRecord(other, c) && (fitsBetter || !c.Backend.HasUUID(other, c.VM))
 		if !other.Silent(s.Now) && !givesWay {
 			return other
 		}

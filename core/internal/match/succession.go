@@ -122,7 +122,7 @@ func (t Target) Successor(outlived bool, lists ...Listing) *core.VM {
 		return nil
 	}
 	c := candidates[0]
-	if c.Backend != t.Backend || c.VM.State == core.Stopped || t.view.isTaken(t.node, c) {
+	if c.Backend != t.Backend || c.VM.State == core.Stopped || t.view.isTaken(t.node, c) || t.outranked(c.VM) {
 		return nil
 	}
 	return t.Backend.VMs.Get(c.VM.Ref)

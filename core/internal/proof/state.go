@@ -2,6 +2,7 @@ package proof
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -104,7 +105,11 @@ func (r Reading) unreachable(host core.Host) *core.Problem {
 }
 
 func (r Reading) unwitnessed() *core.Problem {
+	host := "that host"
+	if name := cmp.Or(r.LastHost, r.VM.Host); name != "" {
+		host = fmt.Sprintf("the host %.100q", name)
+	}
 	return reason.New(reason.VMStateUnknown,
 		"The platform took VM %q for ended, but its host has not confirmed that, so the Node is left as it is. "+
-			"Check the host %.100q, and that the credentials may read hosts.", r.VM.Ref.ID, cmp.Or(r.LastHost, r.VM.Host))
+			"Check %s, and that the credentials may read hosts.", r.VM.Ref.ID, host)
 }
