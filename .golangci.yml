@@ -71,7 +71,7 @@ linters:
             - { pkg: github.com/hyperccm/hyperccm/core/internal/kube, desc: a decision does no I/O }
             - { pkg: github.com/hyperccm/hyperccm/core/internal/state, desc: a decision sees only a snapshot }
         below-controllers:
-          files: ["**/core/internal/**", "!**/core/internal/controller/**", "!**/core/internal/diagnose/**"]
+          files: ["**/core/internal/**", "!**/core/internal/controller/**", "!**/core/internal/diagnose/**", "!**/core/internal/simulation/**"]
           deny:
             - { pkg: github.com/hyperccm/hyperccm/core/internal/controller, desc: only provider and diagnose use the controllers }
         controllers:

@@ -52,9 +52,12 @@ type HostReloader interface {
 	ReloadHosts(from Driver) (changed bool)
 }
 
+// HostLag is how old the answer of a HostGetter may be.
+const HostLag = 2 * time.Second
+
 // HostGetter is a Driver that cannot list its hosts, but can read one.
 type HostGetter interface {
-	// GetHost reads a host as it stood within the last two seconds. It wraps ErrDenied
+	// GetHost reads a host as it stood within the last HostLag. It wraps ErrDenied
 	// if the credentials may not see hosts. A host that was removed is unreachable.
 	GetHost(ctx context.Context, scope Scope, name string) (Host, error)
 }

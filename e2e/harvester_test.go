@@ -141,7 +141,7 @@ func TestHarvesterNeverSaysGoneBeforeItsWatchesHaveSynced(t *testing.T) {
 		next.ServeHTTP(w, r)
 	})
 	ccm := r.start()
-	Eventually(t, func() error { return ccm.MetricAbove(10, "cloud_node_lifecycle_controller_cloud_provider_calls_total") })
+	Eventually(t, func() error { return ccm.MetricAbove(1, "hyperccm_inventory_age_seconds") })
 	r.Hold(settle, NotShutDown, "a", "b")
 	r.vms.Break(nil)
 	r.Await("a", Recorded)

@@ -75,8 +75,9 @@ func (r serviceRig) worker(name, ip string) {
 
 func (r serviceRig) setAddress(cluster client.Client, service *v1.Service, ip string) {
 	service = await(r.t, cluster, service, func(*v1.Service) bool { return true })
+	patch := client.MergeFrom(service.DeepCopy())
 	service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}}
-	require.NoError(r.t, cluster.Status().Update(r.t.Context(), service))
+	require.NoError(r.t, cluster.Status().Patch(r.t.Context(), service, patch))
 }
 
 func TestKubeVirtAdoptsInfraServicesOfEveryVersion(t *testing.T) {

@@ -123,8 +123,13 @@ func TestANameIsRefusedByTheUUIDAndByAReadyNode(t *testing.T) {
 	r.Await("taken.example.com", Waiting, ProblemSays(`belongs to the Ready Node "taken"`))
 	r.Await("mislabelled", Waiting, ProblemSays("no-such-vm"))
 
-	// The machine has registered anew under its full name.
+	// A name alone does not take the VM from a silent Node that has its UUID.
 	r.SetReady(false, "taken")
+	r.Await("taken.example.com", Waiting, ProblemSays(`has the UUID of the Node "taken"`))
+
+	// The machine has registered anew under its full name.
+	require.NoError(t, r.Objects.Delete(t.Context(), r.Node("taken.example.com").Node))
+	r.Register(Kubelet{Name: "taken.example.com", UUID: r.Node("taken").Status.NodeInfo.SystemUUID})
 	r.Await("taken.example.com", Initialised, Problem("DuplicateNode"), ProblemSays("The Node taken is"))
 	r.Await("taken", Problem("DuplicateNode"), ProblemSays("taken.example.com"))
 	require.NoError(t, r.Objects.Delete(t.Context(), r.Node("taken").Node))

@@ -157,7 +157,7 @@ func TestAConfigThatLeadsToAnotherServerCostsNoNode(t *testing.T) {
 }
 
 func TestTheSameServerUnderANewAddressIsKnownByARecordedVM(t *testing.T) {
-	watchedAndPolled(t, func(t *testing.T, s site, _ string) {
+	watchedAndPolled(t, func(_ *testing.T, s site, _ string) {
 		first := s.start()
 		all := []string{"returns", "gone", "goes-later"}
 		s.join(all...)

@@ -21,8 +21,8 @@ func (r proxmoxRig) joinAs(name string, guest pvesim.Guest) int {
 	return vmid
 }
 
-func (r proxmoxRig) startWithOutOfService() *Process {
-	return r.Start(quickNodes+"  pollInterval: 1s\n  outOfService: true\nclusters:\n"+r.pve.entry(), quickFlags...)
+func (r proxmoxRig) startWithOutOfService() {
+	r.Start(quickNodes+"  pollInterval: 1s\n  outOfService: true\nclusters:\n"+r.pve.entry(), quickFlags...)
 }
 
 func (p pve) fallback(host string) string { return fmt.Sprintf("  fallback_urls: [%s]\n", p.URL(host)) }

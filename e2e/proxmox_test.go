@@ -182,7 +182,7 @@ func TestProxmoxKeepsNodesWhileItsViewIsInDoubt(t *testing.T) {
 		wrong.Seed(pvesim.Guest{Host: "pve3", SMBIOS: "uuid=" + uuid.NewString()})
 	}
 	second := r.startWith(wrong.entry())
-	r.Await("gone", Problem("ViewContradicted"))
+	r.Await("gone", Problem("WrongScope"))
 	r.Hold(settle, Label(pveZone, "pve2"), "gone", "up-1")
 	second.Stop()
 
@@ -423,7 +423,7 @@ func TestProxmoxBadInputCostsNoNode(t *testing.T) {
 	assert.Contains(t, string(output), "config.yaml:7: clusters[1].region: line 2 has this region too")
 }
 
-func TestProxmoxRegionOrHostDownStopsNoOther(t *testing.T) {
+func TestProxmoxRegionThatIsDownHoldsUpOnlyDeletions(t *testing.T) {
 	r := newProxmoxRig(t, 9)
 	down := newPVE(t, "down", 8)
 	down.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
@@ -431,10 +431,12 @@ func TestProxmoxRegionOrHostDownStopsNoOther(t *testing.T) {
 	r.pve.SetHostDown("pve1", time.Minute)
 	r.start(fmt.Sprintf("  fallback_urls: [%s/api2/json]\n", r.pve.URL("pve2")) + down.entry())
 
-	r.join("near", "gone")
+	r.join("stopped", "gone")
+	r.pve.SetStatus(100, "stopped")
 	r.pve.Delete(101)
-	r.SetReady(false, "gone")
-	r.AwaitDeleted("gone")
+	r.SetReady(false, "stopped", "gone")
+	r.Await("stopped", ShutDown)
+	r.Await("gone", Problem("PlatformUnreadable"), ProblemSays(`may be in region "down"`))
 	r.Await("far", Problem("PlatformUnreadable"), NotShutDown)
 }
 

@@ -73,7 +73,8 @@ func TestAClaimWithNoUUIDYieldsToTheVMsOwnNode(t *testing.T) {
 		s.Register(Kubelet{Name: "owner", UUID: someUUID})
 		assert.Equal(t, next, s.Await("owner", Initialised, InternalIPs(anIP...), Problem("")).Spec.ProviderID)
 		s.Await("squatter", Problem("UUIDMismatch"), ProblemSays(`"owner"`))
-		s.moveWitness("owner", 1)
+		s.vms.Migrate("next", 1)
+		s.Await("owner", Label(hostLabel, s.vms.HostName(1)))
 		s.Expect("squatter", Label(hostLabel, s.vms.HostName(0)))
 	})
 }

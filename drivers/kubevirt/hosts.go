@@ -19,7 +19,7 @@ import (
 
 // These say for how long one read of a host serves.
 const (
-	hostSharedFor = 2 * time.Second
+	hostSharedFor = core.HostLag
 	hostDeniedFor = time.Minute
 )
 

@@ -42,7 +42,7 @@ func (t Target) judgeByUUID(vm *core.VM) Verdict {
 		return Replaced
 	case reusesIDs && lostUUID:
 		return Disproved
-	case t.outranked(vm):
+	case t.view.outranked(t.node, Candidate{t.Backend, vm}):
 		return Disproved
 	case t.labelOverrides(vm):
 		return Holds
@@ -56,15 +56,14 @@ func (t Target) judgeByUUID(vm *core.VM) Verdict {
 
 // outranked reports whether the Node has no UUID behind its claim, while another Node has the VM's.
 // A kubelet can register with any providerID, and must not keep the VM's own Node out that way.
-func (t Target) outranked(vm *core.VM) bool {
-	if t.node.HasFirmwareUUID || !t.Backend.Uses(core.ByUUID) {
+func (v View) outranked(node *snapshot.Node, c Candidate) bool {
+	if node.HasFirmwareUUID || !c.Backend.Uses(core.ByUUID) {
 		return false
 	}
-	c := Candidate{t.Backend, vm}
-	return slices.ContainsFunc(t.view.ownersByUUID(t.node, c), func(owner *snapshot.Node) bool {
+	return slices.ContainsFunc(v.ownersByUUID(node, c), func(owner *snapshot.Node) bool {
 		// Among clones, the UUID alone does not say which of them is the other Node's.
-		isItsVM := owner.Claim == c.Key() || len(t.Backend.VMs.ByUUID(vm.UUID)) == 1
-		return namesFit(owner, c) || isItsVM && !namesFit(t.node, c)
+		isItsVM := owner.Claim == c.Key() || len(c.Backend.VMs.ByUUID(c.VM.UUID)) == 1
+		return namesFit(owner, c) || isItsVM && !namesFit(node, c)
 	})
 }
 
@@ -168,13 +167,6 @@ func (v View) holders(node *snapshot.Node, c Candidate) (holders []*snapshot.Nod
 // firmHolders returns those of the holders whose claim rests on more than their record.
 func (v View) firmHolders(node *snapshot.Node, c Candidate) []*snapshot.Node {
 	return slices.DeleteFunc(v.holders(node, c), func(other *snapshot.Node) bool { return restsOnRecord(other, c) })
-}
-
-// isTaken reports whether another Node holds the VM by its providerID, or by its record and its UUID.
-func (v View) isTaken(node *snapshot.Node, c Candidate) bool {
-	return slices.ContainsFunc(v.holders(node, c), func(other *snapshot.Node) bool {
-		return !restsOnRecord(other, c) || c.Backend.HasUUID(other, c.VM)
-	})
 }
 
 // ClaimHolds reports whether no UUID disproves a Node's claim, which is on the candidate.

@@ -275,6 +275,8 @@ func (s *search) available(candidates []Candidate) []Candidate {
 			s.passOver(c, fmt.Sprintf("belongs to the Ready Node %q", holder.Name))
 		case holder != nil:
 			s.passOver(c, fmt.Sprintf("belongs to the Node %q, whose kubelet reports", holder.Name))
+		case s.outranked(s.node, c):
+			s.passOver(c, fmt.Sprintf("has the UUID of the Node %q", s.ownerByUUID(s.node, c).Name))
 		case s.node.InstanceID == "" && c.Backend.UUIDsDiffer(s.node, c.VM):
 			s.passOver(c, fmt.Sprintf("has another UUID, %q", c.VM.UUID))
 		default:

@@ -28,7 +28,7 @@ func (g Guests) Survey(since time.Time) snapshot.Read {
 // Free returns the guests of the set that no Node holds, apart from the given one, which may be nil.
 func (v View) Free(guests Guests, node *snapshot.Node) (free []Candidate) {
 	for vm := range guests.Backend.VMs.All() {
-		if c := (Candidate{guests.Backend, vm}); guests.Set.Has(vm) && !v.isTaken(node, c) {
+		if c := (Candidate{guests.Backend, vm}); guests.Set.Has(vm) && len(v.firmHolders(node, c)) == 0 {
 			free = append(free, c)
 		}
 	}

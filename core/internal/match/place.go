@@ -18,12 +18,13 @@ func (t Target) checkServer() Target {
 	if t.Record.Server == "" || t.Backend.LeadsTo(t.Ref.Scope, t.Record.Server) {
 		return t
 	}
-	vm := t.Backend.VMs.Get(t.Ref)
-	switch {
+	switch vm, status := t.Backend.VMs.Get(t.Ref), t.Backend.Status(t.Ref.Scope); {
 	case vm != nil && t.recognises(vm), slices.ContainsFunc(t.view.Nodes.MovedFrom(t.Record.Server), t.vouches):
 		return t
 	case t.unread(), vm != nil && vm.UUIDQueued:
 		return Target{Owned: true}
+	case status.Err != nil: // The new address may be mistyped, which the error shows best.
+		return doubt(Unreadable(t.Backend, t.Ref.Scope, status.Err))
 	}
 	return doubt(reason.New(reason.WrongScope,
 		"This Node's VM was last seen on a server to which backend %q no longer leads, and no VM from there has been "+

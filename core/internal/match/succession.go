@@ -122,7 +122,8 @@ func (t Target) Successor(outlived bool, lists ...Listing) *core.VM {
 		return nil
 	}
 	c := candidates[0]
-	if c.Backend != t.Backend || c.VM.State == core.Stopped || t.view.isTaken(t.node, c) || t.outranked(c.VM) {
+	isAnothers := len(t.view.firmHolders(t.node, c)) > 0 || t.view.outranked(t.node, c)
+	if c.Backend != t.Backend || c.VM.State == core.Stopped || isAnothers {
 		return nil
 	}
 	return t.Backend.VMs.Get(c.VM.Ref)

@@ -130,7 +130,10 @@ func (p *planner) needsNoProbe(target match.Target, listed *core.VM) bool {
 	case listed.State == core.Unknown:
 		return false
 	case isOff(listed):
-		return p.isTainted(target) && p.missingTaints(target, listed) == nil && p.RemoveTaints == nil
+		if !p.isTainted(target) || p.missingTaints(target, listed) != nil || p.RemoveTaints != nil {
+			return false
+		}
+		p.explainSpared(target, listed)
 	case p.pollMayLag(target):
 		return false
 	case listed.State == core.Running:

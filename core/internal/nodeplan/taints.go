@@ -25,14 +25,15 @@ var (
 // planShutdown is for a Node whose last probe proved its VM off.
 func (p *planner) planShutdown(target match.Target, history snapshot.History) {
 	vm := history.Last.VM
-	missing := p.missingTaints(target, vm)
+	missing, confirmAfter := p.missingTaints(target, vm), target.Backend.Nodes.ConfirmAfter
+	// Only its host can confirm what a controller wrote, so the read of the host must be newer than that.
+	if vm.Unwitnessed || target.Record != nil && target.Record.Lost {
+		confirmAfter = max(confirmAfter, core.HostLag)
+	}
 	switch refusal := p.refuseShutdown(target); {
 	case missing == nil && p.RemoveTaints == nil:
-		if p.wouldBeDestroyed(target, vm) && !p.node.HasTaint(shutdownTaint.Key) {
-			p.keep(reason.New(reason.VMStopped, "VM %q is stopped. The Node gets no shutdown taint, as its machine manager "+
-				"would then destroy the VM. Start the VM, or delete its Machine.", target.Ref.ID))
-		}
-	case !history.Confirmed(target.Backend.Nodes.ConfirmAfter):
+		p.explainSpared(target, vm)
+	case !history.Confirmed(confirmAfter):
 		p.Condition.Undecided = true
 	case refusal != nil:
 		p.keep(refusal)
@@ -68,6 +69,14 @@ func (p *planner) refuseShutdown(target match.Target) *core.Problem {
 func (p *planner) wouldBeDestroyed(target match.Target, vm *core.VM) bool {
 	_, managed := p.node.Labels[target.Backend.Traits.DestroyerLabel]
 	return managed && !vm.Failed
+}
+
+// explainSpared says why the Node of a VM that is off lacks the shutdown taint, if that is for the VM's sake.
+func (p *planner) explainSpared(target match.Target, vm *core.VM) {
+	if p.wouldBeDestroyed(target, vm) && !p.node.HasTaint(shutdownTaint.Key) {
+		p.keep(reason.New(reason.VMStopped, "VM %q is stopped. The Node gets no shutdown taint, as its machine manager "+
+			"would then destroy the VM. Start the VM, or delete its Machine.", target.Ref.ID))
+	}
 }
 
 // missingTaints returns the taints that the Node would get if its VM were proven off.

@@ -38,9 +38,10 @@ const (
 
 // What the life-cycle controller has done to a Node.
 const (
-	DeletingNode = "DeletingNode"
-	TaintAdded   = "TaintAdded"
-	TaintRemoved = "TaintRemoved"
+	DeletingNode       = "DeletingNode"
+	DeletingNodeFailed = "DeletingNodeFailed"
+	TaintAdded         = "TaintAdded"
+	TaintRemoved       = "TaintRemoved"
 )
 
 // What is wrong with a Node that works.

@@ -181,7 +181,7 @@ var weakenings = []weakening{
 	},
 	{
 		"trust: a claim with no UUID yields", "match/claim.go",
-		"case t.outranked(vm):", "case !OFF && t.outranked(vm):",
+		"if node.HasFirmwareUUID ||", "if OFF || node.HasFirmwareUUID ||",
 		"lacks the address|was bound",
 	},
 	{

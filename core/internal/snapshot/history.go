@@ -72,6 +72,9 @@ func (b *Backend) History(ref core.Ref) History { return b.probed[ref].history }
 
 // AddProbe takes in a probe, unless no Node wants it any more.
 func (b *Backend) AddProbe(ref core.Ref, probe Probe) {
+	if probe.VM != nil && b.VMs.Get(ref) != nil {
+		b.noteRun(probe.VM, probe.Began)
+	}
 	if vm, wanted := b.probed[ref]; wanted {
 		vm.history = vm.history.With(probe)
 		b.probed[ref] = vm

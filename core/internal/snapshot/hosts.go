@@ -7,7 +7,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// staleRows is how long after a host's boot a list may still show what its VMs did before.
+// staleRows is how far a list may be behind. After a host's boot, it may still show what the VMs did before.
 const staleRows = 30 * time.Second
 
 // Host is a host as its driver last reported it. Its Since is always set.
@@ -72,10 +72,15 @@ func (h Host) then(report core.Host, now time.Time) Host {
 
 // RanSinceBoot reports whether a VM that starts with its host has been seen running since that host came up.
 func (b *Backend) RanSinceBoot(vm *core.VM, host Host) bool {
-	if host.firstLook {
-		return !b.ranAt[vm.Ref].Before(host.Since)
+	ranAt, seen := b.ranAt[vm.Ref]
+	return seen && (host.firstLook || !ranAt.Before(host.Since))
+}
+
+// noteRun takes in a reading of a VM that is no older than the given time.
+func (b *Backend) noteRun(vm *core.VM, at time.Time) {
+	if vm.StartsWithHost && vm.State == core.Running && at.After(b.ranAt[vm.Ref]) {
+		b.ranAt[vm.Ref] = at
 	}
-	return b.ranAt[vm.Ref].Sub(host.Since) >= staleRows
 }
 
 // RunsOn returns the hosts that run a VM, where hosts know nothing of each other.

@@ -37,9 +37,7 @@ func (b *Backend) PutVM(vm core.VM, now time.Time) bool {
 	}
 	delete(b.unconfirmed, vm.Ref)
 	vm = b.believed(vm)
-	if vm.StartsWithHost && vm.State == core.Running {
-		b.ranAt[vm.Ref] = now
-	}
+	b.noteRun(&vm, now.Add(-staleRows))
 	changed := b.VMs.Put(vm)
 	if changed {
 		b.forgetResults(vm.Ref)

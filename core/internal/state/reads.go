@@ -179,6 +179,7 @@ func (inv *inventory) ask(ctx context.Context, read snapshot.Read, vm core.VM) (
 	case snapshot.LiveVM:
 		live, err := inv.get(ctx, ref, began)
 		return func() { b.LiveVMs[ref] = next(inv, read, b.LiveVMs[ref], began, live, err) }
+	default:
 	}
 	whole, err := b.Driver.(core.Completer).Complete(ctx, vm, read.Since)
 	if read.Kind == snapshot.FirstUUID {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
 	cloudapi "k8s.io/cloud-provider/api"
@@ -89,15 +90,27 @@ func (c *Controller) write(ctx context.Context, node *v1.Node, decision nodeplan
 		backend = decision.Backend.Name
 	}
 	if decision.Action == nodeplan.Delete {
-		if err := c.client.Delete(ctx, node); err != nil {
-			return err
-		}
-		metrics.Deletions.WithLabelValues(backend).Inc()
-		c.recorder.Eventf(node, v1.EventTypeNormal, reason.DeletingNode, "Deleted the Node, as %s.", decision.Evidence)
-		klog.FromContext(ctx).Info("Deleted the Node", "node", node.Name, "evidence", decision.Evidence)
-		return nil
+		return c.delete(ctx, node, backend, decision.Evidence)
 	}
+	return c.changeTaints(ctx, node, backend, decision)
+}
 
+func (c *Controller) delete(ctx context.Context, node *v1.Node, backend, evidence string) error {
+	err := c.client.Delete(ctx, node)
+	switch {
+	case err == nil:
+		metrics.Deletions.WithLabelValues(backend).Inc()
+		c.recorder.Eventf(node, v1.EventTypeNormal, reason.DeletingNode, "Deleted the Node, as %s.", evidence)
+		klog.FromContext(ctx).Info("Deleted the Node", "node", node.Name, "evidence", evidence)
+	// A Node that has changed or gone meanwhile is no failure.
+	case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
+		c.recorder.Eventf(node, v1.EventTypeWarning, reason.DeletingNodeFailed,
+			"Its VM is gone, but the Node cannot be deleted: %v", err)
+	}
+	return err
+}
+
+func (c *Controller) changeTaints(ctx context.Context, node *v1.Node, backend string, decision nodeplan.Decision) error {
 	var add []v1.Taint
 	var remove []string
 	for _, change := range decision.AddTaints {

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -180,14 +181,18 @@ func (s slowGets) Get(ctx context.Context, name string, options metav1.GetOption
 	return s.NodeInterface.Get(ctx, name, options)
 }
 
-func TestARefusedWriteLeavesNoEvent(t *testing.T) {
+func TestARefusedWriteIsNotReportedAsDone(t *testing.T) {
 	for verb, change := range map[string]func(*fake.Driver){"delete": remove, "patch": stop} {
 		run(t, verb, change, func(t *testing.T, r rig) {
 			r.Cluster.PrependReactor(verb, "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
 				return true, nil, errors.New("no")
 			})
 			assert.Empty(t, r.after(5*time.Minute))
-			assert.Empty(t, r.Events())
+			var warnings []string
+			if verb == "delete" {
+				warnings = []string{"Warning DeletingNodeFailed Its VM is gone, but the Node cannot be deleted: no"}
+			}
+			assert.ElementsMatch(t, warnings, slices.Compact(r.Events()))
 			assert.Greater(t, r.Writes(), 5)
 			assert.Less(t, r.Writes(), 60, "retries back off")
 			assert.Equal(t, verb == "patch", r.InstanceShutdown(r.Node("web")))
