@@ -70,7 +70,10 @@ func (p *planner) decideOnLastLook(target match.Target, history snapshot.History
 	p.Evidence = evidence(target, history, found) + ", and new lists show no VM that may be its restore"
 	// Clearing the condition now would conflict with the deletion.
 	p.Condition.Undecided = true
-	p.refreshProbe(target, history)
+	// The list of a watched platform is as live as a probe, and all the Nodes that go together share it.
+	if !target.Backend.Watched {
+		p.refreshProbe(target, history)
+	}
 }
 
 func isListed(target match.Target, list snapshot.List) bool {

@@ -26,9 +26,14 @@ const (
 // The named Node, if any, is planned again when each ends.
 func (s *Store) Request(node string, reads ...snapshot.Read) { s.request(node, reads) }
 
-// Await is Request, but waits for the answers. It reports false if ctx ends first.
+// Await is Request for the reads that a write waits for. They go first, or in a long queue
+// each would be stale again before the other had been made. It reports false if ctx ends first.
 func (s *Store) Await(ctx context.Context, node string, reads ...snapshot.Read) bool {
-	for _, done := range s.request(node, reads) {
+	answers := s.request(node, reads)
+	for _, read := range reads {
+		s.reads.hurry(read)
+	}
+	for _, done := range answers {
 		select {
 		case <-ctx.Done():
 			return false

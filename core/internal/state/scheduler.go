@@ -2,6 +2,7 @@ package state
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -69,6 +70,16 @@ func (s *scheduler) want(read snapshot.Read, node string) <-chan struct{} {
 		j.nodes[node] = true
 	}
 	return j.done
+}
+
+// hurry moves a read that is waiting to the head of its lane.
+func (s *scheduler) hurry(read snapshot.Read) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l := s.laneOf(read)
+	if at := slices.Index(l.waiting, l.jobs[read.Ref.ID]); at > 0 {
+		l.waiting = slices.Insert(slices.Delete(l.waiting, at, at+1), 0, l.jobs[read.Ref.ID])
+	}
 }
 
 // repeat asks for a read that begins after now, and not before the given time unless someone wants it sooner.
