@@ -70,6 +70,7 @@ func stoppedStrangers(t trial) {
 		}
 		dead := machineOf(0)
 		l.join(dead, false)
+		l.join(machineOf(1), true) // Its VM shows that this is the cluster in which the other was.
 		l.platform.Delete(dead.Name)
 		l.slowDown("", slowCall)
 		l.start("")
