@@ -84,7 +84,8 @@ func checkNetworkOptions(o *options.CloudControllerManagerOptions, ipam *provide
 	if err := errors.Join(refusals...); err != nil {
 		return fmt.Errorf("%w\n%s", err, nodesAloneFix)
 	}
-	if badCIDR == nil && flags.AllocateNodeCIDRs && on(provider.NodeIPAMController) {
+	assigns := flags.AllocateNodeCIDRs && on(provider.NodeIPAMController) && provider.AssignsPodCIDRs(controllers, backends)
+	if badCIDR == nil && assigns {
 		return ipam.Check(flags.KubeCloudSharedConfiguration)
 	}
 	return badCIDR

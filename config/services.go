@@ -1,6 +1,9 @@
 package config
 
 import (
+	"slices"
+
+	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -11,6 +14,9 @@ func (f *File) CheckServices(settings core.ServiceSettings) {
 	f.CheckClass("loadBalancer.class", settings.Class)
 	if settings.ClassOnly && settings.Class == "" {
 		f.Errorf("loadBalancer.classOnly", "no Service would be served; set loadBalancer.class too")
+	}
+	if slices.ContainsFunc(settings.FormerClusterUIDs, func(uid string) bool { return uuid.Validate(uid) != nil }) {
+		f.Errorf("loadBalancer.formerClusterUIDs", "not a UID; write that of the former cluster's namespace kube-system")
 	}
 }
 

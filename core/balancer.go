@@ -52,13 +52,22 @@ type Announcer interface {
 	Ignore() map[string]string
 }
 
+// Narrower is a Balancer that can close a Service which it cannot serve.
+type Narrower interface {
+	// Narrow is called for a Service whose request has failed. It takes away whatever the Service has beyond
+	// what it now asks for, or has no right to, and leaves the rest. It reports whether an
+	// Announcer's program must ignore the Service for that.
+	Narrow(ctx context.Context, service *v1.Service) (withhold bool, err error)
+}
+
 // DefaultClusterName is the value of --cluster-name when it is not given. Many clusters have it,
 // so it does not prove that an object is this cluster's.
 const DefaultClusterName = "kubernetes"
 
 // Cluster is the guest cluster, as a Balancer sees it.
 type Cluster struct {
-	Name string
+	Name  string
+	Owner Owner
 	// Network is nodes.addresses.network.
 	Network string
 	Client  kubernetes.Interface
@@ -68,11 +77,13 @@ type Cluster struct {
 	Changed func(objectName string)
 	// Services returns every Service that is ours to balance. They must not be modified.
 	Services func() []*v1.Service
+	// Service returns the Service of any kind that has this namespace/name, or nil.
+	Service func(key string) *v1.Service
 	// VMs returns the backend's VMs, and whether they are current.
 	VMs func() ([]*VM, bool)
 	// Members returns the Nodes, and whether they are known yet.
 	Members func() ([]Member, bool)
-	// Endpoints returns the VMs whose Nodes run a Service's Pods, and whether that is known.
+	// Endpoints returns the VMs through which a Service's Pods are reached, and whether that is known.
 	Endpoints func(*v1.Service) ([]Endpoint, bool)
 	// EndpointVMs is Endpoints without the conditions, and without those that are excluded.
 	EndpointVMs func(*v1.Service) ([]*VM, bool)

@@ -201,6 +201,9 @@ type Backend struct {
 	// Router is nil if the backend has no routes.
 	Router Router
 	Routes RouteSettings
+	// AssignsPodCIDRs says that the platform's own CCM does so under --allocate-node-cidrs. Elsewhere
+	// that flag has always been ignored, and kube-controller-manager may well be assigning them.
+	AssignsPodCIDRs bool
 	// NetworkErr names the settings with which Services and routes cannot be served.
 	// It stops start-up if either controller is on.
 	NetworkErr error

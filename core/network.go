@@ -25,9 +25,12 @@ type SharedBalancer interface {
 // Demand is what the cluster asks of a SharedBalancer. It must not be modified.
 type Demand struct {
 	ClusterName string
+	Owner       Owner
 	// Services want a load balancer, and Leaving have one to give up. Both come oldest first.
 	Services, Leaving []*v1.Service
-	Members           []Member
+	// Held keep the load balancer that they have, but nothing beyond what they now ask for. They need no Outcome.
+	Held    []*v1.Service
+	Members []Member
 }
 
 // CompareAge orders Services from the oldest on. Where two ask for one thing, the first gets it.

@@ -88,6 +88,8 @@ type AddressPolicy struct {
 type ServiceSettings struct {
 	Class     string `yaml:"class" doc:"Also serve the Services that have this loadBalancerClass."`
 	ClassOnly bool   `yaml:"classOnly" doc:"Serve no Service that lacks the class."`
+
+	FormerClusterUIDs []string `yaml:"formerClusterUIDs" doc:"For a rebuilt cluster: the kube-system UIDs of the clusters whose load balancers it takes over."`
 }
 
 // Accepts reports whether a backend serves a loadBalancerClass, where "" stands for none.
@@ -167,4 +169,9 @@ func (s *Selector) UnmarshalText(text []byte) error {
 	}
 	s.Selector = selector
 	return nil
+}
+
+// Within reports whether one of the ranges has the address.
+func Within(ranges []CIDR, ip netip.Addr) bool {
+	return slices.ContainsFunc(ranges, func(cidr CIDR) bool { return cidr.Contains(ip) })
 }

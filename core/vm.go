@@ -1,6 +1,9 @@
 package core
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // Scope is a part of a platform that is listed as a whole: a namespace, a
 // region or a resource group.
@@ -146,4 +149,9 @@ type Problem struct {
 	Reason string
 	// Message names the cause and the fix.
 	Message string
+}
+
+// HasAddress reports whether the platform shows the address on the VM.
+func (vm *VM) HasAddress(ip netip.Addr) bool {
+	return slices.ContainsFunc(vm.Addresses, func(a Address) bool { return a.IP == ip })
 }

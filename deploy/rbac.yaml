@@ -22,6 +22,11 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
+  # Its UID marks the load balancers as this cluster's.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +20,7 @@ import (
 
 const (
 	beta       = "service.beta.kubernetes.io/"
+	ownerTag   = "hyperccm-cluster-uid-orchard"
 	isInternal = "azure-load-balancer-internal"
 	// twoRounds outlasts two looks at the Services.
 	twoRounds = 4500 * time.Millisecond
@@ -70,6 +72,9 @@ func (r *azureServiceRig) threeWorkers() {
 }
 
 func (r *azureServiceRig) cloudConfig(keys string) string {
+	if !strings.Contains(keys, `"loadBalancer":`) {
+		keys += `"loadBalancer": {"allowedResourceGroups": ["Other-RG"]},`
+	}
 	return strings.Replace(r.azure.cloudConfig(), `"nodes": {`, networkKeys+keys+`"nodes": {`, 1)
 }
 
@@ -133,6 +138,31 @@ func (r *azureServiceRig) delete(services ...*v1.Service) {
 			return fmt.Errorf("the Service %s is still there: %v", service.Name, r.Warnings(service.Name))
 		})
 	}
+}
+
+// assertOnlyMarked fails unless all that was written is this cluster's tag, once, on each resource that is its own.
+func (r *azureServiceRig) assertOnlyMarked(before map[string]armResource) {
+	r.t.Helper()
+	var written []string
+	for _, write := range r.arm.Writes() {
+		written = append(written, write.ID)
+	}
+	require.ElementsMatch(r.t, slices.Collect(maps.Keys(before)), written)
+	for id, want := range before {
+		got := r.read(id)
+		assert.Equal(r.t, clusterUID(r.t, r.Guest), got.Tags[ownerTag])
+		delete(got.Tags, ownerTag)
+		assert.True(r.t, maps.Equal(want.Tags, got.Tags), "%v", got.Tags)
+		assert.Equal(r.t, want.Properties, got.Properties)
+	}
+}
+
+func (r *azureServiceRig) readAll(ids ...string) map[string]armResource {
+	all := map[string]armResource{}
+	for _, id := range ids {
+		all[id] = r.read(id)
+	}
+	return all
 }
 
 // atRest checks that no further write is made, to Azure or to the Services.

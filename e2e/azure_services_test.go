@@ -155,7 +155,7 @@ func TestAzureAnnotationsShapeRulesAndProbes(t *testing.T) {
 	assert.Equal(t, "shop", ip.Properties.DNSSettings.DomainNameLabel)
 	assert.ElementsMatch(t, []string{"1", "2", "3"}, ip.Zones)
 	assert.Equal(t, map[string]string{
-		"cost": "42", "team": "web", "k8s-azure-cluster-name": "orchard", "k8s-azure-service": "kube-public/tuned", "k8s-azure-dns-label-service": "kube-public/tuned",
+		ownerTag: clusterUID(t, r.Guest), "cost": "42", "team": "web", "k8s-azure-cluster-name": "orchard", "k8s-azure-service": "kube-public/tuned", "k8s-azure-dns-label-service": "kube-public/tuned",
 	}, ip.Tags)
 	assert.Contains(t, string(r.arm.Body(nsg)), `"`+officeRange+`"`, "the ranges are merged")
 	assert.Contains(t, string(r.arm.Body(nsg)), `"AzureCloud"`)
@@ -190,7 +190,8 @@ func TestAzureBadServiceAffectsNoOther(t *testing.T) {
 	edit(t, r.Objects, misspelt, asking("azure-allowed-service-tags", "AzureClod", "azure-allowed-ip-ranges", officeRange))
 	sharing := asking(isInternal, "true", "azure-load-balancer-ipv4", "10.1.0.150")
 	careless := r.expose("careless", with(sharing, onPort(81), asking("azure-allowed-ip-ranges", "10.0.0.1/8")))
-	edit(t, r.Objects, kept, with(onPort(81), asking("azure-pls-create", "true")))
+	secondPort := func(s *v1.Service) { s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "second", Port: 81}) }
+	edit(t, r.Objects, kept, with(secondPort, asking("azure-pls-create", "true")))
 	edit(t, r.Objects, typo, asking("azure-allowed-ip-ranges", "192.0.2.300/32,"+officeRange))
 	nobody := r.expose("nobody", asking("azure-allowed-ip-ranges", "192.0.2.9/0"))
 	bad := map[string]func(*v1.Service){

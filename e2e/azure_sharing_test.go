@@ -132,6 +132,7 @@ func TestAzureAdoptsWhatTheOldCCMMade(t *testing.T) {
 	r.put(routeTable, `{"location": "westeurope", "properties": {"routes": [%s, %s]}}`,
 		route("standalone", "10.42.0.0/24", r.workers[0]), route("flex____10420124", "10.42.1.0/24", r.workers[1]))
 
+	ours := r.readAll(publicLB, internalLB, armsim.NetworkID(azureGroup, "publicIPAddresses", "orchard-"+prefixOf(web)))
 	ccm := r.start("", clusterCIDR)
 	machines := append(slices.Clone(r.workers), "10.1.0.98", "10.1.0.99")
 	assert.Equal(t, address, r.serves(web, stranger, 443, machines...))
@@ -140,7 +141,7 @@ func TestAzureAdoptsWhatTheOldCCMMade(t *testing.T) {
 	r.Await("standalone", networkUnavailable(v1.ConditionFalse))
 	time.Sleep(twoRounds)
 	r.atRest(ccm)
-	require.Empty(t, r.arm.Writes())
+	r.assertOnlyMarked(ours)
 
 	edit(t, r.Objects, web, from(officeRange))
 	edit(t, r.Objects, private, onPort(81))

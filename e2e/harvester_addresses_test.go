@@ -182,12 +182,12 @@ func TestHarvesterStaticAddresses(t *testing.T) {
 
 	ccm.Stop()
 	r.startWith("")
-	r.awaitEvent(pooled, "LoadBalancerWarning", "no loadBalancer.staticRanges")
-	r.awaitEvent(rival, "LoadBalancerWarning", "It keeps the address that it has.")
-	r.awaitAddressIs(pooled, "198.51.100.3")
-	r.awaitEvent(outside, "LoadBalancerWarning", "Its address comes from a pool.")
-	r.awaitAddressIs(outside, "203.0.113.1")
-	r.awaitObjects(1)
+	// With the ranges gone, nothing shows that these addresses are theirs.
+	for _, service := range []*v1.Service{pooled, rival, outside} {
+		r.awaitEvent(service, "LoadBalancerWarning", "no loadBalancer.staticRanges")
+		await(t, r.Objects, service, func(s *v1.Service) bool { return strings.HasPrefix(addressOf(s), "203.0.113.") })
+	}
+	r.awaitObjects(3)
 }
 
 func TestHarvestersKubeVIPIgnoresOtherBackendsServices(t *testing.T) {

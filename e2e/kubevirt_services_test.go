@@ -19,7 +19,7 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 )
 
-const capi = "cluster.x-k8s.io/"
+const capi, poolKey = "cluster.x-k8s.io/", "metallb.io/address-pool"
 
 func newKubeVirtServiceRig(t *testing.T) serviceRig {
 	base := newKubeVirtRig(t)
@@ -134,19 +134,19 @@ func TestKubeVirtInfraServiceFollowsEdits(t *testing.T) {
 
 	edit(t, r.infra, infra, func(s *v1.Service) { s.Annotations["infra"] = "own" })
 	edit(t, r.Objects, web, func(s *v1.Service) {
-		s.Annotations, s.Spec.LoadBalancerSourceRanges = map[string]string{"tenant": "own"}, []string{"192.0.2.0/24"}
+		s.Annotations, s.Spec.LoadBalancerSourceRanges = map[string]string{poolKey: "own"}, []string{"192.0.2.0/24"}
 		s.Spec.ExternalTrafficPolicy, s.Spec.SessionAffinity = v1.ServiceExternalTrafficPolicyLocal, v1.ServiceAffinityClientIP
 		s.Spec.IPFamilyPolicy = ptr.To(v1.IPFamilyPolicyPreferDualStack)
 		s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "dns", Port: 53, Protocol: v1.ProtocolUDP})
 	})
-	spec := await(t, r.infra, infra, func(s *v1.Service) bool { return s.Annotations["tenant"] == "own" }).Spec
+	spec := await(t, r.infra, infra, func(s *v1.Service) bool { return s.Annotations[poolKey] == "own" }).Spec
 	assert.Equal(t, "[192.0.2.0/24] Local ClientIP UDP\n", fmt.Sprintln(spec.LoadBalancerSourceRanges, spec.ExternalTrafficPolicy, spec.SessionAffinity, spec.Ports[1].Protocol))
 	assert.Equal(t, v1.IPFamilyPolicyPreferDualStack, *spec.IPFamilyPolicy)
 
 	edit(t, r.Objects, web, func(s *v1.Service) {
 		s.Annotations, s.Spec.LoadBalancerSourceRanges, s.Spec.IPFamilyPolicy = nil, nil, ptr.To(v1.IPFamilyPolicySingleStack)
 	})
-	after := await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Annotations["infra"] == "own" && s.Annotations["tenant"] == "" })
+	after := await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Annotations["infra"] == "own" && s.Annotations[poolKey] == "" })
 	assert.Empty(t, after.Spec.LoadBalancerSourceRanges)
 	assert.Equal(t, v1.IPFamilyPolicySingleStack, *after.Spec.IPFamilyPolicy)
 	assert.Equal(t, "203.0.113.2", addressOf(after))

@@ -82,6 +82,12 @@ func TestKubeVirtSlicesFollowTheNodesVMs(t *testing.T) {
 	edit(t, r.Objects, pods, func(s *discoveryv1.EndpointSlice) { s.Endpoints[0].Conditions.Ready = new(false) })
 	r.awaitEndpoints("192.0.2.11?")
 	r.Edit("one", func(n *v1.Node) { metav1.SetMetaDataLabel(&n.ObjectMeta, v1.LabelNodeExcludeBalancers, "true") })
+	// Under the Cluster policy, any Node leads to the Pod.
+	r.awaitEndpoints("192.0.2.2?")
+	r.vms.SetIPs("vm-two", "192.0.2.22")
+	r.awaitEndpoints("192.0.2.22?")
+	r.vms.SetIPs("vm-two", "192.0.2.2")
+	edit(t, r.Objects, web, func(s *v1.Service) { s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal })
 	r.awaitEndpoints()
 	r.awaitEvent(web, "UnAvailableLoadBalancer", "no available nodes")
 	r.Edit("one", func(n *v1.Node) { n.Labels[v1.LabelNodeExcludeBalancers] = "false" })

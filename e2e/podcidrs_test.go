@@ -21,7 +21,8 @@ func hasPodCIDRs(node Node) string {
 func TestNoPodCIDRIsGivenTwiceWhateverKillsHyperccm(t *testing.T) {
 	r := newKubeVirtRig(t)
 	start := func() *Process {
-		return r.start("", "--allocate-node-cidrs", "--cluster-cidr=fd00:42::/48,10.42.0.0/21", "--node-cidr-mask-size-ipv4=26", "--service-cluster-ip-range=10.42.7.0/24,fd00:96::/112")
+		return r.start("", "--allocate-node-cidrs", "--controllers=*,node-ipam", "--cluster-cidr=fd00:42::/48,10.42.0.0/21",
+			"--node-cidr-mask-size-ipv4=26", "--service-cluster-ip-range=10.42.7.0/24,fd00:96::/112")
 	}
 	// Of the 32 IPv4 blocks, the Services have four, and so has a Node from a time of another mask size.
 	r.Register(Kubelet{Name: "old", PodCIDRs: []string{"10.42.1.0/24"}})
@@ -54,4 +55,13 @@ func TestNoPodCIDRIsGivenTwiceWhateverKillsHyperccm(t *testing.T) {
 	assert.Equal(t, []string{"10.42.1.0/24"}, r.Node("old").Spec.PodCIDRs)
 	assert.NoError(t, r.Objects.Delete(t.Context(), r.Node("old").Node))
 	assert.Contains(t, r.Await("late", hasPodCIDRs).Spec.PodCIDRs[1], "10.42.1.")
+}
+
+// The platforms' own CCMs ignore the flag, so kube-controller-manager may be assigning them.
+func TestAllocateNodeCIDRsAloneAssignsNoneOnKubeVirt(t *testing.T) {
+	r := newKubeVirtRig(t)
+	ccm := r.start("", "--allocate-node-cidrs", "--cluster-cidr=10.42.0.0/16")
+	r.join("worker")
+	ccm.AwaitLog("name node-ipam in --controllers")
+	assert.Empty(t, r.Node("worker").Spec.PodCIDRs)
 }

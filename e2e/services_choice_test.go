@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
@@ -121,8 +122,9 @@ func TestTheObjectOfAnEarlierServiceGoesOnlyIfItIsProvablyOurs(t *testing.T) {
 			name := r.awaitObjects(1)[0].GetName()
 			return r.expose("starved", nil), name
 		}
-		service, leftover := recreate("--cluster-name=demo")
-		ccm := r.start()
+		// The mark proves it, even under the name that many clusters have.
+		service, leftover := recreate("--cluster-name=kubernetes")
+		ccm := r.startWith("", "--cluster-name=kubernetes")
 		r.awaitEvent(service, "LoadBalancerPending", "the pool is empty")
 		assert.NotEqual(t, leftover, r.awaitObjects(1)[0].GetName())
 		require.NoError(t, r.Objects.Delete(t.Context(), service))
@@ -130,8 +132,13 @@ func TestTheObjectOfAnEarlierServiceGoesOnlyIfItIsProvablyOurs(t *testing.T) {
 		r.awaitObjects(0)
 		ccm.Stop()
 
-		service, leftover = recreate("--cluster-name=kubernetes")
-		r.startWith("", "--cluster-name=kubernetes")
+		service, leftover = recreate("--cluster-name=demo")
+		edit(t, r.infra, r.awaitObjects(1)[0], func(object client.Object) {
+			labels := object.GetLabels()
+			delete(labels, ownerLabel)
+			object.SetLabels(labels)
+		})
+		r.start()
 		r.awaitEvent(service, "LoadBalancerWarning", leftover+" was made for a Service of the same name")
 		r.awaitObjects(2)
 	})

@@ -90,7 +90,7 @@ func TestStartsOnTheKubeVirtServicesThatReleasesStored(t *testing.T) {
 		assert.Subset(t, infraAfter.Labels, infra.Labels)
 	}
 	assert.Contains(t, storedNow(t, services.infra, firstInfra).Annotations["hyperccm.io/copied"], "digests")
-	assert.Subset(t, storedNow(t, services.infra, secondInfra).Annotations, secondInfra.Annotations)
+	assert.Equal(t, "infra", storedNow(t, services.infra, secondInfra).Annotations["team"])
 
 	// What a release added goes with the load balancer.
 	edit(t, r.Objects, second, ofType(v1.ServiceTypeNodePort))
@@ -142,7 +142,14 @@ func TestStartsOnTheHarvesterServicesThatReleasesStored(t *testing.T) {
 		address := addressOf(service)
 		edit(t, r.Objects, service, func(s *v1.Service) { delete(s.Annotations, vipAddresses) })
 		await(t, r.Objects, service, func(s *v1.Service) bool { return s.Annotations[vipAddresses] == address })
-		assert.Equal(t, object, storedNow(t, r.infra, object))
+		// It has only gained this cluster's mark, and the note on who shares its address.
+		marked := storedNow(t, r.infra, object)
+		assert.Equal(t, clusterUID(t, r.Guest), marked.GetLabels()[ownerLabel])
+		assert.Subset(t, marked.GetLabels(), object.GetLabels())
+		assert.Subset(t, marked.GetAnnotations(), object.GetAnnotations())
+		for _, part := range []string{"spec", "status"} {
+			assert.Equal(t, object.Object[part], marked.Object[part])
+		}
 	}
 	r.awaitObjects(len(stored))
 	r.allocate()
@@ -187,11 +194,12 @@ func TestStartsOnTheAzureResourcesThatReleasesStored(t *testing.T) {
 		route("stays____10420024", "10.42.0.0/24", r.workers[0]),
 		route("leaves____10420124", "10.42.1.0/24", r.workers[1]))
 
+	ours := r.readAll(publicLB, ipID)
 	first := r.start("", clusterCIDR)
 	assert.Equal(t, address, r.serves(web, stranger, 80, r.workers...))
 	r.Await("leaves", networkUnavailable(v1.ConditionFalse))
 	first.Stop()
-	require.Empty(t, r.arm.Writes())
+	r.assertOnlyMarked(ours)
 
 	// A process that never saw the Node, or the Service's old group, has only the stored notes to go by.
 	require.NoError(t, r.Objects.Delete(t.Context(), r.Node("leaves").Node))

@@ -94,9 +94,12 @@ func noRoutes(config *appconfig.CompletedConfig, provider cloudprovider.Interfac
 	return ""
 }
 
-func noPodCIDRs(config *appconfig.CompletedConfig, _ cloudprovider.Interface) string {
+func noPodCIDRs(config *appconfig.CompletedConfig, provider cloudprovider.Interface) string {
 	if !config.ComponentConfig.KubeCloudShared.AllocateNodeCIDRs {
 		return "--allocate-node-cidrs is false"
+	}
+	if l, ok := provider.(*launcher); ok && !AssignsPodCIDRs(config.ComponentConfig.Generic.Controllers, l.backends) {
+		return "this platform's own CCM ignores --allocate-node-cidrs; to have hyperccm assign pod CIDRs, name node-ipam in --controllers"
 	}
 	return ""
 }

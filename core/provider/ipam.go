@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,12 +14,19 @@ import (
 	cloudconfig "k8s.io/cloud-provider/config"
 	managerapp "k8s.io/controller-manager/app"
 
+	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/controller/ipam"
 	"github.com/hyperccm/hyperccm/core/internal/controller/route"
 )
 
 // NodeIPAMController is the name of the controller that assigns pod CIDRs, as in cloud-provider-azure.
 const NodeIPAMController = "node-ipam"
+
+// AssignsPodCIDRs reports whether --allocate-node-cidrs is meant for hyperccm, given the value of --controllers.
+func AssignsPodCIDRs(controllers []string, backends []core.Backend) bool {
+	return slices.Contains(controllers, NodeIPAMController) ||
+		slices.ContainsFunc(backends, func(b core.Backend) bool { return b.AssignsPodCIDRs })
+}
 
 // NodeIPAMFlags are the values of the controller's flags that the framework lacks. Any may be empty.
 type NodeIPAMFlags struct {

@@ -40,9 +40,9 @@ type round struct {
 	rest      *rest
 	balancers [2]*document[plan.LoadBalancer]
 	security  *document[plan.SecurityGroup]
-	// services are those that nothing has failed for yet, oldest first.
-	services []*plan.Service
-	outcomes map[types.UID]core.Outcome
+	// all holds every Service. Of those, services are the ones that nothing has failed for yet, and held the others.
+	all, services, held []*plan.Service
+	outcomes            map[types.UID]core.Outcome
 	// refused are the next round's suspects.
 	refused sets.Set[types.UID]
 }
@@ -52,22 +52,13 @@ type round struct {
 // goes only after that resource has.
 func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UID]core.Outcome {
 	r := &round{
-		balancer: b, World: plan.World{Config: b.config, Cluster: demand.ClusterName, Members: demand.Members},
+		balancer: b, World: plan.World{Config: b.config, Cluster: demand.ClusterName, Owner: demand.Owner, Members: demand.Members},
 		outcomes: map[types.UID]core.Outcome{}, refused: sets.New[types.UID](),
 	}
 	defer func() { b.suspects = r.refused }()
-	for _, service := range demand.Services {
-		if s, err := plan.Read(service, b.config); err != nil {
-			r.outcomes[service.UID] = core.Outcome{Err: err}
-		} else {
-			r.services = append(r.services, s)
-		}
-	}
-	for _, service := range demand.Leaving {
-		r.services = append(r.services, plan.ReadLeaving(service, b.config))
-	}
+	r.take(demand)
 	// A cluster with no such Service needs no permission for any of this.
-	if len(demand.Services)+len(demand.Leaving) == 0 {
+	if len(r.all) == 0 {
 		return nil
 	}
 	if err := r.read(ctx); err != nil {
@@ -91,6 +82,7 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 		r.balance(ctx, plan.Public)
 		r.syncSecurityGroup(ctx, r.services)
 	}
+	r.narrow(ctx)
 	r.releasePublicIPs(ctx)
 	var pools [2]poolStatus
 	// A dry run that is given no Nodes asks only about its Services.
@@ -101,6 +93,23 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 		r.outcomes[s.UID] = r.outcomeOf(s, pools[s.Side])
 	}
 	return r.outcomes
+}
+
+// take reads the Services, and sets aside those that are at fault.
+func (r *round) take(demand core.Demand) {
+	for _, service := range demand.Services {
+		s, err := plan.Read(service, r.config)
+		r.all, r.services = append(r.all, s), append(r.services, s)
+		r.hold(s, err)
+	}
+	for _, service := range demand.Leaving {
+		s := plan.ReadLeaving(service, r.config)
+		r.all, r.services = append(r.all, s), append(r.services, s)
+	}
+	for _, service := range demand.Held {
+		s, _ := plan.Read(service, r.config) // The core says what is wrong with it.
+		r.all, r.held = append(r.all, s), append(r.held, s)
+	}
 }
 
 func (r *round) read(ctx context.Context) error {
@@ -135,7 +144,7 @@ func (r *round) hold(s *plan.Service, err error) {
 }
 
 func (r *round) dropService(s *plan.Service, outcome core.Outcome) {
-	r.outcomes[s.UID] = outcome
+	r.outcomes[s.UID], r.held = outcome, append(r.held, s)
 	r.services = slices.DeleteFunc(slices.Clone(r.services), func(other *plan.Service) bool { return other == s })
 }
 
@@ -147,9 +156,18 @@ func (r *round) holdAll(err error) {
 
 // validate sets aside the Services that cannot be served, before anything is made for them.
 func (r *round) validate() {
-	for _, s := range r.services {
+	for _, s := range r.all {
 		r.NoteTraffic(s)
+		r.VetAdditional(s, r.all)
+	}
+	for _, s := range r.services {
+		if !s.Leaving {
+			r.hold(s, r.CheckOwner(s.Side))
+		}
 		r.hold(s, r.Choose(s))
+	}
+	for _, s := range r.services {
+		r.hold(s, r.CheckReach(s, r.all))
 		if s.NeedsSecurityRules() && r.SecurityGroup == "" {
 			r.hold(s, plainError("the cloud-config has no `securityGroupName`; add that of the Nodes' security group"))
 		}
@@ -220,15 +238,11 @@ func (r *round) syncSecurityGroup(ctx context.Context, services []*plan.Service)
 	if r.SecurityGroup == "" || len(services) == 0 {
 		return
 	}
-	if r.security == nil {
-		security, err := read[plan.SecurityGroup](ctx, r.rest, r.SecurityGroup)
-		if err != nil {
-			for _, s := range services {
-				r.hold(s, err)
-			}
-			return
+	if err := r.readSecurityGroup(ctx); err != nil {
+		for _, s := range services {
+			r.hold(s, err)
 		}
-		r.security = security
+		return
 	}
 	dropTags := func(s *plan.Service, refusal error) bool { return s.DropNewTags(r.security.Properties, refusal) }
 	r.share(services, dropTags, func(services []*plan.Service) error {
@@ -242,6 +256,18 @@ func (r *round) syncSecurityGroup(ctx context.Context, services []*plan.Service)
 			return present, false, nil
 		})
 	})
+}
+
+// readSecurityGroup reads it once in a round.
+func (r *round) readSecurityGroup(ctx context.Context) error {
+	if r.security != nil {
+		return nil
+	}
+	security, err := read[plan.SecurityGroup](ctx, r.rest, r.SecurityGroup)
+	if err == nil {
+		r.security = security
+	}
+	return err
 }
 
 func (r *round) outcomeOf(s *plan.Service, pool poolStatus) core.Outcome {

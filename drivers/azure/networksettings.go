@@ -52,6 +52,13 @@ type networkSettings struct {
 	unsupportedSettings `yaml:",inline"`
 }
 
+// serviceSettings are the `loadBalancer` section, which is hyperccm's own.
+type serviceSettings struct {
+	core.ServiceSettings `yaml:",inline"`
+	AllowedAddresses     []core.CIDR `yaml:"allowedAddresses" doc:"Addresses that are not the cluster's, which Services may use: additional public IPs, and frontends or public IPs that others have made."`
+	AllowedGroups        []string    `yaml:"allowedResourceGroups" doc:"Further resource groups in which Services may have public IPs, and from whose prefixes."`
+}
+
 // unsupportedSettings are read only to be refused.
 type unsupportedSettings struct {
 	Several        config.Present `yaml:"multipleStandardLoadBalancerConfigurations"`
@@ -71,8 +78,8 @@ func defaultNetworkSettings() networkSettings {
 
 // serve gives a backend its balancer and router. What is wrong with these keys is
 // no error yet, as the Node controllers do without them.
-func (s networkSettings) serve(backend *core.Backend, file *config.File, d *driver, group, tenant string) {
-	conn := d.connection
+func (s settings) serve(backend *core.Backend, file *config.File, d *driver, group string) {
+	conn, tenant := d.connection, s.TenantID
 	var faults []error
 	refuse := func(key, why string) { faults = append(faults, file.Fault(key, why)) }
 	name := func(key, value, fallback string) string {
@@ -104,6 +111,7 @@ func (s networkSettings) serve(backend *core.Backend, file *config.File, d *driv
 	c := plan.Config{
 		Subscription: cmp.Or(strings.TrimSpace(s.NetworkSubscription), conn.subscription), Group: group, Location: regionName(s.Location),
 		BalancerName: name("loadBalancerName", s.BalancerName, ""), BalancerGroup: name("loadBalancerResourceGroup", s.BalancerGroup, group),
+		AllowedAddresses: s.Services.AllowedAddresses, AllowedGroups: s.Services.AllowedGroups,
 		Zoneless:           d.zoneless,
 		Subnet:             name("subnetName", s.Subnet, ""),
 		ControlPlaneServes: !s.ExcludeControlPlane, NoSNAT: s.NoSNAT,

@@ -34,7 +34,7 @@ func (r *round) fillPools(ctx context.Context) (news [2]poolStatus) {
 			pool, used := r.Pool(side, v6)
 			news[side].empty = news[side].empty || used && r.StaysEmpty(side, v6)
 			switch {
-			case !used || r.Preconfigured[side]:
+			case !used || r.Preconfigured[side] || r.CheckOwner(side) != nil:
 			case r.ByIP(pool):
 				news[side].err = cmp.Or(news[side].err, r.fillIPPool(ctx, pool, side, v6))
 			default:

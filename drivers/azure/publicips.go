@@ -27,14 +27,17 @@ func (r *round) readPublicIPs(ctx context.Context) {
 		}
 		return failures[group]
 	}
-	for _, s := range r.services {
+	for _, s := range r.all {
 		r.NoteGroups(s)
+		r.hold(s, r.CheckGroup(s))
 		for _, group := range sets.List(s.Groups) {
 			r.hold(s, list(group))
 		}
 		// A group that was only ever named, and that we may not read, holds nothing of ours.
-		if err := list(strings.ToLower(s.Group)); !s.Leaving && s.Side == plan.Public || !isDenied(err) {
-			r.hold(s, err)
+		if r.AllowsGroup(s.Group) {
+			if err := list(strings.ToLower(s.Group)); !s.Leaving && s.Side == plan.Public || !isDenied(err) {
+				r.hold(s, err)
+			}
 		}
 		for _, id := range r.Unlisted(s) {
 			if ip, err := read[plan.PublicIP](ctx, r.rest, id); err != nil {

@@ -2,6 +2,7 @@ package azure
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 )
 
 // settings is the azure.json of cloud-provider-azure and machine-controller.
@@ -18,7 +20,7 @@ type settings struct {
 	ResourceGroup  string `yaml:"resourceGroup" doc:"Required. A Node's providerID, or its label kubernetes.azure.com/resource-group, adds another group."`
 	NotFoundGrace  int    `yaml:"nodeInstanceNotFoundGracePeriodInSeconds" doc:"Raises nodes.deletionGrace."`
 
-	Services core.ServiceSettings `yaml:"loadBalancer"`
+	Services serviceSettings `yaml:"loadBalancer"`
 
 	cloudSettings    `yaml:",inline"`
 	identitySettings `yaml:",inline"`
@@ -78,7 +80,10 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		zoneless:     s.isLimitedStack(),
 		connection:   link,
 	}
-	file.CheckServices(s.Services)
+	file.CheckServices(s.Services.ServiceSettings)
+	if slices.ContainsFunc(s.Services.AllowedGroups, func(group string) bool { return !plan.ValidName(group) }) {
+		file.Errorf("loadBalancer.allowedResourceGroups", "write the names of resource groups")
+	}
 	if s.MigratePools {
 		file.Warnf("enableMigrateToIPBasedBackendPoolAPI", "this has no effect: a pool that has members keeps its kind")
 	}
@@ -86,7 +91,10 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		file.Warnf("enableIPTagMutationForExistingPublicIP", "this has no effect: a public IP keeps its IP tags, and its Service gets a Warning")
 	}
 	file.Claim("resourceGroup", "azure "+string(d.home))
-	backend := core.Backend{Name: config.Azure, Driver: d, Nodes: nodes, Services: s.Services, HandoverLease: handoverLease}
-	s.serve(&backend, file, d, group, s.TenantID)
+	backend := core.Backend{
+		Name: config.Azure, Driver: d, Nodes: nodes, Services: s.Services.ServiceSettings,
+		HandoverLease: handoverLease, AssignsPodCIDRs: true,
+	}
+	s.serve(&backend, file, d, group)
 	return backend, file.Err()
 }

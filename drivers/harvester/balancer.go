@@ -3,6 +3,7 @@ package harvester
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -39,15 +40,21 @@ type balancer struct {
 	// granted holds the Service that each static address was last given to. The cache
 	// of Services shows that only a moment later.
 	granted map[string]types.UID
+	// awaited holds the address that a VM must let go of before each Service can give it up, by the name of its object.
+	awaited map[string]netip.Addr
 }
 
 var (
 	_ core.Announcer = (*balancer)(nil)
 	_ core.Previewer = (*balancer)(nil)
+	_ core.Narrower  = (*balancer)(nil)
 )
 
 func newBalancer(client dynamic.Interface, namespace string, staticRanges []core.CIDR) core.Balancer {
-	return &balancer{store: objects.New(client, loadBalancers, "LoadBalancer", namespace), staticRanges: staticRanges, granted: map[string]types.UID{}}
+	return &balancer{
+		store: objects.New(client, loadBalancers, "LoadBalancer", namespace), staticRanges: staticRanges,
+		granted: map[string]types.UID{}, awaited: map[string]netip.Addr{},
+	}
 }
 
 func (b *balancer) Start(ctx context.Context, cluster core.Cluster) {
@@ -95,6 +102,14 @@ func (b *balancer) Ensure(ctx context.Context, service *v1.Service) (core.Balanc
 	if err != nil {
 		return core.Balance{}, err
 	}
+	balance, err := b.serve(ctx, service, found)
+	if err != nil {
+		return core.Balance{}, err
+	}
+	return b.guard(ctx, service, found, balance)
+}
+
+func (b *balancer) serve(ctx context.Context, service *v1.Service, found found) (core.Balance, error) {
 	if service.Annotations[primaryKey] != "" {
 		return b.ensureSecondary(ctx, service, found)
 	}
@@ -147,10 +162,15 @@ func withdraw(why string) core.Balance {
 }
 
 func (b *balancer) Remove(ctx context.Context, service *v1.Service) error {
-	if sharers := b.secondariesOf(service); len(sharers) > 0 {
-		return fmt.Errorf("the Service %s shares this one's address; remove that first", keyOf(sharers[0]))
+	for _, sharer := range b.secondariesOf(service) {
+		if core.SharesWith(service, sharer.Namespace) {
+			return fmt.Errorf("the Service %s shares this one's address; remove that first", keyOf(sharer))
+		}
 	}
 	own, err := b.findLive(ctx, service)
+	if err == nil {
+		err = b.checkUnheld(ctx, service, own)
+	}
 	if err == nil {
 		err = b.store.Delete(ctx, own...)
 	}

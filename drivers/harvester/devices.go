@@ -25,6 +25,7 @@ const (
 
 // VMsChanged keeps the interface map current.
 func (b *balancer) VMsChanged(ctx context.Context) (bool, error) {
+	b.wakeFreed()
 	wanted, known := b.wantedMap()
 	if written := b.writtenMap(); !known || written != nil && *written == wanted {
 		return false, nil

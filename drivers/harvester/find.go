@@ -91,7 +91,7 @@ func (b *balancer) find(ctx context.Context, service *v1.Service) (f found, _ er
 		case object.GetName() == name:
 			f.blocked = true
 		case b.belongsToEarlierService(object, service):
-			f.leftovers.Add(object, object.GetLabels()[clusterLabel], b.cluster.Name, service)
+			f.leftovers.Add(object, object.GetLabels()[clusterLabel], b.cluster)
 		}
 	}
 
@@ -109,9 +109,18 @@ func (b *balancer) find(ctx context.Context, service *v1.Service) (f found, _ er
 	}
 	take(&f.surplus, isInUse)
 	take(&f.leftovers.Proven, isInUse)
+	take(&f.leftovers.Doubtful, func(object *objects.Object) bool { return isInUse(object) && b.isUnmarkedButOurs(object, service) })
 	take(&f.surplus, func(object *objects.Object) bool { return object.GetName() == name })
 	take(&f.surplus, func(*objects.Object) bool { return true })
 	return f, nil
+}
+
+// isUnmarkedButOurs goes by the cluster name for an object from before the marks. One
+// that is newer than the Service cannot be from an earlier one.
+func (b *balancer) isUnmarkedButOurs(object *objects.Object, service *v1.Service) bool {
+	has := object.GetLabels()
+	isNamed := has[clusterLabel] == b.cluster.Name && b.cluster.Name != core.DefaultClusterName
+	return isNamed && !b.cluster.Owner.IsForeign(has[objects.OwnerLabel]) && !object.GetCreationTimestamp().After(service.CreationTimestamp.Time)
 }
 
 // findLive returns the Service's own objects, past the watch.

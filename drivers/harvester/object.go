@@ -42,8 +42,8 @@ func (b *balancer) ensureObject(ctx context.Context, service *v1.Service, asked 
 	var balance core.Balance
 	if address := addressOf(saved); address != "" {
 		balance = announce(service, address)
-	} else if balance, err = b.awaitAddress(ctx, service, saved, f); err != nil {
-		return core.Balance{}, err
+	} else {
+		balance = b.awaitAddress(service, saved, f)
 	}
 	balance.Object, balance.Warning = b.store.Describe(saved.GetName()), joinSentences(append(overwritten(saved, service, asked), balance.Warning)...)
 	return balance, nil
@@ -77,25 +77,19 @@ func (b *balancer) recreate(ctx context.Context, service *v1.Service, stored *ob
 }
 
 // awaitAddress says why an object has no address yet.
-func (b *balancer) awaitAddress(ctx context.Context, service *v1.Service, saved *objects.Object, f found) (core.Balance, error) {
+func (b *balancer) awaitAddress(service *v1.Service, saved *objects.Object, f found) core.Balance {
 	refusal := refusalOf(saved)
 	balance := core.Balance{Annotations: map[string]string{}}
-	// An address that it had, or that a user set by hand, goes on working until Harvester gives it to another object.
-	if address := announced(service); address != "" && address != leaseAddress {
-		holders, err := b.store.Find(ctx, byAddress, address)
-		if err != nil {
-			return balance, err
-		}
-		if slices.ContainsFunc(holders, func(holder *objects.Object) bool { return ownerOf(holder) != keyOf(service) }) {
-			balance = withdraw("")
-		}
+	// An address that it had is reserved no more, and one that a user set by hand never was.
+	if service.Annotations[vipAddresses] != "" {
+		balance = withdraw("")
 	}
 	balance.Pending = joinSentences(fmt.Sprintf("Harvester has given LoadBalancer %s no address yet.", saved.GetName()), refusal)
 	balance.Refused = refusal != ""
 	if balance.Refused {
 		balance.Warning = joinSentences(b.store.Hint(f.leftovers), b.clusterNameHint(objects.ErrRefused))
 	}
-	return balance, nil
+	return balance
 }
 
 // refusalOf returns Harvester's reason for giving no address, or "".
@@ -183,6 +177,10 @@ func (b *balancer) shape(stored *objects.Object, service *v1.Service, asked requ
 	for key, value := range map[string]string{clusterLabel: b.cluster.Name, namespaceLabel: service.Namespace, nameLabel: service.Name} {
 		set(value, "metadata", "labels", key)
 	}
+	if uid := b.cluster.Owner.UID; uid != "" {
+		set(uid, "metadata", "labels", objects.OwnerLabel)
+	}
+	set(strings.Join(b.earlierSharers(wanted, service), ","), "metadata", "annotations", sharersAnnotation)
 	set(b.cluster.Name, "metadata", "annotations", lb+"cluster")
 	if b.cluster.Network != "" {
 		set(qualified(b.cluster.Network), "metadata", "annotations", cp+"managementNetwork")
@@ -199,6 +197,9 @@ func (b *balancer) shape(stored *objects.Object, service *v1.Service, asked requ
 func (b *balancer) replaceObjects(ctx context.Context, service *v1.Service, address string, f found) error {
 	if announced(service) != address {
 		return nil // The write of the annotation brings the Service back here.
+	}
+	if b.checkUnheld(ctx, service, f.all()) != nil {
+		return nil //nolint:nilerr // The Service works meanwhile, and is woken when the VM has let go.
 	}
 	return b.store.Delete(ctx, f.all()...)
 }

@@ -20,27 +20,30 @@ func (b *balancer) ensureStatic(ctx context.Context, service *v1.Service, asked 
 	if asked.ipam == ipamPool && addressOf(f.own) == asked.address {
 		return b.ensureObject(ctx, service, asked, f)
 	}
-	refusal, taken := b.checkRanges(asked.address), false
+	refusal := b.checkRanges(asked.address)
 	if refusal == "" {
 		holder, err := b.holderOf(ctx, service, asked.address, f)
 		if err != nil {
 			return core.Balance{}, err
-		}
-		taken = holder != ""
-		if taken {
+		} else if holder != "" {
 			refusal = fmt.Sprintf("The address %s belongs to %s; ask for another.", asked.address, holder)
 		}
 	}
+	var keepsFixed bool
+	if refusal != "" && announced(service) != "" {
+		var err error
+		if keepsFixed, err = b.isEntitled(ctx, service, f); err != nil {
+			return core.Balance{}, err
+		}
+	}
 
-	has := announced(service)
-	keepsFixed := has != "" && (has != asked.address || !taken) && (asked.ipam == ipamStatic || has == asked.address || len(b.staticRanges) > 0)
 	switch {
 	case refusal == "" && addressOf(f.own) == asked.address:
 		// The range overlaps a pool, which would give the address away if the object went.
 		return announce(service, asked.address), nil
 	case refusal == "":
 		return announce(service, asked.address), b.replaceObjects(ctx, service, asked.address, f)
-	case asked.ipam == ipamPool && (f.own != nil || len(b.staticRanges) == 0 && !keepsFixed):
+	case asked.ipam == ipamPool && (f.own != nil || len(b.staticRanges) == 0):
 		balance, err := b.ensureObject(ctx, service, asked, f)
 		balance.Warning = joinSentences(refusal, "Its address comes from a pool.", balance.Warning)
 		return balance, err
@@ -66,7 +69,7 @@ func (b *balancer) checkRanges(address string) string {
 		return "The Service asks for a fixed address, but the cloud-config has no loadBalancer.staticRanges; list a range there that is outside Harvester's pools."
 	case err != nil || !ip.IsGlobalUnicast():
 		return fmt.Sprintf("The Service asks for the address %.80q; write one IP address of the VMs' network.", address)
-	case !slices.ContainsFunc(b.staticRanges, func(cidr core.CIDR) bool { return cidr.Contains(ip) }):
+	case !core.Within(b.staticRanges, ip):
 		return fmt.Sprintf("The address %s is outside loadBalancer.staticRanges of the cloud-config; ask for one in %v.", ip, b.staticRanges)
 	}
 	return ""

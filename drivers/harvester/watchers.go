@@ -87,6 +87,7 @@ func (b *balancer) watch(ctx context.Context, service *v1.Service) {
 func (b *balancer) unwatch(ctx context.Context, service *v1.Service) {
 	if !dryrun.Active(ctx) {
 		b.setTopics(service)
+		b.wake(primaryNamed(keyOf(service)))
 	}
 }
 

@@ -3,6 +3,7 @@ package kubevirt
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -29,7 +30,7 @@ const (
 	tenantNamespaceLabel = "cluster.x-k8s.io/tenant-service-namespace"
 
 	// The indexes of the infra Services and of their slices.
-	byTenant, byService = "tenant", "service"
+	byTenant, byService, everything = "tenant", "service", "everything"
 )
 
 // infraName fits the name that ObjectName gives.
@@ -45,7 +46,10 @@ type balancer struct {
 	lastMatch atomic.Int32
 }
 
-var _ core.Previewer = (*balancer)(nil)
+var (
+	_ core.Previewer = (*balancer)(nil)
+	_ core.Narrower  = (*balancer)(nil)
+)
 
 func newBalancer(client dynamic.Interface, namespace string, s settings) *balancer {
 	return &balancer{
@@ -62,6 +66,7 @@ func (b *balancer) Start(ctx context.Context, cluster core.Cluster) {
 	b.services.AddIndex(byTenant, func(infra *objects.Object) string {
 		return infra.GetLabels()[tenantNamespaceLabel] + "/" + infra.GetLabels()[tenantNameLabel]
 	})
+	b.services.AddIndex(everything, func(*objects.Object) string { return "" })
 	b.services.Start(ctx, func(infra *objects.Object) { cluster.Changed(infra.GetName()) })
 	b.slices.Start(ctx, func(slice *objects.Object) { cluster.Changed(serviceOf(slice)) })
 }
@@ -88,18 +93,23 @@ func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (balance core
 	if len(content.IsLabelValue(b.cluster.Name)) > 0 {
 		return balance, fmt.Errorf("--cluster-name is %q, which is no valid label value; remove any quotes that are part of it", b.cluster.Name)
 	}
-	name := b.ObjectName("", tenant)
-	balance.Object = b.services.Describe(name)
+	balance.Object = b.services.Describe(b.ObjectName("", tenant))
 	leftovers, err := b.clearLeftovers(ctx, tenant)
 	if err != nil {
 		return balance, err
 	}
-	stored, err := b.services.Get(ctx, name)
+	stored, infra, err := b.infraOf(ctx, tenant)
 	if err != nil {
 		return balance, err
 	}
+	asked, err := b.vet(ctx, tenant, infra)
+	if err != nil {
+		return balance, err
+	} else if stored == nil && len(asked.Spec.Ports) == 0 {
+		return balance, errors.New(strings.Join(asked.warnings, " "))
+	}
 	var overridden []core.FieldChange
-	if stored, err = objects.Edit(ctx, b.services, stored, func(infra *v1.Service) { overridden = b.shape(infra, tenant) }); err != nil {
+	if stored, err = objects.Edit(ctx, b.services, stored, func(infra *v1.Service) { overridden = b.shape(infra, asked) }); err != nil {
 		return balance, err
 	}
 	if len(overridden) > 0 {
@@ -110,12 +120,12 @@ func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (balance core
 			return balance, err
 		}
 	}
-	infra, err := objects.As[v1.Service](stored)
-	if err != nil {
+	if infra, err = objects.As[v1.Service](stored); err != nil {
 		return balance, err
 	}
 
-	warnings := append(b.unhonoured(infra, tenant, overridden), b.checkSelector(infra, tenant))
+	warnings := slices.Concat(asked.warnings, b.unhonoured(infra, tenant, overridden))
+	warnings = append(warnings, b.checkSelector(infra, tenant))
 	balance.Status = &infra.Status.LoadBalancer
 	for _, ingress := range infra.Status.LoadBalancer.Ingress {
 		balance.Addresses = append(balance.Addresses, cmp.Or(ingress.IP, ingress.Hostname))
@@ -126,6 +136,16 @@ func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (balance core
 	}
 	balance.Warning = strings.Join(slices.DeleteFunc(warnings, func(warning string) bool { return warning == "" }), " ")
 	return balance, nil
+}
+
+// infraOf returns a tenant's infra Service in both forms. If there is none, they are nil and the zero value.
+func (b *balancer) infraOf(ctx context.Context, tenant *v1.Service) (*objects.Object, *v1.Service, error) {
+	stored, err := b.services.Get(ctx, b.ObjectName("", tenant))
+	if err != nil {
+		return nil, nil, err
+	}
+	infra, err := objects.As[v1.Service](stored)
+	return stored, infra, err
 }
 
 // whyNoAddress repeats the conditions that the infra cluster's load balancer has set. One that is false is a refusal.
@@ -146,12 +166,12 @@ func (b *balancer) clearLeftovers(ctx context.Context, tenant *v1.Service) (left
 	}
 	for _, infra := range namesakes {
 		if infra.GetName() != b.ObjectName("", tenant) && infraName.MatchString(infra.GetName()) {
-			// A label that is missing, or that infraLabels sets for every cluster, proves as little as the default name.
+			// A label that is missing, or that infraLabels sets for every cluster, says as little as the default name.
 			labelled := infra.GetLabels()[clusterNameLabel]
 			if labelled == b.infraLabels[clusterNameLabel] || labelled == "" {
 				labelled = core.DefaultClusterName
 			}
-			leftovers.Add(infra, labelled, b.cluster.Name, tenant)
+			leftovers.Add(infra, labelled, b.cluster)
 		}
 	}
 	return leftovers, b.services.Delete(ctx, leftovers.Proven...)

@@ -30,6 +30,16 @@ type copied struct {
 	Digests map[string]string `json:"digests,omitempty"`
 }
 
+// readCopied returns an infra Service's record, and whether it has none yet.
+func readCopied(infra *v1.Service) (record copied, adopting bool) {
+	err := json.Unmarshal([]byte(infra.Annotations[copiedAnnotation]), &record)
+	return record, err != nil
+}
+
+func digest(text string) string { return fmt.Sprintf("%.6x", sha256.Sum256([]byte(text))) }
+
+func annotationPath(key string) string { return "metadata.annotations[" + key + "]" }
+
 // sharedField is something that either side may set.
 type sharedField struct {
 	path string
@@ -46,12 +56,11 @@ type sharedField struct {
 // copyShared writes each shared field whose source has changed, and leaves the others as they are.
 // It returns those in which the infra side overrides the tenant.
 func copyShared(infra, tenant *v1.Service, infraAnnotations map[string]string) (overridden []core.FieldChange) {
-	var before copied
-	adopting := json.Unmarshal([]byte(infra.Annotations[copiedAnnotation]), &before) != nil
+	before, adopting := readCopied(infra)
 	now := copied{Digests: map[string]string{}}
 	for _, field := range slices.Concat(sharedAnnotations(infra, tenant, infraAnnotations, before, &now), sharedSpec(infra, tenant, before, &now)) {
 		if field.tenant != "" {
-			now.Digests[field.path] = fmt.Sprintf("%.6x", sha256.Sum256([]byte(field.tenant)))
+			now.Digests[field.path] = digest(field.tenant)
 		}
 		changed := now.Digests[field.path] != before.Digests[field.path]
 		if adopting {
@@ -71,16 +80,9 @@ func copyShared(infra, tenant *v1.Service, infraAnnotations map[string]string) (
 	return overridden
 }
 
-// isNeverCopied fits the annotations that are to or from a program in the tenant's own cluster.
-// The same program on the infra side would misread them.
-func isNeverCopied(key, _ string) bool {
-	return key == v1.LastAppliedConfigAnnotation || key == "kube-vip.io/ignore" || key == "field.cattle.io/publicEndpoints" || strings.HasPrefix(key, "hyperccm.io/")
-}
-
 func sharedAnnotations(infra, tenant *v1.Service, configured map[string]string, before copied, now *copied) (fields []sharedField) {
 	source := map[string]string{}
 	maps.Copy(source, tenant.Annotations)
-	maps.DeleteFunc(source, isNeverCopied)
 	maps.Copy(source, configured)
 	now.Annotations = slices.Sorted(maps.Keys(source))
 	// An annotation may be set to the empty string, so its value is quoted.
@@ -93,9 +95,11 @@ func sharedAnnotations(infra, tenant *v1.Service, configured map[string]string, 
 	wasCopied := sets.New(before.Annotations...)
 	for _, key := range sets.List(wasCopied.Union(sets.KeySet(source))) {
 		_, isConfigured := configured[key]
+		// The old CCM copied annotations only at creation, so one that was added later has never had an effect.
+		movesAddress := slices.Contains(addressAnnotations, key) && !isFreeToMove(infra, source[key])
 		fields = append(fields, sharedField{
-			path: "metadata.annotations[" + key + "]", tenant: quoted(source, key), infra: quoted(infra.Annotations, key),
-			wasCopied: wasCopied.Has(key), onAdoption: isConfigured || !metav1.HasAnnotation(infra.ObjectMeta, key),
+			path: annotationPath(key), tenant: quoted(source, key), infra: quoted(infra.Annotations, key),
+			wasCopied: wasCopied.Has(key), onAdoption: isConfigured || !metav1.HasAnnotation(infra.ObjectMeta, key) && !movesAddress,
 			take: func() {
 				delete(infra.Annotations, key)
 				if value, has := source[key]; has {
@@ -114,7 +118,9 @@ func sharedSpec(infra, tenant *v1.Service, before copied, now *copied) (fields [
 		// The first format never named the affinity, although it was always copied.
 		field.wasCopied = slices.Contains(before.Fields, name) || name == "sessionAffinity"
 		// An address that the infra Service has is worth more than a request that the old CCM never passed on.
-		field.onAdoption = field.infra == "" && (name != "loadBalancerIP" || isFreeToMove(infra, from.LoadBalancerIP))
+		movesAddress := name == "loadBalancerIP" && !isFreeToMove(infra, from.LoadBalancerIP) ||
+			name == "ipFamilyPolicy" && len(infra.Status.LoadBalancer.Ingress) > 0
+		field.onAdoption = field.infra == "" && !movesAddress
 		if field.tenant != "" {
 			now.Fields = append(now.Fields, name)
 		}
@@ -132,6 +138,10 @@ func sharedSpec(infra, tenant *v1.Service, before copied, now *copied) (fields [
 		func() { to.LoadBalancerIP = from.LoadBalancerIP })
 	add("externalIPs", func(s *v1.Service) string { return strings.Join(s.Spec.ExternalIPs, ",") },
 		func() { to.ExternalIPs = from.ExternalIPs })
+	// A preference that the tenant's own cluster cannot meet says nothing about the infra Service.
+	if asksForDualStack(tenant) && !isDualStack(tenant) {
+		return fields
+	}
 	add("ipFamilyPolicy", dualStackText, func() {
 		to.IPFamilyPolicy = new(v1.IPFamilyPolicyPreferDualStack)
 		if !isDualStack(tenant) {
@@ -159,7 +169,7 @@ func affinityText(service *v1.Service) string {
 }
 
 func dualStackText(service *v1.Service) string {
-	if isDualStack(service) {
+	if asksForDualStack(service) {
 		return "dual stack"
 	}
 	return ""

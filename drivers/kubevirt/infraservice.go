@@ -13,15 +13,19 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
 // shape makes the infra Service, which may be new, follow the tenant's. It returns the
 // fields in which an edit on the infra side overrides the tenant.
-func (b *balancer) shape(infra, tenant *v1.Service) (overridden []core.FieldChange) {
-	isNew := infra.Name == ""
+func (b *balancer) shape(infra *v1.Service, asked *request) (overridden []core.FieldChange) {
+	tenant, isNew := asked.Service, infra.Name == ""
 	infra.APIVersion, infra.Kind, infra.Name, infra.Spec.Type = "v1", "Service", b.ObjectName("", tenant), v1.ServiceTypeLoadBalancer
 	labels := map[string]string{tenantNameLabel: tenant.Name, tenantNamespaceLabel: tenant.Namespace, clusterNameLabel: b.cluster.Name}
 	maps.Copy(labels, b.infraLabels)
+	if uid := b.cluster.Owner.UID; uid != "" {
+		labels[objects.OwnerLabel] = uid
+	}
 	for key, value := range labels {
 		metav1.SetMetaDataLabel(&infra.ObjectMeta, key, value)
 	}
@@ -36,8 +40,12 @@ func (b *balancer) shape(infra, tenant *v1.Service) (overridden []core.FieldChan
 	}
 
 	b.shapeSelector(infra, tenant, isNew)
-	spec.Ports = infraPorts(spec.Ports, tenant.Spec.Ports)
+	if len(tenant.Spec.Ports) > 0 {
+		spec.Ports = infraPorts(spec.Ports, tenant.Spec.Ports)
+	}
 	overridden = copyShared(infra, tenant, b.infraAnnotations)
+	maps.Copy(infra.Annotations, asked.edited)
+	narrow(infra, asked)
 	// The tenant's healthCheckNodePort could be taken on this side, so the infra cluster picks its own.
 	if spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal {
 		spec.HealthCheckNodePort = 0
@@ -45,7 +53,10 @@ func (b *balancer) shape(infra, tenant *v1.Service) (overridden []core.FieldChan
 	return overridden
 }
 
-func isDualStack(service *v1.Service) bool {
+// isDualStack goes by the families, as a Service in a cluster with one family may prefer two all the same.
+func isDualStack(service *v1.Service) bool { return len(service.Spec.IPFamilies) > 1 }
+
+func asksForDualStack(service *v1.Service) bool {
 	return ptr.Deref(service.Spec.IPFamilyPolicy, v1.IPFamilyPolicySingleStack) != v1.IPFamilyPolicySingleStack
 }
 
@@ -53,7 +64,7 @@ func isDualStack(service *v1.Service) bool {
 func infraPorts(present, tenant []v1.ServicePort) []v1.ServicePort {
 	ports := make([]v1.ServicePort, len(tenant))
 	for i, port := range tenant {
-		if j := slices.IndexFunc(present, func(p v1.ServicePort) bool { return p.Port == port.Port && p.Protocol == port.Protocol }); j >= 0 {
+		if j := slices.IndexFunc(present, func(p v1.ServicePort) bool { return samePort(p, port) }); j >= 0 {
 			ports[i] = present[j]
 		}
 		ports[i].Name, ports[i].Protocol, ports[i].Port = port.Name, port.Protocol, port.Port
@@ -77,8 +88,9 @@ func (b *balancer) unhonoured(infra, tenant *v1.Service, overridden []core.Field
 			warn("The cloud-config's infraAnnotations override the annotation %s; remove it here.", key)
 		}
 	}
-	if slices.ContainsFunc(tenant.Spec.Ports, func(port v1.ServicePort) bool { return port.NodePort == 0 }) {
-		warn("A port has no node port, so its traffic arrives only if the VMs listen on the port itself. Remove allocateLoadBalancerNodePorts: false.")
+	if tenant.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal && b.wantsSelector(tenant) {
+		warn("Traffic goes to every worker's VM, and under the Local policy those with no Pod of this Service drop it. " +
+			"Set loadBalancer.enableEPSController in the cloud-config, or use the Cluster policy.")
 	}
 	if class := ptr.Deref(infra.Spec.LoadBalancerClass, ""); b.InfraClass != "" && class != b.InfraClass {
 		warn("The infra Service has the loadBalancerClass %q, which cannot change to loadBalancer.infraClass. Delete it to have it made again, with a new address.", class)

@@ -2,6 +2,7 @@ package kubevirt
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
 // settings is the cloud-config of cloud-provider-kubevirt and machine-controller,
@@ -46,6 +48,10 @@ type loadBalancerSettings struct {
 	peerLoadBalancerSettings `yaml:",inline"`
 	serviceSettings          `yaml:",inline"`
 	InfraClass               string `yaml:"infraClass" doc:"The loadBalancerClass of new Services in the KubeVirt cluster."`
+
+	CopyAnnotations  []string    `yaml:"copyAnnotations" doc:"Further annotations to copy from a tenant's Service. A name that ends in * is a prefix."`
+	AllowedAddresses []core.CIDR `yaml:"allowedAddresses" doc:"The ranges from which a tenant's externalIPs are copied."`
+	AllowedVMPorts   []int       `yaml:"allowedVMPorts" doc:"The ports of the VMs themselves that a Service with no node ports may publish."`
 }
 
 // serviceSettings are those that a bare kubeconfig takes too.
@@ -162,6 +168,21 @@ func (s *settings) completeLoadBalancer(file *config.File, variant Variant) {
 	file.CheckClass("loadBalancer.infraClass", lb.InfraClass)
 	if len(lb.StaticRanges) > 0 && variant.NewStaticBalancer == nil {
 		file.Warnf("loadBalancer.staticRanges", "this has no effect here; the KubeVirt cluster's own load balancer decides on a Service's loadBalancerIP")
+	}
+	for key, value := range s.InfraLabels {
+		if len(content.IsLabelKey(key)) > 0 || key == objects.OwnerLabel {
+			file.Errorf("infraLabels", "a key cannot be set; write a label's name, such as example.com/team")
+		} else if len(content.IsLabelValue(value)) > 0 {
+			file.Errorf("infraLabels", "the value of %s is no label value; write up to 63 letters, digits, dashes, dots and underscores", key)
+		}
+	}
+	for _, pattern := range lb.CopyAnnotations {
+		if name := strings.TrimSuffix(pattern, "*"); len(content.IsLabelKey(strings.ToLower(name)+"a")) > 0 || pattern == "" {
+			file.Errorf("loadBalancer.copyAnnotations", "write an annotation's name, or a prefix such as example.com/*")
+		}
+	}
+	if slices.ContainsFunc(lb.AllowedVMPorts, func(port int) bool { return len(validation.IsValidPortNum(port)) > 0 }) {
+		file.Errorf("loadBalancer.allowedVMPorts", "write port numbers, from 1 to 65535")
 	}
 	for key := range s.InfraAnnotations {
 		if len(content.IsLabelKey(strings.ToLower(key))) > 0 || key == copiedAnnotation {

@@ -89,6 +89,9 @@ func (b *balancer) readSlices(ctx context.Context, service string) (ours []*obje
 func slicesFor(infra *v1.Service, endpoints []core.Endpoint) (wanted []discoveryv1.EndpointSlice) {
 	var ports []discoveryv1.EndpointPort
 	for _, port := range infra.Spec.Ports {
+		if port.TargetPort == closedPort {
+			return nil
+		}
 		ports = append(ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: &port.TargetPort.IntVal})
 	}
 	sliceLabels := maps.Clone(infra.Labels)

@@ -8,6 +8,7 @@
 {{- end }}
 - { apiGroups: [""], resources: [events], verbs: [create, patch] }
 - { apiGroups: [""], resources: [services], verbs: [list, watch] }
+- { apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get] }
 - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
 {{- include "hyperccm.reviewRules" . }}
 {{- end }}

@@ -40,6 +40,10 @@ func (a Account) needs(backends []core.Backend) []need {
 	if !a.PerController && slices.ContainsFunc(backends, core.Backend.ServesServices) {
 		needs = append(needs, need{"patch", on{Resource: "services", Subresource: "status"}, false})
 	}
+	if slices.ContainsFunc(backends, core.Backend.ServesServices) {
+		system := on{Resource: "namespaces", Namespace: metav1.NamespaceSystem, Name: metav1.NamespaceSystem}
+		needs = append(needs, need{"get", system, false})
+	}
 	if a.LeaseName != "" {
 		leases := on{Group: "coordination.k8s.io", Resource: "leases", Namespace: a.LeaseNamespace}
 		ours := leases

@@ -55,6 +55,9 @@ func Preview(ctx context.Context, balancer core.Balancer, demand core.Demand) co
 		var outcome core.Outcome
 		if i < len(demand.Services) {
 			outcome.Balance, outcome.Err = balancer.Ensure(ctx, service)
+			if narrower, narrows := balancer.(core.Narrower); narrows && outcome.Err != nil {
+				outcome.Withheld, _ = narrower.Narrow(ctx, service) // The first error is the one to show.
+			}
 		} else {
 			outcome.Err = balancer.Remove(ctx, service)
 		}

@@ -18,6 +18,8 @@ const (
 	Items = 100_000
 	// Pages is the most pages of one list.
 	Pages = 1000
+	// SourceRanges is the most source ranges of one Service.
+	SourceRanges = 1000
 )
 
 // Error is an input past its limit. Its message holds nothing of that input.

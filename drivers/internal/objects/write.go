@@ -2,10 +2,7 @@ package objects
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -54,36 +51,4 @@ func (s *Store) Delete(ctx context.Context, objects ...*Object) error {
 		s.writes.Forget(s.Describe(name))
 	}
 	return nil
-}
-
-// Leftovers are objects with the labels of a Service, which were made for another of the same name. That
-// is an earlier one in this cluster, unless another cluster in the namespace has the same cluster name.
-type Leftovers struct {
-	// Proven are this cluster's, and Doubtful may be.
-	Proven, Doubtful []*Object
-}
-
-// Add takes an object with the cluster name that its label gives. One that is newer than the
-// Service cannot be from an earlier one.
-func (l *Leftovers) Add(object *Object, labelled, clusterName string, service *v1.Service) {
-	switch {
-	case object.GetDeletionTimestamp() != nil:
-	case labelled == clusterName && labelled != core.DefaultClusterName && !object.GetCreationTimestamp().After(service.CreationTimestamp.Time):
-		l.Proven = append(l.Proven, object)
-	case labelled == clusterName, labelled == core.DefaultClusterName:
-		l.Doubtful = append(l.Doubtful, object)
-	}
-}
-
-// Hint tells the owner of a Service that has no address what may be holding it. It is empty if nothing may.
-func (s *Store) Hint(leftovers Leftovers) string {
-	if len(leftovers.Doubtful) == 0 {
-		return ""
-	}
-	var names []string
-	for _, object := range leftovers.Doubtful[:min(len(leftovers.Doubtful), 3)] {
-		names = append(names, s.Describe(object.GetName()))
-	}
-	return fmt.Sprintf("%s was made for a Service of the same name, and may hold the address. Its cluster name does not prove that it is "+
-		"this cluster's, so it stays; delete it if it is.", strings.Join(names, ", "))
 }

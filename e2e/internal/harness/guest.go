@@ -28,6 +28,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// OtherNamespace is for the Services of a second author. Those of the first are in kube-public.
+const OtherNamespace = v1.NamespaceNodeLease
+
 // Guest is the cluster whose Nodes hyperccm serves. Its methods play the kubelet
 // and the operator.
 type Guest struct {
@@ -56,10 +59,16 @@ func NewGuest(t T, cluster *Cluster) *Guest {
 	t.Cleanup(func() {
 		ctx := context.WithoutCancel(t.Context())
 		release := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
-		var services v1.ServiceList
-		require.NoError(t, cluster.Objects.List(ctx, &services, client.InNamespace(metav1.NamespacePublic)))
-		for _, service := range services.Items {
-			require.NoError(t, cluster.Objects.Patch(ctx, &service, release))
+		for _, namespace := range []string{metav1.NamespacePublic, OtherNamespace} {
+			var services v1.ServiceList
+			require.NoError(t, cluster.Objects.List(ctx, &services, client.InNamespace(namespace)))
+			for _, service := range services.Items {
+				require.NoError(t, client.IgnoreNotFound(cluster.Objects.Patch(ctx, &service, release)))
+			}
+			require.NoError(t, errors.Join(
+				cluster.Objects.DeleteAllOf(ctx, &v1.Event{}, client.InNamespace(namespace)),
+				cluster.Objects.DeleteAllOf(ctx, &v1.Service{}, client.InNamespace(namespace)),
+			))
 		}
 		var nodes v1.NodeList
 		require.NoError(t, cluster.Objects.List(ctx, &nodes))
@@ -72,8 +81,6 @@ func NewGuest(t T, cluster *Cluster) *Guest {
 			cluster.Objects.DeleteAllOf(ctx, &v1.Node{}),
 			cluster.Objects.DeleteAllOf(ctx, &appsv1.Deployment{}, client.InNamespace(metav1.NamespaceSystem)),
 			cluster.Objects.DeleteAllOf(ctx, &v1.Event{}, client.InNamespace(metav1.NamespaceDefault)),
-			cluster.Objects.DeleteAllOf(ctx, &v1.Event{}, client.InNamespace(metav1.NamespacePublic)),
-			cluster.Objects.DeleteAllOf(ctx, &v1.Service{}, client.InNamespace(metav1.NamespacePublic)),
 			cluster.Objects.DeleteAllOf(ctx, &coordinationv1.Lease{}, client.InNamespace(metav1.NamespaceSystem)),
 		))
 	})

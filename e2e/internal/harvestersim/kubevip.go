@@ -36,7 +36,7 @@ type announcement struct{ service, address string }
 // StartKubeVIP runs one that also serves the Services of a class.
 func StartKubeVIP(t harness.T, guest *harness.Cluster, class string) *KubeVIP {
 	k := &KubeVIP{client: guest.Client, class: class, held: map[types.UID]announcement{}}
-	informer := coreinformers.NewTypedServiceInformer(guest.Client, metav1.NamespacePublic, 0, nil)
+	informer := coreinformers.NewTypedServiceInformer(guest.Client, metav1.NamespaceAll, 0, nil)
 	_, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Service]{
 		AddFunc:    func(service *v1.Service) { k.announce(t.Context(), service) },
 		UpdateFunc: func(_, service *v1.Service) { k.announce(t.Context(), service) },
@@ -72,7 +72,7 @@ func (k *KubeVIP) announce(ctx context.Context, service *v1.Service) {
 	if ingress := service.Status.LoadBalancer.Ingress; len(ingress) > 0 {
 		inStatus = ingress[0].IP
 	}
-	address := cmp.Or(service.Annotations["kube-vip.io/loadbalancerIPs"], inStatus, service.Spec.LoadBalancerIP)
+	address := cmp.Or(service.Annotations["kube-vip.io/loadbalancerIPs"], service.Spec.LoadBalancerIP, inStatus)
 	if !k.minds(service) || address == "" {
 		return
 	} else if address == "0.0.0.0" {

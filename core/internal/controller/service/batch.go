@@ -102,12 +102,14 @@ func (s *batchReconciler) round(ctx context.Context) (finished bool) {
 	// An earlier outcome is not valid while a round may be undoing it.
 	s.last.Store(nil)
 
-	demand := core.Demand{ClusterName: c.Cluster.Name, Members: members}
+	demand := core.Demand{ClusterName: c.Cluster.Name, Owner: c.Cluster.Owner, Members: members}
 	for _, service := range c.oldestFirst() {
 		if c.needsCleanup(service) {
 			demand.Leaving = append(demand.Leaving, service)
 		} else if c.wantsBalancer(service) && servicehelpers.HasLBFinalizer(service) {
 			demand.Services = append(demand.Services, service)
+		} else if c.isHeld(service) {
+			demand.Held = append(demand.Held, service)
 		}
 	}
 	outcomes := s.Balance(ctx, demand)

@@ -68,9 +68,10 @@ func roleOf(c *Controller, service *v1.Service) string {
 
 func TestOnlyAnnotationsThatWereAddedAreRemoved(t *testing.T) {
 	service := newService()
-	service.Annotations = map[string]string{"users": "own"}
-	setAdded(service, map[string]string{"users": "true", "ours": "true"})
-	assert.Equal(t, map[string]string{"users": "own", "ours": "true", addedAnnotation: "ours"}, service.Annotations)
+	service.Annotations = map[string]string{"users": "true", "defiant": "false"}
+	setAdded(service, map[string]string{"users": "true", "defiant": "true", "ours": "true"})
+	want := map[string]string{"users": "true", "defiant": "true", "ours": "true", addedAnnotation: "defiant,ours"}
+	assert.Equal(t, want, service.Annotations)
 	setAdded(service, nil)
-	assert.Equal(t, map[string]string{"users": "own"}, service.Annotations)
+	assert.Equal(t, map[string]string{"users": "true"}, service.Annotations)
 }

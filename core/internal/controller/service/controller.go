@@ -7,6 +7,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -50,6 +51,8 @@ type Controller struct {
 	// backoff applies after any failure but a conflict, which the queue's own rate limiter is for.
 	backoff *backoff
 	changes changes
+	// detours holds the names of the Nodes whose Pods are reached through other Nodes.
+	detours sync.Map
 }
 
 // NewController must be called before the informers start.
@@ -69,7 +72,9 @@ func NewController(options Options) (*Controller, error) {
 		c.previewer, _ = c.SharedBalancer.(core.Previewer)
 		c.Balancer = &batchReconciler{SharedBalancer: c.SharedBalancer, controller: c, rounds: rounds.New()}
 	}
-	c.Cluster.Changed, c.Cluster.Services, c.Cluster.Endpoints, c.Cluster.EndpointVMs = c.objectChanged, c.served, c.endpoints, c.endpointVMs
+	c.Cluster.Changed = c.objectChanged
+	c.Cluster.Services, c.Cluster.Service = c.served, c.byKey
+	c.Cluster.Endpoints, c.Cluster.EndpointVMs = c.endpoints, c.endpointVMs
 
 	indexErr := c.services.AddTypedIndexers(cache.TypedIndexers[*v1.Service]{byObject + c.Backend: func(service *v1.Service) ([]string, error) {
 		return []string{c.Balancer.ObjectName(c.Cluster.Name, service)}, nil
@@ -136,6 +141,12 @@ func (c *Controller) served() (found []*v1.Service) {
 	return found
 }
 
+func (c *Controller) byKey(key string) *v1.Service {
+	namespace, name, _ := strings.Cut(key, "/")
+	service, _ := c.lister.Services(namespace).Get(name) // It is nil if there is none.
+	return service
+}
+
 func (c *Controller) oldestFirst() []*v1.Service {
 	all, _ := c.lister.List(labels.Everything()) // A cache cannot fail.
 	slices.SortFunc(all, core.CompareAge)
@@ -145,7 +156,7 @@ func (c *Controller) oldestFirst() []*v1.Service {
 // Run works until ctx ends.
 func (c *Controller) Run(ctx context.Context, workers int) {
 	context.AfterFunc(ctx, c.queue.ShutDown)
-	if !cache.WaitFor(ctx, "", c.services.HasSyncedChecker()) {
+	if !cache.WaitFor(ctx, "", c.services.HasSyncedChecker()) || !c.readOwner(ctx) {
 		return
 	}
 	c.Balancer.Start(ctx, c.Cluster)

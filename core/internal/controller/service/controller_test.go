@@ -138,7 +138,8 @@ func start(t *testing.T, service *v1.Service, p *platform, batch bool) rig {
 	require.NoError(t, err)
 	options := Options{
 		Backend: "lab", Backends: []string{"lab", "other"}, Default: "lab", Balancer: p, Interval: time.Minute,
-		Cluster: core.Cluster{Members: func() ([]core.Member, bool) { return []core.Member{{Name: "one"}}, true }}, Writer: r.Cluster, Recorder: r.Recorder, Informers: factory,
+		Cluster: core.Cluster{Client: r.Cluster, Members: func() ([]core.Member, bool) { return []core.Member{{Name: "one"}}, true }},
+		Writer:  r.Cluster, Recorder: r.Recorder, Informers: factory,
 	}
 	if batch {
 		options.Balancer, options.SharedBalancer = nil, p

@@ -47,12 +47,14 @@ func (r Report) Addresses() (addresses []string) {
 
 // Renumbers reports whether a Service that still wants a load balancer would lose an address that it has now.
 func (r Report) Renumbers() bool {
-	return r.Outcome.Err == nil && (!r.Leaving || r.MovesTo != "") && !sets.New(r.Outcome.Addresses...).HasAll(r.Addresses()...)
+	isKept := r.Outcome.Err != nil && !r.Outcome.Withheld
+	return !isKept && (!r.Leaving || r.MovesTo != "") && !sets.New(r.Outcome.Addresses...).HasAll(r.Addresses()...)
 }
 
 // DryRun returns what Run would do for each of the backend's Services, oldest first, and to what they
 // share. It is called in place of Run, once the informers have synced and the platform has been read.
 func (c *Controller) DryRun(ctx context.Context) (reports []*Report, shared []core.Change) {
+	c.readOwner(ctx)
 	if c.SharedBalancer == nil {
 		c.Balancer.Start(ctx, c.Cluster)
 	}
@@ -127,6 +129,8 @@ func (c *Controller) previewSync(ctx context.Context, reports []*Report) (shared
 			next := c.balanced(report.after, report.Outcome.Balance)
 			settled = settled && equality.Semantic.DeepEqual(next.ObjectMeta, report.after.ObjectMeta)
 			report.after = next
+		} else if report.Outcome.Withheld {
+			report.after = c.withheld(report.after)
 		}
 	}
 	return byService[""], settled

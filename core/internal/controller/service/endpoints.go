@@ -49,7 +49,12 @@ func (c *Controller) servicesOn(nodes sets.Set[string]) []*v1.Service {
 		return nil
 	}
 	services := sets.New[*v1.Service]()
-	for _, node := range append(nodes.UnsortedList(), "") {
+	concerned := append(nodes.UnsortedList(), "")
+	for node := range c.detours.Range {
+		concerned = append(concerned, node.(string))
+		c.detours.Delete(node) // The sync that follows notes it again, if it still has Pods.
+	}
+	for _, node := range concerned {
 		found, _ := c.slices.GetIndexer().ByIndex(byNode+c.Backend, node) // The index exists.
 		for _, item := range found {
 			slice := item.(*discoveryv1.EndpointSlice)
@@ -61,8 +66,7 @@ func (c *Controller) servicesOn(nodes sets.Set[string]) []*v1.Service {
 	return services.UnsortedList()
 }
 
-// endpoints goes by each Node's binding, not its name. An endpoint on no Node
-// can be reached through any worker.
+// endpoints goes by each Node's binding, not its name.
 func (c *Controller) endpoints(service *v1.Service) ([]core.Endpoint, bool) {
 	if !c.IsCurrent() || !c.slices.HasSynced() {
 		return nil, false
@@ -77,7 +81,7 @@ func (c *Controller) endpoints(service *v1.Service) ([]core.Endpoint, bool) {
 	}
 	byRef := map[core.Ref]core.Endpoint{}
 	for node, pods := range podsByNode {
-		for _, endpoint := range c.EndpointsOf(node) {
+		for _, endpoint := range c.waysTo(node, service) {
 			endpoint.Terminating = true
 			if earlier, seen := byRef[endpoint.VM.Ref]; seen {
 				endpoint = earlier
@@ -86,6 +90,18 @@ func (c *Controller) endpoints(service *v1.Service) ([]core.Endpoint, bool) {
 		}
 	}
 	return slices.SortedFunc(maps.Values(byRef), func(a, b core.Endpoint) int { return cmp.Compare(a.VM.Ref.ID, b.VM.Ref.ID) }), true
+}
+
+// waysTo returns the VMs through which a Service's Pods on a Node are reached. That is any worker for a Pod on
+// no Node, and also, under the Cluster policy, for one whose Node gets no traffic from this backend.
+func (c *Controller) waysTo(node string, service *v1.Service) []core.Endpoint {
+	own := c.EndpointsOf(node)
+	getsTraffic := node == "" || len(own) > 0 && !own[0].Excluded
+	if getsTraffic || service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal {
+		return own
+	}
+	c.detours.Store(node, true)
+	return append(own, c.EndpointsOf("")...)
 }
 
 // withPods reads a condition that is not set as the EndpointSlice API says to.

@@ -41,7 +41,7 @@ func (c *Controller) reconcile(ctx context.Context, key types.NamespacedName) er
 	case c.needsCleanup(service):
 		return c.cleanUp(ctx, service)
 	case c.isMisdirected(service):
-		c.events.failed(ctx, service, c.checkChoice(service))
+		return c.refuseChoice(ctx, service)
 	case c.wantsBalancer(service):
 		return c.ensure(ctx, service)
 	}
@@ -53,7 +53,7 @@ func (c *Controller) ensure(ctx context.Context, service *v1.Service) error {
 	c.events.ensuring(service, isNew)
 	if isNew {
 		if err := c.admit(ctx, service); err != nil {
-			return c.failed(ctx, service, err)
+			return c.refuse(ctx, service, err)
 		}
 	}
 	if claimed := c.claimed(service); !equality.Semantic.DeepEqual(service, claimed) {
@@ -62,7 +62,7 @@ func (c *Controller) ensure(ctx context.Context, service *v1.Service) error {
 	}
 	balance, err := c.Balancer.Ensure(ctx, service)
 	if err != nil {
-		return c.failed(ctx, service, err)
+		return c.refuse(ctx, service, err)
 	}
 	if _, err := c.write(ctx, service, c.balanced(service, balance)); err != nil {
 		return err
@@ -95,6 +95,10 @@ func (c *Controller) cleanUp(ctx context.Context, service *v1.Service) (err erro
 	if err := c.Balancer.Remove(ctx, service); err != nil {
 		return c.failed(ctx, service, err)
 	}
+	// kube-vip also ignores the deletion of a Service that it is told to ignore, and would go on announcing the address.
+	if service, err = c.write(ctx, service, c.unmasked(service)); err != nil {
+		return err
+	}
 	if _, err := c.write(ctx, service, c.released(service)); err != nil {
 		return err
 	}
@@ -107,7 +111,7 @@ func (c *Controller) preview(ctx context.Context, demand core.Demand) core.Previ
 	if c.previewer == nil {
 		return core.Preview{}
 	}
-	demand.ClusterName = c.Cluster.Name
+	demand.ClusterName, demand.Owner = c.Cluster.Name, c.Cluster.Owner
 	return c.previewer.Preview(ctx, demand)
 }
 

@@ -53,6 +53,29 @@ func (c *Controller) balanced(service *v1.Service, balance core.Balance) *v1.Ser
 	return next
 }
 
+// withheld is ignored by the program that announces addresses. With no address in its status, kube-proxy lets nothing in.
+func (c *Controller) withheld(service *v1.Service) *v1.Service {
+	// The finalizer lets us end the announcement when the Service is deleted.
+	if c.wantsBalancer(service) {
+		service = c.claimed(service)
+	}
+	return c.balanced(service, core.Balance{Status: &v1.LoadBalancerStatus{}, Withheld: true})
+}
+
+// unmasked lets that program see a Service that is about to go. One that may stay for a while remains hidden from it.
+func (c *Controller) unmasked(service *v1.Service) *v1.Service {
+	next := service.DeepCopy()
+	if c.announcer != nil && service.DeletionTimestamp != nil && !lingers(service) {
+		setAdded(next, nil)
+	}
+	return next
+}
+
+// lingers reports whether another finalizer keeps a LoadBalancer Service that has been deleted.
+func lingers(service *v1.Service) bool {
+	return service.DeletionTimestamp != nil && service.Spec.Type == v1.ServiceTypeLoadBalancer && len(service.Finalizers) > 1
+}
+
 // withdrawn no longer asks anyone to announce its address.
 func (c *Controller) withdrawn(service *v1.Service) *v1.Service {
 	var requests []string
@@ -77,6 +100,10 @@ func (c *Controller) released(service *v1.Service) *v1.Service {
 	next.Finalizers = slices.DeleteFunc(next.Finalizers, func(name string) bool { return name == servicehelpers.LoadBalancerCleanupFinalizer })
 	delete(next.Annotations, servedAnnotation)
 	setAdded(next, nil)
+	// Nothing would check what its author asks that program to announce from now on.
+	if lingers(service) {
+		setAdded(next, c.Ignore)
+	}
 	return next
 }
 
@@ -94,7 +121,7 @@ func setAdded(service *v1.Service, annotations map[string]string) {
 	}
 	lacking := map[string]string{}
 	for key, value := range annotations {
-		if _, has := service.Annotations[key]; !has {
+		if service.Annotations[key] != value {
 			lacking[key] = value
 		}
 	}

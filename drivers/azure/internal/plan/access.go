@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 var serviceTag = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._-]{0,79}$`)
@@ -28,6 +30,15 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 	const noRulesName = "azure-disable-load-balancer-nsg-rule"
 	var limited, invalid bool
 	read := func(source string, items []string, takesTags bool) {
+		most := limit.SourceRanges
+		if takesTags {
+			most = mostItems
+		}
+		if len(items) > most {
+			limited, invalid = true, true
+			s.warnf("%s has more than %d items, and lets nobody in. Write fewer.", source, most)
+			return
+		}
 		for _, item := range items {
 			limited, item = true, strings.TrimSpace(item)
 			if cidr, err := netip.ParsePrefix(item); err == nil && cidr == cidr.Masked() && !cidr.Addr().Is4In6() {
@@ -43,7 +54,7 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 	}
 	annotated := func(name string, takesTags bool) {
 		if text, set := a.text(name); set {
-			read("The annotation "+annotationPrefix+name, strings.Split(text, ","), takesTags)
+			read("The annotation "+annotationPrefix+name, strings.SplitN(text, ",", limit.SourceRanges+1), takesTags)
 		}
 	}
 
@@ -53,7 +64,8 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 		if _, set := a.text(rangesName); set {
 			a.refuse(rangesName, "spec.loadBalancerSourceRanges is set too, so keep one of them")
 		}
-	} else if text, _ := a.text("load-balancer-source-ranges"); text != "" {
+	} else {
+		// An empty one is not valid, as in cloud-provider-azure. It is often a template's variable that was not set.
 		annotated("load-balancer-source-ranges", false)
 	}
 	annotated(rangesName, false)
@@ -69,7 +81,9 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 		s.access.tags = []string{"Internet"}
 	}
 
-	deny := a.flag(denyName) && len(s.access.ranges) > 0
+	// A misspelt "true" is refused, but closes all the same.
+	asked, _ := a.text(denyName)
+	deny := (a.flag(denyName) || asked != "" && !strings.EqualFold(asked, "false")) && len(s.access.ranges) > 0
 	if deny && !floating {
 		a.refuse(denyName, "without a floating IP that would shut off the Nodes themselves, so remove one of the two annotations")
 	} else if deny && s.Side == Internal && slices.Contains(service.Spec.IPFamilies, v1.IPv6Protocol) {

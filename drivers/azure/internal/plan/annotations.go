@@ -11,6 +11,9 @@ import (
 
 const annotationPrefix = "service.beta.kubernetes.io/"
 
+// mostItems is the limit of each list in an annotation, apart from source ranges and tags.
+const mostItems = 16
+
 // GroupsAnnotation is ours, and a stored format: the resource groups other than the
 // cluster's, joined by commas, in which a Service's public IPs were last seen.
 const GroupsAnnotation = "hyperccm.io/public-ip-groups"
@@ -34,6 +37,21 @@ type annotations struct {
 func (a *annotations) text(name string) (string, bool) {
 	value, set := a.all[annotationPrefix+name]
 	return strings.TrimSpace(value), set
+}
+
+// list returns the items of an annotation, or none if there are too many.
+func (a *annotations) list(name string) (items []string) {
+	text, _ := a.text(name)
+	if strings.Count(text, ",") >= mostItems {
+		a.refuse(name, fmt.Sprintf("write at most %d items", mostItems))
+		return nil
+	}
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
 }
 
 // first returns the first of the names that is set, else the last.
@@ -97,7 +115,7 @@ func (a *annotations) number(name string, fallback, least, most int32) int32 {
 }
 
 // side takes only the exact word. The old CCM makes a Service public on any other,
-// which is never what "True" or "yes" meant.
+// which is never what "True" or "yes" meant. So those are refused, and close what is public.
 func (a *annotations) side() Side {
 	const name = "azure-load-balancer-internal"
 	switch value := a.all[annotationPrefix+name]; {
@@ -105,6 +123,7 @@ func (a *annotations) side() Side {
 		return Internal
 	case value != "" && !strings.EqualFold(value, "false"):
 		a.refuse(name, "write exactly true or false")
+		return Internal
 	}
 	return Public
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -89,6 +90,9 @@ func (d *draft) serve() (*Service, error) {
 	here := slices.DeleteFunc(slices.Clone(d.services), func(s *Service) bool { return s.Leaving || s.Side != d.side })
 	// Frontends that are in use are claimed first, so that no new one takes their place.
 	for _, s := range here {
+		if err := d.CheckOwner(d.side); err != nil {
+			return s, err
+		}
 		if !d.Balancers[d.side].Exists() && d.Location == "" {
 			return s, d.canCreate()
 		}
@@ -218,8 +222,13 @@ func (d *draft) finish() BalancerPlan {
 		d.lb.Frontends = d.present.Frontends[:1]
 	}
 	plan.Wanted.Properties = d.lb
+	// A load balancer that stays for another owner's sake is free for the next cluster of our name.
+	if left := max(named(d.lb.Pools, d.poolName(false)), named(d.lb.Pools, d.poolName(true))); left < 0 && plan.Retired != nil {
+		plan.Wanted.Tags = maps.Clone(plan.Wanted.Tags)
+		dropTags(plan.Wanted.Tags, d.ownerTag())
+	}
 	if len(d.wanted) > 0 {
-		plan.Wanted.Tags = d.tagged(plan.Wanted.Tags)
+		plan.Wanted.Tags = d.marked(d.tagged(plan.Wanted.Tags))
 		if !plan.Wanted.Exists() {
 			plan.Wanted.Location, plan.Wanted.SKU = d.Location, standard
 		}

@@ -91,6 +91,9 @@ func (w *World) frontendsOf(side Side, s *Service) []Child[Frontend] {
 	return slices.DeleteFunc(slices.Clone(lb.Frontends), func(f Child[Frontend]) bool { return !s.owns(f.Name) && !used[strings.ToLower(f.Name)] })
 }
 
+// HasFrontend reports whether a Service has anything on one side.
+func (w *World) HasFrontend(side Side, s *Service) bool { return len(w.frontendsOf(side, s)) > 0 }
+
 // NoteGroups adds the groups in which the load balancer shows that a Service has public IPs.
 func (w *World) NoteGroups(s *Service) {
 	for _, frontend := range w.frontendsOf(Public, s) {

@@ -155,10 +155,15 @@ func (s *Service) familyOn(id string) *familyConfig {
 // owningServices returns the Services that a public IP of this cluster is for. One with
 // none is a user's, or another cluster's.
 func (w *World) owningServices(ip Resource[PublicIP]) []string {
-	if cluster := tagValue(ip.Tags, clusterTags...); cluster != "" && !strings.EqualFold(cluster, w.Cluster) {
+	if w.isOtherClusters(ip) {
 		return nil
 	}
 	return strings.FieldsFunc(tagValue(ip.Tags, serviceTags...), func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func (w *World) isOtherClusters(ip Resource[PublicIP]) bool {
+	cluster := tagValue(ip.Tags, clusterTags...)
+	return cluster != "" && !strings.EqualFold(cluster, w.Cluster) || w.Owner.IsForeign(w.markOf(ip.Tags))
 }
 
 // Claim returns a public IP as a Service that is given it needs it. The others are
@@ -183,7 +188,7 @@ func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service)
 				extra = append(extra, other.tags)
 			}
 		}
-		ip.Tags = w.tagged(ip.Tags, extra...)
+		ip.Tags = w.marked(w.tagged(ip.Tags, extra...))
 		if !slices.Contains(owningServices, s.name) {
 			ip.Tags[tagKey(ip.Tags, serviceTags...)] = strings.Join(append(owningServices, s.name), ",")
 		}
@@ -233,6 +238,8 @@ func (w *World) Release(present Resource[PublicIP], s *Service) (ip Resource[Pub
 	dropTags(ip.Tags, serviceTags...)
 	if len(owningServices) > 0 {
 		ip.Tags[serviceTags[0]] = strings.Join(owningServices, ",")
+	} else {
+		dropTags(ip.Tags, w.ownerTag())
 	}
 	if tagValue(ip.Tags, dnsTags...) == s.name {
 		dropTags(ip.Tags, dnsTags...)
@@ -242,9 +249,13 @@ func (w *World) Release(present Resource[PublicIP], s *Service) (ip Resource[Pub
 
 // inUse goes by our load balancer itself, as a public IP is slow to show that its frontend is gone.
 func (w *World) inUse(ip Resource[PublicIP]) bool {
-	user := strings.ToLower(ip.Properties.UsedBy.ID)
-	return ip.Properties.NATGateway.ID != "" || user != "" && !strings.HasPrefix(user, strings.ToLower(w.BalancerID(Public))+"/") ||
-		slices.ContainsFunc(w.Balancers[Public].Properties.Frontends, func(f Child[Frontend]) bool { return f.Properties.PublicIP.Is(ip.ID) })
+	isOnIt := func(f Child[Frontend]) bool { return f.Properties.PublicIP.Is(ip.ID) }
+	return w.isAttachedElsewhere(ip) || slices.ContainsFunc(w.Balancers[Public].Properties.Frontends, isOnIt)
+}
+
+func (w *World) isAttachedElsewhere(ip Resource[PublicIP]) bool {
+	user, ours := strings.ToLower(ip.Properties.UsedBy.ID), strings.ToLower(w.BalancerID(Public))+"/"
+	return ip.Properties.NATGateway.ID != "" || user != "" && !strings.HasPrefix(user, ours)
 }
 
 // GroupsNote returns the value of GroupsAnnotation.

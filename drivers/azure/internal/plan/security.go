@@ -196,7 +196,11 @@ func (g *securityRules) revise(child *Child[SecurityRule]) bool {
 
 // isLegacy is true for the rules that cloud-provider-azure wrote before its release 1.28, one for each port and source.
 func (g *securityRules) isLegacy(name string) bool {
-	return ownerOf(g.services, name) != nil || strings.HasPrefix(name, "shared-TCP-") || strings.HasPrefix(name, "shared-UDP-")
+	return ownerOf(g.services, name) != nil || isSharedLegacy(name)
+}
+
+func isSharedLegacy(name string) bool {
+	return strings.HasPrefix(name, "shared-TCP-") || strings.HasPrefix(name, "shared-UDP-")
 }
 
 // destinationsToKeep returns those of a rule's destinations that stay even if no Service asks for them.

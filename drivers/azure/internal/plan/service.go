@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -28,6 +29,7 @@ type Service struct {
 	// Warnings do not stop the work.
 	Warnings []string
 
+	object *v1.Service
 	// name is namespace/name, and prefix starts the name of each child that it owns.
 	name, prefix string
 	subnet       string
@@ -77,14 +79,11 @@ func ReadLeaving(service *v1.Service, config Config) *Service {
 		name, _ := a.text("azure-pls-name")
 		s.PrivateLink = cmp.Or(name, "pls-"+s.childName(""))
 	}
-	for text := range strings.SplitSeq(service.Annotations[annotationPrefix+"azure-additional-public-ips"], ",") {
-		s.addresses.Insert(strings.TrimSpace(text))
-	}
 	s.Leaving = true
 	return s
 }
 
-// Read reads a Service, or says all that is wrong with it.
+// Read reads a Service, and says all that is wrong with it. The Service then still says how far it may be open.
 func Read(service *v1.Service, config Config) (*Service, error) {
 	a := &annotations{all: service.Annotations}
 	a.refuseUnsupported()
@@ -99,7 +98,7 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 	text, _ := a.text("azure-pip-tags")
 	var ok bool
 	s.tags, ok = ParseTags(text)
-	if !ok || slices.ContainsFunc(ownershipTags, func(key string) bool { return tagValue(s.tags, key) != "" }) {
+	if !ok || slices.ContainsFunc(slices.Collect(maps.Keys(s.tags)), isOwnershipTag) {
 		a.refuse("azure-pip-tags", "write up to 40 pairs such as a=b,c=d, with none of <>%&\\?/ in a name, and no tag that says who owns the address")
 	}
 
@@ -129,11 +128,17 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 
 func identify(service *v1.Service, config Config, a *annotations) *Service {
 	s := &Service{
-		UID: service.UID, name: service.Namespace + "/" + service.Name, prefix: cloudprovider.DefaultLoadBalancerName(service),
+		object: service, UID: service.UID, name: service.Namespace + "/" + service.Name, prefix: cloudprovider.DefaultLoadBalancerName(service),
 		Group:  cmp.Or(a.matching("azure-load-balancer-resource-group", resourceName, "write the name of a resource group"), config.Group),
 		Groups: sets.New(strings.ToLower(config.Group)), addresses: sets.New[string](), nodePorts: sets.New[string](),
 	}
-	for group := range strings.SplitSeq(service.Annotations[GroupsAnnotation], ",") {
+	noted := strings.SplitN(service.Annotations[GroupsAnnotation], ",", mostItems+1)
+	// Each group costs a list, for which all Services wait. hyperccm never notes that many, so an author has.
+	if len(noted) > mostItems {
+		s.warnf("The annotation %s lists more than %d groups, and is ignored. Leave it to hyperccm.", GroupsAnnotation, mostItems)
+		noted = nil
+	}
+	for _, group := range noted {
 		if ValidName(group) {
 			s.Groups.Insert(strings.ToLower(group))
 		}
@@ -176,11 +181,10 @@ func (h *familyConfig) annotation(a *annotations, name string) string {
 
 func (s *Service) readIPTags(a *annotations) {
 	const name = "azure-pip-ip-tags"
-	text, set := a.text(name)
-	if set {
+	if _, set := a.text(name); set {
 		s.ipTags = []IPTag{}
 	}
-	for _, pair := range splitList(text) {
+	for _, pair := range a.list(name) {
 		if kind, tag, found := strings.Cut(pair, "="); found {
 			s.ipTags = append(s.ipTags, IPTag{Type: strings.TrimSpace(kind), Tag: strings.TrimSpace(tag)})
 		} else {
@@ -191,25 +195,20 @@ func (s *Service) readIPTags(a *annotations) {
 
 func (s *Service) readAdditional(a *annotations) {
 	const name = "azure-additional-public-ips"
-	text, _ := a.text(name)
-	for _, item := range splitList(text) {
+	for _, item := range a.list(name) {
 		if ip, err := netip.ParseAddr(item); err == nil && ip.Zone() == "" {
 			s.Additional = append(s.Additional, ip)
-			s.addresses.Insert(ip.String())
 		} else {
 			a.refuse(name, "write IP addresses, joined by commas")
 		}
 	}
 }
 
-func splitList(text string) (items []string) {
-	for item := range strings.SplitSeq(text, ",") {
-		item = strings.TrimSpace(item)
-		if item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
+// hadInStatus reports whether the Service has been given an address. Its author cannot write that.
+func (s *Service) hadInStatus(ip netip.Addr) bool {
+	return slices.ContainsFunc(s.object.Status.LoadBalancer.Ingress, func(ingress v1.LoadBalancerIngress) bool {
+		return ingress.IP == ip.String()
+	})
 }
 
 func (s *Service) owns(name string) bool { return strings.HasPrefix(strings.ToLower(name), s.prefix) }

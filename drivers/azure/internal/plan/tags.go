@@ -15,6 +15,11 @@ var (
 	ownershipTags = slices.Concat(serviceTags, clusterTags, dnsTags)
 )
 
+func isOwnershipTag(key string) bool {
+	key = strings.ToLower(key)
+	return slices.Contains(ownershipTags, key) || strings.HasPrefix(key, ownerTagPrefix)
+}
+
 // ParseTags reads `a=b,c=d`, within ARM's limits. Those on their number leave room for ours.
 func ParseTags(text string) (map[string]string, bool) {
 	tags := map[string]string{}
@@ -54,7 +59,7 @@ func dropTags(tags map[string]string, names ...string) {
 func (c Config) tagged(present map[string]string, extra ...map[string]string) map[string]string {
 	tags := map[string]string{}
 	maps.Copy(tags, present)
-	kept := slices.Concat(c.KeptTags, ownershipTags)
+	kept := slices.Concat(c.KeptTags, ownershipTags, []string{ownerTagPrefix})
 	for _, wanted := range append([]map[string]string{c.Tags}, extra...) {
 		for key, value := range wanted {
 			kept = append(kept, key)

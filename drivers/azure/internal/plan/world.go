@@ -27,6 +27,10 @@ type Config struct {
 	// SharedProbe is nil unless all Services with the Cluster policy use one.
 	SharedProbe *Probe
 
+	// AllowedAddresses and AllowedGroups are what Services may use beyond the cluster's own.
+	AllowedAddresses []core.CIDR
+	AllowedGroups    []string
+
 	Tags map[string]string
 	// KeptTags, if set, are the prefixes of the only other tags that stay.
 	KeptTags []string
@@ -50,6 +54,7 @@ const (
 type World struct {
 	Config
 	Cluster string
+	Owner   core.Owner
 	Members []core.Member
 	// Zones are the region's, unless ZonesErr says why they are not known.
 	Zones    []string

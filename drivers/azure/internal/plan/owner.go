@@ -1,0 +1,40 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+)
+
+// ownerTagPrefix starts a stored format. With the cluster's name it makes a tag, whose value is the UID of that
+// cluster's kube-system namespace. Clusters with different names may share a load balancer, so each has its own.
+const ownerTagPrefix = "hyperccm-cluster-uid-"
+
+func (w *World) ownerTag() string { return ownerTagPrefix + strings.ToLower(w.Cluster) }
+
+func (w *World) markOf(tags map[string]string) string { return tagValue(tags, w.ownerTag()) }
+
+// marked returns the tags with this cluster's mark, if that is known.
+func (w *World) marked(tags map[string]string) map[string]string {
+	if w.Owner.UID == "" {
+		return tags
+	}
+	tags = maps.Clone(tags)
+	tags[tagKey(tags, w.ownerTag())] = w.Owner.UID
+	return tags
+}
+
+// CheckOwner fails if a side's load balancer is that of another cluster with our name. One that
+// has no mark goes with the other side's, so that the first cluster can still make its second.
+func (w *World) CheckOwner(side Side) error {
+	if w.markOf(w.Balancers[side].Tags) == "" {
+		side = Public + Internal - side
+	}
+	mark := w.markOf(w.Balancers[side].Tags)
+	if !w.Owner.IsForeign(mark) {
+		return nil
+	}
+	return fmt.Errorf("the load balancer %q belongs to another cluster named %q, whose kube-system has the UID %.40q; "+
+		"give this one its own --cluster-name, or add that UID to loadBalancer.formerClusterUIDs if it replaces that cluster",
+		Ref{ID: w.BalancerID(side)}.name(), w.Cluster, mark)
+}

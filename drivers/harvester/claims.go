@@ -1,0 +1,84 @@
+package harvester
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
+)
+
+// kube-vip announces whatever a Service names, in its annotation or its spec. Anyone who can write
+// a Service can name any address there, so a Service is kept from kube-vip until the address is its own.
+
+// Narrow has nothing to change on Harvester. kube-proxy applies the ports and the source ranges by itself.
+func (b *balancer) Narrow(ctx context.Context, service *v1.Service) (withhold bool, _ error) {
+	if hasUnappliedRanges(service) {
+		return true, nil
+	}
+	if named(service) == "" {
+		return false, nil
+	}
+	f, err := b.find(ctx, service)
+	if err != nil {
+		return false, err
+	}
+	entitled, err := b.isEntitled(ctx, service, f)
+	return err == nil && !entitled, err
+}
+
+// guard keeps a Service from kube-vip if it must be closed, or if it is given no address and names one that is not its own.
+func (b *balancer) guard(ctx context.Context, service *v1.Service, f found, balance core.Balance) (core.Balance, error) {
+	if hasUnappliedRanges(service) {
+		balance.Pending = "The Service is closed, as nothing on Harvester applies the annotation " +
+			v1.AnnotationLoadBalancerSourceRangesKey + ". Move its ranges to spec.loadBalancerSourceRanges."
+		balance.Refused = true
+		return withheld(balance), nil
+	}
+	if balance.Annotations[vipAddresses] != "" || named(service) == "" {
+		return balance, nil
+	}
+	entitled, err := b.isEntitled(ctx, service, f)
+	if !entitled {
+		balance = withheld(balance)
+	}
+	return balance, err
+}
+
+func withheld(balance core.Balance) core.Balance {
+	balance.Withheld, balance.Status = true, &v1.LoadBalancerStatus{}
+	balance.Addresses = nil
+	return balance
+}
+
+// hasUnappliedRanges reports whether a Service asks for source ranges in the form that kube-proxy does not read.
+func hasUnappliedRanges(service *v1.Service) bool {
+	annotated := canonical(service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey])
+	return annotated != "" && annotated != "0.0.0.0/0" && len(service.Spec.LoadBalancerSourceRanges) == 0
+}
+
+// named returns the address that kube-vip announces for a Service unless it is told to ignore that, or "".
+func named(service *v1.Service) string {
+	return canonical(cmp.Or(service.Annotations[vipAddresses], service.Spec.LoadBalancerIP, ingressIP(service)))
+}
+
+// isEntitled reports whether the address that a Service names is its own: from its object, its primary or the static ranges.
+func (b *balancer) isEntitled(ctx context.Context, service *v1.Service, f found) (bool, error) {
+	address := named(service)
+	if address == addressOf(f.own) {
+		return true, nil
+	}
+	if primary := b.cluster.Service(service.Annotations[primaryKey]); primary != nil && address == sharedAddress(primary) {
+		consent, err := b.consentOf(ctx, primary, service)
+		return consent != refused, err
+	}
+	if ip, _ := netip.ParseAddr(address); !core.Within(b.staticRanges, ip) {
+		return false, nil
+	}
+	ctx, _ = dryrun.Begin(ctx) // This only asks, and grants nothing.
+	holder, err := b.holderOf(ctx, service, address, f)
+	return err == nil && holder == "", err
+}
