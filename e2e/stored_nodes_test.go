@@ -161,7 +161,9 @@ func storedNodes(r estateRig) (nodes []*storedNode) {
 	add("proxmox", "proxmox", `"providerID"`)
 	add("azure", "azure", `"instanceID"`)
 	add("kubevirt", "adopted", `"name","adopted":true`).address = "198.51.100.7"
-	add("kubevirt", "template", `"hostname","manyClones":true`)
+	// The note on clones goes once the last of them has.
+	template := add("kubevirt", "template", `"hostname","manyClones":true`)
+	r.Estate["kubevirt"].Create(estate.Machine{Name: "last-copy", UUID: template.uuid, IPs: []string{"192.0.2.98"}})
 
 	cloned := add("kubevirt", "cloned", "")
 	cloned.ruleAndRest = fmt.Sprintf(`"uuid","clones":["kubevirt/%s/clone"]`, cloned.scope)

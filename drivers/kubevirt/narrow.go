@@ -59,17 +59,20 @@ func withinRanges(present, asked []string) []string {
 	case len(present) == 0:
 		return asked
 	}
+	bounds := make([]netip.Prefix, len(asked))
+	for i, text := range asked {
+		bounds[i] = netip.MustParsePrefix(text) // readSourceRanges has written it.
+	}
 	var common []string
 	for _, text := range present {
 		has, _ := netip.ParsePrefix(strings.TrimSpace(text)) // One that is not valid overlaps none.
-		for _, allowed := range asked {
-			switch bound := netip.MustParsePrefix(allowed); {
-			case !has.Overlaps(bound):
-			case has.Bits() < bound.Bits():
-				common = append(common, allowed)
-			case !slices.Contains(common, text):
-				common = append(common, text)
-			}
+		overlapping := slices.DeleteFunc(slices.Clone(bounds), func(bound netip.Prefix) bool { return !bound.Overlaps(has) })
+		if slices.ContainsFunc(overlapping, func(bound netip.Prefix) bool { return bound.Bits() <= has.Bits() }) {
+			common = append(common, text)
+			continue
+		}
+		for _, bound := range overlapping {
+			common = append(common, bound.String())
 		}
 	}
 	if common == nil {
