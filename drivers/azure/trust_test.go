@@ -203,7 +203,8 @@ func TestAnAuthorHarmsOnlyWhatIsTheirsAndClosingWins(t *testing.T) {
 			// One is in another namespace, and one has a victim's name in the other cluster.
 			own, namesake := newService(4), newService(5)
 			own.Namespace, namesake.Name = "other", victims[0].Name
-			first.services, second.services = append(victims, own), []*v1.Service{namesake}
+			first.services = append(first.services, own)
+			second.services = []*v1.Service{namesake}
 			var narrowed int
 			for step := range 25 {
 				rewrite(random, namesake, addresses)

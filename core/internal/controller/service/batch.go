@@ -104,11 +104,12 @@ func (s *batchReconciler) round(ctx context.Context) (finished bool) {
 
 	demand := core.Demand{ClusterName: c.Cluster.Name, Owner: c.Cluster.Owner, Members: members}
 	for _, service := range c.oldestFirst() {
-		if c.needsCleanup(service) {
+		switch {
+		case c.needsCleanup(service):
 			demand.Leaving = append(demand.Leaving, service)
-		} else if c.wantsBalancer(service) && servicehelpers.HasLBFinalizer(service) {
+		case c.wantsBalancer(service) && servicehelpers.HasLBFinalizer(service):
 			demand.Services = append(demand.Services, service)
-		} else if c.isHeld(service) {
+		case c.isHeld(service):
 			demand.Held = append(demand.Held, service)
 		}
 	}
