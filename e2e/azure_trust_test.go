@@ -152,7 +152,9 @@ func TestAzureSecondClusterOfTheSameNameWaits(t *testing.T) {
 	// The second cluster was built to replace the first.
 	firstCCM.Stop()
 	secondCCM.Stop()
+	heir := second.expose("web", with(withFinalizer, fixed(address), from(officeRange)))
 	second.start(fmt.Sprintf(`"loadBalancer": {"formerClusterUIDs": [%q]},`, clusterUID(t, first.Guest)))
-	second.serves(second.expose("web", nil), stranger, 80, second.workers...)
+	assert.Equal(t, address, second.serves(heir, office, 80, second.workers...))
+	assert.NoError(t, second.reaches(stranger, address, 80), "the former cluster's rules are gone")
 	assert.Equal(t, clusterUID(t, second.Guest), first.read(publicLB).Tags[ownerTag])
 }

@@ -99,7 +99,8 @@ func noPodCIDRs(config *appconfig.CompletedConfig, provider cloudprovider.Interf
 		return "--allocate-node-cidrs is false"
 	}
 	if l, ok := provider.(*launcher); ok && !AssignsPodCIDRs(config.ComponentConfig.Generic.Controllers, l.backends) {
-		return "this platform's own CCM ignores --allocate-node-cidrs; to have hyperccm assign pod CIDRs, name node-ipam in --controllers"
+		return "this platform's own CCM ignores --allocate-node-cidrs; " +
+			"to have hyperccm assign pod CIDRs, name node-ipam in --controllers"
 	}
 	return ""
 }

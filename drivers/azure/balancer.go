@@ -65,6 +65,8 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 		r.holdAll(err)
 		return r.outcomes
 	}
+	former := r.FormerServices(r.all)
+	r.all, r.services = append(r.all, former...), append(r.services, former...)
 
 	r.readPublicIPs(ctx)
 	r.validate()

@@ -60,6 +60,10 @@ func (c *Controller) refuse(ctx context.Context, service *v1.Service, why error)
 
 // refuseChoice is for a Service that no backend can take.
 func (c *Controller) refuseChoice(ctx context.Context, service *v1.Service) error {
+	// Its load balancer is where we cannot look, so nothing is known of what it may have.
+	if holder := c.holder(service).Backend; holder != "" && !c.isConfigured(holder) {
+		return c.failed(ctx, service, c.checkChoice(service))
+	}
 	if batch, ok := c.Balancer.(*batchReconciler); ok && c.isHeld(service) {
 		batch.rounds.Wake()
 	}

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // ownerTagPrefix starts a stored format. With the cluster's name it makes a tag, whose value is the UID of that
@@ -37,4 +40,25 @@ func (w *World) CheckOwner(side Side) error {
 	return fmt.Errorf("the load balancer %q belongs to another cluster named %q, whose kube-system has the UID %.40q; "+
 		"give this one its own --cluster-name, or add that UID to loadBalancer.formerClusterUIDs if it replaces that cluster",
 		Ref{ID: w.BalancerID(side)}.name(), w.Cluster, mark)
+}
+
+// FormerServices returns, as Services that are leaving, what a cluster that this one replaces has left on the
+// load balancers. Their ports and addresses are then free for its own. All are this cluster's Services.
+func (w *World) FormerServices(all []*Service) (former []*Service) {
+	for side, lb := range w.Balancers {
+		if mark := w.markOf(lb.Tags); w.Owner.UID == "" || mark == w.Owner.UID || !w.Owner.Has(mark) {
+			continue
+		}
+		for _, rule := range lb.Properties.Rules {
+			pool, prefix := rule.Properties.Pool, anyPrefix.FindString(rule.Name)
+			usesOurPool := pool.Is(w.PoolID(Side(side), false)) || pool.Is(w.PoolID(Side(side), true))
+			if !usesOurPool || prefix == "" || ownerOf(all, rule.Name) != nil || ownerOf(former, rule.Name) != nil {
+				continue
+			}
+			s := ReadLeaving(&v1.Service{}, w.Config)
+			s.UID, s.prefix, s.isFormer = types.UID(prefix), prefix, true
+			former = append(former, s)
+		}
+	}
+	return former
 }

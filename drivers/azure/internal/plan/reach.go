@@ -83,11 +83,13 @@ func (w *World) checkPublicIP(s *Service, h *familyConfig, ip Resource[PublicIP]
 	const fix = "add the group to loadBalancer.allowedResourceGroups in the cloud-config"
 	switch {
 	case w.isAttachedElsewhere(ip):
-		return fmt.Errorf("the public IP %q is in use by something other than this cluster's load balancer; ask for another", ip.Name)
+		return fmt.Errorf("the public IP %q is in use by something other than this cluster's load balancer; "+
+			"ask for another", ip.Name)
 	case !w.AllowsGroup(s.Group):
 		return fmt.Errorf("the Service asks for a further address in the resource group %q; %s", s.Group, fix)
 	case !ip.Exists() && h.ipPrefix != "" && !w.AllowsGroup(GroupOf(h.ipPrefix)):
-		return fmt.Errorf("the public IP prefix is in the resource group %q, which is not the cluster's; %s", GroupOf(h.ipPrefix), fix)
+		return fmt.Errorf("the public IP prefix is in the resource group %q, which is not the cluster's; %s",
+			GroupOf(h.ipPrefix), fix)
 	}
 	return nil
 }
@@ -101,6 +103,8 @@ func (w *World) whyNotItsOwn(s *Service, frontend Child[Frontend], ip Resource[P
 	holder := w.holderOf(s.Side, frontend, ip, all)
 	isOthersFrontend := frontend.Name != "" && holder == nil
 	switch {
+	case holder != nil && holder.isFormer:
+		return "", ""
 	case holder != nil && !core.SharesWith(holder.object, s.object.Namespace):
 		fix = fmt.Sprintf("add %s to that Service's annotation %s", s.object.Namespace, core.ShareWithAnnotation)
 		return "belongs to the Service " + holder.name, fix
@@ -144,7 +148,8 @@ func (w *World) checkPorts(s *Service, h *familyConfig, frontend Child[Frontend]
 		isOthers := !s.owns(child.Name) && rule.Frontend.name() == strings.ToLower(frontend.Name)
 		isOpened := slices.Contains(h.ports[securityProtocol(rule.Protocol)], strconv.Itoa(int(rule.BackendPort)))
 		if isOthers && isOpened && h.floating && !h.asksFor(rule) {
-			return fmt.Errorf("port %d of this address is taken by the rule %q; choose another port or address", rule.BackendPort, child.Name)
+			return fmt.Errorf("port %d of this address is taken by the rule %q; choose another port or address",
+				rule.BackendPort, child.Name)
 		}
 	}
 	return nil

@@ -30,6 +30,8 @@ type Service struct {
 	Warnings []string
 
 	object *v1.Service
+	// isFormer says that it is only what a replaced cluster has left behind.
+	isFormer bool
 	// name is namespace/name, and prefix starts the name of each child that it owns.
 	name, prefix string
 	subnet       string
