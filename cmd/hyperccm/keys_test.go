@@ -32,7 +32,9 @@ var bases = map[string]string{
 var samples = map[string]string{
 	"loadBalancer.staticRanges": "192.0.2.0/28", "clusters[0].url": "https://127.0.0.1:2", "clusters[0].fallback_urls": "https://127.0.0.1:2",
 	"features.provider": "capmox", "features.network.mode": "qemu", "features.network.external_ip_cidrs": "192.0.2.0/24", "features.network.ip_sort_order": "192.0.2.0/24",
-	"subscriptionId": "33333333-3333-4333-8333-333333333333",
+	"loadBalancer.allowedAddresses": "192.0.2.0/28", "loadBalancer.allowedVMPorts": "443",
+	"loadBalancer.formerClusterUIDs": "44444444-4444-4444-8444-444444444444",
+	"subscriptionId":                 "33333333-3333-4333-8333-333333333333",
 }
 
 // companions holds the keys without which another means nothing.

@@ -213,7 +213,9 @@ func TestARefusalIsReportedAndRetriedEverMoreSlowly(t *testing.T) {
 		require.ErrorIs(t, copied.err, s.refusal)
 		assert.InDelta(t, 21, s.listed(), 5)
 
+		s.mu.Lock()
 		s.refusal = nil
+		s.mu.Unlock()
 		pass(5 * time.Second)
 		require.NoError(t, copied.err)
 		assert.Equal(t, map[string]string{"a": "1"}, copied.byName)

@@ -31,6 +31,8 @@ const shutdown, outOfService = cloudapi.TaintNodeShutdown, v1.TaintNodeOutOfServ
 type rig struct {
 	*controllertest.Rig
 	*Controller
+	// begin starts the controllers when time first passes, so that a test can arrange things before that without a race.
+	begin func()
 }
 
 // run starts with the silent Node "web" on VM 1, after a change to the platform.
@@ -46,8 +48,10 @@ func run(t *testing.T, name string, change func(*fake.Driver), test func(*testin
 			})
 			change(r.Driver)
 			r.Start(fake.Node{Name: "web", On: "1", UUID: fake.UUIDA, IP: "10.0.0.1", Taints: taints})
-			r.Go(func() { r.Run(t.Context(), 1) })
-			r.Go(func() { nodes.Run(t.Context()) })
+			r.begin = sync.OnceFunc(func() {
+				r.Go(func() { r.Run(t.Context(), 1) })
+				r.Go(func() { nodes.Run(t.Context()) })
+			})
 			synctest.Wait()
 			test(t, r)
 		})
@@ -65,7 +69,9 @@ func stop(driver *fake.Driver) {
 
 // after returns what has become of the Node: "deleted", or the keys of its taints.
 func (r rig) after(pause time.Duration) (outcome []string) {
+	r.begin()
 	time.Sleep(pause)
+	synctest.Wait()
 	web := r.Node("web")
 	if web == nil {
 		return []string{"deleted"}
@@ -137,14 +143,15 @@ func TestTheLiveNodeHasTheLastWord(t *testing.T) {
 			})
 			require.Equal(t, c.deleted, r.after(time.Minute) != nil)
 			actions := r.Cluster.Actions()
-			last := actions[len(actions)-1]
+			deletion := slices.IndexFunc(actions, func(a clienttesting.Action) bool { return a.Matches("delete", "nodes") })
 			if !c.deleted {
-				assert.Equal(t, "get", last.GetVerb())
+				assert.Equal(t, "get", actions[len(actions)-1].GetVerb())
+				assert.Negative(t, deletion)
 				assert.Empty(t, r.Events())
 				assert.False(t, r.InstanceExists(r.Node("web")), "the plan for the cached Node is to delete it")
 				return
 			}
-			sent := last.(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
+			sent := actions[deletion].(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
 			assert.Equal(t, &metav1.Preconditions{UID: &live.UID, ResourceVersion: &live.ResourceVersion}, sent)
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -231,8 +232,11 @@ func TestAVMWakesOnlyTheNodesThatItMayBe(t *testing.T) {
 				fake.Node{Name: "web.example.com", UUID: fake.UUIDB, New: true, Status: v1.ConditionTrue}, fake.Node{Name: "other", New: true},
 				fake.Node{Name: "labelled", New: true, Status: v1.ConditionTrue, Labels: map[string]string{snapshot.InstanceIDLabel: "chosen"}})
 			time.Sleep(20*time.Minute + 17*time.Second)
+			var mu sync.Mutex
 			var woken []string
 			r.Store.Subscribe(func(change state.Change) {
+				mu.Lock()
+				defer mu.Unlock()
 				assert.False(t, change.Unsettled && woken == nil, name)
 				woken = slices.Concat(woken, change.Nodes, change.Candidates)
 			})
@@ -242,6 +246,8 @@ func TestAVMWakesOnlyTheNodesThatItMayBe(t *testing.T) {
 			(<-sinks).Put(vm)
 			time.Sleep(100 * time.Millisecond)
 			assert.EqualValues(t, min(len(name), 1), r.admitted.Load(), name)
+			mu.Lock()
+			defer mu.Unlock()
 			assert.Len(t, slices.Compact(woken), min(len(name), 1), name)
 		})
 	}
