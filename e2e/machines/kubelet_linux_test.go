@@ -143,8 +143,11 @@ func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
 	require.NoError(t, h.API.DomainSuspend(domain))
 	l.await("The paused guest's kubelet is silent", readiness(v1.ConditionUnknown))
 	l.Hold(5*time.Second, NotShutDown, nodeName)
-	assert.Regexp(t, nodeName+` .* Changing +none`, run(t, Binary(), "nodes",
-		"--cloud-config="+WriteFile(t, "cloud.yaml", outside), "--kubeconfig="+l.KubeconfigFor("hyperccm")))
+	l.await("The Node says that its VM is suspended", Problem("VMSuspended"))
+	output, err := Command(t, "nodes",
+		"--cloud-config="+WriteFile(t, "cloud.yaml", outside), "--kubeconfig="+l.KubeconfigFor("hyperccm")).CombinedOutput()
+	require.Error(t, err, "a Node with a problem fails the command")
+	assert.Regexp(t, nodeName+` .* Suspended +keep +VMSuspended`, string(output))
 
 	require.NoError(t, h.API.DomainDestroy(domain))
 	l.await("The Node of the domain that is off has the taint", ShutDown)
