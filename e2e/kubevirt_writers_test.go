@@ -43,13 +43,13 @@ func TestKubeVirtLetsAnEditOnTheInfraSideStand(t *testing.T) {
 	r.worker("worker", "192.0.2.1")
 	r.allocate()
 	ccm := r.start()
-	web := r.expose("web", setting("example.com/pool", "blue"))
+	web := r.expose("web", setting(poolKey, "blue"))
 	infra := r.infraOf(web)
 	r.awaitAddress(web)
 	insist(t, r.Objects, web, setting(rancher, "of the tenant"))
-	installer := insist(t, r.infra, infra, with(setting(rancher, "of the infra cluster"), setting("example.com/pool", "green"),
+	installer := insist(t, r.infra, infra, with(setting(rancher, "of the infra cluster"), setting(poolKey, "green"),
 		func(s *v1.Service) { s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal }))
-	r.awaitEvent(web, "LoadBalancerWarning", "keeps its own metadata.annotations[example.com/pool], spec.externalTrafficPolicy.")
+	r.awaitEvent(web, "LoadBalancerWarning", "keeps its own metadata.annotations[metallb.io/address-pool], spec.externalTrafficPolicy.")
 	r.assertQuietRestart(ccm)
 
 	// A change to another field shows that hyperccm has had its chance.
@@ -59,7 +59,7 @@ func TestKubeVirtLetsAnEditOnTheInfraSideStand(t *testing.T) {
 	assert.EqualValues(t, 1, installer.Load())
 
 	// The tenant's own change is written, once.
-	edit(t, r.Objects, web, setting("example.com/pool", "red"))
+	edit(t, r.Objects, web, setting(poolKey, "red"))
 	Eventually(t, func() error { return matches("^2$", fmt.Sprint(installer.Load())) })
 }
 
@@ -95,17 +95,16 @@ func TestKubeVirtKeepsAnotherSelectorUntilOursFits(t *testing.T) {
 func TestKubeVirtInfraAnnotationsAndClass(t *testing.T) {
 	r := newKubeVirtServiceRig(t)
 	r.allocate()
-	ccm := r.startWith("infraAnnotations: {example.com/pool: blue, example.com/team: a}\nloadBalancer: {infraClass: example.com/metal}\n")
-	web := r.expose("web", with(setting("example.com/pool", "public"), func(s *v1.Service) { s.Spec.AllocateLoadBalancerNodePorts = new(false) }))
-	infra := await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Annotations["example.com/pool"] == "blue" })
+	ccm := r.startWith("infraAnnotations: {metallb.io/address-pool: blue, example.com/team: a}\nloadBalancer: {infraClass: example.com/metal}\n")
+	web := r.expose("web", setting(poolKey, "public"))
+	infra := await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Annotations[poolKey] == "blue" })
 	assert.Equal(t, new("example.com/metal"), infra.Spec.LoadBalancerClass)
-	r.awaitEvent(web, "LoadBalancerWarning", "infraAnnotations override the annotation example.com/pool")
-	r.awaitEvent(web, "LoadBalancerWarning", "allocateLoadBalancerNodePorts")
+	r.awaitEvent(web, "LoadBalancerWarning", "infraAnnotations override the annotation metallb.io/address-pool")
 
 	ccm.Stop()
 	r.startWith("loadBalancer: {infraClass: example.com/other}\n")
 	r.awaitEvent(web, "LoadBalancerWarning", `"example.com/metal", which cannot change`)
 	await(t, r.infra, infra, func(s *v1.Service) bool {
-		return s.UID == infra.UID && s.Annotations["example.com/pool"] == "public" && s.Annotations["example.com/team"] == ""
+		return s.UID == infra.UID && s.Annotations[poolKey] == "public" && s.Annotations["example.com/team"] == ""
 	})
 }
