@@ -13,6 +13,7 @@ linters:
     - forbidigo
     - gocritic
     - gosec
+    - lll
     - loggercheck
     - misspell
     - nilerr
@@ -29,6 +30,9 @@ linters:
     forbidigo:
       forbid:
         - { pattern: '^time\.(Now|Since|Until|Sleep|After)$', msg: a decision is given the time }
+    lll:
+      line-length: 120
+      tab-width: 4
     misspell:
       mode: restricted
     # The harness's checks read as sentences in the end-to-end tests.
@@ -93,8 +97,6 @@ linters:
         below-app:
           files: ["**/core/**", "**/config/**", "**/drivers/**"]
           deny:
-            - { pkg: github.com/hyperccm/hyperccm/internal/reload, desc: only app wires the process together }
-            - { pkg: github.com/hyperccm/hyperccm/internal/stepdown, desc: only app wires the process together }
             - { pkg: github.com/hyperccm/hyperccm/charts, desc: only app embeds the chart }
             - { pkg: github.com/hyperccm/hyperccm/app, desc: only a main package calls it }
         app:
@@ -108,16 +110,17 @@ linters:
         simulators:
           files: ["!**/e2e/**", "!$test"]
           deny:
-            - { pkg: github.com/hyperccm/hyperccm/drivers/proxmox/pvesim, desc: a simulator is not linked into the product }
-            - { pkg: github.com/hyperccm/hyperccm/drivers/azure/armsim, desc: a simulator is not linked into the product }
-            - { pkg: github.com/hyperccm/hyperccm/internal/libvirtd, desc: a test rig is not linked into the product }
+            - { pkg: github.com/hyperccm/hyperccm/internal/simulators, desc: a simulator is not linked into the product }
   exclusions:
     presets: [std-error-handling]
     rules:
       - path-except: ^core/internal/(nodeplan|match|proof|address|snapshot)/
         linters: [forbidigo]
+      # Go cannot break a struct tag, and a key's tag holds its line of the manual.
+      - source: '`yaml:"'
+        linters: [lll]
       # Tests, their rig and the packager run programs and read files of their own making.
-      - path: (_test\.go$|^e2e/|^tools/|^internal/libvirtd/)
+      - path: (_test\.go$|^e2e/|^tools/|^internal/simulators/libvirtd/)
         linters: [gosec]
       - path: ^e2e/
         linters: [revive]

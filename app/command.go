@@ -21,11 +21,11 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/klog/v2"
 
+	"github.com/hyperccm/hyperccm/app/internal/health"
+	"github.com/hyperccm/hyperccm/app/internal/reload"
+	"github.com/hyperccm/hyperccm/app/internal/stepdown"
 	"github.com/hyperccm/hyperccm/charts"
 	"github.com/hyperccm/hyperccm/core/provider"
-	"github.com/hyperccm/hyperccm/internal/health"
-	"github.com/hyperccm/hyperccm/internal/reload"
-	"github.com/hyperccm/hyperccm/internal/stepdown"
 )
 
 const description = `hyperccm tells Kubernetes which virtual machine each Node is.

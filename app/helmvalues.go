@@ -17,9 +17,9 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/validate"
 	"sigs.k8s.io/yaml"
 
+	"github.com/hyperccm/hyperccm/app/internal/installed"
 	"github.com/hyperccm/hyperccm/charts"
 	"github.com/hyperccm/hyperccm/config"
-	"github.com/hyperccm/hyperccm/internal/installed"
 )
 
 // podValues are the chart's values that decide what the Pod reads.

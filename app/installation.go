@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/hyperccm/hyperccm/app/internal/installed"
 	"github.com/hyperccm/hyperccm/config"
-	"github.com/hyperccm/hyperccm/internal/installed"
 )
 
 // installation is a hyperccm that is installed in a cluster, with those of its flags that the commands heed.

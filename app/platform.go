@@ -8,11 +8,11 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/hyperccm/hyperccm/app/internal/reload"
+	"github.com/hyperccm/hyperccm/app/internal/stepdown"
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/provider"
-	"github.com/hyperccm/hyperccm/internal/reload"
-	"github.com/hyperccm/hyperccm/internal/stepdown"
 )
 
 // standardInput stands for it in the place of a path.

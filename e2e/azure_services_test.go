@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 // everyKind creates, edits and deletes a Service of each kind.

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 	rbacv1 "k8s.io/api/rbac/v1"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 // distDir is outside the checkout. TestMain removes it.

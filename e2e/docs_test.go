@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/hyperccm/hyperccm/charts"
-	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
 )
 
 var updateDocs = flag.Bool("update", false, "write the sample output into the docs")

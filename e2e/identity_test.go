@@ -12,11 +12,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
-	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
 )
 
 // These tests reuse IDs, names and UUIDs, as platforms do.

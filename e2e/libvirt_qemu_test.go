@@ -12,7 +12,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
-	"github.com/hyperccm/hyperccm/internal/libvirtd"
+	"github.com/hyperccm/hyperccm/internal/simulators/libvirtd"
 )
 
 // qemuRig has two hosts with real guests, for what the in-memory hypervisor cannot show.

@@ -3,10 +3,10 @@ package e2e
 import (
 	"testing"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
-	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
 )
 
 // stand is any one platform with its guest cluster, for tests that hold for all.

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
 )
 
 // joinAs binds a Node to a VM of its own, and returns the VMID.

@@ -10,9 +10,9 @@ import (
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 func TestServicesOfOurClass(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 var (

@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 // storedNode is a Node as a release left it. The text is spelt out, so that no change to

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 // The objects in this file are spelt out as releases stored them, so that no change to the product can change them too.

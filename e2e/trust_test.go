@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
 )
 
 // A kubelet writes its own Node, our record included. What it claims there may harm no other Node.

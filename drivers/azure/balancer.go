@@ -13,7 +13,6 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
-	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 // balancer serves LoadBalancer Services, by applying what package plan wants.
@@ -30,7 +29,7 @@ type balancer struct {
 	// members of pools whose NICs lack our mark. Both go by IDs in lower case.
 	nodes    map[string]string
 	unmarked sets.Set[string]
-	writes   change.History
+	writes   core.WriteHistory
 }
 
 // round is one call of Balance.

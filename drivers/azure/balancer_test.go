@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 var (

@@ -20,7 +20,7 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/drivertest"
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 const group = "Orchard-RG"

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 func TestAListPastItsLimitIsRefusedByName(t *testing.T) {

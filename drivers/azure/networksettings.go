@@ -14,7 +14,6 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
-	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 // networkSettings are the keys for Services and routes.
@@ -152,7 +151,7 @@ func (s settings) serve(backend *core.Backend, file *config.File, d *driver, gro
 		}
 	}
 
-	backend.SharedBalancer = &balancer{connection: conn, config: c, machinesAtOnce: cmp.Or(max(s.MachineBatch, 0), writesAtOnce), nodes: map[string]string{}, writes: change.NewHistory()}
+	backend.SharedBalancer = &balancer{connection: conn, config: c, machinesAtOnce: cmp.Or(max(s.MachineBatch, 0), writesAtOnce), nodes: map[string]string{}, writes: core.NewWriteHistory()}
 	if table := id("routeTables", "routeTableName", s.RouteTable, "routeTableResourceGroup", s.RouteGroup); table != "" {
 		backend.Router = &router{connection: conn, config: c, table: table, former: sets.New[string]()}
 		// As in cloud-provider-azure, a wait of 0 means the default.

@@ -7,12 +7,11 @@ import (
 	"sync"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 // observer follows the writes of one round. Its methods do nothing on nil.
 type observer struct {
-	history change.History
+	history core.WriteHistory
 
 	mu sync.Mutex
 	// pretended holds what a dry run would have left of each resource, by its ID in lower case, so
@@ -21,7 +20,7 @@ type observer struct {
 	undone    []string
 }
 
-func newObserver(history change.History) *observer {
+func newObserver(history core.WriteHistory) *observer {
 	return &observer{history: history, pretended: map[string][]byte{}}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 // The driver reads the pages of VMs itself, and has the SDK read those of scale sets.

@@ -12,7 +12,6 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
-	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 var _ core.Previewer = (*balancer)(nil)
@@ -20,7 +19,7 @@ var _ core.Previewer = (*balancer)(nil)
 // Preview runs a round on a balancer of its own, which remembers nothing and disturbs no other.
 func (b *balancer) Preview(ctx context.Context, demand core.Demand) core.Preview {
 	ctx, journal := dryrun.Begin(ctx)
-	fresh := &balancer{connection: b.connection, config: b.config, machinesAtOnce: b.machinesAtOnce, nodes: map[string]string{}, writes: change.NewHistory()}
+	fresh := &balancer{connection: b.connection, config: b.config, machinesAtOnce: b.machinesAtOnce, nodes: map[string]string{}, writes: core.NewWriteHistory()}
 	preview := core.Preview{Outcomes: fresh.Balance(ctx, demand)}
 	for _, planned := range journal.Changes() {
 		preview.Changes = append(preview.Changes, splitByService(planned, slices.Concat(demand.Services, demand.Leaving))...)
@@ -62,7 +61,7 @@ func describeChange[P any](present, wanted plan.Resource[P], remove bool) core.C
 	case !present.Exists():
 		planned.Verb = core.Create
 	}
-	planned.Fields = change.Fields(present, wanted)
+	planned.Fields = core.ChangedFields(present, wanted)
 	return planned
 }
 

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 func sharedFiles(t *testing.T, patterns ...string) (paths []string) {

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 // oldKeys are those of cloud-provider-azure, apart from the four that every cloud-config here has.

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/internal/libvirtd"
+	"github.com/hyperccm/hyperccm/internal/simulators/libvirtd"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/internal/libvirtd"
+	"github.com/hyperccm/hyperccm/internal/simulators/libvirtd"
 )
 
 func TestANewHostHoldsUpDeletionsUntilItAnswers(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/drivertest"
-	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
+	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
 )
 
 const (

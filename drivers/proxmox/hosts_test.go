@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
+	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
 )
 
 var vmAuditAlone = map[string][]string{"/": {"VM.Audit"}}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
-	"github.com/hyperccm/hyperccm/internal/libvirtd"
+	"github.com/hyperccm/hyperccm/internal/simulators/libvirtd"
 )
 
 const (

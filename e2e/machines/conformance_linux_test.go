@@ -13,7 +13,7 @@ import (
 	"github.com/hyperccm/hyperccm/core/drivertest"
 	"github.com/hyperccm/hyperccm/core/provider"
 	"github.com/hyperccm/hyperccm/drivers/libvirt"
-	"github.com/hyperccm/hyperccm/internal/libvirtd"
+	"github.com/hyperccm/hyperccm/internal/simulators/libvirtd"
 )
 
 func TestTheLibvirtDriverConforms(t *testing.T) {

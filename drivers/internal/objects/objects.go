@@ -25,7 +25,6 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/feed"
 	"github.com/hyperccm/hyperccm/drivers/internal/transport"
-	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 // longestPause is between two tries of a watch that keeps failing, as one does that is not permitted.
@@ -47,7 +46,7 @@ type Store struct {
 	// watch starts the watch, unless it runs already.
 	watch   func()
 	indexes map[string]func(*Object) string
-	writes  change.History
+	writes  core.WriteHistory
 }
 
 // New returns a store that makes no call yet.
@@ -60,7 +59,7 @@ func New(client dynamic.Interface, resource schema.GroupVersionResource, kind, n
 		reviews:   client.Resource(accessReviews),
 		watched:   newWatched(),
 		indexes:   map[string]func(*Object) string{},
-		writes:    change.NewHistory(),
+		writes:    core.NewWriteHistory(),
 	}
 	s.source = feed.Source[*Object]{Page: s.page, Watch: s.client.Watch}
 	return s

@@ -7,13 +7,12 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
-	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 // Save creates wanted if present is nil, and otherwise updates it if it differs.
 // Harvester's role has no patch.
 func (s *Store) Save(ctx context.Context, present, wanted *Object) (saved *Object, err error) {
-	planned := core.Change{Object: s.Describe(wanted.GetName()), Verb: core.Update, Fields: change.Fields(present, wanted)}
+	planned := core.Change{Object: s.Describe(wanted.GetName()), Verb: core.Update, Fields: core.ChangedFields(present, wanted)}
 	if present == nil {
 		planned.Verb = core.Create
 	}

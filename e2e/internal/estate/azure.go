@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hyperccm/hyperccm/drivers/azure/armsim"
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
 // AzureGroup is the resource group of the VMs.

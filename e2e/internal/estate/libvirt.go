@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
-	"github.com/hyperccm/hyperccm/internal/libvirtd"
+	"github.com/hyperccm/hyperccm/internal/simulators/libvirtd"
 )
 
 // Libvirt is real daemons with in-memory domains. Those make up their own addresses, and have no hostnames.

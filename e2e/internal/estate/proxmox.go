@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hyperccm/hyperccm/drivers/proxmox/pvesim"
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
+	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
 )
 
 // ProxmoxToken is the ID of the CCM's token.

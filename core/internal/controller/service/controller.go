@@ -25,7 +25,6 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/rounds"
-	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 const (
@@ -44,7 +43,7 @@ type Controller struct {
 	services cache.TypedSharedIndexInformer[*v1.Service]
 	slices   cache.TypedSharedIndexInformer[*discoveryv1.EndpointSlice]
 	events   *reporter
-	writes   change.History
+	writes   core.WriteHistory
 	// previewer and announcer are the balancer, or nil if it is no such thing.
 	previewer core.Previewer
 	announcer core.Announcer
@@ -59,7 +58,7 @@ type Controller struct {
 func NewController(options Options) (*Controller, error) {
 	informer := options.Informers.Core().V1().Services()
 	c := &Controller{
-		Options: options, lister: informer.Lister(), services: informer.TypedInformer(), events: newReporter(options.Recorder), writes: change.NewHistory(),
+		Options: options, lister: informer.Lister(), services: informer.TypedInformer(), events: newReporter(options.Recorder), writes: core.NewWriteHistory(),
 		backoff: newBackoff(),
 		changes: changes{woken: make(chan struct{}, 1), nodes: sets.New[string]()},
 		queue: workqueue.NewTypedRateLimitingQueueWithConfig(

@@ -12,7 +12,6 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/kube"
-	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 // mostSyncs bounds how many syncs of a Service a dry run follows. Some changes take two: one
@@ -71,7 +70,7 @@ func (c *Controller) DryRun(ctx context.Context) (reports []*Report, shared []co
 		if report.Leaving && report.Outcome.Err == nil {
 			report.after = c.released(report.after)
 		}
-		if fields := change.Fields(report.Service, report.after); len(fields) > 0 {
+		if fields := core.ChangedFields(report.Service, report.after); len(fields) > 0 {
 			report.Changes = append(report.Changes, core.Change{Object: objectOf(report.Service), Verb: core.Update, Fields: fields})
 		}
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/kube"
-	"github.com/hyperccm/hyperccm/internal/change"
 )
 
 // reconcile orders its writes so that it can be killed between any two: the finalizer
@@ -127,7 +126,7 @@ func (c *Controller) write(ctx context.Context, service, desired *v1.Service) (*
 	if equality.Semantic.DeepEqual(service, desired) {
 		return service, nil
 	}
-	object, fields := objectOf(service), change.Fields(service, desired)
+	object, fields := objectOf(service), core.ChangedFields(service, desired)
 	if err := c.writes.Check(object, fields); err != nil {
 		return nil, c.failed(ctx, service, err)
 	}

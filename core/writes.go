@@ -1,4 +1,4 @@
-package change
+package core
 
 import (
 	"fmt"
@@ -7,36 +7,34 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/cache"
-
-	"github.com/hyperccm/hyperccm/core"
 )
 
 const (
 	// freeWrites is how often the same write is made before it counts as a fight.
 	freeWrites               = 3
 	firstPause, longestPause = 2 * time.Second, 2 * time.Minute
-	// memory outlasts the longest pause and the retry after it.
-	memory = 10 * time.Minute
+	// writeMemory outlasts the longest pause and the retry after it.
+	writeMemory = 10 * time.Minute
 	// namedFields is how many fields a message names.
 	namedFields = 3
 )
 
-// History notices a write that keeps being undone: the same change to the same object, with no
+// WriteHistory notices a write that keeps being undone: the same change to the same object, with no
 // other in between. It is safe for concurrent use.
-type History struct{ last *cache.Expiring }
+type WriteHistory struct{ last *cache.Expiring }
 
 // write is the last one to an object.
 type write struct {
-	fields  []core.FieldChange
+	fields  []FieldChange
 	repeats int
 	at      time.Time
 }
 
-// NewHistory returns one that remembers nothing yet.
-func NewHistory() History { return History{last: cache.NewExpiring()} }
+// NewWriteHistory returns one that remembers nothing yet.
+func NewWriteHistory() WriteHistory { return WriteHistory{last: cache.NewExpiring()} }
 
 // Check returns an error, which names the fields but no value, if this write must wait.
-func (h History) Check(object string, fields []core.FieldChange) error {
+func (h WriteHistory) Check(object string, fields []FieldChange) error {
 	last := h.lastIfSame(object, fields)
 	if last.repeats < freeWrites || time.Since(last.at) >= min(firstPause<<min(last.repeats-freeWrites, 10), longestPause) {
 		return nil
@@ -45,7 +43,7 @@ func (h History) Check(object string, fields []core.FieldChange) error {
 }
 
 // Undone returns an error if this write has been undone again and again, even if it need not wait.
-func (h History) Undone(object string, fields []core.FieldChange) error {
+func (h WriteHistory) Undone(object string, fields []FieldChange) error {
 	if h.lastIfSame(object, fields).repeats < freeWrites {
 		return nil
 	}
@@ -61,18 +59,18 @@ func (h History) Undone(object string, fields []core.FieldChange) error {
 }
 
 // Wrote notes a write that succeeded.
-func (h History) Wrote(object string, fields []core.FieldChange) {
-	h.last.Set(object, write{fields: fields, repeats: h.lastIfSame(object, fields).repeats + 1, at: time.Now()}, memory)
+func (h WriteHistory) Wrote(object string, fields []FieldChange) {
+	h.last.Set(object, write{fields: fields, repeats: h.lastIfSame(object, fields).repeats + 1, at: time.Now()}, writeMemory)
 }
 
 // Forget drops an object that has been deleted.
-func (h History) Forget(object string) { h.last.Delete(object) }
+func (h WriteHistory) Forget(object string) { h.last.Delete(object) }
 
-func (h History) lastIfSame(object string, fields []core.FieldChange) write {
+func (h WriteHistory) lastIfSame(object string, fields []FieldChange) write {
 	item, _ := h.last.Get(object)
 	last, _ := item.(write)
 	// The other writer may put another value there each time, so only ours is compared.
-	if !slices.EqualFunc(last.fields, fields, func(a, b core.FieldChange) bool { return a.Path == b.Path && a.To == b.To }) {
+	if !slices.EqualFunc(last.fields, fields, func(a, b FieldChange) bool { return a.Path == b.Path && a.To == b.To }) {
 		return write{}
 	}
 	return last

@@ -1,4 +1,4 @@
-package change
+package core
 
 import (
 	"encoding/json"
@@ -7,29 +7,27 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/hyperccm/hyperccm/core"
 )
 
 func TestFields(t *testing.T) {
 	for _, c := range []struct {
 		before, after string
-		want          []core.FieldChange
+		want          []FieldChange
 	}{
 		{`{"a": {"b": 1}}`, `{"a": {"b": 1}, "c": {}, "d": []}`, nil},
-		{`null`, `{"a": {"b": "x"}}`, []core.FieldChange{{Path: "a.b", To: "x"}}},
-		{`{"a": {"b.c/d": "x"}}`, `{"a": {"e": ""}}`, []core.FieldChange{{Path: "a.e", To: `""`}, {Path: "a[b.c/d]", From: "x"}}},
-		{`{"a": ["x", "y"]}`, `{"a": ["y"]}`, []core.FieldChange{{Path: "a", From: `["x","y"]`, To: `["y"]`}}},
-		{`{"a": [{"name": "x", "n": 1}, {"name": "y"}]}`, `{"a": [{"name": "y"}, {"name": "x", "n": 2}]}`, []core.FieldChange{{Path: "a[x].n", From: "1", To: "2"}}},
+		{`null`, `{"a": {"b": "x"}}`, []FieldChange{{Path: "a.b", To: "x"}}},
+		{`{"a": {"b.c/d": "x"}}`, `{"a": {"e": ""}}`, []FieldChange{{Path: "a.e", To: `""`}, {Path: "a[b.c/d]", From: "x"}}},
+		{`{"a": ["x", "y"]}`, `{"a": ["y"]}`, []FieldChange{{Path: "a", From: `["x","y"]`, To: `["y"]`}}},
+		{`{"a": [{"name": "x", "n": 1}, {"name": "y"}]}`, `{"a": [{"name": "y"}, {"name": "x", "n": 2}]}`, []FieldChange{{Path: "a[x].n", From: "1", To: "2"}}},
 	} {
-		assert.Equal(t, c.want, Fields(json.RawMessage(c.before), json.RawMessage(c.after)), "%s to %s", c.before, c.after)
+		assert.Equal(t, c.want, ChangedFields(json.RawMessage(c.before), json.RawMessage(c.after)), "%s to %s", c.before, c.after)
 	}
 }
 
 func TestHistoryHoldsBackOnlyARepeatedWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := NewHistory()
-		to := func(value string) []core.FieldChange { return []core.FieldChange{{Path: "port", To: value}} }
+		h := NewWriteHistory()
+		to := func(value string) []FieldChange { return []FieldChange{{Path: "port", To: value}} }
 		for _, value := range []string{"a", "b", "a", "b", "a", "b", "secret", "secret", "secret"} {
 			assert.NoError(t, h.Check("web", to(value)))
 			h.Wrote("web", to(value))

@@ -1,6 +1,4 @@
-// Package change describes writes to objects that others write too: which fields a
-// write changes, and whether the same write keeps being undone.
-package change
+package core
 
 import (
 	"encoding/json"
@@ -8,43 +6,41 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-
-	"github.com/hyperccm/hyperccm/core"
 )
 
-// Fields returns the fields in which two versions of an object differ, as their JSON shows them.
+// ChangedFields returns the fields in which two versions of an object differ, as their JSON shows them.
 // A nil version has no fields.
-func Fields[T any](before, after T) []core.FieldChange {
-	return compare("", tree(before), tree(after))
+func ChangedFields[T any](before, after T) []FieldChange {
+	return compareFields("", jsonTree(before), jsonTree(after))
 }
 
-func tree[T any](object T) (decoded any) {
+func jsonTree[T any](object T) (decoded any) {
 	// Every caller's objects are sent to a server as JSON, so they encode.
 	text, _ := json.Marshal(object)
 	_ = json.Unmarshal(text, &decoded)
 	return decoded
 }
 
-func compare(path string, before, after any) (changes []core.FieldChange) {
+func compareFields(path string, before, after any) (changes []FieldChange) {
 	if reflect.DeepEqual(before, after) {
 		return nil
 	}
-	from, fromHasParts := parts(path, before)
-	to, toHasParts := parts(path, after)
+	from, fromHasParts := jsonParts(path, before)
+	to, toHasParts := jsonParts(path, after)
 	if !fromHasParts || !toHasParts {
-		return []core.FieldChange{{Path: path, From: text(before), To: text(after)}}
+		return []FieldChange{{Path: path, From: jsonText(before), To: jsonText(after)}}
 	}
 	all := map[string]any{}
 	maps.Copy(all, from)
 	maps.Copy(all, to)
 	for _, part := range slices.Sorted(maps.Keys(all)) {
-		changes = append(changes, compare(part, from[part], to[part])...)
+		changes = append(changes, compareFields(part, from[part], to[part])...)
 	}
 	return changes
 }
 
-// parts returns the fields of an object, or the items of a list whose items have names, by their paths.
-func parts(path string, value any) (map[string]any, bool) {
+// jsonParts returns the fields of an object, or the items of a list whose items have names, by their paths.
+func jsonParts(path string, value any) (map[string]any, bool) {
 	found := map[string]any{}
 	switch value := value.(type) {
 	case nil:
@@ -70,7 +66,7 @@ func parts(path string, value any) (map[string]any, bool) {
 	return found, true
 }
 
-func text(value any) string {
+func jsonText(value any) string {
 	if plain, isString := value.(string); value == nil || isString && plain != "" {
 		return plain
 	}
