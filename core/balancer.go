@@ -29,20 +29,13 @@ type Balancer interface {
 	// VMsChanged is called after VMs have changed, and reports whether every
 	// Service must be ensured again for that.
 	VMsChanged(ctx context.Context) (ensureAll bool, err error)
-	// UsesEndpoints reports whether Ensure calls Cluster.Endpoints or Cluster.EndpointVMs.
+	// UsesEndpoints reports whether Ensure calls Cluster.Endpoints.
 	UsesEndpoints() bool
 	// CheckRights reports which permissions the credentials have. It changes nothing on the platform.
 	CheckRights(ctx context.Context) []Right
 }
 
-// Annotator is a Balancer whose annotations on a Service have others act on its behalf.
-type Annotator interface {
-	// Annotations names them. They are removed before the Service's object is.
-	Annotations() []string
-}
-
-// Announcer is a Balancer whose addresses are announced by a program in the cluster, such as
-// kube-vip. It says more than an Annotator, and is asked in its place.
+// Announcer is a Balancer whose addresses are announced by a program in the cluster, such as kube-vip.
 type Announcer interface {
 	// Requests names the annotations that the Balancer has put on this Service for that program.
 	// They are removed before the Service's object is, so that no freed address is announced.
@@ -85,8 +78,6 @@ type Cluster struct {
 	Members func() ([]Member, bool)
 	// Endpoints returns the VMs through which a Service's Pods are reached, and whether that is known.
 	Endpoints func(*v1.Service) ([]Endpoint, bool)
-	// EndpointVMs is Endpoints without the conditions, and without those that are excluded.
-	EndpointVMs func(*v1.Service) ([]*VM, bool)
 }
 
 // Endpoint is a VM whose Node runs Pods of a Service.

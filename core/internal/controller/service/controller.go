@@ -73,7 +73,7 @@ func NewController(options Options) (*Controller, error) {
 	}
 	c.Cluster.Changed = c.objectChanged
 	c.Cluster.Services, c.Cluster.Service = c.served, c.byKey
-	c.Cluster.Endpoints, c.Cluster.EndpointVMs = c.endpoints, c.endpointVMs
+	c.Cluster.Endpoints = c.endpoints
 
 	indexErr := c.services.AddTypedIndexers(cache.TypedIndexers[*v1.Service]{byObject + c.Backend: func(service *v1.Service) ([]string, error) {
 		return []string{c.Balancer.ObjectName(c.Cluster.Name, service)}, nil

@@ -114,13 +114,3 @@ func withPods(endpoint core.Endpoint, pods []discoveryv1.EndpointConditions) cor
 	}
 	return endpoint
 }
-
-func (c *Controller) endpointVMs(service *v1.Service) (vms []*core.VM, known bool) {
-	endpoints, known := c.endpoints(service)
-	for _, endpoint := range endpoints {
-		if !endpoint.Excluded {
-			vms = append(vms, endpoint.VM)
-		}
-	}
-	return vms, known
-}

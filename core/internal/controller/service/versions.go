@@ -81,8 +81,6 @@ func (c *Controller) withdrawn(service *v1.Service) *v1.Service {
 	var requests []string
 	if c.announcer != nil {
 		requests = c.announcer.Requests(service)
-	} else if annotator, ok := c.Balancer.(core.Annotator); ok {
-		requests = annotator.Annotations()
 	}
 	next := service.DeepCopy()
 	maps.DeleteFunc(next.Annotations, func(key, _ string) bool { return slices.Contains(requests, key) })
