@@ -10,11 +10,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 const (
@@ -50,10 +50,12 @@ var (
 	_ core.Narrower  = (*balancer)(nil)
 )
 
-func newBalancer(client dynamic.Interface, namespace string, staticRanges []core.CIDR) core.Balancer {
+func newBalancer(options virt.BalancerOptions) core.Balancer {
 	return &balancer{
-		store: objects.New(client, loadBalancers, "LoadBalancer", namespace), staticRanges: staticRanges,
-		granted: map[string]types.UID{}, awaited: map[string]netip.Addr{},
+		store:        objects.New(options.Client, loadBalancers, "LoadBalancer", options.Namespace),
+		staticRanges: options.Settings.StaticRanges,
+		granted:      map[string]types.UID{},
+		awaited:      map[string]netip.Addr{},
 	}
 }
 

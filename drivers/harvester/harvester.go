@@ -11,7 +11,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/kubevirt"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 // Open returns the backend that a cloud-config describes, with the defaults of
@@ -22,15 +22,16 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	nodes.Addresses.OneInternal, nodes.Addresses.AddHostname = true, true
 	nodes.Addresses.HideAnnotation = "cloudprovider.harvesterhci.io/additional-internal-ips"
 
-	return kubevirt.OpenVariant(file, instrument, kubevirt.Variant{
+	return virt.Open(file, instrument, virt.Variant{
 		Name:    config.Harvester,
 		Nodes:   nodes,
 		IDIsUID: true,
 		// Harvester's role may not read hosts, so it copies their labels to the VMI.
-		ZoneOnVMI:         true,
-		NoInstanceType:    true,
-		PrimaryNetwork:    firstMultusNetwork,
-		NewStaticBalancer: newBalancer,
+		ZoneOnVMI:      true,
+		NoInstanceType: true,
+		PrimaryNetwork: firstMultusNetwork,
+		StaticRanges:   true,
+		Balancer:       newBalancer,
 	})
 }
 

@@ -40,8 +40,8 @@ func isOwnClusters(key string) bool {
 }
 
 // copies reports whether a tenant's annotation reaches the infra Service.
-func (s loadBalancerSettings) copies(key string) bool {
-	isAllowed := slices.ContainsFunc(s.CopyAnnotations, func(pattern string) bool {
+func (b *balancer) copies(key string) bool {
+	isAllowed := slices.ContainsFunc(b.CopyAnnotations, func(pattern string) bool {
 		prefix, isPrefix := strings.CutSuffix(pattern, "*")
 		return key == pattern || isPrefix && strings.HasPrefix(key, prefix)
 	})

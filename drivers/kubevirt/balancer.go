@@ -15,17 +15,15 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/dynamic"
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 const (
-	clusterNameLabel     = "cluster.x-k8s.io/cluster-name"
-	roleLabel            = "cluster.x-k8s.io/role"
 	tenantNameLabel      = "cluster.x-k8s.io/tenant-service-name"
 	tenantNamespaceLabel = "cluster.x-k8s.io/tenant-service-namespace"
 
@@ -38,7 +36,7 @@ var infraName = regexp.MustCompile(`^a[0-9a-f]{31}$`)
 
 // balancer gives each Service a LoadBalancer Service in the KubeVirt cluster.
 type balancer struct {
-	loadBalancerSettings
+	virt.LoadBalancerSettings
 	infraLabels, infraAnnotations map[string]string
 	services, slices              *objects.Store
 	cluster                       core.Cluster
@@ -51,11 +49,15 @@ var (
 	_ core.Narrower  = (*balancer)(nil)
 )
 
-func newBalancer(client dynamic.Interface, namespace string, s settings) *balancer {
+func newBalancer(options virt.BalancerOptions) core.Balancer {
+	services := v1.SchemeGroupVersion.WithResource("services")
+	endpointSlices := discoveryv1.SchemeGroupVersion.WithResource("endpointslices")
 	return &balancer{
-		loadBalancerSettings: s.LoadBalancer, infraLabels: s.InfraLabels, infraAnnotations: s.InfraAnnotations,
-		services: objects.New(client, v1.SchemeGroupVersion.WithResource("services"), "Service", namespace),
-		slices:   objects.New(client, discoveryv1.SchemeGroupVersion.WithResource("endpointslices"), "EndpointSlice", namespace),
+		LoadBalancerSettings: options.Settings,
+		infraLabels:          options.InfraLabels,
+		infraAnnotations:     options.InfraAnnotations,
+		services:             objects.New(options.Client, services, "Service", options.Namespace),
+		slices:               objects.New(options.Client, endpointSlices, "EndpointSlice", options.Namespace),
 	}
 }
 
@@ -167,8 +169,8 @@ func (b *balancer) clearLeftovers(ctx context.Context, tenant *v1.Service) (left
 	for _, infra := range namesakes {
 		if infra.GetName() != b.ObjectName("", tenant) && infraName.MatchString(infra.GetName()) {
 			// A label that is missing, or that infraLabels sets for every cluster, says as little as the default name.
-			labelled := infra.GetLabels()[clusterNameLabel]
-			if labelled == b.infraLabels[clusterNameLabel] || labelled == "" {
+			labelled := infra.GetLabels()[virt.ClusterNameLabel]
+			if labelled == b.infraLabels[virt.ClusterNameLabel] || labelled == "" {
 				labelled = core.DefaultClusterName
 			}
 			leftovers.Add(infra, labelled, b.cluster)

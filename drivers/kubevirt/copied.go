@@ -15,13 +15,11 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
-// copiedAnnotation holds a copied, as JSON, on the infra Service.
-const copiedAnnotation = "hyperccm.io/copied"
-
-// copied is a stored format. It says what the tenant had at the last sync, so that a change on
-// the tenant's side can be told from an edit on the infra side.
+// copied is stored as JSON in virt.CopiedAnnotation. It says what the tenant had at the last sync, so that
+// a change on the tenant's side can be told from an edit on the infra side.
 type copied struct {
 	// Annotations and Fields name what came from the tenant, and so must go when the tenant drops it.
 	Annotations []string `json:"annotations,omitempty"`
@@ -32,7 +30,7 @@ type copied struct {
 
 // readCopied returns an infra Service's record, and whether it has none yet.
 func readCopied(infra *v1.Service) (record copied, adopting bool) {
-	err := json.Unmarshal([]byte(infra.Annotations[copiedAnnotation]), &record)
+	err := json.Unmarshal([]byte(infra.Annotations[virt.CopiedAnnotation]), &record)
 	return record, err != nil
 }
 
@@ -76,7 +74,7 @@ func copyShared(infra, tenant *v1.Service, infraAnnotations map[string]string) (
 		}
 	}
 	text, _ := json.Marshal(now) // Strings always encode.
-	metav1.SetMetaDataAnnotation(&infra.ObjectMeta, copiedAnnotation, string(text))
+	metav1.SetMetaDataAnnotation(&infra.ObjectMeta, virt.CopiedAnnotation, string(text))
 	return overridden
 }
 

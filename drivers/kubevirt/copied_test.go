@@ -7,6 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
+
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 // side is one field that either Service may set, with two values besides the empty one.
@@ -64,7 +66,7 @@ func TestCopyingWithoutDigests(t *testing.T) {
 		"format 1: the tenant dropped its affinity":  {`{}`, "affinity", "", "ClientIP", ""},
 		"format 1: it was never the tenant's":        {`{}`, "annotation", "", "green", "green"},
 	} {
-		tenant, infra := &v1.Service{}, &v1.Service{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{copiedAnnotation: c.record}}}
+		tenant, infra := &v1.Service{}, &v1.Service{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{virt.CopiedAnnotation: c.record}}}
 		infra.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: "192.0.2.1"}}
 		sides[c.field].set(tenant, c.tenant)
 		sides[c.field].set(infra, c.infra)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 // shape makes the infra Service, which may be new, follow the tenant's. It returns the
@@ -21,7 +22,7 @@ import (
 func (b *balancer) shape(infra *v1.Service, asked *request) (overridden []core.FieldChange) {
 	tenant, isNew := asked.Service, infra.Name == ""
 	infra.APIVersion, infra.Kind, infra.Name, infra.Spec.Type = "v1", "Service", b.ObjectName("", tenant), v1.ServiceTypeLoadBalancer
-	labels := map[string]string{tenantNameLabel: tenant.Name, tenantNamespaceLabel: tenant.Namespace, clusterNameLabel: b.cluster.Name}
+	labels := map[string]string{tenantNameLabel: tenant.Name, tenantNamespaceLabel: tenant.Namespace, virt.ClusterNameLabel: b.cluster.Name}
 	maps.Copy(labels, b.infraLabels)
 	if uid := b.cluster.Owner.UID; uid != "" {
 		labels[objects.OwnerLabel] = uid

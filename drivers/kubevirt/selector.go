@@ -10,6 +10,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/clustername"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 // selectorMatch says whether our selector fits any VM.
@@ -22,14 +23,14 @@ const (
 )
 
 func (b *balancer) selector() map[string]string {
-	return map[string]string{roleLabel: "worker", clusterNameLabel: b.cluster.Name}
+	return map[string]string{virt.RoleLabel: "worker", virt.ClusterNameLabel: b.cluster.Name}
 }
 
 func (b *balancer) CheckClusterName(name string, vms []core.VM) core.Right {
 	if b.Selectorless {
 		return core.Right{Name: "not needed, as loadBalancer.selectorless is set"}
 	}
-	return clustername.Check(name, clusterNameLabel, vms)
+	return clustername.Check(name, virt.ClusterNameLabel, vms)
 }
 
 // VMsChanged is true only when the selector has come to fit a VM, or to fit none. The core follows the VMs behind slices.
@@ -44,7 +45,7 @@ func (b *balancer) measureMatch() selectorMatch {
 	case !current:
 		return matchUnknown
 	case slices.ContainsFunc(vms, func(vm *core.VM) bool {
-		return vm.Tags[clusterNameLabel] == b.cluster.Name && vm.Tags[roleLabel] == "worker"
+		return vm.Tags[virt.ClusterNameLabel] == b.cluster.Name && vm.Tags[virt.RoleLabel] == "worker"
 	}):
 		return matchesAVM
 	}
@@ -87,5 +88,5 @@ func (b *balancer) checkSelector(infra, tenant *v1.Service) string {
 	if maps.Equal(infra.Spec.Selector, b.selector()) {
 		consequence = "so no traffic arrives"
 	}
-	return fmt.Sprintf("No VM has the labels %s=%s and %s=worker, %s. Check --cluster-name, and the VMs' templates.", clusterNameLabel, b.cluster.Name, roleLabel, consequence)
+	return fmt.Sprintf("No VM has the labels %s=%s and %s=worker, %s. Check --cluster-name, and the VMs' templates.", virt.ClusterNameLabel, b.cluster.Name, virt.RoleLabel, consequence)
 }

@@ -1,4 +1,4 @@
-package kubevirt
+package virt
 
 import (
 	"cmp"
@@ -13,6 +13,10 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
+// CopiedAnnotation is where the KubeVirt balancer records, on an infra Service, what it has copied from the tenant.
+// The cloud-config may not set it.
+const CopiedAnnotation = "hyperccm.io/copied"
+
 // settings is the cloud-config of cloud-provider-kubevirt and machine-controller,
 // in every shape that either has had.
 type settings struct {
@@ -24,7 +28,7 @@ type settings struct {
 		Enabled              bool `yaml:"enabled" doc:"False turns the Node controllers off."`
 		ZoneAndRegionEnabled bool `yaml:"zoneAndRegionEnabled" doc:"Give Nodes their VM's zone and region."`
 	} `yaml:"instancesV2"`
-	LoadBalancer     loadBalancerSettings `yaml:"loadBalancer"`
+	LoadBalancer     LoadBalancerSettings `yaml:"loadBalancer"`
 	InfraLabels      map[string]string    `yaml:"infraLabels" doc:"Added to the Services in the KubeVirt cluster. They override the built-in labels."`
 	InfraAnnotations map[string]string    `yaml:"infraAnnotations" doc:"Added to the Services in the KubeVirt cluster. They override the tenant's annotations."`
 
@@ -44,7 +48,8 @@ type access struct {
 	Namespace  string          `yaml:"namespace" doc:"Where the VMs are. If empty, that of the kubeconfig's context, else default; with no kubeconfig, the Pod's."`
 }
 
-type loadBalancerSettings struct {
+// LoadBalancerSettings is the loadBalancer section of the cloud-config.
+type LoadBalancerSettings struct {
 	peerLoadBalancerSettings `yaml:",inline"`
 	serviceSettings          `yaml:",inline"`
 	InfraClass               string `yaml:"infraClass" doc:"The loadBalancerClass of new Services in the KubeVirt cluster."`
@@ -92,14 +97,8 @@ func defaultSettings() settings {
 	return s
 }
 
-// Open returns the backend that a cloud-config describes. It makes no call to
-// the platform.
-func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
-	return OpenVariant(file, instrument, defaultVariant())
-}
-
-// OpenVariant is Open for a platform that is built on KubeVirt.
-func OpenVariant(file *config.File, instrument core.Instrument, variant Variant) (core.Backend, error) {
+// Open returns the backend that a cloud-config describes. It makes no call to the platform.
+func Open(file *config.File, instrument core.Instrument, variant Variant) (core.Backend, error) {
 	s, nodes := defaultSettings(), variant.Nodes
 	// cloud-provider-harvester looks for a bare network name there, and its flag serves KubeVirt too.
 	nodes.Addresses.NetworkNamespace = "default"
@@ -144,14 +143,14 @@ func OpenVariant(file *config.File, instrument core.Instrument, variant Variant)
 		file.Errorf(kubeconfigKey, "%v", errUnusable)
 		return core.Backend{}, file.Err()
 	}
-	switch {
-	case !s.LoadBalancer.Enabled:
-	case variant.NewStaticBalancer != nil:
-		backend.Balancer = variant.NewStaticBalancer(d.dynamic, namespace, s.LoadBalancer.StaticRanges)
-	case variant.NewBalancer != nil:
-		backend.Balancer = variant.NewBalancer(d.dynamic, namespace)
-	default:
-		backend.Balancer = newBalancer(d.dynamic, namespace, s)
+	if s.LoadBalancer.Enabled {
+		backend.Balancer = variant.Balancer(BalancerOptions{
+			Client:           d.dynamic,
+			Namespace:        namespace,
+			Settings:         s.LoadBalancer,
+			InfraLabels:      s.InfraLabels,
+			InfraAnnotations: s.InfraAnnotations,
+		})
 	}
 	backend.Driver = d
 	return backend, nil
@@ -166,7 +165,7 @@ func (s *settings) completeLoadBalancer(file *config.File, variant Variant) {
 
 	file.CheckServices(lb.ServiceSettings)
 	file.CheckClass("loadBalancer.infraClass", lb.InfraClass)
-	if len(lb.StaticRanges) > 0 && variant.NewStaticBalancer == nil {
+	if len(lb.StaticRanges) > 0 && !variant.StaticRanges {
 		file.Warnf("loadBalancer.staticRanges", "this has no effect here; the KubeVirt cluster's own load balancer decides on a Service's loadBalancerIP")
 	}
 	for key, value := range s.InfraLabels {
@@ -185,7 +184,7 @@ func (s *settings) completeLoadBalancer(file *config.File, variant Variant) {
 		file.Errorf("loadBalancer.allowedVMPorts", "write port numbers, from 1 to 65535")
 	}
 	for key := range s.InfraAnnotations {
-		if len(content.IsLabelKey(strings.ToLower(key))) > 0 || key == copiedAnnotation {
+		if len(content.IsLabelKey(strings.ToLower(key))) > 0 || key == CopiedAnnotation {
 			file.Errorf("infraAnnotations", "a key cannot be set; write an annotation's name, such as example.com/pool")
 		}
 	}

@@ -1,13 +1,11 @@
-package kubevirt
+package virt
 
 import (
 	"encoding/json"
-	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -123,14 +121,11 @@ func TestWhatIsKnownOfAGuestThatDoesNotRun(t *testing.T) {
 	}
 }
 
-func TestAPausedVMStillServesItsEndpoints(t *testing.T) {
+func TestAPausedVMCountsAsBooted(t *testing.T) {
 	d, _ := answering(t, defaultVariant(), "")
 	vm := d.describe("vm", parse(t, always, "status: {phase: Running, conditions: [{type: Paused, status: 'True'}]}"))
-	require.Equal(t, core.Suspended, vm.State)
-	endpoint := core.Endpoint{VM: &vm, IPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Ready: true}
-	found := endpointsOf([]core.Endpoint{endpoint}, v1.IPv4Protocol)
-	require.Len(t, found, 1)
-	assert.True(t, *found[0].Conditions.Ready)
+	assert.Equal(t, core.Suspended, vm.State)
+	assert.True(t, vm.Booted)
 }
 
 func TestIdentity(t *testing.T) {

@@ -1,4 +1,4 @@
-package kubevirt
+package virt
 
 import (
 	v1 "k8s.io/api/core/v1"
@@ -8,12 +8,21 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// Only the fields below are kept in memory. The rest is large, and includes
+// Cluster API puts these labels on its VMs, and the KubeVirt balancer selects the workers by them.
+const (
+	ClusterNameLabel = "cluster.x-k8s.io/cluster-name"
+	RoleLabel        = "cluster.x-k8s.io/role"
+)
+
+// Only the fields that this file names are kept in memory. The rest of a VM is large, and includes
 // cloud-init data with its secrets.
-
-var keptLabels = []string{clusterNameLabel, roleLabel, "guestcluster.harvesterhci.io/name"}
-
-var keptAnnotations = []string{virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation, v1.LabelTopologyZone, v1.LabelTopologyRegion}
+var (
+	keptLabels      = []string{ClusterNameLabel, RoleLabel, "guestcluster.harvesterhci.io/name"}
+	keptAnnotations = []string{
+		virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation,
+		v1.LabelTopologyZone, v1.LabelTopologyRegion,
+	}
+)
 
 func trimVM(vm *virtv1.VirtualMachine, labels core.LabelPolicy) *virtv1.VirtualMachine {
 	trimmed := &virtv1.VirtualMachine{

@@ -1,8 +1,6 @@
-// Package kubevirt reports the VMs of one namespace of a KubeVirt cluster. It
-// needs no permission beyond those of cloud-provider-kubevirt.
-//
-// It is for a program that builds its own hyperccm, which passes Open to app.Main.
-package kubevirt
+// Package virt is what the KubeVirt and Harvester drivers share: the cloud-config, and the
+// driver that reports the VMs of one namespace. Each platform brings its own load balancer.
+package virt
 
 import (
 	"context"

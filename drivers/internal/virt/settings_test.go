@@ -1,4 +1,4 @@
-package kubevirt
+package virt
 
 import (
 	"encoding/base64"
@@ -25,12 +25,17 @@ clusters: [{name: k, cluster: {server: "https://127.0.0.1:1"}}]
 users: [{name: u, user: {token: SECRET}}]
 `
 
+// defaultVariant is KubeVirt without its load balancer, which has its own package.
+func defaultVariant() Variant {
+	return KubeVirt(func(BalancerOptions) core.Balancer { return nil })
+}
+
 func open(text string) (*driver, []string, error) {
 	file, err := config.Parse("f", []byte(text))
 	if err != nil {
 		return nil, nil, err
 	}
-	backend, err := Open(file, func(next http.RoundTripper) http.RoundTripper { return next })
+	backend, err := Open(file, func(next http.RoundTripper) http.RoundTripper { return next }, defaultVariant())
 	opened, _ := backend.Driver.(*driver)
 	return opened, file.Warnings(), err
 }
@@ -113,7 +118,7 @@ func TestBadKubeconfigNamesTheCauseAndNoSecret(t *testing.T) {
 }
 
 func TestEverySampleLoads(t *testing.T) {
-	const samples = "../../../shared/samples/"
+	const samples = "../../../../shared/samples/"
 	if _, err := os.Stat(samples); err != nil {
 		t.Skip("needs the samples of other projects' cloud-configs, which are not part of this one")
 	}

@@ -1,0 +1,48 @@
+package virt
+
+import (
+	"k8s.io/client-go/dynamic"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/core"
+)
+
+// Variant holds what differs between the platforms that are built on KubeVirt.
+type Variant struct {
+	// Name is the provider's, and the scheme of its providerIDs.
+	Name string
+	// Nodes holds its defaults.
+	Nodes core.NodeSettings
+	// IDIsUID names a VM by its UID, not its name. A VMI without a VM then has no
+	// ID, and a restored VM a new one.
+	IDIsUID bool
+	// ZoneOnVMI takes zone and region from the VMI's annotations, not from its host.
+	ZoneOnVMI bool
+	// NoInstanceType leaves the instance type out.
+	NoInstanceType bool
+	// PrimaryNetwork names the network that a Node's addresses come from, or none.
+	PrimaryNetwork func([]virtv1.Network) string
+	// StaticRanges says that the balancer honours loadBalancer.staticRanges.
+	StaticRanges bool
+	// Balancer returns the platform's load balancer.
+	Balancer func(BalancerOptions) core.Balancer
+}
+
+// BalancerOptions is what a platform's load balancer is made from.
+type BalancerOptions struct {
+	Client                        dynamic.Interface
+	Namespace                     string
+	Settings                      LoadBalancerSettings
+	InfraLabels, InfraAnnotations map[string]string
+}
+
+// KubeVirt returns the variant that is plain KubeVirt, with the given load balancer.
+func KubeVirt(balancer func(BalancerOptions) core.Balancer) Variant {
+	return Variant{
+		Name:           config.KubeVirt,
+		Nodes:          core.DefaultNodeSettings(),
+		PrimaryNetwork: primaryNetwork,
+		Balancer:       balancer,
+	}
+}
