@@ -22,9 +22,9 @@ import (
 type checkResult struct {
 	Driver string `json:"driver,omitempty"`
 	// Backends holds each one's driver by its name.
-	Backends map[string]string  `json:"backends,omitempty"`
-	Checks   []provider.Finding `json:"checks"`
-	Settings []config.Key       `json:"settings,omitempty"`
+	Backends map[string]string `json:"backends,omitempty"`
+	Checks   provider.Findings `json:"checks"`
+	Settings []config.Key      `json:"settings,omitempty"`
 }
 
 func newCheckCommand(drivers Drivers) *cobra.Command {
@@ -56,7 +56,7 @@ Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
 			}
 
 			err = result.print(command.OutOrStdout(), i.output)
-			if err == nil && provider.AnyFailed(result.Checks) {
+			if err == nil && result.Checks.AnyFailed() {
 				return errFindings
 			}
 			return err
@@ -107,19 +107,20 @@ func (p platform) about(backend core.Backend, findings ...provider.Finding) []pr
 }
 
 func (i *inspection) checkOnline(ctx context.Context, opened platform) []provider.Finding {
-	each := make([][]provider.Finding, len(opened.Backends))
+	inspector := i.inspector(opened)
+	each := make([]provider.Findings, len(opened.Backends))
 	var checks sync.WaitGroup
 	for at, backend := range opened.Backends {
-		checks.Go(func() { each[at] = opened.about(backend, provider.CheckPlatform(ctx, backend, i.timeout)...) })
+		checks.Go(func() { each[at] = opened.about(backend, inspector.CheckPlatform(ctx, backend)...) })
 	}
 	checks.Wait()
 	findings := slices.Concat(each...)
-	platformFailed, name := provider.AnyFailed(findings), i.clusterNameOf(opened)
+	platformFailed := findings.AnyFailed()
 	guest, err := i.guest()
 	switch {
 	case errors.Is(err, errNoGuest):
 		if !platformFailed {
-			findings = append(findings, provider.CheckClusterName(ctx, name, i.timeout, opened.Backends...)...)
+			findings = append(findings, inspector.CheckClusterName(ctx, nil)...)
 		}
 		return append(findings, provider.Finding{Subject: "cluster", Status: provider.Warned, Message: "not checked: " + err.Error()})
 	case err != nil:
@@ -134,8 +135,8 @@ func (i *inspection) checkOnline(ctx context.Context, opened platform) []provide
 	if platformFailed { // Every Node would only repeat it.
 		return findings
 	}
-	findings = append(findings, provider.CheckNodes(ctx, guest, name, i.timeout, opened.Backends...)...)
-	return append(findings, provider.CheckServices(ctx, guest, name, i.timeout, opened.Backends...)...)
+	findings = append(findings, inspector.CheckNodes(ctx, guest)...)
+	return append(findings, inspector.CheckServices(ctx, guest)...)
 }
 
 // checkAPIServer says which cluster the other findings are about.
@@ -168,4 +169,8 @@ func (r checkResult) print(out io.Writer, output format) error {
 	}
 	fmt.Fprintln(out)
 	return printTable(out, rows)
+}
+
+func (i *inspection) inspector(opened platform) provider.Inspector {
+	return provider.Inspector{Backends: opened.Backends, ClusterName: i.clusterNameOf(opened), Timeout: i.timeout}
 }

@@ -33,7 +33,7 @@ func (i *inspection) checkInstallations(ctx context.Context, guest kubernetes.In
 	usualLease := cmp.Or(i.drivers[opened.provider()].Lease, defaultLease)
 	if len(found) == 0 {
 		account := provider.Account{LeaseNamespace: metav1.NamespaceSystem, LeaseName: usualLease}
-		return append(findings, provider.CheckPermissions(ctx, guest, account, opened.Backends...))
+		return append(findings, i.inspector(opened).CheckPermissions(ctx, guest, account))
 	}
 	for _, in := range found {
 		account := provider.Account{Installed: true, PerController: in.accountPerController}
@@ -48,7 +48,7 @@ func (i *inspection) checkInstallations(ctx context.Context, guest kubernetes.In
 			findings = append(findings, provider.Finding{Subject: "cluster: rights", Status: provider.Warned, Message: "not checked, as the Pod has a kubeconfig of its own"})
 			continue
 		}
-		findings = append(findings, provider.CheckPermissions(ctx, guest, account, opened.Backends...))
+		findings = append(findings, i.inspector(opened).CheckPermissions(ctx, guest, account))
 	}
 	return findings
 }

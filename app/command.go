@@ -64,8 +64,7 @@ func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
 	azure.addTo(sections.FlagSet("nodes"))
 	var source opener
 	var fence stepdown.Fence
-	controllers := provider.Controllers()
-	controllers[provider.NodeIPAMController] = azure.ipam.Controller()
+	controllers := provider.NewControllers()
 	newCloud := func(config *appconfig.CompletedConfig) cloudprovider.Interface {
 		// Logging is set up only now.
 		klog.InfoS("Starting hyperccm", "version", charts.Version(), "driver", opened.provider(), "backends", len(opened.Backends))
@@ -84,9 +83,9 @@ func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
 			klog.ErrorS(err, "Cannot serve health checks and metrics")
 			klog.FlushAndExit(klog.ExitFlushTimeout, 1)
 		}
-		cloud := provider.New(opened.provider(), opened.Backends...)
-		provider.DropIdle(controllers, config, cloud)
-		return cloud
+		return controllers.Serve(provider.Options{
+			Name: opened.provider(), Config: config, Backends: opened.Backends, IPAM: azure.ipam,
+		})
 	}
 	command := app.NewCloudControllerManagerCommand(options, newCloud, controllers, names.CCMControllerAliases(), sections, stop)
 	command.Use, command.Long = "hyperccm", description

@@ -129,7 +129,7 @@ func stringLiterals(t *testing.T, folders ...string) (literals []string) {
 
 func jsonFields() []string {
 	fields := jsonPaths(reflect.TypeFor[checkResult](), "check: ")
-	fields = append(fields, jsonPaths(reflect.TypeFor[provider.Report](), "nodes: nodes.")...)
+	fields = append(fields, jsonPaths(reflect.TypeFor[provider.NodeReport](), "nodes: nodes.")...)
 	fields = append(fields, jsonPaths(reflect.TypeFor[provider.ServiceSurvey](), "services: ")...)
 	return append(fields, jsonPaths(reflect.TypeFor[versionInfo](), "version: ")...)
 }

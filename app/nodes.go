@@ -34,16 +34,16 @@ Exits 0 if all is well, 1 if a Node has a problem, and 2 if it could not look.`,
 			if err != nil {
 				return err
 			}
-			reports, err := provider.Survey(command.Context(), guest, nodeName(args), i.timeout, opened.Backends...)
+			reports, err := i.inspector(opened).Nodes(command.Context(), guest, nodeName(args))
 			if err != nil {
 				return err
 			}
 			if i.output.isForPrograms() {
-				err = printObject(command.OutOrStdout(), i.output, map[string][]provider.Report{"nodes": reports})
+				err = printObject(command.OutOrStdout(), i.output, map[string][]provider.NodeReport{"nodes": reports})
 			} else {
 				err = printReports(command.OutOrStdout(), reports, len(opened.Backends) > 1, i.output == wideOutput)
 			}
-			if err == nil && slices.ContainsFunc(reports, func(r provider.Report) bool { return r.Reason != "" }) {
+			if err == nil && slices.ContainsFunc(reports, func(r provider.NodeReport) bool { return r.Reason != "" }) {
 				return errFindings
 			}
 			return err
@@ -77,7 +77,7 @@ func (i *inspection) completeNodes(command *cobra.Command, args []string, _ stri
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-func printReports(out io.Writer, reports []provider.Report, withBackends, wide bool) error {
+func printReports(out io.Writer, reports []provider.NodeReport, withBackends, wide bool) error {
 	rows := [][]string{{"NODE", "BACKEND", "VM", "RULE", "STATE", "ACTION", "PROBLEM", "HOST", "ZONE", "IPS", "PROVIDER-ID"}}
 	for _, r := range reports {
 		vm := r.VM

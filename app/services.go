@@ -59,7 +59,7 @@ func (i *inspection) surveyServices(command *cobra.Command) (provider.ServiceSur
 	if err != nil {
 		return provider.ServiceSurvey{}, err
 	}
-	return provider.SurveyServices(command.Context(), guest, i.clusterNameOf(opened), i.timeout, opened.Backends...)
+	return i.inspector(opened).Services(command.Context(), guest)
 }
 
 func printServices(out io.Writer, survey provider.ServiceSurvey, wide bool) error {
@@ -76,7 +76,7 @@ func printServices(out io.Writer, survey provider.ServiceSurvey, wide bool) erro
 		if address == "" {
 			address = strings.Join(r.AddressesAfter, ",")
 		}
-		rows = append(rows, []string{r.Namespace + "/" + r.Name, r.Backend, r.Object, address, string(r.Action), strings.Join(problems, ","), strings.Join(r.AddressesAfter, ",")})
+		rows = append(rows, []string{r.Namespace + "/" + r.Name, r.Backend, r.Object, address, r.Action, strings.Join(problems, ","), strings.Join(r.AddressesAfter, ",")})
 	}
 	if !wide {
 		dropColumns(rows, "ADDRESS AFTER")

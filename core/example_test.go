@@ -52,7 +52,8 @@ func ExampleDriver() {
 	})
 
 	backend := core.Backend{Name: "rack", Driver: driver, Nodes: core.DefaultNodeSettings()}
-	reports, err := provider.Survey(context.Background(), cluster, "", time.Minute, backend)
+	inspector := provider.Inspector{Backends: []core.Backend{backend}, Timeout: time.Minute}
+	reports, err := inspector.Nodes(context.Background(), cluster, "")
 	if err != nil {
 		panic(err)
 	}

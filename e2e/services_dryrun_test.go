@@ -75,7 +75,7 @@ func TestServicesShowsWhatAStartWouldDo(t *testing.T) {
 		require.Len(t, reports, 4)
 		assert.Equal(t, provider.ServiceReport{
 			Namespace: fine.Namespace, Name: "fine", Backend: reports["fine"].Backend, Object: reports["fine"].Object,
-			Addresses: []string{address}, AddressesAfter: []string{address}, Action: provider.ActionNone,
+			Addresses: []string{address}, AddressesAfter: []string{address}, Action: "none",
 		}, reports["fine"])
 		assert.True(t, reports["lost"].Renumbers)
 		assert.False(t, reports["fresh"].Renumbers || reports["leaving"].Renumbers)
@@ -105,7 +105,7 @@ func TestServicesShowsWhatAStartWouldDoOnAzure(t *testing.T) {
 	const classKey = `"loadBalancer": {"class": "` + ourClass + `"},`
 	web, inner := r.expose("web", ofClass(ourClass)), r.expose("inner", asking(isInternal, "true"))
 	reports, _ := dryRun(t, r.Guest, r.cloudConfig(classKey), "orchard")
-	assert.Equal(t, provider.ActionCreate, reports["web"].Action)
+	assert.Equal(t, "create", reports["web"].Action)
 	assert.Contains(t, reports["web"].Changes[0].Object, "publicIPAddresses ")
 	assert.Empty(t, r.arm.Writes())
 
@@ -118,8 +118,8 @@ func TestServicesShowsWhatAStartWouldDoOnAzure(t *testing.T) {
 	edit(t, r.Objects, web, onPort(81))
 	reports, code := dryRun(t, r.Guest, r.cloudConfig(classKey), "orchard")
 	assert.Zero(t, code, "%+v", reports)
-	assert.Equal(t, provider.ActionNone, reports["inner"].Action)
-	assert.Equal(t, provider.ActionUpdate, reports["web"].Action)
+	assert.Equal(t, "none", reports["inner"].Action)
+	assert.Equal(t, "update", reports["web"].Action)
 	assert.Equal(t, []string{address}, reports["web"].AddressesAfter)
 	assert.Contains(t, reports["web"].Changes[0].Fields, core.FieldChange{Path: "properties.loadBalancingRules[" + prefixOf(web) + "-TCP-81].properties.frontendPort", To: "81"})
 

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/cloud-provider/app"
 	cloudconfig "k8s.io/cloud-provider/config"
 	managerapp "k8s.io/controller-manager/app"
 
@@ -40,17 +39,13 @@ func (f *NodeIPAMFlags) Check(shared *cloudconfig.KubeCloudSharedConfiguration) 
 	return err
 }
 
-// Controller returns the controller, to be added to those of Controllers. It reads the flags when it starts.
-func (f *NodeIPAMFlags) Controller() app.ControllerInitFuncConstructor {
-	return app.ControllerInitFuncConstructor{InitContext: app.ControllerInitContext{ClientName: "node-controller"}, Constructor: constructor(noPodCIDRs, f.start)}
-}
-
-func (f *NodeIPAMFlags) start(m *manager, ctx context.Context, _ managerapp.ControllerContext) error { //nolint:revive // It is a starter, like the manager's methods.
-	options, err := f.options(&m.config.ComponentConfig.KubeCloudShared)
+func (m *manager) startIPAMController(ctx context.Context, _ managerapp.ControllerContext) error {
+	options, err := m.ipam.options(&m.config.ComponentConfig.KubeCloudShared)
 	if err != nil {
 		return err
 	}
-	options.Informer, options.Nodes = m.config.SharedInformers.Core().V1().Nodes(), m.config.VersionedClient.CoreV1().Nodes()
+	options.Informer = m.config.SharedInformers.Core().V1().Nodes()
+	options.Nodes = m.config.VersionedClient.CoreV1().Nodes()
 	options.Client, options.Recorder = m.client, m.recorder
 	controller, err := ipam.NewController(options)
 	if err != nil {
@@ -69,10 +64,12 @@ func (f *NodeIPAMFlags) start(m *manager, ctx context.Context, _ managerapp.Cont
 
 func (f *NodeIPAMFlags) options(shared *cloudconfig.KubeCloudSharedConfiguration) (options ipam.Options, _ error) {
 	if kind := shared.CIDRAllocatorType; kind != "" && kind != "RangeAllocator" {
-		return options, fmt.Errorf("--cidr-allocator-type=%s is not supported; remove the flag to have every Node get a range of one size", kind)
+		return options, fmt.Errorf("--cidr-allocator-type=%s is not supported; "+
+			"remove the flag to have every Node get a range of one size", kind)
 	}
 	if shared.ClusterCIDR == "" {
-		return options, errors.New("--allocate-node-cidrs needs --cluster-cidr; give the cluster's pod range, such as 10.42.0.0/16")
+		return options, errors.New("--allocate-node-cidrs needs --cluster-cidr; " +
+			"give the cluster's pod range, such as 10.42.0.0/16")
 	}
 	clusterCIDRs, err := route.ParseCIDRs(shared.ClusterCIDR)
 	if err != nil {
@@ -91,7 +88,8 @@ func (f *NodeIPAMFlags) options(shared *cloudconfig.KubeCloudSharedConfiguration
 	for text := range strings.FieldsFuncSeq(f.ServiceRanges, func(r rune) bool { return r == ',' || r == ' ' }) {
 		cidr, err := netip.ParsePrefix(text)
 		if err != nil {
-			return options, fmt.Errorf("--service-cluster-ip-range: %q is not an address range; write one such as 10.43.0.0/16", text)
+			return options, fmt.Errorf("--service-cluster-ip-range: %q is not an address range; "+
+				"write one such as 10.43.0.0/16", text)
 		}
 		options.Reserved = append(options.Reserved, cidr.Masked())
 	}
@@ -100,9 +98,11 @@ func (f *NodeIPAMFlags) options(shared *cloudconfig.KubeCloudSharedConfiguration
 
 // maskSize follows kube-controller-manager: the flag without a family is for a cluster that has only one.
 func (f *NodeIPAMFlags) maskSize(cluster netip.Prefix, dualStack bool) (int, error) {
-	flag, text, fallback := "--node-cidr-mask-size-ipv4", f.MaskSizeIPv4, 24
+	flag, text := "--node-cidr-mask-size-ipv4", f.MaskSizeIPv4
+	fallback := 24
 	if cluster.Addr().Is6() {
-		flag, text, fallback = "--node-cidr-mask-size-ipv6", f.MaskSizeIPv6, 64
+		flag, text = "--node-cidr-mask-size-ipv6", f.MaskSizeIPv6
+		fallback = 64
 	}
 	if cmp.Or(text, "0") == "0" && !dualStack {
 		flag, text = "--node-cidr-mask-size", f.MaskSize
@@ -113,7 +113,8 @@ func (f *NodeIPAMFlags) maskSize(cluster netip.Prefix, dualStack bool) (int, err
 		return 0, fmt.Errorf("%s is %q; write a prefix length, such as %d", flag, text, fallback)
 	}
 	if size < cluster.Bits() {
-		return 0, fmt.Errorf("--cluster-cidr: %s is too small for one Node's /%d; widen it, or raise %s", cluster, size, flag)
+		return 0, fmt.Errorf("--cluster-cidr: %s is too small for one Node's /%d; "+
+			"widen it, or raise %s", cluster, size, flag)
 	}
 	return size, nil
 }

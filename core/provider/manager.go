@@ -27,6 +27,7 @@ type manager struct {
 	config   *appconfig.CompletedConfig
 	provider cloudprovider.Interface
 	backends []core.Backend
+	ipam     NodeIPAMFlags
 
 	store     *state.Store
 	client    *kube.NodeClient
@@ -39,12 +40,16 @@ type manager struct {
 }
 
 // startManager runs the store. The Node informer has not been started yet, so nothing here may wait for it.
-func startManager(ctx context.Context, config *appconfig.CompletedConfig, provider cloudprovider.Interface, backends []core.Backend) (*manager, error) {
-	cluster, informer := config.ClientBuilder.ClientOrDie("node-controller"), config.SharedInformers.Core().V1().Nodes()
+func startManager(ctx context.Context, options Options, provider cloudprovider.Interface) (*manager, error) {
+	cluster := options.Config.ClientBuilder.ClientOrDie("node-controller")
+	informer := options.Config.SharedInformers.Core().V1().Nodes()
 	events := kube.OptionalEvents(cluster.CoreV1().Events(""))
 	m := &manager{
-		config: config, provider: provider, backends: backends, store: state.New(backends...),
-		client: kube.NewNodeClient(cluster.CoreV1().Nodes()), recorder: kube.NewRecorder(ctx, events), gate: upstream.NewGate(informer),
+		config: options.Config, provider: provider, backends: options.Backends, ipam: options.IPAM,
+		store:    state.New(options.Backends...),
+		client:   kube.NewNodeClient(cluster.CoreV1().Nodes()),
+		recorder: kube.NewRecorder(ctx, events),
+		gate:     upstream.NewGate(informer),
 	}
 	m.lifecycle = lifecycle.NewController(m.store, m.client, m.recorder)
 	m.nodes = node.NewController(node.Options{
@@ -89,22 +94,25 @@ func (m *manager) run(ctx context.Context, nodesSynced cache.DoneChecker) {
 		services := m.store.WatchServiceIPs(ctx, m.config.VersionedClient)
 		go service.WarnOfUnserved(ctx, services.GetStore(), m.backends, m.recorder)
 	} else if enabled.Lifecycle {
-		klog.FromContext(ctx).Info("The cloud-node controller is off, so another one must give Nodes their providerID and addresses, " +
-			"and lift their uninitialized taint")
+		klog.FromContext(ctx).Info("The cloud-node controller is off, " +
+			"so another one must give Nodes their providerID and addresses, and lift their uninitialized taint")
 	}
 	m.store.SetNodesSynced()
 	if enabled.Node || enabled.Lifecycle {
-		go m.lifecycle.Run(ctx, max(int(m.config.ComponentConfig.NodeLifecycleController.ConcurrentNodeLifecycleSyncs), 1))
+		workers := m.config.ComponentConfig.NodeLifecycleController.ConcurrentNodeLifecycleSyncs
+		go m.lifecycle.Run(ctx, max(int(workers), 1))
 		m.nodes.Run(ctx)
 	}
 }
 
 func (m *manager) startNodeController(ctx context.Context, framework managerapp.ControllerContext) error {
 	m.store.EnableControllers(snapshot.Controllers{Node: true})
-	return upstream.StartNodeController(ctx, m.gate, m.guarded, m.provider, m.config.ComponentConfig, framework.ControllerManagerMetrics)
+	return upstream.StartNodeController(ctx, m.gate, m.guarded, m.provider,
+		m.config.ComponentConfig, framework.ControllerManagerMetrics)
 }
 
-// startLifecycleController only turns it on. It also runs without that, to take back the taints that are ours.
+// startLifecycleController lets plans delete and taint Nodes. The controller itself runs whether
+// or not it is turned on, because it also takes back the taints that are ours.
 func (m *manager) startLifecycleController(_ context.Context, framework managerapp.ControllerContext) error {
 	m.store.EnableControllers(snapshot.Controllers{Lifecycle: true})
 	framework.ControllerManagerMetrics.ControllerStarted("cloud-node-lifecycle")

@@ -26,10 +26,15 @@ func CheckClusterCIDR(flag string) error {
 
 func (m *manager) startServiceControllers(ctx context.Context, _ managerapp.ControllerContext) error {
 	serving := service.Serving(m.backends)
-	for i, options := range service.ForEach(serving, m.store, service.Options{
-		Writer: m.config.ClientBuilder.ClientOrDie("service-controller"), Recorder: m.recorder, Informers: m.config.SharedInformers,
-		Cluster: core.Cluster{Name: m.config.ComponentConfig.KubeCloudShared.ClusterName, Client: m.config.VersionedClient},
-	}) {
+	shared := service.Options{
+		Writer:    m.config.ClientBuilder.ClientOrDie("service-controller"),
+		Recorder:  m.recorder,
+		Informers: m.config.SharedInformers,
+		Cluster: core.Cluster{
+			Name: m.config.ComponentConfig.KubeCloudShared.ClusterName, Client: m.config.VersionedClient,
+		},
+	}
+	for i, options := range service.ForEach(serving, m.store, shared) {
 		controller, err := service.NewController(options)
 		if err != nil {
 			return err
@@ -54,7 +59,8 @@ func (m *manager) startRouteControllers(ctx context.Context, _ managerapp.Contro
 			continue
 		}
 		controller := route.NewController(route.Options{
-			Backend: backend.Name, Router: backend.Router, Settings: backend.Routes, ClusterCIDRs: cidrs, Store: m.store, Client: m.client, Recorder: m.recorder,
+			Backend: backend.Name, Router: backend.Router, Settings: backend.Routes, ClusterCIDRs: cidrs,
+			Store: m.store, Client: m.client, Recorder: m.recorder,
 		})
 		m.store.Subscribe(func(change state.Change) {
 			if change.HasMembers() {
@@ -76,14 +82,16 @@ func (m *manager) awaitHandover(ctx context.Context, lease, work string) bool {
 	if lease == "" || lease == m.config.ComponentConfig.Generic.LeaderElection.ResourceName {
 		return true
 	}
+	leases := m.config.VersionedClient.CoordinationV1().Leases(metav1.NamespaceSystem)
 	var warned bool
 	return wait.PollUntilContextCancel(ctx, 5*time.Second, true, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 		defer cancel()
-		_, err := m.config.VersionedClient.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, lease, metav1.GetOptions{})
+		_, err := leases.Get(ctx, lease, metav1.GetOptions{})
 		if err == nil && !warned {
 			warned = true
-			klog.Warningf("Leaving %s to the CCM that has the Lease kube-system/%s; to hand them over, stop that CCM and delete its Lease", work, lease)
+			klog.Warningf("Leaving %s to the CCM that has the Lease kube-system/%s; "+
+				"to hand them over, stop that CCM and delete its Lease", work, lease)
 		}
 		return apierrors.IsNotFound(err) || apierrors.IsForbidden(err), nil
 	}) == nil

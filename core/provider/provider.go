@@ -1,7 +1,5 @@
-// Package provider serves the core's rules to the Kubernetes cloud-provider framework.
-// It is the released API, and wires the packages under core/internal together.
-//
-// It is for a program that sets the framework up itself. Most call app.Main instead.
+// Package provider wires the packages under core/internal to the Kubernetes cloud-provider framework.
+// It is public for the sake of package app. A program with a driver of its own calls app.Main.
 package provider
 
 import (
@@ -15,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 	appconfig "k8s.io/cloud-provider/app/config"
+	"k8s.io/klog/v2"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/metrics"
@@ -28,12 +27,26 @@ func Instrument(backend string) core.Instrument {
 	}
 }
 
-// New returns a cloud provider for the backends. It must run with the
-// constructors of Controllers, and it calls no platform before they start.
-func New(name string, backends ...core.Backend) cloudprovider.Interface {
-	l := &launcher{backends: backends}
-	servesNodes := slices.ContainsFunc(backends, func(b core.Backend) bool { return !b.IgnoreNodes })
-	l.Provider = upstream.Provider{Name: name, ServesNodes: servesNodes, V2: l}
+// Options say what a cloud provider serves.
+type Options struct {
+	Name     string
+	Config   *appconfig.CompletedConfig
+	Backends []core.Backend
+	IPAM     NodeIPAMFlags
+}
+
+// Serve returns the cloud provider of the controllers, which calls no platform before they start.
+// A controller that has no work leaves the table, because the framework would warn that it did not start.
+func (c Controllers) Serve(options Options) cloudprovider.Interface {
+	l := &launcher{options: options}
+	servesNodes := slices.ContainsFunc(options.Backends, func(b core.Backend) bool { return !b.IgnoreNodes })
+	l.Provider = upstream.Provider{Name: options.Name, ServesNodes: servesNodes, V2: l}
+	for name, controller := range controllers {
+		if why := controller.whyOff(l); why != "" {
+			klog.InfoS("Controller stays off", "controller", name, "why", why)
+			delete(c, name)
+		}
+	}
 	return l
 }
 
@@ -41,7 +54,7 @@ func New(name string, backends ...core.Backend) cloudprovider.Interface {
 // start of the first controller on the leader. Only then does the framework give it clients.
 type launcher struct {
 	upstream.Provider
-	backends []core.Backend
+	options Options
 
 	once    sync.Once
 	err     error
@@ -49,10 +62,10 @@ type launcher struct {
 }
 
 // start starts the manager with whichever controller comes first.
-func (l *launcher) start(ctx context.Context, config *appconfig.CompletedConfig) (*manager, error) {
+func (l *launcher) start(ctx context.Context) (*manager, error) {
 	l.once.Do(func() {
 		var m *manager
-		m, l.err = startManager(ctx, config, l, l.backends)
+		m, l.err = startManager(ctx, l.options, l)
 		l.started.Store(m)
 	})
 	return l.started.Load(), l.err

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"k8s.io/client-go/kubernetes"
 
@@ -14,35 +13,18 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/reason"
 )
 
-// Status is how a check came out.
-type Status string
-
-// The statuses. A warning costs a feature; a failure stops hyperccm or a Node.
-const (
-	Passed Status = "ok"
-	Warned Status = "warning"
-	Failed Status = "failed"
-)
-
-// Finding is the outcome of one check.
-type Finding struct {
-	Subject string
-	Status  Status
-	Message string
-}
-
 // CheckPlatform tries each call that the controllers make, in each configured scope.
-func CheckPlatform(ctx context.Context, backend core.Backend, timeout time.Duration) []Finding {
-	var findings []Finding
+func (in Inspector) CheckPlatform(ctx context.Context, backend core.Backend) Findings {
+	var findings Findings
 	for _, scope := range backend.Driver.Scopes() {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
+		ctx, cancel := context.WithTimeout(ctx, in.Timeout)
 		findings = append(findings, checkScope(ctx, backend.Driver, scope)...)
 		cancel()
 	}
-	if slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Failed }) {
+	if findings.AnyFailed() {
 		return findings
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, in.Timeout)
 	defer cancel()
 	if backend.Balancer != nil {
 		findings = append(findings, toFindings("load balancers", backend.Balancer.CheckRights(ctx))...)
@@ -57,17 +39,21 @@ func CheckPlatform(ctx context.Context, backend core.Backend, timeout time.Durat
 }
 
 func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Finding {
-	place := fmt.Sprintf("%s %s", driver.Traits().ScopeKind, scope)
+	traits := driver.Traits()
+	place := fmt.Sprintf("%s %s", traits.ScopeKind, scope)
 	vms, err := driver.List(ctx, scope)
 	if err != nil {
 		return []Finding{{place, Failed, err.Error()}}
-	} else if len(vms) == 0 {
-		return []Finding{{place, Failed, strings.TrimSpace(fmt.Sprintf("no VM is visible; check that this is the right %s. %s", driver.Traits().ScopeKind, driver.Traits().Hidden))}}
+	}
+	if len(vms) == 0 {
+		message := fmt.Sprintf("no VM is visible; check that this is the right %s. %s", traits.ScopeKind, traits.Hidden)
+		return []Finding{{place, Failed, strings.TrimSpace(message)}}
 	}
 	findings := []Finding{{place, Passed, fmt.Sprintf("%d VMs are visible", len(vms))}}
 	for _, vm := range vms {
 		for _, warning := range vm.Warnings {
-			if finding := (Finding{place + ": " + warning.Reason, Warned, warning.Message}); !slices.Contains(findings, finding) {
+			finding := Finding{place + ": " + warning.Reason, Warned, warning.Message}
+			if !slices.Contains(findings, finding) {
 				findings = append(findings, finding)
 			}
 		}
@@ -86,7 +72,8 @@ func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Fin
 	return append(findings, toFindings(place, permissions)...)
 }
 
-// checkGuests minds only a refusal. Permissions are checked first, so a guest with no agent will do.
+// checkGuests fails only if the platform refuses the call. A platform checks the permission
+// before it asks the agent, so a guest with no agent serves as the sample too.
 func checkGuests(ctx context.Context, guests core.GuestNamer, vm core.VM) core.Right {
 	permission := core.Right{Name: "ask guest agents", Loses: "matching by guest hostname"}
 	if _, ok := guests.(core.GuestAddresser); ok {
@@ -104,39 +91,46 @@ func toFindings(place string, permissions []core.Right) (findings []Finding) {
 		if permission.Err != nil && permission.Loses == "" {
 			finding.Status, finding.Message = Failed, permission.Err.Error()
 		} else if permission.Err != nil {
-			finding.Status, finding.Message = Warned, fmt.Sprintf("%v; without it you lose %s", permission.Err, permission.Loses)
+			finding.Status = Warned
+			finding.Message = fmt.Sprintf("%v; without it you lose %s", permission.Err, permission.Loses)
 		}
 		findings = append(findings, finding)
 	}
 	return findings
 }
 
-// CheckNodes names each Node that has a problem, or would get a Warning. It also returns the Nodes' VMs, by backend.
-func CheckNodes(ctx context.Context, cluster kubernetes.Interface, timeout time.Duration, backends ...core.Backend) ([]Finding, map[string][]core.VM) {
-	reports, err := Nodes(ctx, cluster, "", timeout, backends...)
+// CheckNodes names each Node that has a problem or lacks an address.
+// It also tests the cluster's name against the Nodes' VMs.
+func (in Inspector) CheckNodes(ctx context.Context, cluster kubernetes.Interface) []Finding {
+	plans, err := in.planNodes(ctx, cluster, "")
 	if err != nil {
-		return []Finding{{"cluster", Failed, err.Error()}}, nil
+		return append([]Finding{{"cluster", Failed, err.Error()}}, in.CheckClusterName(ctx, nil)...)
 	}
-	findings, vms := []Finding{{"cluster", Passed, fmt.Sprintf("%d Nodes", len(reports))}}, map[string][]core.VM{}
-	for _, report := range reports {
-		if report.Problem != nil {
-			findings = append(findings, Finding{"Node " + report.Node.Name, Failed, report.Problem.Reason + ": " + report.Problem.Message})
+	findings := []Finding{{"cluster", Passed, fmt.Sprintf("%d Nodes", len(plans))}}
+	vms := map[string][]core.VM{}
+	for _, plan := range plans {
+		subject := "Node " + plan.node.Name
+		if plan.Problem != nil {
+			findings = append(findings, Finding{subject, Failed, plan.Problem.Reason + ": " + plan.Problem.Message})
 		}
-		if i := slices.IndexFunc(report.Warnings, func(p core.Problem) bool { return p.Reason == reason.NoAddress }); i >= 0 {
-			findings = append(findings, Finding{"Node " + report.Node.Name, Warned, reason.NoAddress + ": " + report.Warnings[i].Message})
+		for _, warning := range plan.Warnings {
+			if warning.Reason == reason.NoAddress {
+				findings = append(findings, Finding{subject, Warned, warning.Reason + ": " + warning.Message})
+			}
 		}
-		if report.VM != nil {
-			vms[report.Backend.Name] = append(vms[report.Backend.Name], *report.VM)
+		if plan.VM != nil {
+			vms[plan.Backend.Name] = append(vms[plan.Backend.Name], *plan.VM)
 		}
 	}
-	return findings, vms
+	return append(findings, in.CheckClusterName(ctx, vms)...)
 }
 
-// CheckClusterName tests the name against the VMs of each backend. For one that has none of those given, it takes all that are visible.
-func CheckClusterName(ctx context.Context, name string, vms map[string][]core.VM, timeout time.Duration, backends ...core.Backend) (findings []Finding) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+// CheckClusterName tests the cluster's name against its VMs, which are given by backend.
+// Where none is given, every VM that is visible stands in for them.
+func (in Inspector) CheckClusterName(ctx context.Context, vms map[string][]core.VM) (findings []Finding) {
+	ctx, cancel := context.WithTimeout(ctx, in.Timeout)
 	defer cancel()
-	for _, backend := range backends {
+	for _, backend := range in.Backends {
 		checker, ok := backend.Balancer.(core.ClusterNameChecker)
 		if !ok {
 			continue
@@ -148,7 +142,8 @@ func CheckClusterName(ctx context.Context, name string, vms map[string][]core.VM
 				own = append(own, visible...)
 			}
 		}
-		findings = append(findings, toFindings("cluster name", []core.Right{checker.CheckClusterName(name, own)})...)
+		right := checker.CheckClusterName(in.ClusterName, own)
+		findings = append(findings, toFindings("cluster name", []core.Right{right})...)
 	}
 	return findings
 }

@@ -1,4 +1,3 @@
-// Package diagnose is behind `hyperccm check`, `nodes` and `services`. It writes nothing.
 package diagnose
 
 import (
@@ -32,14 +31,23 @@ type dryRun struct {
 	decisions  []nodeplan.Decision
 }
 
-// Nodes returns the plan for each Node, or for the named one. What is still
-// being read after the given time is reported as such.
-func Nodes(ctx context.Context, cluster kubernetes.Interface, name string, wait time.Duration, backends ...core.Backend) ([]Report, error) {
+// Nodes returns the plan for each Node, or for the named one.
+// What is still being read when the time is up is reported as such.
+func (in Inspector) Nodes(ctx context.Context, cluster kubernetes.Interface, name string) ([]NodeReport, error) {
+	plans, err := in.planNodes(ctx, cluster, name)
+	reports := make([]NodeReport, len(plans))
+	for i, plan := range plans {
+		reports[i] = plan.report()
+	}
+	return reports, err
+}
+
+func (in Inspector) planNodes(ctx context.Context, cluster kubernetes.Interface, name string) ([]nodePlan, error) {
 	list, err := cluster.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing Nodes: %w", err)
 	}
-	run := newDryRun(list.Items, name, backends)
+	run := newDryRun(list.Items, name, in.Backends)
 	if name != "" && len(run.asked) == 0 {
 		return nil, fmt.Errorf("there is no Node %q", name)
 	}
@@ -52,7 +60,7 @@ func Nodes(ctx context.Context, cluster kubernetes.Interface, name string, wait 
 	run.store.WatchServiceIPs(ctx, cluster)
 
 	// Each round asks for what it lacks. The last is the second in a row that needed nothing more.
-	readCtx, cancel := context.WithTimeout(ctx, wait)
+	readCtx, cancel := context.WithTimeout(ctx, in.Timeout)
 	defer cancel()
 	quiet := 0
 	for ; quiet < 2 && readCtx.Err() == nil; time.Sleep(50 * time.Millisecond) {
@@ -67,14 +75,14 @@ func Nodes(ctx context.Context, cluster kubernetes.Interface, name string, wait 
 		run.round()
 	}
 
-	reports := make([]Report, len(run.asked))
+	plans := make([]nodePlan, len(run.asked))
 	for i, node := range run.asked {
-		reports[i] = Report{Node: run.store.Node(node.Name), Decision: run.decisions[i]}
+		plans[i] = nodePlan{node: run.store.Node(node.Name), Decision: run.decisions[i]}
 		if name != "" {
-			reports[i].Evidence = run.evidence(name)
+			plans[i].evidence = run.evidence(name)
 		}
 	}
-	return reports, ctx.Err()
+	return plans, ctx.Err()
 }
 
 func newDryRun(nodes []v1.Node, name string, backends []core.Backend) *dryRun {

@@ -16,11 +16,16 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// Account is the identity whose permissions are tested. Package provider describes its fields.
+// Account is the identity that hyperccm runs as, or is to.
 type Account struct {
+	// These name a ServiceAccount. If they are empty, the account is the user of the client's kubeconfig.
 	Namespace, ServiceAccount string
+	// These are empty without leader election.
 	LeaseNamespace, LeaseName string
-	Installed, PerController  bool
+	// Installed says that hyperccm does run as this account, so that a missing permission is a failure.
+	Installed bool
+	// PerController stands for --use-service-account-credentials.
+	PerController bool
 }
 
 // need is a permission for some verbs. Without an essential one, no Node is initialised.
@@ -32,15 +37,21 @@ type need struct {
 
 func (a Account) needs(backends []core.Backend) []need {
 	type on = authorizationv1.ResourceAttributes
-	needs := []need{{"list watch", on{Resource: "nodes"}, true}, {"create patch", on{Resource: "events"}, false}, {"list watch", on{Resource: "services"}, false}}
+	needs := []need{
+		{"list watch", on{Resource: "nodes"}, true},
+		{"create patch", on{Resource: "events"}, false},
+		{"list watch", on{Resource: "services"}, false},
+	}
 	if !a.PerController {
-		needs = append(needs, need{"get update", on{Resource: "nodes"}, true}, need{"patch delete", on{Resource: "nodes"}, false},
+		needs = append(needs,
+			need{"get update", on{Resource: "nodes"}, true},
+			need{"patch delete", on{Resource: "nodes"}, false},
 			need{"patch", on{Resource: "nodes", Subresource: "status"}, true})
 	}
-	if !a.PerController && slices.ContainsFunc(backends, core.Backend.ServesServices) {
-		needs = append(needs, need{"patch", on{Resource: "services", Subresource: "status"}, false})
-	}
 	if slices.ContainsFunc(backends, core.Backend.ServesServices) {
+		if !a.PerController {
+			needs = append(needs, need{"patch", on{Resource: "services", Subresource: "status"}, false})
+		}
 		system := on{Resource: "namespaces", Namespace: metav1.NamespaceSystem, Name: metav1.NamespaceSystem}
 		needs = append(needs, need{"get", system, false})
 	}
@@ -54,14 +65,14 @@ func (a Account) needs(backends []core.Backend) []need {
 }
 
 // CheckPermissions tests an account's permissions in the cluster. An access review is a question, and stores nothing.
-func CheckPermissions(ctx context.Context, cluster kubernetes.Interface, account Account, backends ...core.Backend) Finding {
+func (in Inspector) CheckPermissions(ctx context.Context, cluster kubernetes.Interface, account Account) Finding {
 	const subject = "cluster: rights"
 	var missing []string
 	status := Warned
-	for _, need := range account.needs(backends) {
+	for _, need := range account.needs(in.Backends) {
 		for verb := range strings.FieldsSeq(need.verbs) {
 			need.on.Verb = verb
-			allowed, err := account.isAllowed(ctx, cluster, &need.on)
+			allowed, err := account.isAllowed(ctx, cluster, need)
 			if err != nil {
 				return Finding{subject, Warned, "not checked: " + err.Error()}
 			}
@@ -73,26 +84,30 @@ func CheckPermissions(ctx context.Context, cluster kubernetes.Interface, account
 			}
 		}
 	}
+	grants := strings.Join(missing, ", ")
 	switch who := account.describe(ctx, cluster); {
 	case missing == nil:
 		return Finding{subject, Passed, who + " has every permission"}
 	case account.Installed:
-		return Finding{subject, status, fmt.Sprintf("hyperccm runs as %s; grant it: %s", who, strings.Join(missing, ", "))}
+		return Finding{subject, status, fmt.Sprintf("hyperccm runs as %s; grant it: %s", who, grants)}
 	default: // This is often a person's kubeconfig, and not hyperccm's.
-		return Finding{subject, status, fmt.Sprintf("if hyperccm is to run as %s, grant it: %s", who, strings.Join(missing, ", "))}
+		return Finding{subject, status, fmt.Sprintf("if hyperccm is to run as %s, grant it: %s", who, grants)}
 	}
 }
 
-func (a Account) isAllowed(ctx context.Context, cluster kubernetes.Interface, on *authorizationv1.ResourceAttributes) (bool, error) {
+func (a Account) isAllowed(ctx context.Context, cluster kubernetes.Interface, n need) (bool, error) {
 	if a.ServiceAccount == "" {
-		review, err := cluster.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
-			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: on}}, metav1.CreateOptions{})
+		review := &authorizationv1.SelfSubjectAccessReview{}
+		review.Spec.ResourceAttributes = &n.on
+		review, err := cluster.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 		return err == nil && review.Status.Allowed, err
 	}
-	review, err := cluster.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		ResourceAttributes: on, User: serviceaccount.MakeUsername(a.Namespace, a.ServiceAccount),
-		Groups: append(serviceaccount.MakeGroupNames(a.Namespace), user.AllAuthenticated),
-	}}, metav1.CreateOptions{})
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		ResourceAttributes: &n.on,
+		User:               serviceaccount.MakeUsername(a.Namespace, a.ServiceAccount),
+		Groups:             append(serviceaccount.MakeGroupNames(a.Namespace), user.AllAuthenticated),
+	}}
+	review, err := cluster.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 	return err == nil && review.Status.Allowed, err
 }
 
@@ -100,7 +115,8 @@ func (a Account) describe(ctx context.Context, cluster kubernetes.Interface) str
 	if a.ServiceAccount != "" {
 		return "the ServiceAccount " + a.Namespace + "/" + a.ServiceAccount
 	}
-	review, err := cluster.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	reviews := cluster.AuthenticationV1().SelfSubjectReviews()
+	review, err := reviews.Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
 		return "the kubeconfig's user"
 	}

@@ -13,37 +13,84 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// Report is the plan for one Node.
-type Report struct {
-	Node *snapshot.Node
-	nodeplan.Decision
+// NodeReport is the plan for one Node. Its JSON form is `hyperccm nodes -o json`.
+type NodeReport struct {
+	Node    string `json:"node"`
+	Ready   bool   `json:"ready"`
+	Backend string `json:"backend,omitempty"`
+	// These are empty if the Node has no VM.
+	VM     string `json:"vm,omitempty"`
+	VMName string `json:"vmName,omitempty"`
+	Rule   string `json:"rule,omitempty"`
+	State  string `json:"state,omitempty"`
+	Host   string `json:"host,omitempty"`
+	Zone   string `json:"zone,omitempty"`
+
+	// These are the Node's, as it is now.
+	ProviderID string   `json:"providerID,omitempty"`
+	IPs        []string `json:"ips,omitempty"`
+
+	Action  nodeplan.Action `json:"action"`
+	Changes []string        `json:"changes,omitempty"`
+	// Reason is set if something is wrong, and Message then gives the fix.
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
 	// Evidence is set only for a Node that was asked about by name.
-	Evidence []match.Evidence
+	Evidence []match.Evidence `json:"evidence,omitempty"`
 }
 
-// Message says what is wrong, or else what is worth knowing.
-func (r Report) Message() string {
-	if r.Problem != nil {
-		return r.Problem.Message
+// nodePlan is the decision that a dry run came to for one Node.
+type nodePlan struct {
+	node *snapshot.Node
+	nodeplan.Decision
+	evidence []match.Evidence
+}
+
+func (p nodePlan) report() NodeReport {
+	r := NodeReport{
+		Node: p.node.Name, Ready: p.node.Ready, ProviderID: p.node.ProviderID, Rule: p.Rule, State: p.State,
+		Action: p.Action, Changes: p.changes(), Message: p.message(), Evidence: p.evidence,
 	}
-	message := r.Note
-	for _, warning := range r.Warnings {
+	if p.Backend != nil {
+		r.Backend = p.Backend.Name
+	}
+	if p.VM != nil {
+		r.VM, r.VMName = p.VM.Ref.String(), p.VM.Name
+		r.Host, r.Zone = p.VM.Host, p.VM.Zone
+	}
+	for _, ip := range address.IPs(p.node.Status.Addresses) {
+		r.IPs = append(r.IPs, ip.String())
+	}
+	if p.Problem != nil {
+		r.Reason = p.Problem.Reason
+	}
+	return r
+}
+
+// message says what is wrong, or else what is worth knowing.
+func (p nodePlan) message() string {
+	if p.Problem != nil {
+		return p.Problem.Message
+	}
+	message := p.Note
+	for _, warning := range p.Warnings {
 		message = strings.TrimSpace(message + " " + warning.Message)
 	}
 	return message
 }
 
-// Changes describes each write of the plan.
-func (r Report) Changes() (lines []string) {
-	metadata := r.Metadata
-	if _, recorded := metadata.Annotations[record.Annotation]; recorded && r.Init == nil {
+// changes describes each write of the plan.
+func (p nodePlan) changes() (lines []string) {
+	metadata := p.Metadata
+	if _, recorded := metadata.Annotations[record.Annotation]; recorded && p.Init == nil {
 		lines = append(lines, "record its VM")
 	}
 	if metadata.ProviderID != "" {
 		lines = append(lines, "providerID "+metadata.ProviderID)
 	}
-	if r.Addresses != nil {
-		lines = append(lines, fmt.Sprintf("addresses %v to %v", address.IPs(r.Node.Status.Addresses), address.IPs(r.Addresses)))
+	if p.Addresses != nil {
+		before := address.IPs(p.node.Status.Addresses)
+		lines = append(lines, fmt.Sprintf("addresses %v to %v", before, address.IPs(p.Addresses)))
 	}
 	for _, key := range slices.Sorted(maps.Keys(metadata.Labels)) {
 		if !strings.Contains(key, "beta.kubernetes.io/") { // They always go with their GA twins.
@@ -58,13 +105,13 @@ func (r Report) Changes() (lines []string) {
 			lines = append(lines, "annotation "+key+"="+metadata.Annotations[key])
 		}
 	}
-	for _, taint := range r.AddTaints {
+	for _, taint := range p.AddTaints {
 		lines = append(lines, "taint "+taint.Key)
 	}
-	for _, taint := range r.RemoveTaints {
+	for _, taint := range p.RemoveTaints {
 		lines = append(lines, "remove taint "+taint.Key)
 	}
-	if r.Release {
+	if p.Release {
 		lines = append(lines, "remove the uninitialized taint")
 	}
 	return lines

@@ -20,60 +20,125 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/controller/service"
 )
 
-// ServicePlan is what a start would do for the LoadBalancer Services.
-type ServicePlan struct {
-	// Reports are in the order of the Services' namespaces and names.
-	Reports []*service.Report
-	// Shared are the changes that are for no one Service.
-	Shared []core.Change
+// ServiceSurvey is what a start would do for the LoadBalancer Services. Its JSON form is `hyperccm services -o json`.
+type ServiceSurvey struct {
+	// Services are in the order of their namespaces and names.
+	Services []ServiceReport `json:"services"`
+	// Shared are the changes that are for no one Service, such as those to a backend pool.
+	Shared []core.Change `json:"shared,omitempty"`
+}
+
+// ServiceReport is what a start would do for one Service.
+type ServiceReport struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Backend   string `json:"backend"`
+	Object    string `json:"object,omitempty"`
+	// Addresses are those that the Service has now, and AddressesAfter those that the platform holds for it.
+	Addresses      []string `json:"addresses,omitempty"`
+	AddressesAfter []string `json:"addressesAfter,omitempty"`
+	// Renumbers says that the Service would lose one of its addresses.
+	Renumbers bool `json:"renumbers"`
+
+	// Action is none, create, update, move, delete or keep.
+	Action   string           `json:"action"`
+	Changes  []core.Change    `json:"changes,omitempty"`
+	Warnings []ServiceWarning `json:"warnings,omitempty"`
+}
+
+// ServiceWarning is a Warning Event that a Service would get.
+type ServiceWarning struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
 }
 
 // Services makes a dry run of each backend's Service controller.
-func Services(ctx context.Context, cluster kubernetes.Interface, clusterName string, timeout time.Duration, backends ...core.Backend) (plan ServicePlan, _ error) {
-	serving := service.Serving(backends)
+func (in Inspector) Services(ctx context.Context, cluster kubernetes.Interface) (ServiceSurvey, error) {
+	survey := ServiceSurvey{Services: []ServiceReport{}} // The JSON has a list even if it is empty.
+	serving := service.Serving(in.Backends)
 	if len(serving) == 0 {
-		return plan, nil
+		return survey, nil
 	}
 	if found, err := hasLoadBalancers(ctx, cluster); !found {
-		return plan, err
+		return survey, err
 	}
 	nodes, err := cluster.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return plan, fmt.Errorf("listing Nodes: %w", err)
+		return survey, fmt.Errorf("listing Nodes: %w", err)
 	}
 
-	store, factory := newDryRun(nodes.Items, "", serving).store, informers.NewSharedInformerFactory(cluster, 0)
+	store := newDryRun(nodes.Items, "", serving).store
+	factory := informers.NewSharedInformerFactory(cluster, 0)
+	shared := service.Options{Informers: factory, Cluster: core.Cluster{Name: in.ClusterName, Client: cluster}}
 	var controllers []*service.Controller
-	for _, options := range service.ForEach(serving, store, service.Options{Informers: factory, Cluster: core.Cluster{Name: clusterName, Client: cluster}}) {
+	for _, options := range service.ForEach(serving, store, shared) {
 		controller, err := service.NewController(options)
 		if err != nil {
-			return plan, err
+			return survey, err
 		}
 		controllers = append(controllers, controller)
 	}
 
 	var running sync.WaitGroup
 	defer running.Wait()
-	ctx, stop := context.WithTimeout(ctx, timeout)
+	ctx, stop := context.WithTimeout(ctx, in.Timeout)
 	defer stop()
 	running.Go(func() { store.Run(ctx) })
 	factory.StartWithContext(ctx)
 	for _, synced := range factory.WaitForCacheSync(ctx.Done()) {
 		if !synced {
-			return plan, fmt.Errorf("the Services and EndpointSlices were not read within %v; check that the kubeconfig may list and watch them", timeout)
+			return survey, fmt.Errorf("the Services and EndpointSlices were not read within %v; "+
+				"check that the kubeconfig may list and watch them", in.Timeout)
 		}
 	}
-	if wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) { return !store.Busy(), nil }) != nil {
-		return plan, fmt.Errorf("the VMs were not read within %v; raise --timeout", timeout)
+	idle := func(context.Context) (bool, error) { return !store.Busy(), nil }
+	if wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, idle) != nil {
+		return survey, fmt.Errorf("the VMs were not read within %v; raise --timeout", in.Timeout)
 	}
 	for _, controller := range controllers {
-		reports, shared := controller.DryRun(ctx)
-		plan.Reports, plan.Shared = append(plan.Reports, reports...), append(plan.Shared, shared...)
+		plans, changes := controller.DryRun(ctx)
+		for _, plan := range plans {
+			survey.Services = append(survey.Services, newServiceReport(plan))
+		}
+		survey.Shared = append(survey.Shared, changes...)
 	}
-	slices.SortFunc(plan.Reports, func(a, b *service.Report) int {
-		return cmp.Or(cmp.Compare(a.Service.Namespace, b.Service.Namespace), cmp.Compare(a.Service.Name, b.Service.Name))
+	slices.SortFunc(survey.Services, func(a, b ServiceReport) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	return plan, nil
+	return survey, nil
+}
+
+func newServiceReport(plan *service.Report) ServiceReport {
+	r := ServiceReport{
+		Namespace: plan.Service.Namespace, Name: plan.Service.Name, Backend: plan.Backend, Object: plan.Outcome.Object,
+		Addresses: plan.Addresses(), AddressesAfter: plan.Outcome.Addresses, Renumbers: plan.Renumbers(),
+		Action: serviceAction(plan), Changes: plan.Changes,
+	}
+	for _, problem := range plan.Problems() {
+		if problem.Type == v1.EventTypeWarning {
+			r.Warnings = append(r.Warnings, ServiceWarning{Reason: problem.Reason, Message: problem.Message})
+		}
+	}
+	return r
+}
+
+func serviceAction(plan *service.Report) string {
+	does := func(verb core.Verb) bool {
+		return slices.ContainsFunc(plan.Changes, func(change core.Change) bool { return change.Verb == verb })
+	}
+	switch {
+	case plan.Outcome.Err != nil:
+		return "keep"
+	case plan.MovesTo != "":
+		return "move"
+	case plan.Leaving:
+		return "delete"
+	case does(core.Create):
+		return "create"
+	case does(core.Update), does(core.Delete):
+		return "update"
+	}
+	return "none"
 }
 
 // hasLoadBalancers spares a cluster that has none the reading of its platforms.
@@ -88,29 +153,29 @@ func hasLoadBalancers(ctx context.Context, cluster kubernetes.Interface) (bool, 
 }
 
 // CheckServices fails for each Service that a start would renumber, and warns of each that would get a Warning.
-func CheckServices(ctx context.Context, cluster kubernetes.Interface, clusterName string, timeout time.Duration, backends ...core.Backend) (findings []Finding) {
+func (in Inspector) CheckServices(ctx context.Context, cluster kubernetes.Interface) []Finding {
 	// With such settings the Service controller does not start, as another finding says.
-	if slices.ContainsFunc(backends, func(b core.Backend) bool { return b.NetworkErr != nil }) {
+	if slices.ContainsFunc(in.Backends, func(b core.Backend) bool { return b.NetworkErr != nil }) {
 		return nil
 	}
-	plan, err := Services(ctx, cluster, clusterName, timeout, backends...)
+	survey, err := in.Services(ctx, cluster)
 	if err != nil {
 		return []Finding{{"Services", Warned, "not checked: " + err.Error()}}
 	}
-	for _, report := range plan.Reports {
-		subject := "Service " + report.Service.Namespace + "/" + report.Service.Name
-		if report.Renumbers() {
-			findings = append(findings, Finding{subject, Failed, fmt.Sprintf("a start would cost it the address %s; check that --cluster-name is %q, and see `hyperccm services`",
-				strings.Join(report.Addresses(), ", "), clusterName)})
+	var findings Findings
+	for _, report := range survey.Services {
+		subject := "Service " + report.Namespace + "/" + report.Name
+		if report.Renumbers {
+			findings = append(findings, Finding{subject, Failed, fmt.Sprintf(
+				"a start would cost it the address %s; check that --cluster-name is %q, and see `hyperccm services`",
+				strings.Join(report.Addresses, ", "), in.ClusterName)})
 		}
-		for _, problem := range report.Problems() {
-			if problem.Type == v1.EventTypeWarning {
-				findings = append(findings, Finding{subject, Warned, problem.Reason + ": " + problem.Message})
-			}
+		for _, warning := range report.Warnings {
+			findings = append(findings, Finding{subject, Warned, warning.Reason + ": " + warning.Message})
 		}
 	}
-	if len(plan.Reports) > 0 && !slices.ContainsFunc(plan.Reports, (*service.Report).Renumbers) {
-		findings = append(findings, Finding{"Services", Passed, fmt.Sprintf("a start would renumber none of %d", len(plan.Reports))})
+	if n := len(survey.Services); n > 0 && !findings.AnyFailed() {
+		findings = append(findings, Finding{"Services", Passed, fmt.Sprintf("a start would renumber none of %d", n)})
 	}
 	return findings
 }

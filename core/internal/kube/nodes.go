@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 )
 
 // ErrForbidden is a write that RBAC forbids. The log has said so once already.
@@ -78,15 +80,8 @@ func (c *NodeClient) Delete(ctx context.Context, node *v1.Node) error {
 	return c.nodes.Delete(ctx, node.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion}})
 }
 
-// Metadata is a change to a Node's metadata and providerID.
-type Metadata struct {
-	ProviderID          string
-	Labels, Annotations map[string]string
-	RemoveLabels        []string
-}
-
-// SetMetadata applies a change.
-func (c *NodeClient) SetMetadata(ctx context.Context, node *v1.Node, change Metadata) error {
+// SetMetadata writes the providerID, labels and annotations of a plan.
+func (c *NodeClient) SetMetadata(ctx context.Context, node *v1.Node, change nodeplan.Metadata) error {
 	var patch nodePatch
 	patch.Metadata.Labels, patch.Metadata.Annotations = map[string]*string{}, change.Annotations
 	for key, value := range change.Labels {

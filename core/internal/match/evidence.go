@@ -14,12 +14,12 @@ import (
 
 // Evidence is what one rule, taken alone, makes of a Node.
 type Evidence struct {
-	Rule core.Rule
+	Rule core.Rule `json:"rule"`
 	// Sought is what the rule looks for; empty if the Node offers it nothing.
-	Sought string
-	Fits   []string
+	Sought string   `json:"sought"`
+	Fits   []string `json:"fits,omitempty"`
 	// NearMisses are VMs that were passed over or almost fit, each with why.
-	NearMisses []string
+	NearMisses []string `json:"nearMisses,omitempty"`
 }
 
 // Weigh applies every rule on its own, and also returns the reads that could say more.

@@ -124,7 +124,7 @@ func (c *Controller) apply(ctx context.Context, said *reported, node *snapshot.N
 		c.admit(node, decision)
 		return nil
 	case decision.Action == nodeplan.Adopt:
-		err := c.Client.SetMetadata(ctx, node.Node, kube.Metadata(decision.Metadata))
+		err := c.Client.SetMetadata(ctx, node.Node, decision.Metadata)
 		if err == nil {
 			logBinding(ctx, node.Node, decision.Init.Record)
 		}

@@ -7,7 +7,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/hyperccm/hyperccm/core/internal/kube"
 	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
@@ -35,7 +34,7 @@ func (c *Controller) update(ctx context.Context, said *reported, node *snapshot.
 		err = c.Client.SetAddresses(ctx, node.Node, next.addresses)
 	}
 	if !next.metadata.IsZero() {
-		err = errors.Join(err, c.Client.SetMetadata(ctx, node.Node, kube.Metadata(next.metadata)))
+		err = errors.Join(err, c.Client.SetMetadata(ctx, node.Node, next.metadata))
 	}
 	if err == nil {
 		said.updated = &next

@@ -1,0 +1,23 @@
+package provider
+
+import "github.com/hyperccm/hyperccm/core/internal/diagnose"
+
+// Inspector answers `hyperccm check`, `nodes` and `services`, and writes nothing.
+type Inspector = diagnose.Inspector
+
+// These are what an Inspector takes and returns.
+type (
+	Account       = diagnose.Account
+	Finding       = diagnose.Finding
+	Findings      = diagnose.Findings
+	NodeReport    = diagnose.NodeReport
+	ServiceReport = diagnose.ServiceReport
+	ServiceSurvey = diagnose.ServiceSurvey
+)
+
+// These are the statuses of a Finding.
+const (
+	Passed = diagnose.Passed
+	Warned = diagnose.Warned
+	Failed = diagnose.Failed
+)
