@@ -135,6 +135,17 @@ type Address struct {
 	Masqueraded bool
 }
 
+// VIPReporter is a Driver whose VMs may have the virtual IP of a LoadBalancer Service among their addresses,
+// because a program in the cluster puts it on a guest's NIC. The core keeps such an address from the Node.
+//
+// The core reads a Service's status and loadBalancerIP by itself. Those may also name a Node's
+// own address, though, and the status may be written only after the Node has got the virtual IP.
+type VIPReporter interface {
+	// VIPAnnotation returns the key of the Service annotation that tells that program
+	// which addresses to take. Its value is a list with commas. The answer never changes.
+	VIPAnnotation() string
+}
+
 // NonVM is something on the platform that a Node may be, but that is no VM, such as a container.
 type NonVM struct {
 	Ref  Ref

@@ -18,6 +18,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/drivers/internal/kubevip"
 )
 
 const errNotARM plainError = "the answer is not that of Azure Resource Manager; check `cloud`, and any proxy between"
@@ -39,6 +40,7 @@ var (
 	_ core.Locator      = (*driver)(nil)
 	_ core.Rotator      = (*driver)(nil)
 	_ core.ServerLister = (*driver)(nil)
+	_ core.VIPReporter  = (*driver)(nil)
 )
 
 // Traits leaves a little of the 12 reads a minute that ARM allows for one VM.
@@ -50,6 +52,8 @@ func (d *driver) Traits() core.Traits {
 }
 
 func (d *driver) Scopes() []core.Scope { return []core.Scope{d.home} }
+
+func (d *driver) VIPAnnotation() string { return kubevip.Addresses }
 
 // Servers tells clouds apart, as a subscription's ID is unique only within one.
 func (d *driver) Servers(core.Scope) []string { return []string{d.server} }

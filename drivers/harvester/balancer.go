@@ -13,6 +13,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
+	"github.com/hyperccm/hyperccm/drivers/internal/kubevip"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
@@ -21,7 +22,7 @@ const (
 	cp = "cloudprovider.harvesterhci.io/"
 	lb = "loadbalancer.harvesterhci.io/"
 
-	vipAddresses = "kube-vip.io/loadbalancerIPs"
+	vipAddresses = kubevip.Addresses
 	vipInterface = "kube-vip.io/serviceInterface"
 	vipIgnore    = "kube-vip.io/ignore"
 )

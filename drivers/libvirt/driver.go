@@ -14,6 +14,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/kubevip"
 )
 
 const (
@@ -45,10 +46,13 @@ var (
 	_ core.GuestNamer     = (*driver)(nil)
 	_ core.GuestAddresser = (*driver)(nil)
 	_ core.Rotator        = (*driver)(nil)
+	_ core.VIPReporter    = (*driver)(nil)
 )
 
 func (d *driver) Traits() core.Traits  { return core.Traits{ScopeKind: "host list"} }
 func (d *driver) Scopes() []core.Scope { return []core.Scope{scope} }
+
+func (d *driver) VIPAnnotation() string { return kubevip.Addresses }
 
 func (d *driver) Hosts(core.Scope) []core.Host { return d.roster.Load().hosts }
 func (d *driver) Servers(core.Scope) []string  { return d.roster.Load().servers }

@@ -19,6 +19,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/kubevip"
 )
 
 const (
@@ -43,6 +44,7 @@ var (
 	_ core.Locator        = (*driver)(nil)
 	_ core.HostLister     = (*driver)(nil)
 	_ core.ServerLister   = (*driver)(nil)
+	_ core.VIPReporter    = (*driver)(nil)
 )
 
 // Traits says that a new VM gets the lowest free VMID.
@@ -51,6 +53,8 @@ func (d *driver) Traits() core.Traits {
 }
 
 func (d *driver) Scopes() []core.Scope { return slices.Sorted(maps.Keys(d.regions)) }
+
+func (d *driver) VIPAnnotation() string { return kubevip.Addresses }
 
 // Parse takes `proxmox://<region>/<vmid>`, and the `proxmox://<uuid>` of Cluster API.
 func (d *driver) Parse(providerID string) (core.Ref, bool) {

@@ -2,6 +2,7 @@ package state
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,34 +16,35 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/kube"
 )
 
-const (
-	// kubeVIPAnnotation names a Service's addresses before kube-vip puts them on a NIC.
-	kubeVIPAnnotation = "kube-vip.io/loadbalancerIPs"
-	// servicesWait bounds how long the first Nodes wait for the list of Services.
-	servicesWait = 5 * time.Second
-)
+// servicesWait bounds how long the first Nodes wait for the list of Services.
+const servicesWait = 5 * time.Second
 
 // WatchServiceIPs keeps the addresses of LoadBalancer Services current until ctx ends. It
 // gives the Services a moment to arrive before it returns, but never holds up Nodes for long.
 // The informer has only what trimService keeps.
-func (s *Store) WatchServiceIPs(ctx context.Context, client kubernetes.Interface) cache.TypedSharedIndexInformer[*v1.Service] {
+func (s *Store) WatchServiceIPs(
+	ctx context.Context, client kubernetes.Interface,
+) cache.TypedSharedIndexInformer[*v1.Service] {
 	informer := coreinformers.NewTypedServiceInformer(client, metav1.NamespaceAll, 0, nil)
-	permission := kube.NewPermission("list and watch services", "Addresses of LoadBalancer Services cannot be told from those of Nodes")
+	permission := kube.NewPermission("list and watch services",
+		"Addresses of LoadBalancer Services cannot be told from those of Nodes")
 	forbidden := make(chan struct{})
 	giveUp := sync.OnceFunc(func() { close(forbidden) })
-
-	// These fail only on an informer that has been started.
-	utilruntime.Must(informer.SetTransform(trimService))
-	utilruntime.Must(informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
+	onError := func(ctx context.Context, r *cache.Reflector, err error) {
 		if permission.Denied(err) {
 			giveUp()
 		} else {
 			cache.DefaultWatchErrorHandler(ctx, r, err)
 		}
-	}))
+	}
+
+	// These fail only on an informer that has been started.
+	utilruntime.Must(informer.SetTransform(s.trimService))
+	utilruntime.Must(informer.SetWatchErrorHandlerWithContext(onError))
 	registration, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Service]{
 		AddFunc:    func(service *v1.Service) { s.replaceServiceIPs(nil, service) },
 		UpdateFunc: s.replaceServiceIPs,
@@ -71,17 +73,19 @@ func (s *Store) replaceServiceIPs(before, after *v1.Service) {
 	s.write(func() {
 		s.snapshot.ServiceIPs.Replace(wasNamed, named, time.Now())
 		s.snapshot.AnnouncedIPs.Replace(wasAnnounced, announced, time.Now())
-		// Only a Node that has published the address may have to drop it. One that was released stays hidden for now.
+		// Only a Node that has published an announced address may have to drop it.
+		// A released address concerns no Node, as it stays hidden for now.
 		for _, ip := range announced {
 			for _, node := range s.snapshot.Nodes.WithAddress(ip.String()) {
-				change.Nodes, change.Members = append(change.Nodes, node.Name), append(change.Members, node.Name)
+				change.Nodes = append(change.Nodes, node.Name)
+				change.Members = append(change.Members, node.Name)
 			}
 		}
 	})
 	s.notify(change)
 }
 
-// ipsOf returns the addresses that a Service has or asks for, and those that kube-vip is to announce for it.
+// ipsOf returns the addresses that a trimmed Service has or asks for, and those that a guest is to announce for it.
 func ipsOf(service *v1.Service) (named, announced []netip.Addr) {
 	if service == nil {
 		return nil, nil
@@ -90,7 +94,10 @@ func ipsOf(service *v1.Service) (named, announced []netip.Addr) {
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
 		texts = append(texts, ingress.IP)
 	}
-	return parseIPs(texts), parseIPs(strings.Split(service.Annotations[kubeVIPAnnotation], ","))
+	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
+		announced = append(announced, parseIPs(strings.Split(service.Annotations[key], ","))...)
+	}
+	return parseIPs(texts), announced
 }
 
 func parseIPs(texts []string) (ips []netip.Addr) {
@@ -103,7 +110,8 @@ func parseIPs(texts []string) (ips []netip.Addr) {
 }
 
 // trimService keeps only a Service's identity and, of a LoadBalancer, its class and its addresses.
-func trimService(object any) (any, error) {
+// The only annotations that stay are those in which a driver expects virtual IPs.
+func (s *Store) trimService(object any) (any, error) {
 	service, ok := object.(*v1.Service)
 	if !ok {
 		return object, nil
@@ -111,11 +119,19 @@ func trimService(object any) (any, error) {
 	trimmed := &v1.Service{ObjectMeta: metav1.ObjectMeta{
 		Namespace: service.Namespace, Name: service.Name, UID: service.UID, ResourceVersion: service.ResourceVersion,
 	}}
-	if service.Spec.Type == v1.ServiceTypeLoadBalancer {
-		trimmed.Spec = v1.ServiceSpec{Type: service.Spec.Type, LoadBalancerIP: service.Spec.LoadBalancerIP, LoadBalancerClass: service.Spec.LoadBalancerClass}
-		trimmed.Status.LoadBalancer = service.Status.LoadBalancer
-		if announced := service.Annotations[kubeVIPAnnotation]; announced != "" {
-			trimmed.Annotations = map[string]string{kubeVIPAnnotation: announced}
+	if service.Spec.Type != v1.ServiceTypeLoadBalancer {
+		return trimmed, nil
+	}
+	trimmed.Spec.Type = service.Spec.Type
+	trimmed.Spec.LoadBalancerIP = service.Spec.LoadBalancerIP
+	trimmed.Spec.LoadBalancerClass = service.Spec.LoadBalancerClass
+	trimmed.Status.LoadBalancer = service.Status.LoadBalancer
+	// The backends and their drivers never change, so they are read without the lock.
+	for _, backend := range s.snapshot.Backends {
+		if reporter, ok := backend.Driver.(core.VIPReporter); ok {
+			if key := reporter.VIPAnnotation(); service.Annotations[key] != "" {
+				metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, service.Annotations[key])
+			}
 		}
 	}
 	return trimmed, nil

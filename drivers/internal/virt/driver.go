@@ -25,6 +25,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/feed"
+	"github.com/hyperccm/hyperccm/drivers/internal/kubevip"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
@@ -63,6 +64,7 @@ var (
 	_ core.ListSharer   = (*driver)(nil)
 	_ core.HostGetter   = (*driver)(nil)
 	_ core.ServerLister = (*driver)(nil)
+	_ core.VIPReporter  = (*driver)(nil)
 )
 
 func newDriver(restConfig *rest.Config, variant Variant, options options) (*driver, error) {
@@ -113,6 +115,8 @@ func (d *driver) Traits() core.Traits {
 func (d *driver) Servers(core.Scope) []string { return []string{d.server} }
 
 func (d *driver) Scopes() []core.Scope { return []core.Scope{d.scope()} }
+
+func (d *driver) VIPAnnotation() string { return kubevip.Addresses }
 
 func (d *driver) scope() core.Scope { return core.Scope(d.namespace) }
 
