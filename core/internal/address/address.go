@@ -102,7 +102,7 @@ func classify(policy core.AddressPolicy, own []core.Address, node *v1.Node, stee
 	var all, internal []netip.Addr
 	for _, candidate := range own {
 		all = append(all, candidate.IP)
-		isExternal := candidate.Public || within(policy.External, candidate.IP) || len(policy.Internal) > 0 && !within(policy.Internal, candidate.IP)
+		isExternal := candidate.Public || core.Within(policy.External, candidate.IP) || len(policy.Internal) > 0 && !core.Within(policy.Internal, candidate.IP)
 		displaced := policy.OneInternal && steered
 		if !isExternal && !displaced {
 			internal = append(internal, candidate.IP)
@@ -114,7 +114,7 @@ func classify(policy core.AddressPolicy, own []core.Address, node *v1.Node, stee
 	}
 
 	hidden := hiddenRanges(policy, node, steered)
-	external := without(all, func(ip netip.Addr) bool { return slices.Contains(internal, ip) || within(hidden, ip) })
+	external := without(all, func(ip netip.Addr) bool { return slices.Contains(internal, ip) || core.Within(hidden, ip) })
 	order(external, ipsOf(node, v1.NodeExternalIP), policy.Prefer)
 	return append(as(v1.NodeInternalIP, internal...), as(v1.NodeExternalIP, external...)...)
 }
@@ -205,10 +205,6 @@ func as(kind v1.NodeAddressType, ips ...netip.Addr) []v1.NodeAddress {
 
 func without(ips []netip.Addr, drop func(netip.Addr) bool) []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(ips), drop)
-}
-
-func within(ranges []core.CIDR, ip netip.Addr) bool {
-	return slices.ContainsFunc(ranges, func(c core.CIDR) bool { return c.Contains(ip) })
 }
 
 func only(addresses []v1.NodeAddress, keep func(v1.NodeAddress) bool) []v1.NodeAddress {

@@ -75,7 +75,7 @@ func outlasting(policy core.AddressPolicy, offered, own []core.Address, node *v1
 		isPrivateKin := func(a core.Address) bool { return !a.Public && a.IP.Is4() == ip.Is4() }
 		onlyServices := slices.ContainsFunc(offered, isPrivateKin) && !slices.ContainsFunc(own, isPrivateKin)
 		isReported := slices.ContainsFunc(own, func(a core.Address) bool { return a.IP == ip })
-		if onlyServices && !isReported && !within(policy.Exclude, ip) {
+		if onlyServices && !isReported && !core.Within(policy.Exclude, ip) {
 			kept = append(kept, core.Address{IP: ip, Public: slices.Contains(external, ip)})
 		}
 	}

@@ -33,7 +33,7 @@ func usable(policy core.AddressPolicy, offered []core.Address, node *v1.Node) []
 		}
 	}
 	found = onOwnNICs(policy, found)
-	found = slices.DeleteFunc(found, func(a core.Address) bool { return within(policy.Exclude, a.IP) })
+	found = slices.DeleteFunc(found, func(a core.Address) bool { return core.Within(policy.Exclude, a.IP) })
 	return withoutVirtualIPs(policy, found)
 }
 
@@ -95,7 +95,7 @@ func onOwnNICs(policy core.AddressPolicy, offered []core.Address) []core.Address
 		return offered
 	}
 	named := slices.Concat(policy.Internal, policy.External, policy.Prefer)
-	return slices.DeleteFunc(offered, func(a core.Address) bool { return a.ForeignMAC && !within(named, a.IP) })
+	return slices.DeleteFunc(offered, func(a core.Address) bool { return a.ForeignMAC && !core.Within(named, a.IP) })
 }
 
 // link is one IP family on one of the guest's devices.
@@ -117,6 +117,6 @@ func withoutVirtualIPs(policy core.AddressPolicy, offered []core.Address) []core
 		}
 	}
 	return slices.DeleteFunc(offered, func(a core.Address) bool {
-		return a.IP.Is4() && a.PrefixLength == alone && hasSubnet[linkOf(a)] && !within(policy.External, a.IP)
+		return a.IP.Is4() && a.PrefixLength == alone && hasSubnet[linkOf(a)] && !core.Within(policy.External, a.IP)
 	})
 }

@@ -45,7 +45,7 @@ func (p *planner) planDeletion(target match.Target, history snapshot.History) {
 }
 
 func (p *planner) decideOnLastLook(target match.Target, history snapshot.History, facts proof.Case) {
-	look := p.lastLook(target, latest(history.Since, p.node.ReadyChangedAt))
+	look := p.lastLook(target, snapshot.Latest(history.Since, p.node.ReadyChangedAt))
 	if !look.complete && look.failure == nil {
 		p.Condition.Undecided = true
 		return

@@ -94,7 +94,7 @@ func (p *planner) guestsSince() time.Time {
 			since = round
 		}
 	}
-	return latest(since, p.now.Truncate(time.Hour).Add(-time.Hour))
+	return snapshot.Latest(since, p.now.Truncate(time.Hour).Add(-time.Hour))
 }
 
 func (p *planner) setVM(found match.Candidate, rule string) {

@@ -5,7 +5,6 @@
 package nodeplan
 
 import (
-	"slices"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -92,10 +91,8 @@ func RetryInterval(waited time.Duration) time.Duration {
 
 // noOlderThan returns the time that was age ago, or the limit if that is later.
 func (p *planner) noOlderThan(age time.Duration, limit time.Time) time.Time {
-	return latest(p.now.Add(-age), limit)
+	return snapshot.Latest(p.now.Add(-age), limit)
 }
-
-func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
 // retry asks for fresher lists on behalf of a waiting Node.
 func (p *planner) retry(alsoWatched bool) {

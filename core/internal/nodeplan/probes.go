@@ -26,7 +26,7 @@ func (p *planner) probe(target match.Target, interval time.Duration) snapshot.Hi
 }
 
 func (p *planner) nextProbe(target match.Target, history snapshot.History) snapshot.Read {
-	since := latest(p.node.FirstSeen, p.node.ClaimedAt, history.Last.Ended)
+	since := snapshot.Latest(p.node.FirstSeen, p.node.ClaimedAt, history.Last.Ended)
 	return snapshot.Read{Kind: snapshot.VMProbe, Key: target.Key(), Since: since, LastHost: target.LastHost()}
 }
 

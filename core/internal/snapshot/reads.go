@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -41,6 +42,9 @@ type Read struct {
 func (b *Backend) List(scope core.Scope, since time.Time) Read {
 	return Read{Kind: ScopeList, Key: Key{Backend: b.Name, Ref: core.Ref{Scope: scope}}, Since: since}
 }
+
+// Latest returns the latest of one or more times.
+func Latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
 // Result is the outcome of a Read about one VM.
 type Result[T any] struct {

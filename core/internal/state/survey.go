@@ -44,11 +44,11 @@ func dueGuests(guests []match.Candidate, since, now time.Time) (due []match.Cand
 		switch result := guest.Backend.GuestHostname(guest.VM.Ref); {
 		case result.Denied():
 			refused, denied = append(refused, guest), result.Err
-			lastRefusal = later(lastRefusal, result.Began)
+			lastRefusal = snapshot.Latest(lastRefusal, result.Began)
 		case result.Began.Before(since):
 			due = append(due, guest)
 		default:
-			lastAnswer = later(lastAnswer, result.Began)
+			lastAnswer = snapshot.Latest(lastAnswer, result.Began)
 		}
 	}
 	// One question shows whether the permission has been granted since, and then all are asked again.
@@ -60,11 +60,4 @@ func dueGuests(guests []match.Candidate, since, now time.Time) (due []match.Cand
 		}
 	}
 	return due, denied
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }
