@@ -24,6 +24,8 @@ type Drivers map[string]Driver
 type Driver struct {
 	// Open returns the backend that a cloud-config describes. It makes no call to the platform.
 	Open func(*config.File, core.Instrument) (core.Backend, error)
+	// Dialect recognises the cloud-config of the platform's own CCM. Without one, users write `provider:`.
+	Dialect config.Dialect
 	// Lease is that of the platform's own CCM, where it is not the framework's.
 	// Sharing it keeps the two from ever running at once.
 	Lease string

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/charts"
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // helmChart is the object with which RKE2 and k3s install a chart.
@@ -97,7 +98,7 @@ func (f *helmChartFlags) values() (values, error) {
 		if err != nil {
 			return nil, err
 		}
-		if yaml.Unmarshal([]byte(config.Text(data)), &chosen) != nil || chosen == nil {
+		if yaml.Unmarshal([]byte(cloudconfig.Text(data)), &chosen) != nil || chosen == nil {
 			return nil, fmt.Errorf("%s: this is no YAML file of chart values", f.valuesFile)
 		}
 	}
@@ -138,5 +139,5 @@ func asUTF8(data []byte) string {
 	if utf8.Valid(data) {
 		return string(data)
 	}
-	return strings.ToValidUTF8(config.Text(data), "?")
+	return strings.ToValidUTF8(cloudconfig.Text(data), "?")
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/hyperccm/hyperccm/app/internal/installed"
 	"github.com/hyperccm/hyperccm/charts"
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // podValues are the chart's values that decide what the Pod reads.
@@ -98,7 +99,7 @@ var plainPath = regexp.MustCompile(`^/[\w.-]+(/[\w.-]+)+$`)
 // checkCloudConfig reads it as the Pod will: credentials may come from extraEnv, but never from the user's shell.
 func (v podValues) checkCloudConfig(drivers Drivers, name string, text []byte) error {
 	var absent []error
-	pod := &config.Pod{Env: map[string]string{}, ReadFile: func(file string) ([]byte, error) {
+	pod := &cloudconfig.Pod{Env: map[string]string{}, ReadFile: func(file string) ([]byte, error) {
 		if _, _, mounted := installed.MountOf(v.mounts(), file); !mounted {
 			if !plainPath.MatchString(file) {
 				file = "a file"

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/hyperccm/hyperccm/app/internal/installed"
-	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // installation is a hyperccm that is installed in a cluster, with those of its flags that the commands heed.
@@ -82,10 +82,10 @@ func (in installation) passFlagsTo(command *pflag.FlagSet) error {
 }
 
 // pod stands in for the Pod's files and environment. Where the Pod would use its own cluster, the user's kubeconfig does.
-func (in installation) pod(ctx context.Context, cluster *rest.Config) (*config.Pod, error) {
+func (in installation) pod(ctx context.Context, cluster *rest.Config) (*cloudconfig.Pod, error) {
 	env, err := in.Env(ctx)
 	read := func(path string) ([]byte, error) { return in.ReadFile(ctx, path) }
-	return &config.Pod{ReadFile: read, Env: env, Cluster: cluster, Namespace: in.Namespace}, err
+	return &cloudconfig.Pod{ReadFile: read, Env: env, Cluster: cluster, Namespace: in.Namespace}, err
 }
 
 // guestConfig returns the way to the cluster that a hosted Pod serves.

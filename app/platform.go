@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
 
 	"github.com/hyperccm/hyperccm/app/internal/reload"
 	"github.com/hyperccm/hyperccm/app/internal/stepdown"
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/provider"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // standardInput stands for it in the place of a path.
@@ -25,9 +24,9 @@ func readInput(path string) (name string, text []byte, err error) {
 	name = path
 	if path == standardInput {
 		name = "standard input"
-		text, err = config.ReadStandardInput()
+		text, err = cloudconfig.ReadStandardInput()
 	} else {
-		text, err = config.ReadLimited(path)
+		text, err = cloudconfig.ReadLimited(path)
 	}
 	if err != nil {
 		return name, nil, fmt.Errorf("%s: %w", name, err)
@@ -39,7 +38,7 @@ func readInput(path string) (name string, text []byte, err error) {
 type platform struct {
 	reload.Opened
 	file     *config.File
-	keys     config.Command
+	keys     cloudconfig.Command
 	warnings []string
 }
 
@@ -58,7 +57,7 @@ type opener struct {
 	secret         *secretSource
 	offline        bool
 	// pod is nil if the cloud-config is for this process.
-	pod *config.Pod
+	pod *cloudconfig.Pod
 	// running is set once the controllers have been started.
 	running bool
 	// fence is nil unless the controllers run.
@@ -66,7 +65,7 @@ type opener struct {
 }
 
 func (o opener) open() (opened platform, err error) {
-	opened.Sources = config.Sources{}
+	opened.Sources = cloudconfig.Sources{}
 	file, err := o.read(opened.Sources)
 	if err != nil {
 		return opened, err
@@ -75,7 +74,7 @@ func (o opener) open() (opened platform, err error) {
 }
 
 // read prefers the file to the Secret, as cloud-provider-azure does.
-func (o opener) read(sources config.Sources) (*config.File, error) {
+func (o opener) read(sources cloudconfig.Sources) (*config.File, error) {
 	switch {
 	case o.path != "" && o.pod != nil:
 		text, err := o.pod.ReadFile(o.path)
@@ -103,14 +102,18 @@ func (o opener) read(sources config.Sources) (*config.File, error) {
 	return sources.Parse(o.secret.String(), text)
 }
 
-func (o opener) decode(file *config.File, sources config.Sources) (opened platform, err error) {
+func (o opener) decode(file *config.File, sources cloudconfig.Sources) (opened platform, err error) {
 	opened.Sources = sources
-	opened.Again = func(sources config.Sources) reload.Opened {
+	opened.Again = func(sources cloudconfig.Sources) reload.Opened {
 		again, _ := o.decode(file.Again(sources), sources) // Each block has its own errors.
 		return again.Opened
 	}
-	file.Offline, file.Pod, file.Providers = o.offline, o.pod, slices.Sorted(maps.Keys(o.drivers))
-	blocks, err := file.Blocks(o.provider)
+	file.Offline, file.Pod = o.offline, o.pod
+	dialects := map[string]config.Dialect{}
+	for name, driver := range o.drivers {
+		dialects[name] = driver.Dialect
+	}
+	blocks, err := file.Blocks(dialects, o.provider)
 	// A block that is sound is read all the same, so that every error is given at once.
 	for _, block := range blocks {
 		if block.Provider == "" {

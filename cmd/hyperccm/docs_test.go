@@ -15,17 +15,22 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/provider"
+	"github.com/hyperccm/hyperccm/drivers/azure"
+	"github.com/hyperccm/hyperccm/drivers/harvester"
+	"github.com/hyperccm/hyperccm/drivers/kubevirt"
 	"github.com/hyperccm/hyperccm/drivers/libvirt"
+	"github.com/hyperccm/hyperccm/drivers/proxmox"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 var update = flag.Bool("update", false, "write the generated docs")
 
 // smallest holds a cloud-config for each driver that sets no key with a default.
 var smallest = []struct{ provider, title, text string }{
-	{config.KubeVirt, "KubeVirt", "provider: kubevirt"},
-	{config.Harvester, "Harvester", "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: s}}]}"},
-	{config.Proxmox, "Proxmox VE", "clusters: [{region: r, url: 'https://u', token_id: a@b!c, token_secret: s}]"},
-	{config.Azure, "Azure", "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, useManagedIdentityExtension: true}"},
+	{kubevirt.Name, "KubeVirt", "provider: kubevirt"},
+	{harvester.Name, "Harvester", "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: s}}]}"},
+	{proxmox.Name, "Proxmox VE", "clusters: [{region: r, url: 'https://u', token_id: a@b!c, token_secret: s}]"},
+	{azure.Name, "Azure", "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, useManagedIdentityExtension: true}"},
 	{libvirt.Name, "libvirt", "hosts: [{name: h, uri: 'qemu:///system'}]"},
 }
 
@@ -79,7 +84,7 @@ func TestGeneratedDocs(t *testing.T) {
 	}
 	code := func(value string) string { return strings.ReplaceAll("`"+value+"`", "``", "") }
 
-	common := config.CommonKeys(core.DefaultNodeSettings(), config.Command{})
+	common := cloudconfig.CommonKeys(core.DefaultNodeSettings(), cloudconfig.Command{})
 	exceptions := map[string]string{}
 	var perDriver string
 	for _, driver := range smallest {
@@ -88,7 +93,7 @@ func TestGeneratedDocs(t *testing.T) {
 		file.Offline = true
 		backend, err := drivers[driver.provider].Open(file, provider.Instrument(""))
 		require.NoError(t, err)
-		for _, key := range config.CommonKeys(backend.Nodes, file.Command) {
+		for _, key := range cloudconfig.CommonKeys(backend.Nodes, file.Command) {
 			if !slices.Contains(common, key) {
 				exceptions[key.Path] += "; " + driver.title + " " + code(key.Value)
 			}
@@ -103,7 +108,7 @@ func TestGeneratedDocs(t *testing.T) {
 	page := "# Cloud-config keys\n\n<!-- Generated from the Go types by `make docs`. -->\n\n" +
 		"[cloud-config.schema.json](cloud-config.schema.json) describes the same keys for editors.\n" +
 		table("Every driver", common, func(key config.Key) string { return strings.TrimPrefix(code(key.Value)+exceptions[key.Path], "; ") }) +
-		table("Several backends", config.SeveralKeys(), func(config.Key) string { return "" }) + perDriver
+		table("Several backends", cloudconfig.SeveralKeys(), func(config.Key) string { return "" }) + perDriver
 	schemaText, err := json.MarshalIndent(root, "", "  ")
 	require.NoError(t, err)
 

@@ -13,7 +13,11 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/drivers/azure"
+	"github.com/hyperccm/hyperccm/drivers/harvester"
+	"github.com/hyperccm/hyperccm/drivers/kubevirt"
 	"github.com/hyperccm/hyperccm/drivers/libvirt"
+	"github.com/hyperccm/hyperccm/drivers/proxmox"
 )
 
 // A key is read if setting it changes what its driver builds. The drivers make no call when they are opened.
@@ -21,11 +25,11 @@ import (
 const loopbackKubeconfig = "current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]"
 
 var bases = map[string]string{
-	config.KubeVirt:  "{kubeconfig: {" + loopbackKubeconfig + "}}",
-	config.Harvester: "{" + loopbackKubeconfig + "}",
-	config.Proxmox:   "{clusters: [{region: r, url: 'https://127.0.0.1:1', token_id: a@b!c, token_secret: s}]}",
-	config.Azure:     "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, useManagedIdentityExtension: true}",
-	libvirt.Name:     "{hosts: [{name: h, uri: 'qemu:///system'}]}",
+	kubevirt.Name:  "{kubeconfig: {" + loopbackKubeconfig + "}}",
+	harvester.Name: "{" + loopbackKubeconfig + "}",
+	proxmox.Name:   "{clusters: [{region: r, url: 'https://127.0.0.1:1', token_id: a@b!c, token_secret: s}]}",
+	azure.Name:     "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, useManagedIdentityExtension: true}",
+	libvirt.Name:   "{hosts: [{name: h, uri: 'qemu:///system'}]}",
 }
 
 // samples holds a value for each key that takes only certain ones.
@@ -63,7 +67,7 @@ func TestEveryDocumentedKeyIsRead(t *testing.T) {
 		for _, key := range keys {
 			// The tests of rotation show that credentials are read. Azure's endpoints are held by
 			// a function, which no dump can look into; its driver's tests reach the simulator through them.
-			if key.Live || key.Path == "cloud" || key.Path == "resourceManagerEndpoint" || strings.HasPrefix(key.Doc, "No effect") || strings.HasPrefix(key.Doc, "Harvester only") && provider != config.Harvester {
+			if key.Live || key.Path == "cloud" || key.Path == "resourceManagerEndpoint" || strings.HasPrefix(key.Doc, "No effect") || strings.HasPrefix(key.Doc, "Harvester only") && provider != harvester.Name {
 				continue
 			}
 			t.Run(provider+"/"+key.Path, func(t *testing.T) {

@@ -4,7 +4,6 @@ package main
 
 import (
 	"github.com/hyperccm/hyperccm/app"
-	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/drivers/azure"
 	"github.com/hyperccm/hyperccm/drivers/harvester"
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
@@ -13,11 +12,11 @@ import (
 )
 
 var drivers = app.Drivers{
-	config.KubeVirt:  {Open: kubevirt.Open},
-	config.Harvester: {Open: harvester.Open},
-	config.Azure:     {Open: azure.Open},
-	config.Proxmox:   {Open: proxmox.Open, Lease: "cloud-controller-manager-proxmox"},
-	libvirt.Name:     {Open: libvirt.Open},
+	kubevirt.Name:  {Open: kubevirt.Open, Dialect: kubevirt.Dialect},
+	harvester.Name: {Open: harvester.Open, Dialect: harvester.Dialect},
+	azure.Name:     {Open: azure.Open, Dialect: azure.Dialect},
+	proxmox.Name:   {Open: proxmox.Open, Dialect: proxmox.Dialect, Lease: "cloud-controller-manager-proxmox"},
+	libvirt.Name:   {Open: libvirt.Open},
 }
 
 func main() { app.Main(drivers) }

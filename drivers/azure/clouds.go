@@ -14,6 +14,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
 
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 type cloudSettings struct {
@@ -113,7 +114,7 @@ func readEnvironment(file *config.File, path string) (endpoints, error) {
 		return endpoints{}, err
 	}
 	var environment struct{ ResourceManagerEndpoint, TokenAudience, ActiveDirectoryEndpoint string }
-	err = json.Unmarshal([]byte(config.Text(data)), &environment)
+	err = json.Unmarshal([]byte(cloudconfig.Text(data)), &environment)
 	found := endpoints{login: environment.ActiveDirectoryEndpoint, manager: environment.ResourceManagerEndpoint, audience: environment.TokenAudience}
 	if err != nil || !found.valid() {
 		return endpoints{}, errors.New("it must be JSON with resourceManagerEndpoint, tokenAudience and activeDirectoryEndpoint")

@@ -14,6 +14,7 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // networkSettings are the keys for Services and routes.
@@ -60,12 +61,12 @@ type serviceSettings struct {
 
 // unsupportedSettings are read only to be refused.
 type unsupportedSettings struct {
-	Several        config.Present `yaml:"multipleStandardLoadBalancerConfigurations"`
-	Gateway        config.Present `yaml:"serviceGatewayEnabled"`
-	NetworkTenant  string         `yaml:"networkResourceTenantID"`
-	AuxiliaryToken config.Present `yaml:"auxiliaryTokenProvider"`
-	EdgeName       config.Present `yaml:"extendedLocationName"`
-	EdgeType       config.Present `yaml:"extendedLocationType"`
+	Several        cloudconfig.Present `yaml:"multipleStandardLoadBalancerConfigurations"`
+	Gateway        cloudconfig.Present `yaml:"serviceGatewayEnabled"`
+	NetworkTenant  string              `yaml:"networkResourceTenantID"`
+	AuxiliaryToken cloudconfig.Present `yaml:"auxiliaryTokenProvider"`
+	EdgeName       cloudconfig.Present `yaml:"extendedLocationName"`
+	EdgeType       cloudconfig.Present `yaml:"extendedLocationType"`
 }
 
 func defaultNetworkSettings() networkSettings {
@@ -95,9 +96,9 @@ func (s settings) serve(backend *core.Backend, file *config.File, d *driver, gro
 		}
 		return value
 	}
-	for key, present := range map[string]config.Present{
+	for key, present := range map[string]cloudconfig.Present{
 		"multipleStandardLoadBalancerConfigurations": s.Several, "serviceGatewayEnabled": s.Gateway,
-		"networkResourceTenantID": config.Present(s.NetworkTenant != "" && !strings.EqualFold(strings.TrimSpace(s.NetworkTenant), tenant)),
+		"networkResourceTenantID": cloudconfig.Present(s.NetworkTenant != "" && !strings.EqualFold(strings.TrimSpace(s.NetworkTenant), tenant)),
 		"auxiliaryTokenProvider":  s.AuxiliaryToken, "extendedLocationName": s.EdgeName, "extendedLocationType": s.EdgeType,
 	} {
 		if present {

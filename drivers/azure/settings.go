@@ -12,6 +12,7 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // settings is the azure.json of cloud-provider-azure and machine-controller.
@@ -28,14 +29,14 @@ type settings struct {
 	rateSettings     `yaml:",inline"`
 
 	// These two would change what cloud-provider-azure does, and so get a warning.
-	MigratePools config.Present `yaml:"enableMigrateToIPBasedBackendPoolAPI"`
-	ChangeIPTags config.Present `yaml:"enableIPTagMutationForExistingPublicIP"`
+	MigratePools cloudconfig.Present `yaml:"enableMigrateToIPBasedBackendPoolAPI"`
+	ChangeIPTags cloudconfig.Present `yaml:"enableIPTagMutationForExistingPublicIP"`
 
-	Unused config.IgnoredKeys `yaml:"*"`
+	Unused cloudconfig.IgnoredKeys `yaml:"*"`
 }
 
 // unusedKeys tune what we do otherwise.
-var unusedKeys = config.IgnoredKeys{
+var unusedKeys = cloudconfig.IgnoredKeys{
 	"vmType", "enableVmssFlexNodes", "disableAvailabilitySetNodes", "primary*SetName", "useInstanceMetadata",
 	"cloudConfigType", "cloudProviderBackoff*", "*RateLimit", "*CacheTTLInSeconds", "userAgent",
 	"loadBalancerBackendPoolUpdateIntervalInSeconds", "disableAPICallCache", "listVmssVirtualMachinesWithoutInstanceView", "enableMinimumRetryAfter",
@@ -50,7 +51,7 @@ const handoverLease = "cloud-controller-manager-services"
 func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	s, nodes := settings{Unused: unusedKeys, networkSettings: defaultNetworkSettings()}, core.DefaultNodeSettings()
 	nodes.PollInterval, nodes.OutOfService, nodes.Addresses.AddHostname = time.Minute, true, true
-	config.DecodeAnyCase(file, &s, &nodes)
+	cloudconfig.DecodeAnyCase(file, &s, &nodes)
 	nodes.Unmanaged = append(nodes.Unmanaged, core.Selector{Selector: labels.SelectorFromSet(labels.Set{managedLabel: "false"})})
 	if !file.Has("nodes.deletionGrace") {
 		nodes.DeletionGrace = max(nodes.DeletionGrace, time.Duration(s.NotFoundGrace)*time.Second)
@@ -92,7 +93,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	}
 	file.Claim("resourceGroup", "azure "+string(d.home))
 	backend := core.Backend{
-		Name: config.Azure, Driver: d, Nodes: nodes, Services: s.Services.ServiceSettings,
+		Name: Name, Driver: d, Nodes: nodes, Services: s.Services.ServiceSettings,
 		HandoverLease: handoverLease, AssignsPodCIDRs: true,
 	}
 	s.serve(&backend, file, d, group)

@@ -23,7 +23,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	nodes.Addresses.HideAnnotation = "cloudprovider.harvesterhci.io/additional-internal-ips"
 
 	return virt.Open(file, instrument, virt.Variant{
-		Name:    config.Harvester,
+		Name:    Name,
 		Nodes:   nodes,
 		IDIsUID: true,
 		// Harvester's role may not read hosts, so it copies their labels to the VMI.

@@ -20,7 +20,9 @@ func TestEverySampleLoads(t *testing.T) {
 	for name, namespace := range map[string]core.Scope{
 		"rancher": "guests", "generate-addon": "guests", "generate-addon-proxy-path": "guests", "no-namespace": "default",
 	} {
-		file, err := config.Read(samples + name + ".yaml")
+		text, err := os.ReadFile(samples + name + ".yaml")
+		require.NoError(t, err)
+		file, err := config.Parse(name, text)
 		require.NoError(t, err)
 		backend, err := Open(file, func(next http.RoundTripper) http.RoundTripper { return next })
 		require.NoError(t, err, name)
@@ -29,9 +31,4 @@ func TestEverySampleLoads(t *testing.T) {
 			assert.NotContains(t, warning, "unknown key", name)
 		}
 	}
-
-	wrapper, err := config.Read(samples + "generate-addon-user-data.yaml")
-	require.NoError(t, err)
-	_, err = wrapper.Provider("harvester")
-	require.ErrorContains(t, err, "this is cloud-init user data")
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // sshHandshake logs in with a key, and has the SSH server connect to the daemon's socket.
@@ -24,7 +25,7 @@ func sshHandshake(file *config.File, to access, user, keyFile, knownHostsFile st
 	if err != nil {
 		return nil, fmt.Errorf("known_hosts cannot be read: %w", err)
 	}
-	key, err := ssh.ParsePrivateKey([]byte(config.Text(text)))
+	key, err := ssh.ParsePrivateKey([]byte(cloudconfig.Text(text)))
 	if err != nil {
 		return nil, errors.New("the keyfile is no private key, or has a passphrase; make one with ssh-keygen -N ''")
 	}

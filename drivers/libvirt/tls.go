@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 const errCertificateRefused refusal = "the host refuses the client certificate; check that its authority signed that, and tls_allowed_dn_list in libvirtd.conf"
@@ -26,7 +27,7 @@ func tlsHandshake(file *config.File, hostname, folder string) (func(net.Conn) (n
 		if err != nil {
 			return nil, fmt.Errorf("%s cannot be read: %w; name the folder that holds it with ?pkipath=<path>", name, err)
 		}
-		contents = append(contents, []byte(config.Text(content)))
+		contents = append(contents, []byte(cloudconfig.Text(content)))
 	}
 
 	settings := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: hostname, RootCAs: x509.NewCertPool()}

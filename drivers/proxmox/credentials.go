@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 const (
@@ -54,7 +55,7 @@ func (p *tokenPart) read(file *config.File) error {
 		return nil
 	}
 	data, err := file.ReadNamed(p.path)
-	if fields := strings.Fields(config.Text(data)); len(fields) == 1 {
+	if fields := strings.Fields(cloudconfig.Text(data)); len(fields) == 1 {
 		p.value = fields[0]
 	} else {
 		p.err = fmt.Errorf("%s_file cannot be used: %w", p.key, cmp.Or(err, errors.New("it must hold the one value and nothing else")))

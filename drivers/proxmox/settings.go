@@ -14,6 +14,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // settings is the cloud-config of proxmox-cloud-controller-manager, extended.
@@ -106,7 +107,7 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		}
 		d.regions[core.Scope(cluster.Region)] = newRegion(core.Scope(cluster.Region), api, features)
 	}
-	return core.Backend{Name: config.Proxmox, Driver: d, Nodes: nodes}, file.Err()
+	return core.Backend{Name: Name, Driver: d, Nodes: nodes}, file.Err()
 }
 
 // apply maps the network features onto the core's one address policy.
@@ -194,7 +195,7 @@ func (c clusterSettings) tls(file *config.File, key string) *tls.Config {
 		}
 	}
 	settings.RootCAs = x509.NewCertPool()
-	if !settings.RootCAs.AppendCertsFromPEM([]byte(config.Text(authority))) {
+	if !settings.RootCAs.AppendCertsFromPEM([]byte(cloudconfig.Text(authority))) {
 		file.Errorf(authorityKey, "this holds no certificate in PEM form; the cluster's is /etc/pve/pve-root-ca.pem")
 	}
 	return settings

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 const (
@@ -45,17 +46,17 @@ func init() { legacyregistry.MustRegister(notInForce) }
 // Opened is a cloud-config that has been read, with a backend for each of its blocks.
 type Opened struct {
 	// Sources is set even if the file is bad.
-	Sources  config.Sources
-	Blocks   []config.Block
+	Sources  cloudconfig.Sources
+	Blocks   []cloudconfig.Block
 	Backends []core.Backend
 	Settings []config.Key
 	// Again opens the same text with what the files that it names hold now, and adds those to the sources.
-	Again func(config.Sources) Opened
+	Again func(cloudconfig.Sources) Opened
 }
 
 // counterpart returns the driver of the sound block that is for the same place, or nil.
 // The places of a core.HostReloader are its hosts, which may change.
-func (o Opened) counterpart(block config.Block) core.Driver {
+func (o Opened) counterpart(block cloudconfig.Block) core.Driver {
 	for i, other := range o.Blocks {
 		if other.Name != block.Name || other.Provider != block.Provider || other.Err() != nil {
 			continue

@@ -18,6 +18,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 var (
@@ -60,7 +61,7 @@ func connect(file *config.File, value string) (connection, error) {
 	data, err := file.ReadNamed(trimmed)
 	switch {
 	case err == nil:
-		return fromText(file, config.Text(data), trimmed)
+		return fromText(file, cloudconfig.Text(data), trimmed)
 	case plainPath.MatchString(trimmed):
 		return connection{}, fmt.Errorf("cannot read %s: %w", trimmed, err)
 	}
@@ -90,10 +91,10 @@ func isKubeconfigText(text string) bool {
 func decodeBase64(text string) (string, bool) {
 	text = strings.TrimRight(strings.Join(strings.Fields(text), ""), "=")
 	data, err := base64.RawStdEncoding.DecodeString(strings.NewReplacer("-", "+", "_", "/").Replace(text))
-	return config.Text(data), err == nil
+	return cloudconfig.Text(data), err == nil
 }
 
-func inCluster(pod *config.Pod) (connection, error) {
+func inCluster(pod *cloudconfig.Pod) (connection, error) {
 	if pod != nil && pod.Cluster != nil {
 		return connection{rest: rest.CopyConfig(pod.Cluster), server: pod.Cluster.Host, namespace: pod.Namespace}, nil
 	}
@@ -109,7 +110,7 @@ func inCluster(pod *config.Pod) (connection, error) {
 
 // fromText parses a kubeconfig. Files that it names are relative to path, if it came from one.
 func fromText(file *config.File, text, path string) (connection, error) {
-	if err := config.CheckExpansion(text); err != nil {
+	if err := cloudconfig.CheckExpansion(text); err != nil {
 		return connection{}, err
 	}
 	kubeconfig, err := clientcmd.Load([]byte(text))

@@ -11,6 +11,7 @@ import (
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // CopiedAnnotation is where the KubeVirt balancer records, on an infra Service, what it has copied from the tenant.
@@ -44,8 +45,8 @@ type settings struct {
 }
 
 type access struct {
-	Kubeconfig config.Document `yaml:"kubeconfig" live:"yes" secret:"path" doc:"The KubeVirt cluster: a kubeconfig as YAML or JSON text, that text in base64, or a path. If empty, the Pod's own cluster."`
-	Namespace  string          `yaml:"namespace" doc:"Where the VMs are. If empty, that of the kubeconfig's context, else default; with no kubeconfig, the Pod's."`
+	Kubeconfig cloudconfig.Document `yaml:"kubeconfig" live:"yes" secret:"path" doc:"The KubeVirt cluster: a kubeconfig as YAML or JSON text, that text in base64, or a path. If empty, the Pod's own cluster."`
+	Namespace  string               `yaml:"namespace" doc:"Where the VMs are. If empty, that of the kubeconfig's context, else default; with no kubeconfig, the Pod's."`
 }
 
 // LoadBalancerSettings is the loadBalancer section of the cloud-config.
@@ -79,14 +80,14 @@ type bareKubeconfig struct {
 	Namespace    string          `yaml:"namespace" doc:"Where the VMs are. If empty, that of the current context, else default."`
 	LoadBalancer serviceSettings `yaml:"loadBalancer"`
 
-	APIVersion     config.Ignored `yaml:"apiVersion"`
-	Kind           config.Ignored `yaml:"kind"`
-	Clusters       config.Ignored `yaml:"clusters"`
-	Contexts       config.Ignored `yaml:"contexts"`
-	CurrentContext config.Ignored `yaml:"current-context"`
-	Users          config.Ignored `yaml:"users"`
-	Preferences    config.Ignored `yaml:"preferences"`
-	Extensions     config.Ignored `yaml:"extensions"`
+	APIVersion     cloudconfig.Ignored `yaml:"apiVersion"`
+	Kind           cloudconfig.Ignored `yaml:"kind"`
+	Clusters       cloudconfig.Ignored `yaml:"clusters"`
+	Contexts       cloudconfig.Ignored `yaml:"contexts"`
+	CurrentContext cloudconfig.Ignored `yaml:"current-context"`
+	Users          cloudconfig.Ignored `yaml:"users"`
+	Preferences    cloudconfig.Ignored `yaml:"preferences"`
+	Extensions     cloudconfig.Ignored `yaml:"extensions"`
 }
 
 func defaultSettings() settings {
@@ -104,7 +105,7 @@ func Open(file *config.File, instrument core.Instrument, variant Variant) (core.
 	nodes.Addresses.NetworkNamespace = "default"
 	var bare bareKubeconfig
 	kubeconfigKey := ""
-	if file.IsKubeconfig() {
+	if file.HasAny(KubeconfigKeys...) {
 		config.Decode(file, &bare, &nodes)
 		s.Kubeconfig, s.Namespace, s.LoadBalancer.serviceSettings = file.Whole(), bare.Namespace, bare.LoadBalancer
 	} else {

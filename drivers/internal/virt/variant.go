@@ -4,7 +4,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 )
 
@@ -40,7 +39,7 @@ type BalancerOptions struct {
 // KubeVirt returns the variant that is plain KubeVirt, with the given load balancer.
 func KubeVirt(balancer func(BalancerOptions) core.Balancer) Variant {
 	return Variant{
-		Name:           config.KubeVirt,
+		Name:           KubeVirtName,
 		Nodes:          core.DefaultNodeSettings(),
 		PrimaryNetwork: primaryNetwork,
 		Balancer:       balancer,

@@ -1,4 +1,4 @@
-package config
+package cloudconfig
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package config
+package cloudconfig
 
 import (
 	"regexp"
@@ -25,7 +25,7 @@ func findJSONComment(lines []string) *finding {
 }
 
 // explainUnknownPlatform names the likely mistake in a file whose shape fits no driver.
-func (f *File) explainUnknownPlatform() {
+func (f *File) explainUnknownPlatform(drivers dialects) {
 	if key := lookup(f.root, "config", "cloudConfig", "cloudConfigPath", "cloudControllerManager"); key.value != nil {
 		fix := "give the cloud-config that the chart mounts"
 		if key.key == "config" {
@@ -34,8 +34,13 @@ func (f *File) explainUnknownPlatform() {
 		f.errorAt(key, "this makes it the values of a Helm chart, and not a cloud-config; %s", fix)
 		return
 	}
+	var usual []string
+	for _, name := range drivers.names() {
+		usual = append(usual, drivers[name].UsualKeys...)
+	}
+	usual = append(usual, "provider", "backends")
 	for _, p := range pairs(f.root) {
-		for _, known := range []string{"clusters", "kubeconfig", "namespace", "tenantId", "subscriptionId", "provider", "backends"} {
+		for _, known := range usual {
 			if p.key != known && len(p.key) <= len(known)+2 && levenshtein.ComputeDistance(strings.ToLower(p.key), strings.ToLower(known)) <= 2 {
 				f.errorAt(p, "unknown key, and no other shows which platform this is for; did you mean %q?", known)
 				return
@@ -43,7 +48,7 @@ func (f *File) explainUnknownPlatform() {
 		}
 	}
 	f.errors = append(f.errors, finding{line: f.root.Line,
-		message: "no key shows which platform this is for; add `provider:` with one of " + strings.Join(f.providers(), ", ")})
+		message: "no key shows which platform this is for; add `provider:` with one of " + strings.Join(drivers.names(), ", ")})
 }
 
 // refuseOtherFiles names the files that are most often given in place of a cloud-config.

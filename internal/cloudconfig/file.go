@@ -1,4 +1,4 @@
-// Package config reads a cloud-config in any of the dialects that other CCMs and
+// Package cloudconfig reads a cloud-config in any of the dialects that other CCMs and
 // machine-controller write.
 //
 // A driver decodes its own settings type from a File and reports what it finds
@@ -6,7 +6,7 @@
 // message quotes a value, as any value may be a secret.
 //
 // It is for those who write a driver, whose Open calls Decode.
-package config
+package cloudconfig
 
 import (
 	"cmp"
@@ -29,8 +29,6 @@ type File struct {
 	// Offline tells drivers to open no file that this one names. The backend that
 	// they return then has no use beyond its settings.
 	Offline bool
-	// Providers names the drivers that the program has. If nil, they are the four whose dialects can be recognised.
-	Providers []string
 	// Pod is nil if the cloud-config is for this process.
 	Pod *Pod
 
@@ -62,9 +60,6 @@ type finding struct {
 	// unknown is set for a key that nothing reads, and mistyped if no other CCM can be meant to read it.
 	unknown, mistyped bool
 }
-
-// Read reads and parses the cloud-config at path.
-func Read(path string) (*File, error) { return Sources(nil).Read(path) }
 
 // Parse parses a cloud-config. The name stands for it in messages.
 func Parse(name string, data []byte) (*File, error) {
@@ -153,4 +148,9 @@ func (f *File) render(findings []finding, label string) []string {
 		lines = append(lines, place+": "+subject+found.message)
 	}
 	return lines
+}
+
+func (f *File) errorAt(at pair, format string, args ...any) {
+	f.lines[at.key] = at.line
+	f.Errorf(at.key, format, args...)
 }

@@ -1,4 +1,4 @@
-package config
+package cloudconfig
 
 import (
 	"cmp"
@@ -49,17 +49,17 @@ func (f *File) SamePlaces(other *File) bool {
 
 // Blocks returns the file's backends, or the whole file as the only one. The flag
 // is the value of --cloud-provider. Their errors and warnings collect in f.
-func (f *File) Blocks(flag string) ([]Block, error) {
+func (f *File) Blocks(known dialects, flag string) ([]Block, error) {
 	list := lookup(f.root, "backends")
 	if list.value == nil {
-		provider, err := f.Provider(flag)
-		return []Block{{File: f, Name: provider, Provider: provider}}, err
+		provider := f.provider(known, flag)
+		return []Block{{File: f, Name: provider, Provider: provider}}, f.Err()
 	}
 
 	nodes := core.DefaultNodeSettings()
 	f.ownFormat = true
 	DecodeAnyCase(f, &f.multiBackendSettings, &nodes)
-	for _, stray := range f.shapes() {
+	for _, stray := range f.shapes(known) {
 		f.errorAt(stray.evidence, "beside `backends` this key is no backend's; move it into one")
 	}
 	if list.value.Kind != yaml.SequenceNode || len(list.value.Content) == 0 {
@@ -67,22 +67,22 @@ func (f *File) Blocks(flag string) ([]Block, error) {
 		return nil, f.Err()
 	}
 	for _, item := range list.value.Content {
-		f.addBlock(item)
+		f.addBlock(known, item)
 	}
-	named, source := f.namedProvider(flag)
+	named, source := f.namedProvider(known, flag)
 	if named != "" && f.Err() == nil && !slices.ContainsFunc(f.blocks, func(b Block) bool { return b.Provider == named }) {
 		f.errorAt(list, "none is for %s, which %s names; remove that", named, source)
 	}
 	return f.blocks, f.Err()
 }
 
-func (f *File) addBlock(item *yaml.Node) {
+func (f *File) addBlock(known dialects, item *yaml.Node) {
 	if resolve(item).Kind != yaml.MappingNode {
 		f.errors = append(f.errors, finding{line: item.Line, key: "backends", message: "each item must be a cloud-config with a `name`"})
 		return
 	}
 	block := Block{File: &File{
-		Command: f.Command, Offline: f.Offline, Providers: f.Providers, Pod: f.Pod, name: f.name, root: resolve(item), sources: f.sources,
+		Command: f.Command, Offline: f.Offline, Pod: f.Pod, name: f.name, root: resolve(item), sources: f.sources,
 		isBlock: true, defaults: lookup(f.root, "nodes").value, lines: map[string]int{"": item.Line},
 	}}
 	if name := lookup(item, "name"); name.value != nil {
@@ -93,7 +93,7 @@ func (f *File) addBlock(item *yaml.Node) {
 	} else if i := slices.IndexFunc(f.blocks, func(b Block) bool { return b.Name == block.Name }); i >= 0 {
 		block.Errorf("name", "line %d has this name too; give each backend its own", f.blocks[i].Line("name"))
 	}
-	block.Provider, _ = block.File.Provider("") // The error is the block's, and so the file's.
+	block.Provider = block.provider(known, "")
 	f.blocks = append(f.blocks, block)
 }
 

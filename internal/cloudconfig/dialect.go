@@ -1,0 +1,135 @@
+package cloudconfig
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Dialect describes the cloud-config of a platform's own CCM, which has no `provider:` key. Its keys match in
+// any case. A driver with the zero Dialect has a format of its own, and is chosen by that key or by the flag.
+type Dialect struct {
+	// Keys each show that a file is in this dialect. They are top-level keys, or of the form "list[0].key".
+	Keys []string
+	// Unless holds the keys of a look-alike format, beside which Keys show nothing.
+	Unless []string
+	// WeakKeys are found in other dialects too, so they count only in a file that fits no other.
+	WeakKeys []string
+	// UsualKeys are suggested for a misspelt key in a file that fits no dialect.
+	UsualKeys []string
+	// AlsoReads names other drivers whose dialects this driver reads, if the user chooses it by name.
+	AlsoReads []string
+	// HintIfEmpty is a sentence that is added to the error about an empty cloud-config.
+	HintIfEmpty string
+}
+
+// dialects holds the dialect of each driver in the program, by the driver's name.
+type dialects map[string]Dialect
+
+func (d dialects) names() []string { return slices.Sorted(maps.Keys(d)) }
+
+// shape is a provider whose dialect the file fits, and the entry that shows it.
+type shape struct {
+	provider string
+	evidence pair
+}
+
+// HasAny reports whether the file has one of these keys, which are written as in a Dialect.
+// Unlike Has, it works before Decode.
+func (f *File) HasAny(keys ...string) bool { return f.find(keys).value != nil }
+
+// find returns the top-level entry that is one of the keys, or else holds one in its first item.
+func (f *File) find(keys []string) pair {
+	if found := lookup(f.root, keys...); found.value != nil {
+		return found
+	}
+	for _, key := range keys {
+		outer, inner, nested := strings.Cut(key, "[0].")
+		list := lookup(f.root, outer)
+		hasItems := nested && list.value != nil && len(list.value.Content) > 0
+		if hasItems && lookup(list.value.Content[0], inner).value != nil {
+			return list
+		}
+	}
+	return pair{}
+}
+
+// shapes returns the dialects that the file fits, in the order of the lines that show them.
+func (f *File) shapes(known dialects) []shape {
+	var strong, weak []shape
+	for _, name := range known.names() {
+		dialect := known[name]
+		if evidence := f.find(dialect.Keys); evidence.value != nil && !f.HasAny(dialect.Unless...) {
+			strong = append(strong, shape{name, evidence})
+		}
+		if evidence := f.find(dialect.WeakKeys); evidence.value != nil {
+			weak = append(weak, shape{name, evidence})
+		}
+	}
+	if len(strong) == 0 {
+		return weak
+	}
+	slices.SortStableFunc(strong, func(a, b shape) int { return cmp.Compare(a.evidence.line, b.evidence.line) })
+	return strong
+}
+
+// provider returns the driver that the file is for, or notes an error and returns "". The flag is the value of
+// --cloud-provider, where "" and "external" leave the choice to the file.
+func (f *File) provider(known dialects, flag string) string {
+	f.refuseOtherFiles()
+	named, source := f.namedProvider(known, flag)
+	f.ownFormat = named != "" && len(known[named].Keys) == 0
+	shapes := f.shapes(known)
+	isReadable := func(s shape) bool { return s.provider == named || slices.Contains(known[named].AlsoReads, s.provider) }
+	switch {
+	case len(f.errors) > 0:
+	case named != "":
+		if len(shapes) == 0 || f.ownFormat || slices.ContainsFunc(shapes, isReadable) {
+			return named
+		}
+		f.errorAt(shapes[0].evidence, "this makes it a cloud-config for %s, but %s says %s; change one of them",
+			shapes[0].provider, source, named)
+	case len(shapes) == 1:
+		return shapes[0].provider
+	case len(shapes) > 1:
+		f.errorAt(shapes[1].evidence,
+			"this key is for %s, but line %d has one for %s; remove one, or choose with `provider:`",
+			shapes[1].provider, shapes[0].evidence.line, shapes[0].provider)
+	default:
+		f.explainUnknownPlatform(known)
+	}
+	return ""
+}
+
+// namedProvider returns the driver that `provider:` or the flag names, if any, and which of the two names it.
+func (f *File) namedProvider(known dialects, flag string) (name, source string) {
+	providers := known.names()
+	choices := strings.Join(providers, ", ")
+	flag = providerName(flag)
+	if flag != "" && !slices.Contains(providers, flag) {
+		f.Errorf("", "--cloud-provider=%s is unknown; leave it out, or choose from %s", flag, choices)
+	}
+	key := lookup(f.root, "provider")
+	if key.value == nil || isNull(key.value) {
+		return flag, "--cloud-provider"
+	}
+	name = providerName(key.value.Value)
+	switch {
+	case len(key.value.Content) > 0, name != "" && !slices.Contains(providers, name):
+		f.errorAt(key, "no such provider; choose from %s", choices)
+	case name == "":
+		return flag, "--cloud-provider"
+	case flag != "" && flag != name:
+		f.errorAt(key, "the file says %s, but --cloud-provider says %s; change one of them", name, flag)
+	}
+	return name, "`provider:`"
+}
+
+// providerName returns "" for "external", which is the kubelet's word for any CCM and so names no driver.
+func providerName(text string) string {
+	if name := strings.ToLower(strings.TrimSpace(text)); name != "external" {
+		return name
+	}
+	return ""
+}
