@@ -48,11 +48,9 @@ type nodePlan struct {
 
 func (p nodePlan) report() NodeReport {
 	r := NodeReport{
-		Node: p.node.Name, Ready: p.node.Ready, ProviderID: p.node.ProviderID, Rule: p.Rule, State: p.State,
+		Node: p.node.Name, Ready: p.node.Ready, ProviderID: p.node.ProviderID,
+		Backend: p.BackendName(), Rule: p.Rule, State: p.State,
 		Action: p.Action, Changes: p.changes(), Message: p.message(), Evidence: p.evidence,
-	}
-	if p.Backend != nil {
-		r.Backend = p.Backend.Name
 	}
 	if p.VM != nil {
 		r.VM, r.VMName = p.VM.Ref.String(), p.VM.Name

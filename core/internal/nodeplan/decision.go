@@ -119,6 +119,14 @@ type TaintChange struct {
 	Evidence string
 }
 
+// BackendName returns the name of the Node's backend, or "" if that is not known.
+func (d *Decision) BackendName() string {
+	if d.Backend == nil {
+		return ""
+	}
+	return d.Backend.Name
+}
+
 // ChangesLifecycle reports whether the Node is to be deleted, or to have its taints changed.
 func (d *Decision) ChangesLifecycle() bool {
 	return d.Action == Delete || len(d.AddTaints)+len(d.RemoveTaints) > 0

@@ -53,7 +53,8 @@ func NewController(store *state.Store, client *kube.NodeClient, recorder record.
 // Run works until ctx ends.
 func (c *Controller) Run(ctx context.Context, workers int) { c.Queue.Run(ctx, workers, c.Reconcile) }
 
-// Reconcile plans after the last call that can block, so that none lies between the evidence and the write.
+// Reconcile makes the write that the plan has for a Node.
+// It plans after the last call that can block, so that none lies between the evidence and the write.
 // Reading the Node also shows that the API server answers, so that the write is unlikely to wait on its way.
 func (c *Controller) Reconcile(ctx context.Context, name string) error {
 	node, err := c.client.Get(ctx, name)
@@ -81,14 +82,11 @@ func (c *Controller) refresh(ctx context.Context, name string, decision nodeplan
 	return c.store.Await(ctx, name, decision.Stale...)
 }
 
-// write says what it has done only once the API server has taken it.
+// write deletes the Node or changes its taints. The Event and the log line follow only if that succeeds.
 func (c *Controller) write(ctx context.Context, node *v1.Node, decision nodeplan.Decision) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	var backend string
-	if decision.Backend != nil {
-		backend = decision.Backend.Name
-	}
+	backend := decision.BackendName()
 	if decision.Action == nodeplan.Delete {
 		return c.delete(ctx, node, backend, decision.Evidence)
 	}

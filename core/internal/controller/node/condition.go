@@ -51,10 +51,7 @@ func (r *reported) countRefusal(decision nodeplan.Decision) {
 		return
 	}
 	r.refusal = decision.Problem.Reason
-	var backend string
-	if decision.Backend != nil {
-		backend = decision.Backend.Name
-	}
+	backend := decision.BackendName()
 	metrics.KeptNodes.Set(r.uid, backend, r.refusal)
 	if r.refusal != before {
 		metrics.RefusedDeletions.WithLabelValues(backend, r.refusal).Inc()
@@ -76,8 +73,11 @@ func (c *Controller) report(ctx context.Context, said *reported, node *snapshot.
 	}
 }
 
-// conditionFor returns the problem that the condition is to show, which is zero for none, and whether that takes a write.
-func (c *Controller) conditionFor(ctx context.Context, said *reported, node *snapshot.Node, decision nodeplan.Decision) (_ core.Problem, write bool) {
+// conditionFor returns the problem that the condition is to show, and whether that takes a write.
+// The zero Problem stands for no condition.
+func (c *Controller) conditionFor(
+	ctx context.Context, said *reported, node *snapshot.Node, decision nodeplan.Decision,
+) (_ core.Problem, write bool) {
 	if decision.Condition.Undecided {
 		return core.Problem{}, false
 	}
@@ -103,7 +103,8 @@ func (c *Controller) conditionFor(ctx context.Context, said *reported, node *sna
 		return core.Problem{}, condition != nil && condition.Reason != problem.Reason && !decision.Condition.Waiting
 	}
 	if c.problems.Set(node.Node, kube.Warnings(*problem)...) != nil {
-		klog.FromContext(ctx).Info("Node has a problem", "node", node.Name, "reason", problem.Reason, "message", problem.Message)
+		klog.FromContext(ctx).Info("Node has a problem",
+			"node", node.Name, "reason", problem.Reason, "message", problem.Message)
 	}
 	return *problem, true
 }

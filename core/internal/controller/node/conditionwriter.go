@@ -14,7 +14,8 @@ import (
 
 const conditionWorkers = 4
 
-// conditionWriter has workers of its own, so that a Node which can be initialised never waits behind the conditions of those that cannot.
+// conditionWriter writes the VMProblem condition. It has workers of its own, so that a Node
+// which can be initialised never waits behind the conditions of those that cannot.
 type conditionWriter struct {
 	client *kube.NodeClient
 	queue  kube.NodeQueue
@@ -44,7 +45,8 @@ func newConditionWriter(client *kube.NodeClient) *conditionWriter {
 
 func (w *conditionWriter) run(ctx context.Context) { w.queue.Run(ctx, conditionWorkers, w.write) }
 
-// set does not wait. Asking for the same again makes no second write, and leaves the back-off of a failing one as it is.
+// set queues a write, and does not wait for it. Asking for the same again makes
+// no second write, and leaves the back-off of a failing one as it is.
 func (w *conditionWriter) set(node *v1.Node, problem core.Problem) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -81,7 +83,8 @@ func (w *conditionWriter) write(ctx context.Context, name string) error {
 	if found != nil {
 		next.found = core.Problem{Reason: found.Reason, Message: found.Message}
 	}
-	// A problem that we replaced is back, so another hyperccm writes this condition too. Each has now had its say.
+	// If a problem that we replaced is back, another hyperccm writes this condition too.
+	// Replacing it again would start an endless exchange of writes.
 	if found != nil && hasReplaced && next == last {
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 	cloudapi "k8s.io/cloud-provider/api"
@@ -42,6 +43,7 @@ type Options struct {
 type Controller struct {
 	Options
 	queue              *queue
+	plans              *keptPlans
 	inits              *initializations
 	conditions         *conditionWriter
 	problems, warnings *kube.Deduplicator
@@ -54,9 +56,16 @@ type Controller struct {
 // NewController subscribes to the store, so that no change is missed before Run.
 func NewController(options Options) *Controller {
 	c := &Controller{
-		Options: options, queue: newQueue(), inits: newInitializations(), conditions: newConditionWriter(options.Client), reported: map[string]*reported{},
-		problems: kube.NewDeduplicator(options.Recorder), warnings: kube.NewDeduplicator(options.Recorder),
+		Options:    options,
+		queue:      newQueue(),
+		plans:      &keptPlans{byName: map[string]*keptPlan{}},
+		inits:      &initializations{nodes: map[types.UID]initialization{}},
+		conditions: newConditionWriter(options.Client),
+		problems:   kube.NewDeduplicator(options.Recorder),
+		warnings:   kube.NewDeduplicator(options.Recorder),
+		reported:   map[string]*reported{},
 	}
+	c.Store.Subscribe(c.plans.dropChanged)
 	c.Store.Subscribe(c.queue.addChanged)
 	return c
 }
@@ -80,7 +89,7 @@ func (c *Controller) Step(ctx context.Context, start func(work func())) (worked 
 }
 
 func (c *Controller) reconcile(ctx context.Context, name string) error {
-	// It is marked before anything is read, so that no change can slip in between.
+	// The Node counts as unsettled until its plan says otherwise, so that a change meanwhile queues it again.
 	c.queue.setSettled(name, false)
 	settled := true
 	defer func() { c.queue.setSettled(name, settled) }()
@@ -92,7 +101,7 @@ func (c *Controller) reconcile(ctx context.Context, name string) error {
 	}
 	node, decision := c.plan(ctx, node.Node)
 	if node == nil {
-		return nil // It has just been replaced, which queues it again.
+		return nil // The Node has just been replaced, which queues it again.
 	}
 	settled = decision.Settled
 	if decision.RequeueAfter > 0 {
@@ -103,9 +112,12 @@ func (c *Controller) reconcile(ctx context.Context, name string) error {
 	return err
 }
 
-// plan returns a nil Node if the store does not have this one.
+// plan decides about a Node, and starts the reads that the plan wants.
+// It returns a nil Node if the store does not have this one.
 func (c *Controller) plan(ctx context.Context, object *v1.Node) (*snapshot.Node, nodeplan.Decision) {
+	keep := c.plans.begin(object)
 	node, decision := c.Store.PlanAndBind(object)
+	keep(decision)
 	c.Store.Request(object.Name, decision.Reads...)
 	if decision.NewBinding {
 		logBinding(ctx, object, decision.Record)
@@ -113,32 +125,33 @@ func (c *Controller) plan(ctx context.Context, object *v1.Node) (*snapshot.Node,
 	return node, decision
 }
 
-func (c *Controller) apply(ctx context.Context, said *reported, node *snapshot.Node, decision *nodeplan.Decision) error {
-	if decision.ChangesLifecycle() {
+func (c *Controller) apply(ctx context.Context, said *reported, node *snapshot.Node, plan *nodeplan.Decision) error {
+	if plan.ChangesLifecycle() {
 		c.HandOver(node.Name)
 	}
 	switch {
-	case decision.Release:
+	case plan.Release:
 		return c.Client.RemoveTaints(ctx, node.Node, []string{cloudapi.TaintExternalCloudProvider})
-	case decision.Action == nodeplan.Initialize:
-		c.admit(node, decision)
+	case plan.Action == nodeplan.Initialize:
+		c.admit(node, plan)
 		return nil
-	case decision.Action == nodeplan.Adopt:
-		err := c.Client.SetMetadata(ctx, node.Node, decision.Metadata)
+	case plan.Action == nodeplan.Adopt:
+		err := c.Client.SetMetadata(ctx, node.Node, plan.Metadata)
 		if err == nil {
-			logBinding(ctx, node.Node, decision.Init.Record)
+			logBinding(ctx, node.Node, plan.Init.Record)
 		}
 		return err
 	case node.Uninitialized:
 		c.inits.withdraw(node.UID)
-	case decision.VM != nil:
-		c.warnings.Set(node.Node, kube.Warnings(decision.Warnings...)...)
+	case plan.VM != nil:
+		c.warnings.Set(node.Node, kube.Warnings(plan.Warnings...)...)
 	}
 
-	return c.update(ctx, said, node, decision)
+	return c.update(ctx, said, node, plan)
 }
 
-// reportedOf returns what has been said of a Node, after forgetting an earlier Node of its name. The Node may be nil.
+// reportedOf returns what has been said of a Node, which is nil if it has been deleted.
+// Whatever is remembered of an earlier Node of that name is forgotten first.
 func (c *Controller) reportedOf(name string, node *snapshot.Node) *reported {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -34,10 +34,6 @@ type pendingInit struct {
 	addresses []v1.NodeAddress
 }
 
-func newInitializations() *initializations {
-	return &initializations{nodes: map[types.UID]initialization{}}
-}
-
 // admit reports whether the Node is to be let through now. A second admission
 // of the same version would initialise it twice.
 func (i *initializations) admit(node *v1.Node) (now bool, refusal *core.Problem) {
@@ -47,13 +43,15 @@ func (i *initializations) admit(node *v1.Node) (now bool, refusal *core.Problem)
 	retry := !state.retryAt.IsZero() && !time.Now().Before(state.retryAt)
 	now = !state.admitted || state.version != node.ResourceVersion || retry
 	if now {
-		state.admitted, state.version, state.retryAt = true, node.ResourceVersion, time.Time{}
+		state.admitted = true
+		state.version = node.ResourceVersion
+		state.retryAt = time.Time{}
 		i.nodes[node.UID] = state
 	}
 	return now, state.refusal
 }
 
-// withdraw is for a Node that must wait after all.
+// withdraw takes back the admission of a Node that must wait after all, so that it can be admitted again.
 func (i *initializations) withdraw(uid types.UID) {
 	i.update(uid, func(state *initialization) { state.admitted = false })
 }
@@ -66,7 +64,8 @@ func (i *initializations) begin(uid types.UID, pending *pendingInit) {
 	i.nodes[uid] = state
 }
 
-// refuse keeps the first refusal, as a message that changed with each try would cost a write each.
+// refuse notes that the API server refused the update. Only the first refusal is kept,
+// because a message that changed with each try would rewrite the condition each time.
 func (i *initializations) refuse(uid types.UID, refusal *core.Problem, retryAt time.Time) {
 	i.update(uid, func(state *initialization) {
 		if state.refusal == nil {

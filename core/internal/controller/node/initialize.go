@@ -20,10 +20,12 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// frameworkTurn is how long the framework has to write the addresses that it was given, before this controller does.
+// frameworkTurn is how long the framework has to write the addresses that it was given.
+// If it has not by then, this controller writes them.
 const frameworkTurn = 5 * time.Second
 
-// admit lets a Node reach the framework. If the API server refused the last try, the plan gains that as its problem.
+// admit lets a Node reach the framework.
+// If the API server refused the last try, the plan gains that as its problem.
 func (c *Controller) admit(node *snapshot.Node, decision *nodeplan.Decision) {
 	first, refusal := c.inits.admit(node.Node)
 	if first {
@@ -34,7 +36,7 @@ func (c *Controller) admit(node *snapshot.Node, decision *nodeplan.Decision) {
 	}
 }
 
-// InstanceMetadata never waits and never calls the platform.
+// InstanceMetadata answers from the Node's plan. It never waits, and never calls the platform.
 func (c *Controller) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
 	if !snapshot.HasTaint(node, cloudapi.TaintExternalCloudProvider) {
 		// With no addresses here, the framework leaves them to this controller.
@@ -56,8 +58,12 @@ func (c *Controller) InstanceMetadata(ctx context.Context, node *v1.Node) (*clou
 	}, nil
 }
 
-// planInitialization fails unless the plan is to initialise the Node. The Node is then admitted again when that changes.
+// planInitialization returns the plan that admitted the Node, or a new one if that no longer holds.
+// It fails unless the plan is to initialise the Node, which is admitted again once it is.
 func (c *Controller) planInitialization(ctx context.Context, node *v1.Node) (nodeplan.Decision, error) {
+	if kept := c.plans.get(node); kept != nil {
+		return *kept, nil
+	}
 	_, decision := c.plan(ctx, node)
 	if decision.Action == nodeplan.Initialize {
 		return decision, nil
@@ -110,7 +116,8 @@ func (c *Controller) retryRefused(object *v1.Node, err error) {
 		cause = fmt.Sprintf("%.300q", status.Status().Message)
 	}
 	problem := reason.New(reason.UpdateRefused,
-		"The VM is known, but the API server did not take the update of this Node: %s. Check hyperccm's permission to update Nodes, and any admission webhook.", cause)
+		"The VM is known, but the API server did not take the update of this Node: %s. "+
+			"Check hyperccm's permission to update Nodes, and any admission webhook.", cause)
 	interval := nodeplan.RetryInterval(time.Since(node.FirstSeen))
 	c.inits.refuse(object.UID, problem, time.Now().Add(interval))
 	c.queue.Add(node.Name)

@@ -14,7 +14,8 @@ import (
 // requeuePause bounds the work that a burst of changes makes for the Nodes that are not settled.
 const requeuePause = 20 * time.Millisecond
 
-// queue also knows the Nodes that are not settled, such as those with no VM in sight.
+// queue holds the Nodes that are to be planned. It also remembers those whose plans are not settled,
+// such as Nodes with no VM in sight, because a change to any VM may concern them.
 type queue struct {
 	kube.NodeQueue
 	changed chan struct{}
@@ -24,8 +25,11 @@ type queue struct {
 }
 
 func newQueue() *queue {
-	// The name appears in released metrics.
-	return &queue{NodeQueue: kube.NewNodeQueue("hyperccm_follower"), changed: make(chan struct{}, 1), unsettled: sets.New[string]()}
+	return &queue{
+		NodeQueue: kube.NewNodeQueue("hyperccm_nodes"),
+		changed:   make(chan struct{}, 1),
+		unsettled: sets.New[string](),
+	}
 }
 
 func (q *queue) addChanged(change state.Change) {

@@ -20,8 +20,8 @@ type update struct {
 
 // update writes a plan's addresses and metadata. A Node may be planned again before the cache
 // shows that write, and the plan is then the same, so the last update is not made twice.
-func (c *Controller) update(ctx context.Context, said *reported, node *snapshot.Node, decision *nodeplan.Decision) error {
-	next := update{node: node.Node, addresses: c.addressesToWrite(node, decision.Addresses), metadata: decision.Metadata}
+func (c *Controller) update(ctx context.Context, said *reported, node *snapshot.Node, plan *nodeplan.Decision) error {
+	next := update{node: node.Node, addresses: c.addressesToWrite(node, plan.Addresses), metadata: plan.Metadata}
 	if last := said.updated; last != nil && last.node == next.node && reflect.DeepEqual(*last, next) {
 		return nil
 	}
