@@ -47,8 +47,10 @@ func ExampleDriver() {
 	}}
 	cluster := fake.NewClientset(&v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: "worker"},
-		Spec:       v1.NodeSpec{Taints: []v1.Taint{{Key: cloudapi.TaintExternalCloudProvider, Effect: v1.TaintEffectNoSchedule}}},
-		Status:     v1.NodeStatus{NodeInfo: v1.NodeSystemInfo{SystemUUID: uuid}},
+		Spec: v1.NodeSpec{Taints: []v1.Taint{
+			{Key: cloudapi.TaintExternalCloudProvider, Effect: v1.TaintEffectNoSchedule},
+		}},
+		Status: v1.NodeStatus{NodeInfo: v1.NodeSystemInfo{SystemUUID: uuid}},
 	})
 
 	backend := core.Backend{Name: "rack", Driver: driver, Nodes: core.DefaultNodeSettings()}

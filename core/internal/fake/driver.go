@@ -118,7 +118,10 @@ func (c *Crowded) List(ctx context.Context, scope core.Scope) ([]core.VM, error)
 	vms, err := c.Driver.List(ctx, scope)
 	for i, vm := range vms {
 		if _, read := c.read.Load(vm.Ref); !read {
-			vms[i].UUID, vms[i].UUIDUnread, vms[i].UUIDDue, vms[i].UUIDQueued = "", true, true, true
+			vms[i].UUID = ""
+			vms[i].UUIDUnread = true
+			vms[i].UUIDDue = true
+			vms[i].UUIDQueued = true
 		}
 	}
 	return vms, err

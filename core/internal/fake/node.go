@@ -39,11 +39,16 @@ type Node struct {
 // Object returns the Node as it is at a time. It was created an hour before.
 func (n Node) Object(now time.Time) *v1.Node {
 	object := &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: n.Name, UID: types.UID(n.Name), ResourceVersion: "1", CreationTimestamp: metav1.NewTime(now.Add(-time.Hour))},
-		Spec:       v1.NodeSpec{ProviderID: n.ProviderID},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: n.Name, UID: types.UID(n.Name), ResourceVersion: "1",
+			CreationTimestamp: metav1.NewTime(now.Add(-time.Hour)),
+		},
+		Spec: v1.NodeSpec{ProviderID: n.ProviderID},
 		Status: v1.NodeStatus{
-			NodeInfo:   v1.NodeSystemInfo{SystemUUID: n.UUID},
-			Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: n.Status, LastHeartbeatTime: metav1.NewTime(now.Add(-n.HeartbeatAge))}},
+			NodeInfo: v1.NodeSystemInfo{SystemUUID: n.UUID},
+			Conditions: []v1.NodeCondition{
+				{Type: v1.NodeReady, Status: n.Status, LastHeartbeatTime: metav1.NewTime(now.Add(-n.HeartbeatAge))},
+			},
 		},
 	}
 	if n.On != "" {

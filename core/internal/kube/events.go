@@ -33,7 +33,7 @@ type Object interface {
 	metav1.Object
 }
 
-// Deduplicator gives an Event when something begins to be so, and not again while it stays so.
+// Deduplicator records an Event when a state begins, and not again while that state lasts.
 // Each topic, such as a Node's problem, has one of its own. It is safe for concurrent use.
 type Deduplicator struct {
 	recorder record.EventRecorder
@@ -47,7 +47,7 @@ func NewDeduplicator(recorder record.EventRecorder) *Deduplicator {
 	return &Deduplicator{recorder: recorder, last: map[types.UID][]Event{}}
 }
 
-// Set says what is so of an object now. It gives, and returns, the Events that were not among the last.
+// Set takes the Events that apply to an object now. It records and returns those that are new.
 func (d *Deduplicator) Set(object Object, events ...Event) (given []Event) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -89,7 +89,7 @@ func NewRecorder(ctx context.Context, events corev1client.EventInterface) record
 // OptionalEvents returns a client that drops the Events which RBAC forbids, with
 // one warning instead of an error for each.
 func OptionalEvents(events corev1client.EventInterface) corev1client.EventInterface {
-	return optionalEvents{EventInterface: events, permission: NewPermission("create and patch events", "Events are off")}
+	return optionalEvents{events, NewPermission("create and patch events", "Events are off")}
 }
 
 type optionalEvents struct {
@@ -98,7 +98,9 @@ type optionalEvents struct {
 }
 
 func (e optionalEvents) CreateWithEventNamespace(event *v1.Event) (*v1.Event, error) {
-	return e.write(event, func(ctx context.Context) (*v1.Event, error) { return e.CreateWithEventNamespaceWithContext(ctx, event) })
+	return e.write(event, func(ctx context.Context) (*v1.Event, error) {
+		return e.CreateWithEventNamespaceWithContext(ctx, event)
+	})
 }
 
 func (e optionalEvents) PatchWithEventNamespace(event *v1.Event, patch []byte) (*v1.Event, error) {

@@ -28,8 +28,9 @@ type NodeClient struct {
 // NewNodeClient wraps a client.
 func NewNodeClient(nodes corev1client.NodeInterface) *NodeClient {
 	return &NodeClient{
-		nodes:       nodes,
-		patchNode:   NewPermission("patch nodes", "Labels, records, taints and pod CIDRs of Nodes are not kept current"),
+		nodes: nodes,
+		patchNode: NewPermission("patch nodes",
+			"Labels, records, taints and pod CIDRs of Nodes are not kept current"),
 		patchStatus: NewPermission("patch nodes/status", "Node addresses and conditions are not written"),
 	}
 }
@@ -77,7 +78,8 @@ func (c *NodeClient) Get(ctx context.Context, name string) (*v1.Node, error) {
 func (c *NodeClient) Delete(ctx context.Context, node *v1.Node) error {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	return c.nodes.Delete(ctx, node.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion}})
+	unchanged := &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion}
+	return c.nodes.Delete(ctx, node.Name, metav1.DeleteOptions{Preconditions: unchanged})
 }
 
 // SetMetadata writes the providerID, labels and annotations of a plan.
@@ -129,14 +131,17 @@ func (c *NodeClient) RemoveCondition(ctx context.Context, node *v1.Node, kind v1
 	return c.patch(ctx, node, patch, c.patchStatus, "status")
 }
 
-// PatchTaints adds taints, and removes others by key. It fails with a conflict if the Node has changed since it was read.
+// PatchTaints adds taints, and removes others by key.
+// It fails with a conflict if the Node has changed since it was read.
 func (c *NodeClient) PatchTaints(ctx context.Context, node *v1.Node, add []v1.Taint, remove []string) error {
 	var patch nodePatch
-	patch.Metadata.ResourceVersion, patch.Spec.Taints = node.ResourceVersion, append(taintsWithout(node, remove), add...)
+	patch.Metadata.ResourceVersion = node.ResourceVersion
+	patch.Spec.Taints = append(taintsWithout(node, remove), add...)
 	return c.patch(ctx, node, patch, c.patchNode)
 }
 
-// RemoveTaints is PatchTaints by an update, which is the permission that initialising a Node needs anyway.
+// RemoveTaints updates the Node instead of patching it. It then needs no permission
+// beyond the one that initialising a Node takes.
 func (c *NodeClient) RemoveTaints(ctx context.Context, node *v1.Node, keys []string) error {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
@@ -146,12 +151,15 @@ func (c *NodeClient) RemoveTaints(ctx context.Context, node *v1.Node, keys []str
 	return err
 }
 
-// taintsWithout never returns nil.
+// taintsWithout never returns nil, because a patch removes the last taint only with an empty list.
 func taintsWithout(node *v1.Node, keys []string) []v1.Taint {
-	return slices.DeleteFunc(append([]v1.Taint{}, node.Spec.Taints...), func(taint v1.Taint) bool { return slices.Contains(keys, taint.Key) })
+	taints := append([]v1.Taint{}, node.Spec.Taints...)
+	return slices.DeleteFunc(taints, func(taint v1.Taint) bool { return slices.Contains(keys, taint.Key) })
 }
 
-func (c *NodeClient) patch(ctx context.Context, node *v1.Node, patch nodePatch, needs *Permission, subresource ...string) error {
+func (c *NodeClient) patch(
+	ctx context.Context, node *v1.Node, patch nodePatch, needs *Permission, subresource ...string,
+) error {
 	patch.Metadata.UID = node.UID
 	body, err := json.Marshal(patch)
 	if err != nil {

@@ -20,8 +20,8 @@ func IsForbiddenByRBAC(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot ")
 }
 
-// Permission is one that only one feature needs. Another CCM's RBAC may lack
-// it, which costs that feature and one warning.
+// Permission is an RBAC permission that only one feature needs. The role of the CCM that
+// hyperccm replaces may lack it. That feature is then off, and the log says so once.
 type Permission struct {
 	verbs, consequence string
 	warn               sync.Once

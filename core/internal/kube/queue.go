@@ -49,8 +49,8 @@ func (q NodeQueue) Run(ctx context.Context, workers int, reconcile Reconcile) {
 	group.Wait()
 }
 
-// Step is Run for a caller that must repeat exactly. It gives start the work for each Node
-// that is queued now, in the order of their names, and reports whether there was any.
+// Step replaces Run in a simulation, which must repeat exactly. It passes the work for each
+// queued Node to start, in the order of their names, and reports whether there was any.
 func (q NodeQueue) Step(ctx context.Context, start func(work func()), reconcile Reconcile) bool {
 	if ctx.Err() != nil {
 		q.ShutDown()

@@ -65,10 +65,12 @@ var (
 	NodeProblems = newObjectGauge("node_problems", "Nodes that have the VMProblem condition, by its reason.", "reason")
 
 	// KeptNodes counts the refusals to delete that apply now.
-	KeptNodes = newObjectGauge("nodes_kept", "Nodes that are not Ready, whose VM cannot be seen, and that are kept for this reason.", "backend", "reason")
+	KeptNodes = newObjectGauge("nodes_kept",
+		"Nodes that are not Ready, whose VM cannot be seen, and that are kept for this reason.", "backend", "reason")
 
 	// ServiceProblems counts the Services whose last sync gave a Warning.
-	ServiceProblems = newObjectGauge("service_problems", "LoadBalancer Services whose last sync gave a Warning, by its reason.", "reason")
+	ServiceProblems = newObjectGauge("service_problems",
+		"LoadBalancer Services whose last sync gave a Warning, by its reason.", "reason")
 
 	// InventoryAge says how far behind the platform the inventory may be.
 	InventoryAge = metrics.NewGaugeVec(&metrics.GaugeOpts{
@@ -78,8 +80,8 @@ var (
 )
 
 func init() {
-	legacyregistry.MustRegister(platformRequests, platformLatency, Matches, Bound, Waiting, RefusedDeletions, InventoryAge,
-		Deletions, Taints, NodeProblems.gauge, KeptNodes.gauge, ServiceProblems.gauge)
+	legacyregistry.MustRegister(platformRequests, platformLatency, Matches, Bound, Waiting, RefusedDeletions,
+		InventoryAge, Deletions, Taints, NodeProblems.gauge, KeptNodes.gauge, ServiceProblems.gauge)
 }
 
 // Transport counts and times the requests of one backend.

@@ -10,8 +10,10 @@ import (
 
 // Change says whom a change to the snapshot concerns.
 type Change struct {
-	// Nodes names the Nodes whose plans may have changed, and Candidates those whose plans may have if they are not settled.
-	Nodes, Candidates []string
+	// Nodes names the Nodes whose plans may have changed.
+	Nodes []string
+	// Candidates names further Nodes, whose plans may have changed only if they are not settled.
+	Candidates []string
 	// Unsettled is set if the plan of any Node that is not settled may have changed.
 	Unsettled bool
 
@@ -89,7 +91,7 @@ func (c *Change) addNode(s *snapshot.Snapshot, before, after *snapshot.Node) {
 		return
 	}
 	waiting := s.Nodes.WithUUID(before.SystemUUID)
-	if len(waiting) > snapshot.MaxClones+1 { // It is a template's, which ties no Node to the VM.
+	if len(waiting) > snapshot.MaxClones+1 { // So many Nodes share only a template's UUID.
 		waiting = nil
 	}
 	if backend := s.Backend(before.Claim.Backend); backend != nil && backend.VMs.Get(before.Claim.Ref) != nil {
@@ -106,5 +108,7 @@ func letsGo(before, after *snapshot.Node) bool {
 		return true
 	}
 	now := time.Now()
-	return !before.Claim.IsZero() && (after.Claim != before.Claim || after.SystemUUID != before.SystemUUID || before.Reports(now) && !after.Reports(now))
+	fellSilent := before.Reports(now) && !after.Reports(now)
+	moved := after.Claim != before.Claim || after.SystemUUID != before.SystemUUID
+	return !before.Claim.IsZero() && (moved || fellSilent)
 }

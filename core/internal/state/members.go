@@ -29,7 +29,10 @@ func (s *Store) Members(backend string) ([]core.Member, bool) {
 	view := s.wholeView()
 	members := make([]core.Member, 0, s.snapshot.Nodes.Len())
 	for node := range s.snapshot.Nodes.All() {
-		member := core.Member{Name: node.Name, Labels: node.Labels, PodCIDRs: kube.PodCIDRs(node.Node), Excluded: !s.snapshot.GetsTraffic(node)}
+		member := core.Member{
+			Name: node.Name, Labels: node.Labels, PodCIDRs: kube.PodCIDRs(node.Node),
+			Excluded: !s.snapshot.GetsTraffic(node),
+		}
 		if target := view.Locate(node); target.Backend == inv.backend && !s.snapshot.Unmanaged(node) {
 			member.VM = target.VM()
 		}
@@ -67,7 +70,8 @@ func (s *Store) isCurrent(backend string) bool {
 	return s.hasNodes() && match.View{Backends: []*snapshot.Backend{s.inventories[backend].backend}}.Current()
 }
 
-// EndpointsOf returns a backend's VM of the named Node or, with "", those of all its workers. Their conditions are not set.
+// EndpointsOf returns the VM that the named Node has in a backend. With "" it returns the VMs of all workers.
+// The caller sets their conditions.
 func (s *Store) EndpointsOf(backend, name string) (endpoints []core.Endpoint) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -79,8 +83,12 @@ func (s *Store) EndpointsOf(backend, name string) (endpoints []core.Endpoint) {
 			found = view.Only(func(b *snapshot.Backend) bool { return b == own }).VMOf(node)
 		}
 		if found.Backend == own && found.VM != nil {
-			ips := address.ForTraffic(own.Nodes.Addresses, found.VM.Addresses, node.Node, s.snapshot.ServiceUse(view.Now))
-			endpoints = append(endpoints, core.Endpoint{VM: found.VM, IPs: ips, Excluded: !s.snapshot.GetsTraffic(node)})
+			inUse := s.snapshot.ServiceUse(view.Now)
+			endpoints = append(endpoints, core.Endpoint{
+				VM:       found.VM,
+				IPs:      address.ForTraffic(own.Nodes.Addresses, found.VM.Addresses, node.Node, inUse),
+				Excluded: !s.snapshot.GetsTraffic(node),
+			})
 		}
 	}
 	if name != "" {

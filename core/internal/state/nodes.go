@@ -51,9 +51,11 @@ func (s *Store) nodeChanged(before, after *snapshot.Node) (change Change) {
 
 // sameMember reports whether a change to a Node means nothing to Services and routes.
 func sameMember(before, after *snapshot.Node) bool {
-	return before.UID == after.UID && before.ProviderID == after.ProviderID && before.Claim == after.Claim && before.SystemUUID == after.SystemUUID &&
+	return before.UID == after.UID && before.SystemUUID == after.SystemUUID &&
+		before.ProviderID == after.ProviderID && before.Claim == after.Claim &&
 		before.AsksForTraffic() == after.AsksForTraffic() &&
-		slices.Equal(before.Spec.PodCIDRs, after.Spec.PodCIDRs) && slices.Equal(before.Status.Addresses, after.Status.Addresses) &&
+		slices.Equal(before.Spec.PodCIDRs, after.Spec.PodCIDRs) &&
+		slices.Equal(before.Status.Addresses, after.Status.Addresses) &&
 		maps.Equal(before.Labels, after.Labels) && maps.Equal(before.Annotations, after.Annotations)
 }
 

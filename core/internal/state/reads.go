@@ -26,8 +26,8 @@ const (
 // The named Node, if any, is planned again when each ends.
 func (s *Store) Request(node string, reads ...snapshot.Read) { s.request(node, reads) }
 
-// Await is Request for the reads that a write waits for. They go first, or in a long queue
-// each would be stale again before the other had been made. It reports false if ctx ends first.
+// Await makes the reads that a write needs, and waits for them. They jump their queues, because
+// in a long one the first answer would be stale before the last had come. It reports false if ctx ends first.
 func (s *Store) Await(ctx context.Context, node string, reads ...snapshot.Read) bool {
 	answers := s.request(node, reads)
 	for _, read := range reads {
@@ -170,7 +170,8 @@ func (inv *inventory) readVM(ctx context.Context, read snapshot.Read) Change {
 
 // ask makes the call of readVM, and returns what stores its answer while the lock is held.
 func (inv *inventory) ask(ctx context.Context, read snapshot.Read, vm core.VM) (store func()) {
-	b, ref, began := inv.backend, read.Ref, time.Now()
+	b, ref := inv.backend, read.Ref
+	began := time.Now()
 	switch read.Kind {
 	case snapshot.GuestHostname:
 		hostname, err := b.Driver.(core.GuestNamer).GuestHostname(ctx, vm)

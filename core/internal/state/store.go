@@ -33,7 +33,11 @@ type Store struct {
 
 // New returns a store that has read nothing yet.
 func New(backends ...core.Backend) *Store {
-	s := &Store{snapshot: match.NewSnapshot(backends...), inventories: map[string]*inventory{}, nodesSynced: make(chan struct{})}
+	s := &Store{
+		snapshot:    match.NewSnapshot(backends...),
+		inventories: map[string]*inventory{},
+		nodesSynced: make(chan struct{}),
+	}
 	s.reads = &scheduler{
 		pace: s.pace, perform: s.perform, notify: s.notify, woken: make(chan struct{}, 1), lanes: map[laneKey]*lane{},
 	}
@@ -97,7 +101,8 @@ func (s *Store) hasNodes() bool {
 func (s *Store) EnableControllers(controllers snapshot.Controllers) {
 	s.write(func() {
 		enabled := &s.snapshot.Controllers
-		enabled.Node, enabled.Lifecycle = enabled.Node || controllers.Node, enabled.Lifecycle || controllers.Lifecycle
+		enabled.Node = enabled.Node || controllers.Node
+		enabled.Lifecycle = enabled.Lifecycle || controllers.Lifecycle
 	})
 }
 

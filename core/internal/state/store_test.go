@@ -42,7 +42,8 @@ func status(store *Store, scope core.Scope) snapshot.Status {
 func countWithUUID(b *snapshot.Backend) int { return len(b.VMs.ByUUID(fake.UUIDA)) }
 
 func readOf(kind snapshot.ReadKind, id string, since time.Time) snapshot.Read {
-	return snapshot.Read{Kind: kind, Key: snapshot.Key{Backend: "lab", Ref: core.Ref{Scope: "eu", ID: id}}, Since: since}
+	key := snapshot.Key{Backend: "lab", Ref: core.Ref{Scope: "eu", ID: id}}
+	return snapshot.Read{Kind: kind, Key: key, Since: since}
 }
 
 func listSince(t time.Time) snapshot.Read { return readOf(snapshot.ScopeList, "", t) }

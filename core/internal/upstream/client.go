@@ -9,8 +9,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-// Initializer makes the update that binds a Node for good, in place of the framework. That has no deadline, and acts
-// however long ago InstancesV2 gave its answer. The Node has its providerID set and its uninitialized taint removed.
+// Initializer makes the update that binds a Node for good. The framework's own update has no deadline,
+// and would be sent however long ago InstancesV2 gave its answer.
+// The Node comes with its providerID set and its uninitialized taint removed.
 type Initializer func(ctx context.Context, node *v1.Node) (*v1.Node, error)
 
 // Client is the client that the framework's cloud-node controller gets.

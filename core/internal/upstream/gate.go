@@ -33,7 +33,9 @@ type gatedInformer struct {
 	gate *Gate
 }
 
-func (i gatedInformer) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+func (i gatedInformer) AddEventHandler(
+	handler cache.ResourceEventHandler,
+) (cache.ResourceEventHandlerRegistration, error) {
 	i.gate.handler = handler
 	return i.SharedIndexInformer.AddEventHandler(cache.FilteringResourceEventHandler{
 		Handler: handler,

@@ -18,10 +18,12 @@ import (
 type Settings = cloudconfig.CloudControllerManagerConfiguration
 
 // StartNodeController starts the cloud-node controller. It must be called before the informers start.
-func StartNodeController(ctx context.Context, gate *Gate, client *Client, provider cloudprovider.Interface, settings Settings,
+func StartNodeController(
+	ctx context.Context, gate *Gate, client *Client, provider cloudprovider.Interface, settings Settings,
 	metrics *controllersmetrics.ControllerManagerMetrics,
 ) error {
-	controller, err := nodecontroller.NewCloudNodeController(gate, client, provider, settings.NodeStatusUpdateFrequency.Duration,
+	controller, err := nodecontroller.NewCloudNodeController(gate, client, provider,
+		settings.NodeStatusUpdateFrequency.Duration,
 		settings.NodeController.ConcurrentNodeSyncs, settings.NodeController.ConcurrentNodeStatusUpdates)
 	if err != nil {
 		return err
@@ -79,11 +81,14 @@ func TrimNode(ownCondition v1.NodeConditionType) func(any) (any, error) {
 			return object, nil
 		}
 		whole := node.Status
-		node.ManagedFields, node.Status = nil, v1.NodeStatus{
-			Addresses: whole.Addresses, NodeInfo: v1.NodeSystemInfo{SystemUUID: whole.NodeInfo.SystemUUID, BootID: whole.NodeInfo.BootID},
+		node.ManagedFields = nil
+		node.Status = v1.NodeStatus{
+			Addresses: whole.Addresses,
+			NodeInfo:  v1.NodeSystemInfo{SystemUUID: whole.NodeInfo.SystemUUID, BootID: whole.NodeInfo.BootID},
 		}
 		for _, condition := range whole.Conditions {
-			if condition.Type == v1.NodeReady || condition.Type == v1.NodeNetworkUnavailable || condition.Type == ownCondition {
+			kind := condition.Type
+			if kind == v1.NodeReady || kind == v1.NodeNetworkUnavailable || kind == ownCondition {
 				node.Status.Conditions = append(node.Status.Conditions, condition)
 			}
 		}

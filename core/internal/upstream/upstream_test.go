@@ -52,9 +52,14 @@ func TestTheFrameworkWritesOnlyThroughTheGuard(t *testing.T) {
 		admit bool
 		calls []string
 	}{
-		"waiting":     {node: fake.Node{New: true, Status: ready}},
-		"admitted":    {node: fake.Node{New: true, Status: ready}, admit: true, calls: []string{"metadata admitted", "initialize fake://eu/1"}},
-		"initialised": {node: fake.Node{On: "1", IP: "10.0.0.1", Status: ready}, calls: []string{"metadata initialised"}},
+		"waiting": {node: fake.Node{New: true, Status: ready}},
+		"admitted": {
+			node: fake.Node{New: true, Status: ready}, admit: true,
+			calls: []string{"metadata admitted", "initialize fake://eu/1"},
+		},
+		"initialised": {
+			node: fake.Node{On: "1", IP: "10.0.0.1", Status: ready}, calls: []string{"metadata initialised"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -73,7 +78,8 @@ func TestTheFrameworkWritesOnlyThroughTheGuard(t *testing.T) {
 				assert.ElementsMatch(t, c.calls, s.calls)
 				var writes int
 				for _, action := range cluster.Actions() {
-					if action.GetResource().Resource == "nodes" && !slices.Contains([]string{"get", "list", "watch"}, action.GetVerb()) {
+					reads := slices.Contains([]string{"get", "list", "watch"}, action.GetVerb())
+					if action.GetResource().Resource == "nodes" && !reads {
 						writes++
 					}
 				}
@@ -96,7 +102,8 @@ func start(t *testing.T, cluster *kubefake.Clientset, s *spy) *Gate {
 	settings.NodeStatusUpdateFrequency = metav1.Duration{Duration: 5 * time.Minute}
 	settings.NodeController.ConcurrentNodeSyncs, settings.NodeController.ConcurrentNodeStatusUpdates = 1, 1
 
-	gate, provider, metrics := NewGate(nodes), Provider{ServesNodes: true, V2: s}, controllersmetrics.NewControllerManagerMetrics("test")
+	gate, provider := NewGate(nodes), Provider{ServesNodes: true, V2: s}
+	metrics := controllersmetrics.NewControllerManagerMetrics("test")
 	require.NoError(t, StartNodeController(t.Context(), gate, client, provider, settings, metrics))
 	factory.StartWithContext(t.Context())
 	return gate

@@ -49,7 +49,9 @@ func New(t *testing.T, settings core.NodeSettings) *Rig {
 
 // NewOn is New with a driver that is built on the fake one.
 func NewOn(t *testing.T, settings core.NodeSettings, wrap func(*fake.Driver) core.Driver) *Rig {
-	r := &Rig{t: t, Driver: fake.New("eu"), Cluster: kubefake.NewSimpleClientset(), Recorder: record.NewFakeRecorder(1000)}
+	r := &Rig{
+		t: t, Driver: fake.New("eu"), Cluster: kubefake.NewSimpleClientset(), Recorder: record.NewFakeRecorder(1000),
+	}
 	r.Driver.Put(VM())
 	r.Client = kube.NewNodeClient(r.Cluster.CoreV1().Nodes())
 	r.Store = state.New(core.Backend{Name: "lab", Driver: wrap(r.Driver), Nodes: settings})
@@ -70,7 +72,8 @@ func (r *Rig) Start(nodes ...fake.Node) {
 		r.Register(node)
 	}
 	factory := informers.NewSharedInformerFactory(r.Cluster, 0)
-	_, err := factory.Core().V1().Nodes().TypedInformer().AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
+	informer := factory.Core().V1().Nodes().TypedInformer()
+	_, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
 		AddFunc:    r.Store.ObserveNode,
 		UpdateFunc: func(_, node *v1.Node) { r.Store.ObserveNode(node) },
 		DeleteFunc: func(node cache.DeletedObject[*v1.Node]) { r.Store.ForgetNode(node.GetName()) },

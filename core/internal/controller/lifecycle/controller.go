@@ -86,11 +86,10 @@ func (c *Controller) refresh(ctx context.Context, name string, decision nodeplan
 func (c *Controller) write(ctx context.Context, node *v1.Node, decision nodeplan.Decision) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	backend := decision.BackendName()
 	if decision.Action == nodeplan.Delete {
-		return c.delete(ctx, node, backend, decision.Evidence)
+		return c.delete(ctx, node, decision.BackendName(), decision.Evidence)
 	}
-	return c.changeTaints(ctx, node, backend, decision)
+	return c.changeTaints(ctx, node, decision)
 }
 
 func (c *Controller) delete(ctx context.Context, node *v1.Node, backend, evidence string) error {
@@ -108,7 +107,7 @@ func (c *Controller) delete(ctx context.Context, node *v1.Node, backend, evidenc
 	return err
 }
 
-func (c *Controller) changeTaints(ctx context.Context, node *v1.Node, backend string, decision nodeplan.Decision) error {
+func (c *Controller) changeTaints(ctx context.Context, node *v1.Node, decision nodeplan.Decision) error {
 	var add []v1.Taint
 	var remove []string
 	for _, change := range decision.AddTaints {
@@ -121,6 +120,7 @@ func (c *Controller) changeTaints(ctx context.Context, node *v1.Node, backend st
 	if err := c.client.PatchTaints(ctx, node, add, remove); err != nil {
 		return err
 	}
+	backend := decision.BackendName()
 	log := klog.FromContext(ctx).WithValues("node", node.Name)
 	for _, change := range decision.AddTaints {
 		metrics.Taints.WithLabelValues(backend, change.Key, "added").Inc()

@@ -31,7 +31,7 @@ const shutdown, outOfService = cloudapi.TaintNodeShutdown, v1.TaintNodeOutOfServ
 type rig struct {
 	*controllertest.Rig
 	*Controller
-	// begin starts the controllers when time first passes, so that a test can arrange things before that without a race.
+	// begin starts the controllers when time first passes, so that a test can prepare without a race.
 	begin func()
 }
 
@@ -93,7 +93,8 @@ func TestWritesAndTheirCost(t *testing.T) {
 		"running":            {change: restore},
 		"hidden from a list": {change: hide, mostGets: 7},
 		"gone": {remove, []string{"deleted"}, []string{
-			"Normal DeletingNode Deleted the Node, " + evidence + "gone, and new lists show no VM that may be its restore.",
+			"Normal DeletingNode Deleted the Node, " + evidence +
+				"gone, and new lists show no VM that may be its restore.",
 		}, 2},
 		"stopped": {stop, []string{shutdown, outOfService}, []string{
 			"Normal TaintAdded Added the taint " + shutdown + ", " + evidence + "off.",
@@ -143,7 +144,8 @@ func TestTheLiveNodeHasTheLastWord(t *testing.T) {
 			})
 			require.Equal(t, c.deleted, r.after(time.Minute) != nil)
 			actions := r.Cluster.Actions()
-			deletion := slices.IndexFunc(actions, func(a clienttesting.Action) bool { return a.Matches("delete", "nodes") })
+			isDeletion := func(a clienttesting.Action) bool { return a.Matches("delete", "nodes") }
+			deletion := slices.IndexFunc(actions, isDeletion)
 			if !c.deleted {
 				assert.Equal(t, "get", actions[len(actions)-1].GetVerb())
 				assert.Negative(t, deletion)

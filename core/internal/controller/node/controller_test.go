@@ -80,12 +80,25 @@ func TestAProblemIsSaidOnceAndOnTime(t *testing.T) {
 		reason      string
 		quiet, said time.Duration
 	}{
-		"a new Node with no VM":     {fake.Node{New: true}, "VMNotFound", 500 * time.Millisecond, time.Second},
-		"a disproved claim":         {fake.Node{ProviderID: "fake://eu/1", UUID: fake.UUIDB, Status: ready}, "UUIDMismatch", -1, 0},
-		"Ready, and the VM gone":    {fake.Node{On: "2", Status: ready}, "VMNotFound", 50 * time.Second, 10 * time.Second},
-		"reporting, the VM gone":    {fake.Node{On: "2", Status: v1.ConditionFalse}, "VMNotFound", 9 * time.Second, 2 * time.Second},
-		"a damaged record":          {fake.Node{ProviderID: "fake://eu/1", Annotations: map[string]string{"hyperccm.io/vm": "{"}}, "InvalidRecord", -1, 0},
-		"a kubelet that needs none": {fake.Node{}, "", time.Minute, 0},
+		"a new Node with no VM": {
+			node: fake.Node{New: true}, reason: "VMNotFound", quiet: 500 * time.Millisecond, said: time.Second,
+		},
+		"a disproved claim": {
+			node: fake.Node{ProviderID: "fake://eu/1", UUID: fake.UUIDB, Status: ready}, reason: "UUIDMismatch",
+		},
+		"Ready, and the VM gone": {
+			node:   fake.Node{On: "2", Status: ready},
+			reason: "VMNotFound", quiet: 50 * time.Second, said: 10 * time.Second,
+		},
+		"reporting, the VM gone": {
+			node:   fake.Node{On: "2", Status: v1.ConditionFalse},
+			reason: "VMNotFound", quiet: 9 * time.Second, said: 2 * time.Second,
+		},
+		"a damaged record": {
+			node:   fake.Node{ProviderID: "fake://eu/1", Annotations: map[string]string{"hyperccm.io/vm": "{"}},
+			reason: "InvalidRecord",
+		},
+		"a kubelet that needs none": {quiet: time.Minute},
 	} {
 		c.node.Name = "web"
 		run(t, name, []fake.Node{c.node}, func(t *testing.T, r *rig) {
@@ -103,16 +116,19 @@ func TestAProblemIsSaidOnceAndOnTime(t *testing.T) {
 }
 
 func TestAChangeToAVMCostsOneWrite(t *testing.T) {
+	web := []fake.Node{{Name: "web", On: "1", UUID: fake.UUIDA, IP: "10.0.0.1", Status: v1.ConditionTrue}}
+	address := func(n *v1.Node) string { return n.Status.Addresses[0].Address }
+	host := func(n *v1.Node) string { return n.Labels["hyperccm.io/host"] }
 	for name, c := range map[string]struct {
 		change func(*core.VM)
 		writes int
 		want   func(*v1.Node) string
 	}{
-		"10.0.0.2": {func(vm *core.VM) { vm.Addresses[0].IP = netip.MustParseAddr("10.0.0.2") }, 1, func(n *v1.Node) string { return n.Status.Addresses[0].Address }},
-		"host-2":   {func(vm *core.VM) { vm.Host = "host-2" }, 1, func(n *v1.Node) string { return n.Labels["hyperccm.io/host"] }},
-		"10.0.0.1": {func(vm *core.VM) { vm.Addresses = nil }, 0, func(n *v1.Node) string { return n.Status.Addresses[0].Address }},
+		"10.0.0.2": {func(vm *core.VM) { vm.Addresses[0].IP = netip.MustParseAddr("10.0.0.2") }, 1, address},
+		"host-2":   {func(vm *core.VM) { vm.Host = "host-2" }, 1, host},
+		"10.0.0.1": {func(vm *core.VM) { vm.Addresses = nil }, 0, address},
 	} {
-		run(t, name, []fake.Node{{Name: "web", On: "1", UUID: fake.UUIDA, IP: "10.0.0.1", Status: v1.ConditionTrue}}, func(t *testing.T, r *rig) {
+		run(t, name, web, func(t *testing.T, r *rig) {
 			vm := controllertest.VM()
 			c.change(&vm)
 			r.Driver.Put(vm)
@@ -132,7 +148,7 @@ func TestInitialization(t *testing.T) {
 		r.Driver.Put(newer)
 	}
 
-	run(t, "stores the record, and leaves the addresses to the framework for a while", worker, func(t *testing.T, r *rig) {
+	run(t, "stores the record, and leaves the addresses to the framework at first", worker, func(t *testing.T, r *rig) {
 		time.Sleep(time.Minute)
 		assert.EqualValues(t, 1, r.admitted.Load())
 		require.NoError(t, r.initialize(t, func() {}))
@@ -164,7 +180,9 @@ func TestInitialization(t *testing.T) {
 		assert.Zero(t, r.Writes())
 	})
 	run(t, "is tried again after the API server refused it", worker, func(t *testing.T, r *rig) {
-		r.Cluster.PrependReactor("update", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("no") })
+		r.Cluster.PrependReactor("update", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return true, nil, errors.New("no")
+		})
 		require.Error(t, r.initialize(t, func() {}))
 		time.Sleep(3 * time.Second)
 		assert.Equal(t, "UpdateRefused", r.problem("1"))

@@ -145,7 +145,9 @@ func TestLikelyVMsAreReadAheadOfTheirTurn(t *testing.T) {
 	} {
 		inBubble(t, crowded, func(t *testing.T, r *rig) {
 			r.addStrangers(400, func(*core.VM) {})
-			c.node.UUID, c.node.New, c.node.Status = fake.UUIDA, true, v1.ConditionTrue
+			c.node.UUID = fake.UUIDA
+			c.node.New = true
+			c.node.Status = v1.ConditionTrue
 			r.start(t, c.node)
 			time.Sleep(3 * time.Second)
 			assert.Equal(t, c.early, r.admitted.Load() == 1, name)
@@ -175,7 +177,9 @@ func TestADeadNodeWaitsForUUIDsWithOneWrite(t *testing.T) {
 func TestStrangersGuestsAreAskedThreeTimesInAnHour(t *testing.T) {
 	inBubble(t, polled, func(t *testing.T, r *rig) {
 		r.addStrangers(100, func(vm *core.VM) { vm.GuestAgent = true })
-		r.start(t, fake.Node{Name: "lost", New: true, Status: v1.ConditionTrue}, fake.Node{Name: "astray", New: true, Status: v1.ConditionTrue})
+		r.start(t,
+			fake.Node{Name: "lost", New: true, Status: v1.ConditionTrue},
+			fake.Node{Name: "astray", New: true, Status: v1.ConditionTrue})
 		time.Sleep(time.Hour)
 		assert.Equal(t, "VMNotFound", r.problem("lost"))
 		assert.Equal(t, 300, r.Driver.Calls("GuestHostname"))
@@ -200,7 +204,8 @@ func TestAnOversizedGuestHostnameIsRefused(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		r.Store.Read(func(s *snapshot.Snapshot) {
 			assert.Empty(t, s.Backends[0].GuestHostname(vm.Ref).Value)
-			assert.EqualError(t, s.Backends[0].GuestHostname(vm.Ref).Err, "the guest's hostname has 1004 bytes, and the limit is 254")
+			assert.EqualError(t, s.Backends[0].GuestHostname(vm.Ref).Err,
+				"the guest's hostname has 1004 bytes, and the limit is 254")
 		})
 	})
 }
@@ -229,8 +234,12 @@ func TestAVMWakesOnlyTheNodesThatItMayBe(t *testing.T) {
 		inBubble(t, watch, func(t *testing.T, r *rig) {
 			r.Driver.Remove(controllertest.VM().Ref)
 			r.start(t,
-				fake.Node{Name: "web.example.com", UUID: fake.UUIDB, New: true, Status: v1.ConditionTrue}, fake.Node{Name: "other", New: true},
-				fake.Node{Name: "labelled", New: true, Status: v1.ConditionTrue, Labels: map[string]string{snapshot.InstanceIDLabel: "chosen"}})
+				fake.Node{Name: "web.example.com", UUID: fake.UUIDB, New: true, Status: v1.ConditionTrue},
+				fake.Node{Name: "other", New: true},
+				fake.Node{
+					Name: "labelled", New: true, Status: v1.ConditionTrue,
+					Labels: map[string]string{snapshot.InstanceIDLabel: "chosen"},
+				})
 			time.Sleep(20*time.Minute + 17*time.Second)
 			var mu sync.Mutex
 			var woken []string
@@ -256,7 +265,10 @@ func TestAVMWakesOnlyTheNodesThatItMayBe(t *testing.T) {
 // slowPatches is an API server that takes ten seconds for each patch.
 type slowPatches struct{ corev1client.NodeInterface }
 
-func (s slowPatches) Patch(ctx context.Context, name string, kind types.PatchType, body []byte, options metav1.PatchOptions, subresources ...string) (*v1.Node, error) {
+func (s slowPatches) Patch(
+	ctx context.Context, name string, kind types.PatchType, body []byte,
+	options metav1.PatchOptions, subresources ...string,
+) (*v1.Node, error) {
 	time.Sleep(10 * time.Second)
 	return s.NodeInterface.Patch(ctx, name, kind, body, options, subresources...)
 }
