@@ -11,7 +11,7 @@ type HostState string
 // The states of a host.
 const (
 	HostUp HostState = "Up"
-	// HostBooting answers, but may yet start its VMs. The core also takes a host that came up lately for one.
+	// HostBooting answers, but may yet start its VMs. The core also counts a host that came up lately as booting.
 	HostBooting HostState = "Booting"
 	// HostInMaintenance answers, but the platform is moving VMs off it.
 	HostInMaintenance HostState = "Maintenance"
@@ -29,8 +29,8 @@ type Host struct {
 	// Name is the one in VM.Host.
 	Name  string
 	State HostState
-	// Since is when a host that answers booted, or when any other entered its state.
-	// It is on our clock. If it is zero, the core counts from when it first saw the state.
+	// Since is when the host booted or, for one that does not answer, when it entered its state. It is on
+	// our clock. If it is zero, the core counts from when it first saw the state.
 	Since time.Time
 	// Cause says why a host is unreachable, and names the fix. It reads the same when it recurs.
 	Cause string
@@ -41,7 +41,7 @@ type Host struct {
 // A platform whose driver is neither a HostLister nor a HostGetter has one host, which is always up.
 type HostLister interface {
 	// Hosts returns the hosts as the latest List or Get showed them. It makes no call.
-	// A Watcher also gives each change to Sink.SetHosts, before the VMs on which that bears.
+	// A Watcher also gives each change to Sink.SetHosts, before it puts the VMs that the change affects.
 	Hosts(scope Scope) []Host
 }
 

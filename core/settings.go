@@ -37,7 +37,8 @@ type LabelPolicy struct {
 func (p LabelPolicy) Copies(tag string) bool {
 	return slices.ContainsFunc(p.Tags, func(name string) bool {
 		start, open := strings.CutSuffix(strings.TrimSpace(name), "*")
-		return strings.EqualFold(tag, start) || open && len(tag) > len(start) && strings.EqualFold(tag[:len(start)], start)
+		hasStart := len(tag) > len(start) && strings.EqualFold(tag[:len(start)], start)
+		return strings.EqualFold(tag, start) || open && hasStart
 	})
 }
 
@@ -70,7 +71,7 @@ type AddressPolicy struct {
 	Exclude      []CIDR        `yaml:"exclude" doc:"Ranges that are never published. ::/0 turns IPv6 off."`
 	Wait         time.Duration `yaml:"wait" doc:"How long a new Node waits for its VM's address and zone."`
 
-	// The rest is set by drivers, to do as their platform's own CCM does.
+	// The remaining fields are no keys. A driver sets them, to behave as its platform's own CCM does.
 
 	// AddHostname gives a Node that has no Hostname address its name as one.
 	AddHostname bool
@@ -80,7 +81,7 @@ type AddressPolicy struct {
 	AlwaysAskGuest bool
 	// GuestPause is the average time between two repeated questions to guests, however many Nodes there are.
 	GuestPause time.Duration
-	// NetworkNamespace is where a Multus network is looked for if Network names no namespace.
+	// NetworkNamespace is where an Address.Attachment is looked for if Network names no namespace.
 	NetworkNamespace string
 }
 

@@ -77,16 +77,17 @@ type VM struct {
 	Unwitnessed bool
 	// Failed says of a Stopped VM that it crashed and that nothing restarts it. Nobody asked for that stop.
 	Failed bool
-	// Copies has an entry for each host that has the VM, where hosts know nothing of each other. Unless one of
-	// them runs it, it also has one for each host that did not answer. State and Host are those of the liveliest.
+	// Copies has an entry for each host that has the VM, where hosts know nothing of each other.
+	// Unless one of them runs it, there is also an entry for each host that did not answer. State
+	// and Host come from the copy that is closest to running.
 	Copies []Copy
-	// Server is the one of a ServerLister's that has the VM. If it is empty, that is the first.
+	// Server is the one of ServerLister.Servers that has the VM. If it is empty, the first of those has it.
 	Server string
 	// Booted says that the guest has started, even if it is paused or migrating.
 	Booted bool
 	// Tags are those of the platform's own labels on the VM that a Balancer needs.
 	Tags map[string]string
-	// NodeTags are the VM's tags or labels, or at least those that LabelPolicy.Copies.
+	// NodeTags are the VM's tags or labels, or at least those that LabelPolicy.Copies accepts.
 	// It is nil if they are not known.
 	NodeTags map[string]string
 	// Devices holds the guest's name for the interface on each Multus network.
@@ -150,7 +151,7 @@ type VIPReporter interface {
 type NonVM struct {
 	Ref  Ref
 	Name string
-	// Kind completes "it is", as "an LXC container" does.
+	// Kind says what it is, with its article, such as "an LXC container".
 	Kind string
 }
 

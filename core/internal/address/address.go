@@ -27,19 +27,23 @@ func (e TooManyError) Error() string {
 
 // Pick returns the addresses that a Node should have.
 // It fails if the Node's provided-node-ip annotation is invalid, or with a TooManyError.
-func Pick(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) ([]v1.NodeAddress, error) {
+func Pick(
+	policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf UseOf,
+) ([]v1.NodeAddress, error) {
 	picked, err := pickOnce(policy, offered, node, useOf)
 	isNamed := func(a core.Address) bool { return useOf(plain(a.IP)) != NoService }
 	if err != nil || !slices.ContainsFunc(offered, isNamed) {
 		return picked, err
 	}
-	// Whether an address that a Service names is the Node's own depends on what the Node has.
-	// If this pick changes that, the result follows now, and not with a second write.
+	// Whether an address that a Service names counts as the Node's own depends on what the Node has. Picking
+	// again from the first result settles that now, where it would otherwise take a second write.
 	after := &v1.Node{ObjectMeta: node.ObjectMeta, Status: v1.NodeStatus{Addresses: picked}}
 	return pickOnce(policy, offered, after, useOf)
 }
 
-func pickOnce(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) ([]v1.NodeAddress, error) {
+func pickOnce(
+	policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf UseOf,
+) ([]v1.NodeAddress, error) {
 	provided, err := providedIPs(node)
 	if err != nil {
 		return nil, err
@@ -56,7 +60,8 @@ func pickOnce(policy core.AddressPolicy, offered []core.Address, node *v1.Node, 
 	// An empty reading is more often a silent agent than a VM with no address, so the Node keeps what it has.
 	foundNothing := len(own) == 0 || len(picked) == 0 && len(provided) == 0
 	if foundNothing {
-		picked = only(node.Status.Addresses, func(a v1.NodeAddress) bool { return isIP(a) && !isMasqueraded(offered, a) })
+		worthKeeping := func(a v1.NodeAddress) bool { return isIP(a) && !isMasqueraded(offered, a) }
+		picked = only(node.Status.Addresses, worthKeeping)
 	}
 	picked = append(picked, hostnames(policy, node)...)
 	if len(provided) == 0 {
@@ -65,7 +70,8 @@ func pickOnce(policy core.AddressPolicy, offered []core.Address, node *v1.Node, 
 	return withNodeIP(picked, node, provided, steered)
 }
 
-// hostnames returns the Node's, and adds its name if it has none and the platform's own CCM would.
+// hostnames returns the Node's Hostname addresses. If it has none, its name is added where
+// the platform's own CCM would add it.
 func hostnames(policy core.AddressPolicy, node *v1.Node) []v1.NodeAddress {
 	found := only(node.Status.Addresses, isHostname)
 	if len(found) == 0 && policy.AddHostname {
@@ -79,16 +85,17 @@ func hostnames(policy core.AddressPolicy, node *v1.Node) []v1.NodeAddress {
 func withNodeIP(picked []v1.NodeAddress, node *v1.Node, provided []netip.Addr, steered bool) ([]v1.NodeAddress, error) {
 	for _, ip := range provided {
 		if steered || !slices.Contains(IPs(picked), ip) {
-			picked = slices.DeleteFunc(picked, func(a v1.NodeAddress) bool { return isIP(a) && a.Address == ip.String() })
+			isSame := func(a v1.NodeAddress) bool { return isIP(a) && a.Address == ip.String() }
+			picked = slices.DeleteFunc(picked, isSame)
 			picked = append(picked, as(v1.NodeInternalIP, ip)...)
 		}
 	}
 	return cloudhelpers.GetNodeAddressesFromNodeIP(node.Annotations[cloudapi.AnnotationAlphaProvidedIPAddr], picked)
 }
 
-// ForTraffic returns the addresses at which a load balancer reaches a Node's VM, best first. Unlike
-// the Node, it gets none that the platform does not report: another VM may have that one by now.
-func ForTraffic(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) []netip.Addr {
+// ForTraffic returns the addresses at which a load balancer reaches a Node's VM, best first. Unlike Pick, it keeps
+// no address that the platform has stopped reporting, as another VM may have that by now.
+func ForTraffic(policy core.AddressPolicy, offered []core.Address, node *v1.Node, useOf UseOf) []netip.Addr {
 	own := withoutServiceIPs(usable(policy, offered, node), node, useOf)
 	if len(own) > Limit {
 		return nil
@@ -97,12 +104,13 @@ func ForTraffic(policy core.AddressPolicy, offered []core.Address, node *v1.Node
 }
 
 // classify makes each address an InternalIP or an ExternalIP, and puts them in order. If
-// the kubelet's --node-ip steers, that address is to be the InternalIP.
+// steered is set, the kubelet's --node-ip is to be the InternalIP.
 func classify(policy core.AddressPolicy, own []core.Address, node *v1.Node, steered bool) []v1.NodeAddress {
 	var all, internal []netip.Addr
 	for _, candidate := range own {
 		all = append(all, candidate.IP)
-		isExternal := candidate.Public || core.Within(policy.External, candidate.IP) || len(policy.Internal) > 0 && !core.Within(policy.Internal, candidate.IP)
+		outsideInternal := len(policy.Internal) > 0 && !core.Within(policy.Internal, candidate.IP)
+		isExternal := candidate.Public || core.Within(policy.External, candidate.IP) || outsideInternal
 		displaced := policy.OneInternal && steered
 		if !isExternal && !displaced {
 			internal = append(internal, candidate.IP)
@@ -114,13 +122,17 @@ func classify(policy core.AddressPolicy, own []core.Address, node *v1.Node, stee
 	}
 
 	hidden := hiddenRanges(policy, node, steered)
-	external := without(all, func(ip netip.Addr) bool { return slices.Contains(internal, ip) || core.Within(hidden, ip) })
+	external := without(all, func(ip netip.Addr) bool {
+		return slices.Contains(internal, ip) || core.Within(hidden, ip)
+	})
 	order(external, ipsOf(node, v1.NodeExternalIP), policy.Prefer)
 	return append(as(v1.NodeInternalIP, internal...), as(v1.NodeExternalIP, external...)...)
 }
 
 func isMasqueraded(offered []core.Address, published v1.NodeAddress) bool {
-	return slices.ContainsFunc(offered, func(a core.Address) bool { return a.Masqueraded && a.IP.String() == published.Address })
+	return slices.ContainsFunc(offered, func(a core.Address) bool {
+		return a.Masqueraded && a.IP.String() == published.Address
+	})
 }
 
 // IPs returns the IP addresses among a Node's addresses.
@@ -138,7 +150,10 @@ func IPs(addresses []v1.NodeAddress) []netip.Addr {
 // type, as CCMs differ in where they put the hostname.
 func Same(a, b []v1.NodeAddress) bool {
 	byType := func(x, y v1.NodeAddress) int { return cmp.Compare(x.Type, y.Type) }
-	return slices.Equal(slices.SortedStableFunc(slices.Values(a), byType), slices.SortedStableFunc(slices.Values(b), byType))
+	sorted := func(list []v1.NodeAddress) []v1.NodeAddress {
+		return slices.SortedStableFunc(slices.Values(list), byType)
+	}
+	return slices.Equal(sorted(a), sorted(b))
 }
 
 // leadsFamily reports whether ip is the first of its family.
@@ -159,12 +174,13 @@ func order(ips, current []netip.Addr, prefer []core.CIDR) {
 	rank := func(ip netip.Addr) int {
 		return lastIfAbsent(slices.IndexFunc(prefer, func(c core.CIDR) bool { return c.Contains(ip) }), len(prefer))
 	}
+	position := func(ip netip.Addr) int { return lastIfAbsent(slices.Index(current, ip), len(current)) }
 	slices.SortStableFunc(ips, func(a, b netip.Addr) int {
-		return cmp.Or(
-			cmp.Compare(rank(a), rank(b)),
-			cmp.Compare(lastIfAbsent(slices.Index(current, a), len(current)), lastIfAbsent(slices.Index(current, b), len(current))),
-			ascendingIf(rank(a) < len(prefer), a, b),
-		)
+		result := cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(position(a), position(b)))
+		if result == 0 && rank(a) < len(prefer) {
+			return a.Compare(b)
+		}
+		return result
 	})
 	if len(ips) == 0 || len(current) == 0 {
 		return
@@ -175,13 +191,6 @@ func order(ips, current []netip.Addr, prefer []core.CIDR) {
 		copy(ips[1:], ips[:first])
 		ips[0] = leader
 	}
-}
-
-func ascendingIf(condition bool, a, b netip.Addr) int {
-	if condition {
-		return a.Compare(b)
-	}
-	return 0
 }
 
 func lastIfAbsent(index, length int) int {

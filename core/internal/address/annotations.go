@@ -30,8 +30,8 @@ func providedIPs(node *v1.Node) ([]netip.Addr, error) {
 	return ips, nil
 }
 
-// hiddenRanges returns what is not published as ExternalIP. Which list counts
-// depends on what picks the InternalIP, as in cloud-provider-harvester.
+// hiddenRanges returns the ranges that are not published as ExternalIP. They come from the settings if
+// nodes.addresses.internal picks the InternalIP, and otherwise from an annotation of the Node.
 func hiddenRanges(policy core.AddressPolicy, node *v1.Node, steered bool) []core.CIDR {
 	if len(policy.Internal) > 0 && !steered {
 		return policy.HideExternal

@@ -18,13 +18,16 @@ const (
 	// NamedByService is for an address in a Service's status or loadBalancerIP. Some load balancers
 	// put a Node's own address there.
 	NamedByService
-	// AnnouncedByGuest is for an address that kube-vip was told to put on a guest's NIC.
+	// AnnouncedByGuest is for an address that a load balancer in the cluster was told to put on a guest's NIC.
 	AnnouncedByGuest
 )
 
-// withoutServiceIPs drops the addresses that a guest holds for a Service. That a Service
-// names an address does not show this, so whatever is likely to be the VM's own stays.
-func withoutServiceIPs(offered []core.Address, node *v1.Node, useOf func(netip.Addr) ServiceUse) []core.Address {
+// UseOf returns the use of an address.
+type UseOf func(netip.Addr) ServiceUse
+
+// withoutServiceIPs drops the addresses that a guest holds for a Service. A Service may also name an
+// address that is the VM's own, so whatever is likely to be that stays.
+func withoutServiceIPs(offered []core.Address, node *v1.Node, useOf UseOf) []core.Address {
 	published, internal := IPs(node.Status.Addresses), ipsOf(node, v1.NodeInternalIP)
 	private := slices.Clone(published)
 	own, hasOwn := map[netip.Addr]bool{}, map[link]bool{}
@@ -50,16 +53,17 @@ func withoutServiceIPs(offered []core.Address, node *v1.Node, useOf func(netip.A
 		}
 	}
 	takeFirst(func(a core.Address) bool { return useOf(a.IP) == NamedByService })
-	// But kube-vip may be all that is left on a device, so what it announces never replaces an address of the Node.
-	// It announces nothing before the Node has an address.
+	// An announced address may be all that is left on a device, so it never replaces an address of the Node. If the
+	// Node has none yet, nothing can have been announced there, and the address is the VM's own.
 	takeFirst(func(a core.Address) bool {
 		return len(published) == 0 || firstOfFamily(private, a.IP) < 0 && looksAssigned(a)
 	})
 	return slices.DeleteFunc(slices.Clone(offered), func(a core.Address) bool { return !own[a.IP] })
 }
 
-// looksAssigned tells a guest's own address, which came later than that of its other family, from one that kube-vip
-// holds in a family which the guest lacks. Where no subnet is reported, the lacking family is as a rule IPv6.
+// looksAssigned reports whether an announced address, of a family that the Node lacks, is the
+// guest's own that came late. A virtual IP has no subnet. Where no subnets are reported, the
+// guest is taken to have IPv4 of its own, but not IPv6.
 func looksAssigned(a core.Address) bool {
 	if a.PrefixLength == 0 {
 		return a.IP.Is4()
@@ -67,8 +71,8 @@ func looksAssigned(a core.Address) bool {
 	return a.PrefixLength < a.IP.BitLen()
 }
 
-// outlasting returns the Node's addresses of each family in which the guest reports only those of Services. Its
-// own may be missing for a moment. If the Node gave that up, a Service's would be taken for its first.
+// outlasting returns the Node's addresses of each family in which the guest reports only those of Services. The
+// guest's own may be missing for a moment, and if the Node dropped it, a Service's would take its place.
 func outlasting(policy core.AddressPolicy, offered, own []core.Address, node *v1.Node) (kept []core.Address) {
 	external := ipsOf(node, v1.NodeExternalIP)
 	for _, ip := range IPs(node.Status.Addresses) {

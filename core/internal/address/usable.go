@@ -10,7 +10,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// virtualDevices begins the names of devices that CNI plugins, kube-proxy and
+// virtualDevices holds the name prefixes of the devices that CNI plugins, kube-proxy and
 // container engines make inside a guest.
 var virtualDevices = []string{
 	"antrea-", "cali", "cilium_", "cni", "docker", "dummy", "flannel", "genev_sys", "kube-", "lxc",
@@ -20,7 +20,9 @@ var virtualDevices = []string{
 var (
 	thisNetwork = netip.MustParsePrefix("0.0.0.0/8")
 	// assignedIPv6 are the global, the unique local and the old site-local addresses. The rest is reserved.
-	assignedIPv6 = []netip.Prefix{netip.MustParsePrefix("2000::/3"), netip.MustParsePrefix("fc00::/7"), netip.MustParsePrefix("fec0::/10")}
+	assignedIPv6 = []netip.Prefix{
+		netip.MustParsePrefix("2000::/3"), netip.MustParsePrefix("fc00::/7"), netip.MustParsePrefix("fec0::/10"),
+	}
 )
 
 // usable returns those of the offered addresses that the policy wants, and that fit a Node. Some may be a Service's.
@@ -29,7 +31,8 @@ func usable(policy core.AddressPolicy, offered []core.Address, node *v1.Node) []
 	seen := map[netip.Addr]bool{}
 	for _, candidate := range unmasqueraded(onWantedNetwork(policy, offered), node) {
 		if !seen[candidate.IP] {
-			found, seen[candidate.IP] = append(found, candidate), true
+			seen[candidate.IP] = true
+			found = append(found, candidate)
 		}
 	}
 	found = onOwnNICs(policy, found)
@@ -37,7 +40,7 @@ func usable(policy core.AddressPolicy, offered []core.Address, node *v1.Node) []
 	return withoutVirtualIPs(policy, found)
 }
 
-// onWantedNetwork also gives each address its plain form, and leaves out those that no host can have.
+// onWantedNetwork returns the addresses on the policy's network that a host can have, each in its plain form.
 func onWantedNetwork(policy core.AddressPolicy, offered []core.Address) (found []core.Address) {
 	for _, candidate := range offered {
 		candidate.IP = plain(candidate.IP)
@@ -60,7 +63,8 @@ func isWanted(policy core.AddressPolicy, candidate core.Address) bool {
 	})
 }
 
-// fitsAHost allows 240.0.0.0/4, which is reserved, but which large clusters use all the same.
+// fitsAHost reports whether a host can have the address. That includes 240.0.0.0/4, which is
+// reserved, but which large clusters use all the same.
 func fitsAHost(ip netip.Addr) bool {
 	if ip.Is6() {
 		return slices.ContainsFunc(assignedIPv6, func(assigned netip.Prefix) bool { return assigned.Contains(ip) })
@@ -77,7 +81,8 @@ func unmasqueraded(offered []core.Address, node *v1.Node) []core.Address {
 		if candidate.Masqueraded {
 			hidden = append(hidden, candidate.IP)
 		} else {
-			found, reachable = append(found, candidate), append(reachable, candidate.IP)
+			found = append(found, candidate)
+			reachable = append(reachable, candidate.IP)
 		}
 	}
 	for _, ip := range IPs(node.Status.Addresses) {

@@ -94,7 +94,7 @@ func (v View) ownersByUUID(node *snapshot.Node, c Candidate) (owners []*snapshot
 	return owners
 }
 
-// ownerByUUID returns the first of those by name, or nil.
+// ownerByUUID returns the first of ownersByUUID by name, or nil.
 func (v View) ownerByUUID(node *snapshot.Node, c Candidate) *snapshot.Node {
 	owners := v.ownersByUUID(node, c)
 	if owners == nil {
@@ -115,15 +115,15 @@ func (v View) nodesWithUUIDOf(c Candidate) []*snapshot.Node {
 	return slices.DeleteFunc(near, func(node *snapshot.Node) bool { return !smbios.Same(node.SystemUUID, c.VM.UUID) })
 }
 
-// restsOnRecord reports whether only its record ties a Node to the VM. A kubelet can rewrite
-// that at any time, unlike its providerID, so such a claim costs no other Node anything.
+// restsOnRecord reports whether only its record ties a Node to the VM. Unlike a providerID, a record can be
+// rewritten by the kubelet at any time, so such a claim must never harm another Node.
 func restsOnRecord(node *snapshot.Node, c Candidate) bool {
 	ref, ours := c.Backend.Driver.Parse(node.ProviderID)
 	byProviderID := ours && (ref == c.VM.Ref || smbios.Same(c.Backend.Clue(node).UUID, c.VM.UUID))
 	return node.ProviderID != "" && !byProviderID
 }
 
-// yieldsTo returns the Node that takes the VM from one that has it only as a successor, or nil.
+// yieldsTo returns the Node that has a better claim on a VM which this Node has only as a successor, or nil.
 func (t Target) yieldsTo(vm *core.VM) *snapshot.Node {
 	if !isProvisional(t.node, t.Key()) {
 		return nil
@@ -141,7 +141,8 @@ func isProvisional(node *snapshot.Node, vm snapshot.Key) bool {
 	return node.Record != nil && node.Record.IsSuccessor() && node.Record.Ref() == vm.Ref
 }
 
-// TakenOver reports whether the VM, on which the Node's claim is disproved, is that of another Node whose kubelet reports.
+// TakenOver reports whether the VM, on which the Node's claim is disproved, belongs to
+// another Node whose kubelet reports.
 func (t Target) TakenOver(vm *core.VM) bool {
 	reports := func(other *snapshot.Node) bool {
 		return other != nil && other.Name != t.node.Name && other.Reports(t.view.Now)
@@ -149,14 +150,14 @@ func (t Target) TakenOver(vm *core.VM) bool {
 	if reports(t.yieldsTo(vm)) {
 		return true
 	}
-	// A Node with no UUID may be the VM all the same, as the other kubelet could report any.
+	// A Node with no UUID may still be on the VM, as the other kubelet can report any UUID that it likes.
 	return t.node.HasFirmwareUUID && slices.ContainsFunc(t.view.nodesWithUUIDOf(Candidate{t.Backend, vm}), reports)
 }
 
-// holders returns the other Nodes whose claim on the VM no UUID disproves, by name.
+// holders returns the other Nodes whose claim on the VM no UUID disproves, sorted by name.
 func (v View) holders(node *snapshot.Node, c Candidate) (holders []*snapshot.Node) {
 	for _, other := range v.Nodes.Claiming(c.Key()) {
-		if (node == nil || other.Name != node.Name) && v.ClaimHolds(other, c) {
+		if (node == nil || other.Name != node.Name) && v.claimHolds(other, c) {
 			holders = append(holders, other)
 		}
 	}
@@ -169,8 +170,8 @@ func (v View) firmHolders(node *snapshot.Node, c Candidate) []*snapshot.Node {
 	return slices.DeleteFunc(v.holders(node, c), func(other *snapshot.Node) bool { return restsOnRecord(other, c) })
 }
 
-// ClaimHolds reports whether no UUID disproves a Node's claim, which is on the candidate.
-func (v View) ClaimHolds(node *snapshot.Node, c Candidate) bool {
+// claimHolds reports whether a Node's claim on the candidate stands, which it does unless a UUID disproves it.
+func (v View) claimHolds(node *snapshot.Node, c Candidate) bool {
 	// A Node with no providerID was matched by the rules, which have weighed its UUID.
 	if node.ProviderID == "" {
 		return true
@@ -192,7 +193,7 @@ func (v View) reportingHolder(node *snapshot.Node, c Candidate) *snapshot.Node {
 	return nil
 }
 
-// Duplicates returns the names of the other Nodes that are bound to the target's VM just as well.
+// Duplicates returns the names of the other Nodes whose claim on the target's VM is as good as this Node's.
 func (t Target) Duplicates(vm *core.VM) (names []string) {
 	for _, other := range t.view.holders(t.node, Candidate{t.Backend, vm}) {
 		if other.Record != nil && isProvisional(other, t.Key()) == isProvisional(t.node, t.Key()) {

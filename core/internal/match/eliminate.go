@@ -29,7 +29,7 @@ func (s *search) eliminate() Outcome {
 	return s.choose(left[0], s.tiedBy)
 }
 
-// confirmStopped reads the stopped VMs live, as a list may still show one so after it has started.
+// confirmStopped has the stopped VMs read live, as a list may still show a VM as stopped after it has started.
 func (s *search) confirmStopped() (problem *core.Problem) {
 	for _, c := range s.tied {
 		result := c.Backend.LiveVMs[c.VM.Ref]
@@ -56,7 +56,8 @@ func (s *search) confirmNoOther() *core.Problem {
 			continue
 		}
 		if unread := mayRunUnread(backend); unread != nil {
-			return reason.New(reason.ReadingPlatform, "VM %s may have this Node's UUID too, but its own could not be read yet.", describe(unread))
+			return reason.New(reason.ReadingPlatform,
+				"VM %s may have this Node's UUID too, but its own could not be read yet.", describe(unread))
 		}
 		for _, scope := range backend.Scopes() {
 			if problem := s.confirmWatch(backend, scope); problem != nil {
@@ -86,7 +87,7 @@ func (s *search) confirmWatch(backend *snapshot.Backend, scope core.Scope) *core
 	return nil
 }
 
-// mayRunUnread returns the VMs that may be running with any UUID.
+// mayRunUnread returns the VMs on reachable hosts that may be running, and whose UUID is not known.
 func mayRunUnread(backend *snapshot.Backend) (unread []Candidate) {
 	for _, vm := range backend.VMs.UUIDUnread() {
 		if vm.State != core.Stopped && !backend.HostIsDown(vm) {

@@ -52,23 +52,25 @@ func (v View) Weigh(node *snapshot.Node) (evidence []Evidence, wanted Wanted) {
 	return evidence, s.wanted
 }
 
-// almost finds the names that a slip of the hand, a prefix or another domain keeps from fitting.
+// almost describes the free VMs whose names would fit the Node's but for a typo, a prefix or another domain.
 func (s *search) almost(rule core.Rule) []string {
 	const most, slips = 5, 2
 	names := nodeNames(s.node.Name)
 	want := names[len(names)-1]
 	var near []string
+	byRef := func(a, b *core.VM) int { return cmp.Compare(a.Ref.String(), b.Ref.String()) }
 	for _, backend := range s.Backends {
-		vms := slices.SortedFunc(backend.VMs.All(), func(a, b *core.VM) int { return cmp.Compare(a.Ref.String(), b.Ref.String()) })
-		for _, vm := range vms {
+		for _, vm := range slices.SortedFunc(backend.VMs.All(), byRef) {
 			name := map[core.Rule]string{core.ByName: vm.Name, core.ByHostname: vm.Hostname}[rule]
 			if rule == core.ByGuestHostname {
 				name = backend.GuestHostname(vm.Ref).Value
 			}
 			got := strings.ToLower(name[:min(len(name), 255)])
 			candidate := Candidate{Backend: backend, VM: vm}
-			if got != "" && !slices.Contains(names, got) && len(near) < most && s.holders(s.node, candidate) == nil &&
-				(strings.Contains(got, want) || levenshtein.ComputeDistance(got, want) <= min(slips, len(want)/3)) {
+			if got == "" || slices.Contains(names, got) || len(near) >= most || s.holders(s.node, candidate) != nil {
+				continue
+			}
+			if strings.Contains(got, want) || levenshtein.ComputeDistance(got, want) <= min(slips, len(want)/3) {
 				near = append(near, fmt.Sprintf("VM %s has the %s %.255q", candidate, rule, name))
 			}
 		}

@@ -25,10 +25,11 @@ type Outcome struct {
 
 // Wanted names reads. The caller decides how fresh they must be.
 type Wanted struct {
-	// Guests, and all the free ones of Surveys, are to be asked for their hostnames.
+	// Guests are to be asked for their hostnames, and so is each guest of the Surveys that no Node holds.
 	Guests  []Candidate
 	Surveys []Guests
-	// Namesakes are the guests that have all given the Node's name, which their owner is likely to correct.
+	// Namesakes are the guests that have all given the Node's name. They are asked again, as
+	// their owner is likely to rename one.
 	Namesakes []Candidate
 	// LiveReads are to be read past every cache, and UUIDs to have their UUID read ahead of their turn.
 	LiveReads, UUIDs []Candidate
@@ -46,14 +47,16 @@ func (v View) Find(node *snapshot.Node) Outcome {
 	}
 	v = v.pinned(node)
 	if len(v.Backends) == 0 {
-		return Outcome{Problem: reason.New(reason.VMNotFound, "The label %s names %q, which is no backend of the cloud-config. Correct or remove it.",
+		return Outcome{Problem: reason.New(reason.VMNotFound,
+			"The label %s names %q, which is no backend of the cloud-config. Correct or remove it.",
 			core.BackendKey, node.Labels[core.BackendKey])}
 	}
 	s := &search{View: v, node: node}
 	outcome := s.run()
 	if outcome.Problem == nil {
 		reading, _ := View{Backends: []*snapshot.Backend{outcome.Backend}}.Gaps(node)
-		outcome.Problem = cmp.Or(s.checkLabel(outcome.Candidate), reading, gapAt(outcome.Backend, outcome.VM.Ref, node.FirstSeen))
+		ownGap := gapAt(outcome.Backend, outcome.VM.Ref, node.FirstSeen)
+		outcome.Problem = cmp.Or(s.checkLabel(outcome.Candidate), reading, ownGap)
 	}
 	if outcome.Problem != nil {
 		return Outcome{Problem: outcome.Problem, Wanted: s.wanted}
@@ -87,13 +90,15 @@ func (t Target) findByProviderID() Outcome {
 			likely := slices.DeleteFunc(s.namesakes(), func(c Candidate) bool { return !c.VM.UUIDQueued })
 			return Outcome{Problem: StillReadingUUIDs(), Wanted: Wanted{UUIDs: likely, Queue: true}}
 		case t.Backend == nil:
-			return Outcome{Problem: cmp.Or(t.Doubt, unreadable, reason.New(reason.ReadingPlatform, "Still reading the platform."))}
+			unknown := reason.New(reason.ReadingPlatform, "Still reading the platform.")
+			return Outcome{Problem: cmp.Or(t.Doubt, unreadable, unknown)}
 		}
 	}
 	if problem := gapAt(t.Backend, t.Ref, t.node.FirstSeen); problem != nil {
 		return Outcome{Problem: problem}
 	}
-	const fix = "A providerID cannot be changed: correct the cloud-config, or delete the Node and restart its kubelet with the right --provider-id."
+	const fix = "A providerID cannot be changed: correct the cloud-config, " +
+		"or delete the Node and restart its kubelet with the right --provider-id."
 	switch vm := t.Backend.VMs.Get(t.Ref); {
 	case t.NotAVM() != nil:
 		return Outcome{Problem: t.NotAVM()}
@@ -108,15 +113,15 @@ func (t Target) findByProviderID() Outcome {
 	}
 }
 
-// search is one run of rules 2 to 6.
+// search is one run of the rules for a Node that has none of our providerIDs.
 type search struct {
 	View
 	node *snapshot.Node
 
-	// tied holds the VMs that fit every rule so far, once the rule tiedBy gave several.
+	// tied holds the VMs that fit every rule so far, after the rule tiedBy gave more than one.
 	tied   []Candidate
 	tiedBy core.Rule
-	// fromTemplate is set if the UUID rule left out the many VMs whose names do not fit.
+	// fromTemplate is set if the Node's UUID is a template's, and the UUID rule kept only the VMs whose names fit.
 	fromTemplate bool
 	// passedOver says why VMs that seemed to fit were not taken.
 	passedOver []string
@@ -183,7 +188,7 @@ func (s *search) choose(c Candidate, rule core.Rule) Outcome {
 		s.passOver(c, fmt.Sprintf("fits the Node %q better, which has the same UUID", rival.Name))
 		return s.notFound()
 	}
-	// A silent Node's VM is taken on its UUID alone only if there is surely no clone that fits better.
+	// A VM that a silent Node holds is taken on its UUID alone only if there is surely no clone that fits better.
 	if s.holders(s.node, c) != nil && !namesFit(s.node, c) {
 		if problem := s.confirmNoOther(); problem != nil {
 			return Outcome{Problem: problem}
@@ -192,7 +197,8 @@ func (s *search) choose(c Candidate, rule core.Rule) Outcome {
 	return Outcome{Candidate: c, Rule: rule}
 }
 
-// rivalFor returns another waiting Node that has the VM's UUID and also its name, unless this Node has that too.
+// rivalFor returns another waiting Node that has both the VM's UUID and its name, or nil. A
+// Node that has the VM's name itself has no rival.
 func (s *search) rivalFor(c Candidate) *snapshot.Node {
 	if namesFit(s.node, c) {
 		return nil
@@ -206,7 +212,7 @@ func (s *search) rivalFor(c Candidate) *snapshot.Node {
 	return nil
 }
 
-// checkLabel refuses a VM that the label names against the Node's UUID, if that VM is another Node's.
+// checkLabel refuses the VM that the instance-id label names, if its UUID is another Node's and not this one's.
 func (s *search) checkLabel(c Candidate) *core.Problem {
 	if !c.Backend.UUIDsDiffer(s.node, c.VM) {
 		return nil
@@ -215,7 +221,9 @@ func (s *search) checkLabel(c Candidate) *core.Problem {
 	if owner == nil {
 		return nil
 	}
-	return reason.New(reason.UUIDMismatch, "The label %s names VM %s, which has the UUID of the Node %q and not that of this Node. Correct or remove the label.",
+	return reason.New(reason.UUIDMismatch,
+		"The label %s names VM %s, which has the UUID of the Node %q and not that of this Node. "+
+			"Correct or remove the label.",
 		snapshot.InstanceIDLabel, c, owner.Name)
 }
 
@@ -231,7 +239,8 @@ func (s *search) notFound() Outcome {
 		evidence = fmt.Sprintf("name or its UUID %q", s.node.SystemUUID)
 	}
 	return Outcome{Problem: reason.New(reason.VMNotFound,
-		"No VM in %s fits this Node's %s.%s%s Check the cloud-config, or %s. If it is no VM, select it with nodes.unmanaged.",
+		"No VM in %s fits this Node's %s.%s%s "+
+			"Check the cloud-config, or %s. If it is no VM, select it with nodes.unmanaged.",
 		s.places(), evidence, passedOver, HiddenHint(s.Backends...), labelFix)}
 }
 
@@ -250,14 +259,15 @@ func ambiguous(tied []Candidate) Outcome {
 	if slices.ContainsFunc(tied, func(c Candidate) bool { return c.Backend != tied[0].Backend }) {
 		fix = fmt.Sprintf("label the Node %s=<backend>", core.BackendKey)
 	}
-	return Outcome{Problem: reason.New(reason.VMAmbiguous, "%d VMs fit this Node: %s. To choose one, %s.", len(tied), describe(tied), fix)}
+	return Outcome{Problem: reason.New(reason.VMAmbiguous,
+		"%d VMs fit this Node: %s. To choose one, %s.", len(tied), describe(tied), fix)}
 }
 
 func (s *search) places() string {
 	var places []string
 	for _, backend := range s.Backends {
 		for _, scope := range backend.Scopes() {
-			if Concerns(backend, scope, s.node) || backend.Status(scope).Err == nil {
+			if !FailsForOthers(backend, scope, s.node) {
 				places = append(places, backend.Place(scope))
 			}
 		}
@@ -286,8 +296,8 @@ func (s *search) available(candidates []Candidate) []Candidate {
 	})
 }
 
-// blocker returns the Node that keeps this one from a VM, or nil. A Node that has the VM only by
-// its record blocks nobody without the VM's UUID, and with it gives way to one whose name fits better.
+// blocker returns the Node that keeps this one from a VM, or nil. A Node that holds the VM only by its record
+// gives way if it lacks the VM's UUID, or if this Node's name fits the VM better.
 func (s *search) blocker(c Candidate) *snapshot.Node {
 	for _, other := range s.holders(s.node, c) {
 		fitsBetter := s.node.Reports(s.Now) && namesFit(s.node, c) && !namesFit(other, c)

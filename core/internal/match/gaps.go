@@ -34,6 +34,11 @@ func Concerns(backend *snapshot.Backend, scope core.Scope, node *snapshot.Node) 
 	return backend.Configured(scope) || backend.NamedScope(node) == scope
 }
 
+// FailsForOthers reports whether a scope cannot be read, but holds up only other Nodes than this one.
+func FailsForOthers(backend *snapshot.Backend, scope core.Scope, node *snapshot.Node) bool {
+	return backend.Status(scope).Err != nil && !Concerns(backend, scope, node)
+}
+
 // Gaps finds, among the scopes that concern a Node, one that has not been read since the
 // Node was first seen, and one that cannot be read.
 func (v View) Gaps(node *snapshot.Node) (reading, unreadable *core.Problem) {
@@ -42,7 +47,8 @@ func (v View) Gaps(node *snapshot.Node) (reading, unreadable *core.Problem) {
 			if !Concerns(backend, scope, node) {
 				continue
 			}
-			if problem := gap(backend, scope, node.FirstSeen); problem != nil && problem.Reason == reason.ReadingPlatform {
+			problem := gap(backend, scope, node.FirstSeen)
+			if problem != nil && problem.Reason == reason.ReadingPlatform {
 				reading = cmp.Or(reading, problem)
 			} else {
 				unreadable = cmp.Or(unreadable, problem)
@@ -56,7 +62,8 @@ func (v View) Gaps(node *snapshot.Node) (reading, unreadable *core.Problem) {
 func gap(backend *snapshot.Backend, scope core.Scope, t time.Time) *core.Problem {
 	switch status := backend.Status(scope); {
 	case !backend.Covers(scope):
-		return reason.New(reason.WrongScope, "The providerID points into %s, which is not in the cloud-config. Add it there.", backend.Place(scope))
+		return reason.New(reason.WrongScope,
+			"The providerID points into %s, which is not in the cloud-config. Add it there.", backend.Place(scope))
 	case status.CurrentAt(t):
 		return nil
 	case status.Err == nil || status.Unread():
@@ -69,13 +76,16 @@ func gap(backend *snapshot.Backend, scope core.Scope, t time.Time) *core.Problem
 // Gap says why the inventory is not current on the target's scope, or returns nil.
 func (t Target) Gap() *core.Problem { return gap(t.Backend, t.Ref.Scope, time.Time{}) }
 
-// VMGap is Gap for the target's VM alone.
+// VMGap says why the inventory is not current on the target's VM, or returns nil.
 func (t Target) VMGap() *core.Problem { return gapAt(t.Backend, t.Ref, time.Time{}) }
 
-// gapAt is gap for one VM, which a list or a watch may keep current although it fails in part.
+// gapAt says why one VM is not known as it stood at t, or returns nil. A list or a watch
+// that fails in part may still keep that VM current.
 func gapAt(backend *snapshot.Backend, ref core.Ref, t time.Time) *core.Problem {
 	status, vm := backend.Status(ref.Scope), backend.VMs.Get(ref)
-	if status.Partial[ref] && !status.LastList.Began.Before(t) || status.PartlyWatching && vm != nil && !backend.HostIsDown(vm) {
+	listed := status.Partial[ref] && !status.LastList.Began.Before(t)
+	watched := status.PartlyWatching && vm != nil && !backend.HostIsDown(vm)
+	if listed || watched {
 		return nil
 	}
 	return gap(backend, ref.Scope, t)
@@ -85,18 +95,23 @@ func stillReading(backend *snapshot.Backend, scope core.Scope) *core.Problem {
 	return reason.New(reason.ReadingPlatform, "Still reading %s of backend %q.", backend.Place(scope), backend.Name)
 }
 
-// UUIDsQueued reports whether a VM that may be running, and may have the Node's UUID, still waits for the first read of its own.
+// UUIDsQueued reports whether a VM that may be running, and may have the Node's UUID, still
+// waits for the first read of its own UUID.
 func (v View) UUIDsQueued(node *snapshot.Node) bool {
-	return slices.ContainsFunc(v.Backends, func(b *snapshot.Backend) bool { return b.WeighsUUID(node) && b.VMs.Counts().RunningQueued > 0 })
+	return slices.ContainsFunc(v.Backends, func(b *snapshot.Backend) bool {
+		return b.WeighsUUID(node) && b.VMs.Counts().RunningQueued > 0
+	})
 }
 
-// StillReadingUUIDs is the problem of a Node that waits for those reads. It gives no count, as each would cost a write.
+// StillReadingUUIDs is the problem of a Node that waits for the first reads of UUIDs. It
+// gives no count, as each change of the message would cost a write.
 func StillReadingUUIDs() *core.Problem {
-	return reason.New(reason.ReadingPlatform, "The UUIDs of the VMs are still being read. A Node need not wait for that if it has its VM's name, or the label %s.",
-		snapshot.InstanceIDLabel)
+	return reason.New(reason.ReadingPlatform, "The UUIDs of the VMs are still being read. "+
+		"A Node need not wait for that if it has its VM's name, or the label %s.", snapshot.InstanceIDLabel)
 }
 
 // Unreadable is the problem of a Node that depends on a scope which cannot be read.
 func Unreadable(backend *snapshot.Backend, scope core.Scope, err error) *core.Problem {
-	return reason.New(reason.PlatformUnreadable, "Cannot read %s of backend %q: %v", backend.Place(scope), backend.Name, err)
+	return reason.New(reason.PlatformUnreadable,
+		"Cannot read %s of backend %q: %v", backend.Place(scope), backend.Name, err)
 }

@@ -25,7 +25,8 @@ func (g Guests) Survey(since time.Time) snapshot.Read {
 	return snapshot.Read{Kind: snapshot.GuestSurvey, Key: key, Since: since}
 }
 
-// Free returns the guests of the set that no Node holds, apart from the given one, which may be nil.
+// Free returns the guests of the set that no Node holds. A claim of the given Node, which
+// may be nil, does not count.
 func (v View) Free(guests Guests, node *snapshot.Node) (free []Candidate) {
 	for vm := range guests.Backend.VMs.All() {
 		if c := (Candidate{guests.Backend, vm}); guests.Set.Has(vm) && len(v.firmHolders(node, c)) == 0 {
@@ -54,7 +55,8 @@ func (s *search) byGuestHostname() []Candidate {
 		}
 	}
 	var found []Candidate
-	// Among VMs that are tied on better evidence, silence never decides.
+	// Among VMs that are tied on better evidence, a guest that does not answer may be the
+	// Node's, so none is chosen.
 	if !unasked && (s.tied == nil || !freeGuestIsSilent) {
 		found = s.closestHostname(answered, func(c Candidate) string { return c.Backend.GuestHostname(c.VM.Ref).Value })
 	}
@@ -88,7 +90,8 @@ func (s *search) guests() []Candidate {
 	return s.wanted.Guests
 }
 
-// surveyedGuests returns none unless a guest has given the Node's name, so that a Node which fits no VM costs no look at each.
+// surveyedGuests returns the guests that no Node holds, but only once some guest has given the Node's
+// name. That way, a Node which fits no VM does not cost a look at every VM.
 func (s *search) surveyedGuests() (free []Candidate) {
 	var named bool
 	for _, backend := range s.Backends {

@@ -60,7 +60,8 @@ func (v View) locate(node *snapshot.Node) Target {
 	switch {
 	case node.RecordErr != nil:
 		return Target{Owned: len(owners) > 0, Doubt: reason.New(reason.InvalidRecord,
-			"The annotation %s cannot be read: %v. Remove it, and hyperccm writes it again.", record.Annotation, node.RecordErr)}
+			"The annotation %s cannot be read: %v. Remove it, and hyperccm writes it again.",
+			record.Annotation, node.RecordErr)}
 	case len(owners) == 0:
 		return v.locateForeign(node)
 	case undecided:
@@ -90,7 +91,7 @@ func narrowed(targets []Target, fits func(Target) bool) []Target {
 
 func doubt(problem *core.Problem) Target { return Target{Owned: true, Doubt: problem} }
 
-// locateByUUID searches for the VM of a providerID that gives no place.
+// locateByUUID searches for the VM of a providerID that gives only a UUID, and no scope.
 func locateByUUID(owners []Target) Target {
 	var found, active []Candidate
 	unknown := Target{Owned: true, uuid: owners[0].uuid}
@@ -119,21 +120,25 @@ func locateByUUID(owners []Target) Target {
 		unknown.UUIDsQueued = true
 	case len(found) == 1 && len(active) == 0 && (!allRead || slices.ContainsFunc(owners, Target.hasUnreadUUIDs)):
 		unknown.Doubt = reason.New(reason.PlatformUnreadable,
-			"The stopped VM %s has the UUID in the providerID, but may be a copy of one that cannot be read now.", found[0])
+			"The stopped VM %s has the UUID in the providerID, but may be a copy of one that cannot be read now.",
+			found[0])
 	case len(found) == 1:
-		return Target{Owned: true, Backend: found[0].Backend, Ref: found[0].VM.Ref, node: owners[0].node, uuid: unknown.uuid}
+		only := found[0]
+		return Target{Owned: true, Backend: only.Backend, Ref: only.VM.Ref, node: owners[0].node, uuid: unknown.uuid}
 	case len(found) > 1:
-		unknown.Doubt = reason.New(reason.VMAmbiguous, "The UUID in the providerID is that of %d VMs: %s. Give each VM its own.",
+		unknown.Doubt = reason.New(reason.VMAmbiguous,
+			"The UUID in the providerID is that of %d VMs: %s. Give each VM its own.",
 			len(found), describe(found))
 	case allRead:
 		unknown.Doubt = reason.New(reason.VMNotFound,
-			"No visible VM has the UUID in the providerID. As the VM's ID is not known, it cannot be proven gone, and the Node is kept. "+
+			"No visible VM has the UUID in the providerID. "+
+				"As the VM's ID is not known, it cannot be proven gone, and the Node is kept. "+
 				"Check that the credentials see the VM. If it is really gone, delete the Node by hand.")
 	}
 	return unknown
 }
 
-// hasUnreadUUIDs reports whether a VM of the backend may be running with any UUID.
+// hasUnreadUUIDs reports whether the backend has a VM that may be running, and whose UUID is not known.
 func (t Target) hasUnreadUUIDs() bool {
 	return slices.ContainsFunc(t.Backend.VMs.UUIDUnread(), func(vm *core.VM) bool { return vm.State != core.Stopped })
 }
@@ -168,7 +173,8 @@ func locateRecorded(recorded *record.Record, owners []Target) Target {
 		now.Ref.Scope = now.Backend.Scopes()[0]
 	}
 	return doubt(reason.New(reason.WrongScope,
-		"This Node's VM was recorded in %s of backend %.100q, but hyperccm now looks in %s of backend %q, so it leaves the Node alone. "+
+		"This Node's VM was recorded in %s of backend %.100q, "+
+			"but hyperccm now looks in %s of backend %q, so it leaves the Node alone. "+
 			"Correct the cloud-config; if the VM really moved, remove the Node's %s annotation.",
 		now.Backend.Place(recorded.Ref().Scope), recorded.Backend, now.Backend.Place(now.Ref.Scope), now.Backend.Name,
 		record.Annotation))
@@ -179,11 +185,15 @@ func locateRecorded(recorded *record.Record, owners []Target) Target {
 func (t Target) isBack(successor *record.Record) bool {
 	runs := func(ref core.Ref) bool {
 		vm := t.Backend.VMs.Get(ref)
-		return vm != nil && vm.State != core.Stopped && (smbios.Same(vm.UUID, successor.UUID) || smbios.Same(vm.UUID, t.node.SystemUUID))
+		if vm == nil || vm.State == core.Stopped {
+			return false
+		}
+		return smbios.Same(vm.UUID, successor.UUID) || smbios.Same(vm.UUID, t.node.SystemUUID)
 	}
 	noted := slices.Contains(slices.Concat(successor.Clones, successor.Elders), t.Key().String())
 	clone := noted && t.Backend.VMs.Get(successor.Ref()) == nil
-	anothers := slices.ContainsFunc(t.view.Nodes.Claiming(t.Key()), func(other *snapshot.Node) bool { return other.Name != t.node.Name })
+	isAnother := func(other *snapshot.Node) bool { return other.Name != t.node.Name }
+	anothers := slices.ContainsFunc(t.view.Nodes.Claiming(t.Key()), isAnother)
 	return runs(t.Ref) && !runs(successor.Ref()) && !clone && !anothers
 }
 
@@ -218,8 +228,8 @@ func (t Target) Stale() bool {
 	return ref != t.Ref && !smbios.Same(t.uuid, t.Record.UUID)
 }
 
-// Stranger returns the machine that now has the Node's providerID, if that is surely not the Node's own.
-// It is not known while the inventory is not current, or the UUID under that ID is unread.
+// Stranger returns the machine that now has the Node's providerID, if that is surely not the Node's own. The answer
+// is not known while the inventory is not current, or while that machine's UUID is unread.
 func (t Target) Stranger() (stranger *core.VM, known bool) {
 	ref, _ := t.Backend.Driver.Parse(t.node.ProviderID)
 	vm := t.Backend.VMs.Get(ref)

@@ -28,9 +28,9 @@ func (v View) owners(node *snapshot.Node) (owners []Target) {
 	return owners
 }
 
-// Keeps reports whether a scope that a Node names is a backend's business. Of several
-// backends that read it from the Node, it is that of those configured with it, else of
-// the first that can reach it, else of the first.
+// Keeps reports whether a backend is responsible for a scope that a Node names. If several backends read
+// that scope from the Node, those that are configured with it are. Otherwise it is the first backend whose
+// credentials reach the scope or, failing that, the first of them all.
 func (v View) Keeps(backend *snapshot.Backend, scope core.Scope, node *snapshot.Node) bool {
 	if len(v.Backends) == 1 || backend.Configured(scope) {
 		return true
@@ -84,17 +84,20 @@ func locateAmong(node *snapshot.Node, owners []Target) Target {
 		return found[0]
 	}
 	return doubt(reason.New(reason.VMAmbiguous,
-		"The providerID %q fits several backends, and %d of them have such a VM, so the Node is left alone. To choose one, label the Node %s=<backend>.",
+		"The providerID %q fits several backends, and %d of them have such a VM, so the Node is left alone. "+
+			"To choose one, label the Node %s=<backend>.",
 		node.ProviderID, len(found), core.BackendKey))
 }
 
-// rehomed returns the Node with its record moved to the one backend that has the
-// recorded VM, if the backend that it names is none of these. That happens when a
-// cloud-config gains `backends`, or one is renamed. It is undecided while the VM may
-// be in a backend that cannot be read.
+// rehomed handles a record that names none of the given backends, as happens when a cloud-config gains
+// `backends` or one is renamed. It returns the Node with its record moved to the one backend that has the
+// recorded VM. It is undecided while that VM may be in a backend that cannot be read.
 func rehomed(node *snapshot.Node, backends []*snapshot.Backend) (_ *snapshot.Node, undecided bool) {
 	recorded := node.Record
-	if recorded == nil || slices.ContainsFunc(backends, func(b *snapshot.Backend) bool { return b.Name == recorded.Backend }) {
+	if recorded == nil {
+		return node, false
+	}
+	if slices.ContainsFunc(backends, func(b *snapshot.Backend) bool { return b.Name == recorded.Backend }) {
 		return node, false
 	}
 	var homes []string
@@ -106,10 +109,12 @@ func rehomed(node *snapshot.Node, backends []*snapshot.Backend) (_ *snapshot.Nod
 		if vm == nil {
 			continue
 		}
-		// A file with one backend named it after its provider. Any other may have been another cluster.
+		// A cloud-config without `backends` names its backend after the provider, so that name needs
+		// less proof. Any other name may have stood for another cluster.
 		same := smbios.Same(vm.UUID, recorded.UUID) && !vm.UUIDFromName
 		if same || recorded.Backend == backend.Provider && strings.EqualFold(vm.UUID, recorded.UUID) {
-			homes, proven = append(homes, backend.Name), same
+			homes = append(homes, backend.Name)
+			proven = same
 		}
 	}
 	undecided = blind && !proven

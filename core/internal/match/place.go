@@ -33,13 +33,13 @@ func (t Target) checkServer() Target {
 		t.Backend.Name, t.Backend.Place(t.Ref.Scope), record.Annotation))
 }
 
-// vouches reports whether another Node's VM was recognised where the cloud-config leads now.
+// vouches reports whether another Node's VM, from the same scope, was recognised where the cloud-config now leads.
 func (t Target) vouches(other *snapshot.Node) bool {
 	sameScope := other.Record.Backend == t.Record.Backend && other.Record.Scope == t.Record.Scope
 	return sameScope && t.Backend.LeadsTo(t.Ref.Scope, other.Record.Server)
 }
 
-// recognises reports whether a VM is the recorded one by something that a namesake would not have.
+// recognises reports whether a VM is the recorded one, by evidence that another VM of the same name would not have.
 func (t Target) recognises(vm *core.VM) bool {
 	// A definition that was left on another host says nothing of the host that the VM ran on.
 	leftover := vm.Server != "" && vm.Host != t.Record.Host && vm.State != core.Running
@@ -83,7 +83,7 @@ func (v View) CountNeighbours(backend *snapshot.Backend, scope core.Scope) (coun
 		}
 		// If the config points at the wrong cluster, unrelated VMs there may have the IDs that we are looking for.
 		vm := listed.Get(node.Claim.Ref)
-		visible := vm != nil && v.ClaimHolds(node, Candidate{backend, vm})
+		visible := vm != nil && v.claimHolds(node, Candidate{backend, vm})
 		if visible {
 			count.Visible++
 		}

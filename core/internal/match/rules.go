@@ -10,7 +10,7 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// rules holds rules 2 to 6, strongest first.
+// rules holds the rules for a Node that has none of our providerIDs, strongest first.
 var rules = []core.Rule{core.ByInstanceID, core.ByUUID, core.ByName, core.ByHostname, core.ByGuestHostname}
 
 // apply returns the VMs that one rule points at.
@@ -46,14 +46,14 @@ func (s *search) gather(rule core.Rule, lookup func(*snapshot.Index) []*core.VM)
 	return found
 }
 
-// isInPlay is false for a VM that an earlier rule has ruled out, or that is in a failing scope which only other Nodes name.
+// isInPlay reports whether a VM can still be the Node's. It cannot if an earlier rule has ruled
+// it out, or if it is in a failing scope that only other Nodes name.
 func (s *search) isInPlay(c Candidate) bool {
-	othersTrouble := c.Backend.Status(c.VM.Ref.Scope).Err != nil && !Concerns(c.Backend, c.VM.Ref.Scope, s.node)
-	return !othersTrouble && (s.tied == nil || contains(s.tied, c))
+	return !FailsForOthers(c.Backend, c.VM.Ref.Scope, s.node) && (s.tied == nil || contains(s.tied, c))
 }
 
-// skipUnavailable has rules 4 to 6 skip the VMs that are not free, as a stopped VM often has
-// the name of its replacement. Among VMs that are tied on better evidence they skip none, so
+// skipUnavailable drops the VMs that are not free from a match by name or hostname, as a stopped VM
+// often has the name of its replacement. It drops none of the VMs that are tied on better evidence, so
 // that a Node waits for its own VM and does not take that VM's clone.
 func (s *search) skipUnavailable(found []Candidate) []Candidate {
 	if s.tied != nil {
@@ -87,7 +87,7 @@ func (s *search) byClue() []Candidate {
 	return s.awaitUUIDs(s.available(found))
 }
 
-// byUUID counts every VM that has the UUID, whether it is free or not.
+// byUUID returns every VM that has the Node's UUID, whether it is free or not.
 func (s *search) byUUID() []Candidate {
 	found := s.namedInTemplate()
 	s.fromTemplate = found != nil
@@ -100,15 +100,16 @@ func (s *search) byUUID() []Candidate {
 		// A VM with the Node's name may turn out to have this UUID too.
 		s.awaitUUIDs(slices.DeleteFunc(s.namesakes(), Candidate.HostIsDown))
 	}
-	// Any running VM may yet turn out to have it. None could fit better than one that has the Node's name as well.
+	// Any running VM whose UUID is unread may have the Node's. That matters only until a VM is found
+	// with both the Node's UUID and its name, as none could fit better.
 	if queued && s.wait == nil && !slices.ContainsFunc(found, fitsByName) {
 		s.awaitQueue()
 	}
 	return found
 }
 
-// namedInTemplate is a short cut for a UUID that very many VMs have. It returns those
-// of them to which rules 4 and 5 would narrow the tie, without a look at the others.
+// namedInTemplate is a short cut for a UUID that very many VMs have. It returns those of them
+// whose name or hostname fits the Node, without a look at the others.
 func (s *search) namedInTemplate() []Candidate {
 	if !s.IsTemplate(s.node.SystemUUID) {
 		return nil
@@ -122,7 +123,7 @@ func (s *search) namedInTemplate() []Candidate {
 	return named
 }
 
-// namesakes returns the VMs that any of rules 4 to 6 ties to the Node, on what is known already.
+// namesakes returns the VMs whose name, hostname or guest's hostname is known to fit the Node.
 func (s *search) namesakes() (found []Candidate) {
 	for _, backend := range s.Backends {
 		for _, vm := range namedLike(s.node, backend, backend.VMs) {
@@ -145,7 +146,8 @@ func namedLike(node *snapshot.Node, backend *snapshot.Backend, index *snapshot.I
 
 func (s *search) byName() []Candidate {
 	for _, name := range nodeNames(s.node.Name) {
-		found := s.skipUnavailable(s.gather(core.ByName, func(index *snapshot.Index) []*core.VM { return index.ByName(name) }))
+		named := s.gather(core.ByName, func(index *snapshot.Index) []*core.VM { return index.ByName(name) })
+		found := s.skipUnavailable(named)
 		if len(found) > 0 {
 			return s.awaitUUIDs(found)
 		}
@@ -188,7 +190,7 @@ func hostnameTier(names []string, hostname string) int {
 	return -1
 }
 
-// namesFit reports whether any of rules 4 to 6 ties the VM to the Node, on what is known already.
+// namesFit reports whether the VM's name, its hostname or its guest's hostname is known to fit the Node.
 func namesFit(node *snapshot.Node, c Candidate) bool {
 	if platformNamesFit(node, c) {
 		return true
@@ -197,7 +199,7 @@ func namesFit(node *snapshot.Node, c Candidate) bool {
 	return c.Backend.Uses(core.ByGuestHostname) && hostnameTier(nodeNames(node.Name), guest) >= 0
 }
 
-// platformNamesFit is namesFit without the guest's own word.
+// platformNamesFit is like namesFit, but leaves out the hostname that the guest reports.
 func platformNamesFit(node *snapshot.Node, c Candidate) bool {
 	names := nodeNames(node.Name)
 	return c.Backend.Uses(core.ByName) && slices.Contains(names, strings.ToLower(c.VM.Name)) ||
@@ -215,14 +217,18 @@ func (s *search) awaitUUIDs(found []Candidate) []Candidate {
 	s.wanted.UUIDs = append(s.wanted.UUIDs, unread...)
 	if slices.ContainsFunc(unread, func(c Candidate) bool { return !c.VM.UUIDQueued }) {
 		s.wait = reason.New(reason.ReadingPlatform,
-			"VM %s fits this Node by name, but its UUID could not be read yet. Check that its host is reachable.", describe(unread))
+			"VM %s fits this Node by name, but its UUID could not be read yet. Check that its host is reachable.",
+			describe(unread))
 	} else if len(unread) > 0 {
 		s.awaitQueue()
 	}
 	return found
 }
 
-func (s *search) awaitQueue() { s.wait, s.wanted.Queue = StillReadingUUIDs(), true }
+func (s *search) awaitQueue() {
+	s.wait = StillReadingUUIDs()
+	s.wanted.Queue = true
+}
 
 // nodeNames returns a Node's name, then its first DNS label if that differs.
 func nodeNames(name string) []string {

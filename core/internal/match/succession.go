@@ -35,7 +35,8 @@ type Listing struct {
 	VMs     *snapshot.Index
 }
 
-// lookalikes returns the VMs that have something of the target's which a restore keeps.
+// lookalikes returns the VMs that share with the target's VM what a restore keeps: its UUID
+// or, on some platforms, its name.
 func (t Target) lookalikes(backend *snapshot.Backend, index *snapshot.Index) []Candidate {
 	found := slices.Concat(t.withUUID(t.node.SystemUUID, backend, index), t.withUUID(t.knownUUID(), backend, index))
 	found = slices.DeleteFunc(found, t.isElder)
@@ -56,7 +57,8 @@ func (t Target) lookalikes(backend *snapshot.Backend, index *snapshot.Index) []C
 	return found
 }
 
-// uuidCounts reports whether it means anything that a VM has the UUID of one of the home backend's.
+// uuidCounts reports whether the candidate's UUID is evidence about a VM of the home backend. On another
+// backend it is not if that has the UUID rule off, or makes its UUIDs from names.
 func uuidCounts(home *snapshot.Backend, c Candidate) bool {
 	return c.Backend == home || c.Backend.Uses(core.ByUUID) && !c.VM.UUIDFromName
 }
@@ -85,7 +87,8 @@ func (t Target) withUUID(uuid string, backend *snapshot.Backend, index *snapshot
 	return found
 }
 
-// isElder reports whether a VM is older than the Node, and so is no copy of it, unless its name says otherwise.
+// isElder reports whether a VM had the same UUID before the Node registered. Such a VM is not
+// taken for a restore of the Node's, unless it has a fitting name too.
 func (t Target) isElder(c Candidate) bool {
 	return t.Record != nil && t.isAmong(t.Record.Elders, c) && !t.hasName(c)
 }
@@ -129,10 +132,13 @@ func (t Target) Successor(outlived bool, lists ...Listing) *core.VM {
 	return t.Backend.VMs.Get(c.VM.Ref)
 }
 
-// sharesUUID reports whether other machines are known to have the Node's UUID, which then picks out no successor by itself.
+// sharesUUID reports whether other machines are known to have the Node's UUID. That UUID
+// alone then picks out no successor.
 func (t Target) sharesUUID() bool {
 	hadClones := t.Record != nil && (t.Record.ManyClones || len(t.Record.Clones)+len(t.Record.Elders) > 0)
-	return hadClones || len(t.view.Nodes.WithUUID(t.node.SystemUUID)) > 1 || len(t.Backend.VMs.ByUUID(t.node.SystemUUID)) > 1
+	otherNodes := len(t.view.Nodes.WithUUID(t.node.SystemUUID)) > 1
+	otherVMs := len(t.Backend.VMs.ByUUID(t.node.SystemUUID)) > 1
+	return hadClones || otherNodes || otherVMs
 }
 
 // IsTemplate reports whether so many VMs of one backend have the UUID that it says nothing of any of them.
@@ -164,16 +170,17 @@ func (t Target) RunningClones() (clones []Candidate) {
 	})
 }
 
-// MayHaveQueuedClones reports whether a running clone could be among the VMs that wait for the first read of their UUID.
+// MayHaveQueuedClones reports whether a running clone could be among the VMs that still wait
+// for the first read of their UUID.
 func (t Target) MayHaveQueuedClones() bool {
 	return t.knownUUID() != "" && slices.ContainsFunc(t.view.Backends, func(b *snapshot.Backend) bool {
 		return b.Uses(core.ByUUID) && b.VMs.Counts().RunningQueued > 0
 	})
 }
 
-// UnreadVMs looks at the VMs whose UUID the inventory lacks. It returns those that have yet to be read
-// again, at since or later, and those that may be the target's successor after such a read. While any VM still
-// waits for its first read it returns only that, as those reads are under way whether or not a Node waits.
+// UnreadVMs sorts the VMs whose UUID the inventory lacks. The pending ones have not been read at since or later.
+// The suspects have, and may still be the target's successor. While any VM waits for the first read of its UUID,
+// only queued is set, as those reads are made whether or not a Node asks.
 func (t Target) UnreadVMs(since time.Time) (pending, suspects []Candidate, queued bool) {
 	if t.knownUUID() == "" {
 		return nil, nil, false

@@ -22,7 +22,7 @@ type View struct {
 	Now      time.Time
 }
 
-// NewView searches the backends that work on Nodes.
+// NewView returns a view of the backends that work on Nodes.
 func NewView(s *snapshot.Snapshot, now time.Time) View {
 	return View{Backends: s.NodeBackends, Nodes: s.Nodes, Now: now}
 }
@@ -93,5 +93,7 @@ func Names(candidates []Candidate) (names []string) {
 func describe(candidates []Candidate) string { return reason.List(Names(candidates), ", ") }
 
 func contains(candidates []Candidate, c Candidate) bool {
-	return slices.ContainsFunc(candidates, func(other Candidate) bool { return other.Backend == c.Backend && other.VM.Ref == c.VM.Ref })
+	return slices.ContainsFunc(candidates, func(other Candidate) bool {
+		return other.Backend == c.Backend && other.VM.Ref == c.VM.Ref
+	})
 }

@@ -27,9 +27,11 @@ func (p *planner) pickAddresses(found match.Candidate, reported []core.Address) 
 	addresses, err := address.Pick(found.Backend.Nodes.Addresses, reported, p.node.Node, p.snapshot.ServiceUse(p.now))
 	if tooMany, ok := errors.AsType[address.TooManyError](err); ok {
 		return nil, reason.New(reason.TooManyAddresses,
-			"No address of VM %s is published, as %v. Narrow them down with nodes.addresses.network or nodes.addresses.exclude.", found, tooMany)
+			"No address of VM %s is published, as %v. "+
+				"Narrow them down with nodes.addresses.network or nodes.addresses.exclude.", found, tooMany)
 	} else if err != nil {
-		return nil, reason.New(reason.InvalidNodeIP, "The kubelet's --node-ip is invalid: %v. Correct it and restart the kubelet.", err)
+		return nil, reason.New(reason.InvalidNodeIP,
+			"The kubelet's --node-ip is invalid: %v. Correct it and restart the kubelet.", err)
 	}
 	return addresses, nil
 }
@@ -46,7 +48,7 @@ func (p *planner) setAddresses(addresses []v1.NodeAddress) {
 	}
 }
 
-// updateAddresses is for a Node that has been initialised.
+// updateAddresses keeps the addresses of an initialised Node current, and returns any problem with them.
 func (p *planner) updateAddresses(target match.Target, found match.Candidate) *core.Problem {
 	reported, noSource := p.reportedAddresses(found)
 	addresses, problem := p.pickAddresses(found, reported)
@@ -63,13 +65,16 @@ func (p *planner) updateAddresses(target match.Target, found match.Candidate) *c
 	return problem
 }
 
-// noAddress is for a Node that has no IP address, so that neither kubectl logs nor most CNI plugins work there.
+// noAddress returns the problem of a Node with no IP address, where neither kubectl logs nor most CNI plugins work.
 func (p *planner) noAddress(found match.Candidate, noSource error) *core.Problem {
 	if noSource != nil {
-		return reason.New(reason.NoAddress, "It has no IP address, as the guest of VM %s cannot be asked: %v. Or give the kubelet --node-ip.", found, noSource)
+		return reason.New(reason.NoAddress,
+			"It has no IP address, as the guest of VM %s cannot be asked: %v. Or give the kubelet --node-ip.",
+			found, noSource)
 	}
 	// What an earlier leader has found stands until the guest has been asked again.
-	if found.Backend.HasGuestAddresses && found.Backend.GuestAddresses[found.VM.Ref].Began.IsZero() && p.Problem == nil {
+	unasked := found.Backend.HasGuestAddresses && found.Backend.GuestAddresses[found.VM.Ref].Began.IsZero()
+	if unasked && p.Problem == nil {
 		p.Condition.Undecided = true
 	}
 	return reason.New(reason.NoAddress, "It has no IP address, as VM %s reports none. %s", found, addressFix)
@@ -79,7 +84,8 @@ func (p *planner) noAddress(found match.Candidate, noSource error) *core.Problem
 // may have gone to another VM since the last list, so the UUID is read again before its answer changes the Node.
 func (p *planner) guestIsVerified(target match.Target, found match.Candidate) bool {
 	asked := found.Backend.GuestAddresses[found.VM.Ref].Began
-	justBound := len(address.IPs(p.node.Status.Addresses)) == 0 && asked.Sub(p.node.ClaimedAt) < found.Backend.Nodes.Addresses.Wait
+	hasNoIP := len(address.IPs(p.node.Status.Addresses)) == 0
+	justBound := hasNoIP && asked.Sub(p.node.ClaimedAt) < found.Backend.Nodes.Addresses.Wait
 	if asked.IsZero() || justBound || !found.Backend.Traits.ReusesIDs {
 		return true
 	}

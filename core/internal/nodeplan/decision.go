@@ -54,9 +54,10 @@ type Decision struct {
 	Release bool
 
 	AddTaints, RemoveTaints []TaintChange
-	// Evidence is why the Node is to be deleted. It completes "as".
+	// Evidence is why the Node is to be deleted. In a message, it follows the word "as".
 	Evidence string
-	// Stale holds the reads to make again before a deletion or a taint. They are worth making only just before that write.
+	// Stale holds the reads that are too old for a deletion or a taint to rest on. They are
+	// worth making again only just before that write.
 	Stale []snapshot.Read
 
 	// Problem is nil if all is well, and Condition says how it reaches the Node.
@@ -102,20 +103,22 @@ func (m Metadata) IsZero() bool {
 
 // Condition says when the Node's VMProblem condition is made to show the Problem. The zero value is at once.
 type Condition struct {
-	// Undecided leaves the condition as it is, because a read is under way. What an earlier leader wrote may still hold.
+	// Undecided leaves the condition as it is, because a read is under way. What an earlier
+	// leader wrote there may still be true.
 	Undecided bool
 	// Delay is how long the Problem must last first, for one that usually passes by itself.
 	Delay time.Duration
 	// Waiting is set if the Problem is why the Node cannot be bound yet.
 	Waiting bool
-	// Omit leaves the Problem to `hyperccm nodes`, for one that is not worth a write to every Node that has it.
+	// Omit keeps the Problem out of the condition, where it is not worth a write to every Node
+	// that has it. `hyperccm nodes` still shows it.
 	Omit bool
 }
 
 // TaintChange is a taint to add or to remove.
 type TaintChange struct {
 	v1.Taint
-	// Evidence completes "as", for the Event and the log line.
+	// Evidence is why, for the Event and the log line. There it follows the word "as".
 	Evidence string
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// planDeletion is for a Node whose last probe showed its VM gone. It is decided twice: on the
-// inventories, and again on new lists, because a watch can stall unnoticed.
+// planDeletion plans for a Node whose last probe showed its VM gone. The deletion is decided twice: on
+// the inventories, and again on new lists, because a watch can stall unnoticed.
 func (p *planner) planDeletion(target match.Target, history snapshot.History) {
 	p.State = "Gone"
 	switch status := target.Backend.Status(target.Ref.Scope); {
@@ -26,7 +26,7 @@ func (p *planner) planDeletion(target match.Target, history snapshot.History) {
 	case target.NotAVM() != nil:
 		p.refuseDeletion(target.NotAVM())
 		return
-	case target.VM() != nil: // The inventory is behind. A list shows that, also to a watch.
+	case target.VM() != nil: // The inventory is behind. A new list corrects it, or shows that its watch has stalled.
 		p.Reads = append(p.Reads, target.Backend.List(target.Ref.Scope, history.Last.Began))
 		return
 	}
@@ -86,7 +86,8 @@ func (p *planner) refuseUnreadable(target match.Target, err error) {
 		target.Ref.ID, target.Backend.Place(target.Ref.Scope), err))
 }
 
-// deletionCase also has each VM read again whose UUID is unread, as any of them may be the successor.
+// deletionCase gathers the facts that bear on a deletion. It also has each VM read again
+// whose UUID is unread, as any of them may be the successor.
 func (p *planner) deletionCase(target match.Target, history snapshot.History) proof.Case {
 	pending, suspects, queued := target.UnreadVMs(history.Since)
 	for _, vm := range slices.Concat(pending, suspects) {

@@ -80,11 +80,12 @@ func (p *planner) request(wanted match.Wanted) {
 	}
 }
 
-// guestRounds are the times after a Node's registration at which guests are asked again. Most
-// of them are strangers', and each question holds a worker of the platform, so there are few.
+// guestRounds are the times after a Node's registration at which guests are asked again. There are few, as most
+// guests are not this cluster's, and each question occupies a worker of the platform.
 var guestRounds = []time.Duration{match.SilentGuestWait, 5 * time.Minute}
 
-// guestsSince returns when a guest must have been asked last. After the rounds, all Nodes share one about every other hour.
+// guestsSince returns the oldest time from which a guest's answer still counts. After the
+// guestRounds, all waiting Nodes share one round about every other hour.
 func (p *planner) guestsSince() time.Time {
 	since := p.node.FirstSeen
 	for _, after := range guestRounds {
@@ -121,7 +122,8 @@ func (p *planner) refuseStopped(found match.Outcome) (problem *core.Problem) {
 	case result.Err != nil:
 		problem = match.CannotRead(found.Candidate, result.Err)
 	case result.Value.State == core.Stopped:
-		problem = reason.New(reason.VMNotFound, "VM %s fits this Node by name, but is stopped. Start it, or label the Node %s=<VM name or ID>.",
+		problem = reason.New(reason.VMNotFound,
+			"VM %s fits this Node by name, but is stopped. Start it, or label the Node %s=<VM name or ID>.",
 			found.Candidate, snapshot.InstanceIDLabel)
 	default:
 		return nil
@@ -153,7 +155,8 @@ func (p *planner) withDetails(found match.Candidate) (_ *core.VM, problem *core.
 	return nil, problem
 }
 
-// listIsOutdated allows one of the two to leave the UUID out, except where IDs are reused.
+// listIsOutdated reports whether a live read contradicts the cached list. A missing UUID is
+// no contradiction, unless the platform reuses IDs.
 func listIsOutdated(listed match.Candidate, read *core.VM) bool {
 	omitted := (read.UUID == "" || listed.VM.UUID == "") && !listed.Backend.Traits.ReusesIDs
 	return read.Name != listed.VM.Name || read.UUID != listed.VM.UUID && !omitted

@@ -53,8 +53,8 @@ func (p *planner) planInitialization() {
 	p.AddTaints, p.RemoveTaints = nil, nil
 }
 
-// planAdoption is for a Node that has no providerID, and that is not ours to initialise. It
-// is matched like any new one, across all backends, but is adopted only if its VM's backend adopts.
+// planAdoption plans for a Node that has no providerID, and that is not ours to initialise. It is matched like a
+// new Node, across all backends, but is adopted only if its VM's backend has nodes.adopt.
 func (p *planner) planAdoption() {
 	adopts := slices.ContainsFunc(p.view.Backends, func(b *snapshot.Backend) bool { return b.Nodes.Adopt })
 	if !p.snapshot.Controllers.Node {
@@ -76,9 +76,12 @@ func (p *planner) planAdoption() {
 		}
 	}
 	p.ignore("")
-	p.Candidate, p.Rule, p.State, p.Condition = match.Candidate{}, "", "", Condition{Omit: true}
-	p.Problem = reason.New(reason.NotExternal, "It has neither a providerID nor the uninitialized taint, so its kubelet "+
-		"was started without --cloud-provider=external. Set nodes.adopt; or add that flag, delete the Node and restart the kubelet.")
+	p.Candidate = match.Candidate{}
+	p.Rule, p.State = "", ""
+	p.Condition = Condition{Omit: true}
+	p.Problem = reason.New(reason.NotExternal, "It has neither a providerID nor the uninitialized taint, "+
+		"so its kubelet was started without --cloud-provider=external. "+
+		"Set nodes.adopt; or add that flag, delete the Node and restart the kubelet.")
 }
 
 // bind plans the one write that gives a Node its providerID, labels and record.
@@ -92,12 +95,15 @@ func (p *planner) bind(desired desiredMetadata, found match.Candidate, recorded 
 	if p.node.ProviderID == "" {
 		p.Metadata.ProviderID = found.VM.ProviderID
 	}
-	// Clearing the condition now would conflict with that write.
-	p.Problem, p.Condition, p.RefusesDeletion, p.Settled = nil, Condition{Undecided: true}, false, true
+	p.Problem = nil
+	p.RefusesDeletion = false
+	p.Settled = true
+	// Clearing the condition now would conflict with the write that binds the Node.
+	p.Condition = Condition{Undecided: true}
 }
 
-// missingFacts says what a Node would do better to wait for: once as the reason to
-// wait, unless that is in vain, and once as the warning for when the wait is over.
+// missingFacts says what a new Node still lacks: as the reason to wait for it, and as the warning
+// for when that wait is over. The first is nil if waiting would not help.
 func missingFacts(found match.Candidate, addresses []v1.NodeAddress, noSource error) (wait, late *core.Problem) {
 	limit := found.Backend.Nodes.Addresses.Wait
 	switch {
@@ -108,8 +114,11 @@ func missingFacts(found match.Candidate, addresses []v1.NodeAddress, noSource er
 		return nil, nil
 	case noSource != nil:
 		return nil, reason.New(reason.NoAddress,
-			"Initialised with no IP address, as the guest of VM %s cannot be asked: %v. Or give the kubelet --node-ip.", found, noSource)
+			"Initialised with no IP address, as the guest of VM %s cannot be asked: %v. "+
+				"Or give the kubelet --node-ip.", found, noSource)
 	}
-	return reason.New(reason.WaitingForAddress, "VM %s reports no usable address yet; waiting up to %s. %s", found, limit, addressFix),
-		reason.New(reason.NoAddress, "Initialised with no IP address, as VM %s reports none. %s", found, addressFix)
+	wait = reason.New(reason.WaitingForAddress,
+		"VM %s reports no usable address yet; waiting up to %s. %s", found, limit, addressFix)
+	late = reason.New(reason.NoAddress, "Initialised with no IP address, as VM %s reports none. %s", found, addressFix)
+	return wait, late
 }

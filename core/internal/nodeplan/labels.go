@@ -24,17 +24,20 @@ const maxTags = 100
 type desiredMetadata struct {
 	instanceType, zone, region string
 	labels, annotations        map[string]string
-	// hostUnknown and tagsUnknown keep what the Node has.
+	// hostUnknown and tagsUnknown say that those facts could not be read, so the Node keeps its labels for them.
 	hostUnknown, tagsUnknown bool
-	// skipped names what is no valid label. The API server would refuse the whole update for it.
+	// skipped has a warning for each invalid label that is left out. The API server would refuse
+	// the whole update for one.
 	skipped []core.Problem
 }
 
 func desiredMetadataOf(found match.Candidate) desiredMetadata {
 	vm, settings := found.VM, found.Backend.Nodes
 	d := desiredMetadata{
-		labels: map[string]string{}, annotations: map[string]string{},
-		hostUnknown: settings.Labels.Host && vm.Host == "", tagsUnknown: len(settings.Labels.Tags) > 0 && vm.NodeTags == nil,
+		labels:      map[string]string{},
+		annotations: map[string]string{},
+		hostUnknown: settings.Labels.Host && vm.Host == "",
+		tagsUnknown: len(settings.Labels.Tags) > 0 && vm.NodeTags == nil,
 	}
 	maps.Copy(d.annotations, settings.Annotations)
 	maps.Copy(d.annotations, vm.Annotations)
@@ -44,7 +47,8 @@ func desiredMetadataOf(found match.Candidate) desiredMetadata {
 			return value, true
 		}
 		d.skipped = append(d.skipped, *reason.New(reason.InvalidLabel,
-			"The label %.100q=%.100q is left out. Rename it on the platform: a label holds at most 63 letters, digits, dots, dashes and underscores.",
+			"The label %.100q=%.100q is left out. Rename it on the platform: "+
+				"a label holds at most 63 letters, digits, dots, dashes and underscores.",
 			key, value))
 		return "", false
 	}
@@ -65,7 +69,8 @@ func desiredMetadataOf(found match.Candidate) desiredMetadata {
 	tags := settings.Labels.Pick(vm.NodeTags)
 	if len(tags) > maxTags {
 		d.skipped = append(d.skipped, *reason.New(reason.InvalidLabel,
-			"No tag is copied, as the VM has %d that nodes.labels.tags allows, and the limit is %d. Allow fewer.", len(tags), maxTags))
+			"No tag is copied, as the VM has %d that nodes.labels.tags allows, and the limit is %d. Allow fewer.",
+			len(tags), maxTags))
 		tags, d.tagsUnknown = nil, true
 	}
 	for _, tag := range slices.Sorted(maps.Keys(tags)) {
@@ -89,11 +94,15 @@ func (d desiredMetadata) missingFrom(node *v1.Node, followMigration bool) Metada
 	standard(v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone, d.zone, followMigration)
 	standard(v1.LabelTopologyRegion, v1.LabelFailureDomainBetaRegion, d.region, followMigration)
 
-	change := Metadata{Labels: without(node.Labels, wanted), Annotations: without(node.Annotations, maps.Clone(d.annotations))}
+	change := Metadata{
+		Labels:      without(node.Labels, wanted),
+		Annotations: without(node.Annotations, maps.Clone(d.annotations)),
+	}
 	for key := range node.Labels {
 		_, desired := d.labels[key]
-		removable := key == snapshot.HostLabel && !d.hostUnknown || strings.HasPrefix(key, tagLabelPrefix) && !d.tagsUnknown
-		if removable && !desired {
+		isKnownHost := key == snapshot.HostLabel && !d.hostUnknown
+		isKnownTag := strings.HasPrefix(key, tagLabelPrefix) && !d.tagsUnknown
+		if !desired && (isKnownHost || isKnownTag) {
 			change.RemoveLabels = append(change.RemoveLabels, key)
 		}
 	}

@@ -22,7 +22,7 @@ const (
 type lastLook struct {
 	// complete is set if each list that is worth waiting for has ended.
 	complete bool
-	// ended holds a Read for each of those, and stale for each that is too old to act on.
+	// ended holds a Read that repeats each list that has ended, and stale each that is too old to act on.
 	ended, stale []snapshot.Read
 	// watched holds the good lists that the inventories have not taken in.
 	watched []match.Listing
@@ -61,8 +61,8 @@ func (p *planner) lastLook(target match.Target, since time.Time) lastLook {
 	return look
 }
 
-// mustRead reports whether a scope is one to which the VM could simply have been moved. Those
-// hold the Node for as long as they cannot be read. Any other holds it up only briefly.
+// mustRead reports whether the VM could simply have been moved to a scope. While such a scope cannot be
+// read, the Node is kept. Any other scope holds up a deletion only briefly.
 func (p *planner) mustRead(target match.Target, backend *snapshot.Backend, scope core.Scope) bool {
 	own := backend == target.Backend && scope == target.Ref.Scope
 	return own || backend.Provider == target.Backend.Provider && match.Concerns(backend, scope, p.node)
@@ -80,8 +80,9 @@ func (p *planner) isDown(target match.Target, status snapshot.Status, missing bo
 	return !missing && list.Err != nil && list.Ended.Sub(status.FailingSince) >= target.Backend.Nodes.ConfirmAfter
 }
 
-// isStale allows for the time that the platform needs for the next list and for a probe, or a slow one would never
-// have all of them fresh at once. It also lets the Nodes that are deleted together share a costly list.
+// isStale reports whether a list is too old to act on. It allows for the time that a list and a
+// probe take, or a slow platform would never have all of them fresh at once. That also lets the
+// Nodes that are deleted together share a costly list.
 func (p *planner) isStale(backend *snapshot.Backend, list snapshot.List, probe snapshot.Probe) bool {
 	allowance := min(3*list.Ended.Sub(list.Began), maxListAllowance) + probe.Ended.Sub(probe.Began)
 	if len(p.view.Backends) > 1 || len(backend.Scopes()) > 1 {
@@ -90,7 +91,7 @@ func (p *planner) isStale(backend *snapshot.Backend, list snapshot.List, probe s
 	return p.now.Sub(list.Ended) >= maxAge+allowance
 }
 
-// lookAgain is for a Node that only the lists keep.
+// lookAgain repeats the lists at an interval, for a Node that is kept only because of what they showed.
 func (p *planner) lookAgain(look lastLook, interval time.Duration) {
 	for _, list := range look.ended {
 		list.Since = p.now.Add(-interval)

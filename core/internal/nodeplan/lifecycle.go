@@ -63,7 +63,7 @@ func (p *planner) refuseDeletion(problem *core.Problem) {
 	p.RefusesDeletion = problem != nil && !p.node.Ready
 }
 
-// explainUnlocated is for a providerID whose VM can be told only once more has been read.
+// explainUnlocated says why a Node is kept whose providerID cannot be followed until more has been read.
 func (p *planner) explainUnlocated(target match.Target) {
 	reading, unreadable := p.view.Gaps(p.node)
 	if target.UUIDsQueued {
@@ -73,7 +73,8 @@ func (p *planner) explainUnlocated(target match.Target) {
 	p.Condition.Undecided = true
 }
 
-// explainReady goes by the inventory alone. Nothing is done to a Ready Node, so it is worth no read.
+// explainReady says what is wrong with a Ready Node's VM, by the inventory alone. A Ready Node is
+// neither deleted nor called shut down, so it is not worth a live read.
 func (p *planner) explainReady(target match.Target) {
 	vm := target.Backend.VMs.Get(target.Ref)
 	if mismatch := target.Mismatch(vm); mismatch != nil {
@@ -147,7 +148,7 @@ func (p *planner) needsNoProbe(target match.Target, listed *core.VM) bool {
 // isOff reports whether the platform says that no guest runs or is kept in memory. That alone is no proof.
 func isOff(vm *core.VM) bool { return vm.State == core.Stopped || vm.State == core.Changing && vm.Idle }
 
-// planForVM is for a Node whose last probe found a VM under the target's ID.
+// planForVM plans for a Node whose last probe found a VM under the target's ID.
 func (p *planner) planForVM(target match.Target, history snapshot.History) {
 	vm := history.Last.VM
 	reading := proof.Reading{
@@ -158,7 +159,7 @@ func (p *planner) planForVM(target match.Target, history snapshot.History) {
 	verdict := target.Judge(vm)
 	takenOver := verdict == match.Disproved && target.TakenOver(vm) && p.node.Silent(p.now)
 	switch {
-	// What is left of a VM on a host that cannot be read may be older than the Node's own.
+	// The last known facts of a VM on a host that is down may be those of an earlier VM with this ID.
 	case state == core.Unknown && (verdict == match.Holds || target.Backend.HostIsDown(vm)):
 		p.refuseDeletion(doubt)
 	case verdict == match.Replaced, takenOver:

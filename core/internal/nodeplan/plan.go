@@ -13,7 +13,8 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// A problem that ends this soon is not worth three writes. The first read of a large platform takes longer.
+// A problem that ends within briefWait is not worth the writes of a condition and an Event. The first read of
+// a large platform takes longer, so a Node that waits for a read gets briefRead.
 const (
 	briefWait = time.Second
 	briefRead = 15 * time.Second
@@ -50,7 +51,11 @@ func Plan(node *snapshot.Node, s *snapshot.Snapshot, now time.Time) Decision {
 	return p.Decision
 }
 
-func (p *planner) ignore(note string) { p.Action, p.Note, p.Settled = Ignore, note, true }
+func (p *planner) ignore(note string) {
+	p.Action = Ignore
+	p.Note = note
+	p.Settled = true
+}
 
 func (p *planner) planUnmanaged() {
 	p.ignore("It is unmanaged.")
@@ -62,12 +67,13 @@ func (p *planner) planUnmanaged() {
 	}
 }
 
-// wait has a Node that cannot be bound yet say why. That overrides what its life cycle would say.
+// wait notes why a Node cannot be bound yet. That problem replaces any that its life cycle has found.
 func (p *planner) wait(problem *core.Problem) {
 	if p.Action != Delete && p.Action != Taint {
 		p.Action = Wait
 	}
-	p.Problem, p.Condition = problem, Condition{Waiting: true, Delay: briefWait}
+	p.Problem = problem
+	p.Condition = Condition{Waiting: true, Delay: briefWait}
 	if problem.Reason == reason.ReadingPlatform {
 		p.Condition.Delay = briefRead
 	}
@@ -83,8 +89,8 @@ func (p *planner) read(kind snapshot.ReadKind, vm match.Candidate, since time.Ti
 	p.Reads = append(p.Reads, vm.Read(kind, since))
 }
 
-// RetryInterval is how old a fact may be for a Node that lacks something: little at
-// first, and more for one that has long been waiting in vain.
+// RetryInterval returns how old a fact may be for a Node that has been waiting for
+// something. It is short at first, and grows as the wait goes on.
 func RetryInterval(waited time.Duration) time.Duration {
 	return min(max(waited/4, 2*time.Second), 2*time.Minute)
 }
@@ -100,8 +106,7 @@ func (p *planner) retry(alsoWatched bool) {
 	since := p.noOlderThan(interval, p.node.FirstSeen)
 	for _, backend := range p.view.Backends {
 		for _, scope := range backend.Scopes() {
-			othersTrouble := backend.Status(scope).Err != nil && !match.Concerns(backend, scope, p.node)
-			if (!backend.Watched || alsoWatched) && !othersTrouble {
+			if (!backend.Watched || alsoWatched) && !match.FailsForOthers(backend, scope, p.node) {
 				p.Reads = append(p.Reads, backend.List(scope, since))
 			}
 		}
@@ -125,7 +130,7 @@ func (p *planner) relist(target match.Target, since time.Time) {
 	}
 }
 
-// retryVM has one VM read again too, no faster than its platform bears.
+// retryVM asks for a fresher read of one VM on behalf of a waiting Node, no faster than its platform bears.
 func (p *planner) retryVM(kind snapshot.ReadKind, vm match.Candidate) {
 	interval := max(RetryInterval(p.now.Sub(p.node.FirstSeen)), vm.Backend.Traits.CallPause)
 	p.read(kind, vm, p.noOlderThan(interval, p.node.FirstSeen))

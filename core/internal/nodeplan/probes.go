@@ -37,7 +37,7 @@ func (p *planner) refreshProbe(target match.Target, history snapshot.History) {
 	}
 }
 
-// evidence completes "as", for the Event and the log line of a write.
+// evidence says what the probes found, for the Event and the log line of a write. There it follows the word "as".
 func evidence(target match.Target, history snapshot.History, found string) string {
 	return fmt.Sprintf("its kubelet is silent, and live reads over %s showed VM %q in %s %s",
 		history.Length().Round(100*time.Millisecond), target.Ref.ID, target.Backend.Place(target.Ref.Scope), found)
@@ -45,11 +45,12 @@ func evidence(target match.Target, history snapshot.History, found string) strin
 
 // showsAlive reports whether a probe found the Node's own VM, and not off.
 func showsAlive(target match.Target, probe snapshot.Probe) bool {
-	return probe.VM != nil && probe.VM.State != core.Unknown && !isOff(probe.VM) && target.Judge(probe.VM) == match.Holds
+	vm := probe.VM
+	return vm != nil && vm.State != core.Unknown && !isOff(vm) && target.Judge(vm) == match.Holds
 }
 
-// pollMayLag reports whether a VM that the last poll shows alive is worth a probe all the same: if
-// its Node has stopped being Ready within the poll interval, or a probe since has said otherwise.
+// pollMayLag reports whether a VM that the last poll shows alive is worth a probe all the same. It is if its Node
+// stopped being Ready within the poll interval, or if a probe has contradicted the poll.
 func (p *planner) pollMayLag(target match.Target) bool {
 	history := target.Backend.History(target.Ref)
 	contradicted := !history.IsZero() && !history.Last.Failed() && !showsAlive(target, history.Last)
@@ -63,7 +64,8 @@ func confirmInterval(target match.Target) time.Duration {
 	return max(target.Backend.Nodes.ConfirmAfter, target.Backend.Traits.CallPause, 100*time.Millisecond)
 }
 
-// probeInterval doubles, up to the poll interval, for as long as the probes bring no news.
+// probeInterval returns the time between probes. It doubles, up to the poll interval, for as
+// long as they bring no news.
 func (p *planner) probeInterval(target match.Target) time.Duration {
 	history := target.Backend.History(target.Ref)
 	quietSince, last := history.Since, history.Last

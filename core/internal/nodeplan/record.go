@@ -30,7 +30,8 @@ func (p *planner) currentRecord(target match.Target, found match.Candidate) *rec
 	old, vm := target.Record, found.VM
 	if old == nil {
 		recorded := p.newRecord(found, core.ByProviderID)
-		recorded.Adopted, p.NewBinding = p.isAdopted(found), true
+		recorded.Adopted = p.isAdopted(found)
+		p.NewBinding = true
 		return recorded
 	}
 	recorded := *old
@@ -49,8 +50,8 @@ func (p *planner) currentRecord(target match.Target, found match.Candidate) *rec
 	return &recorded
 }
 
-// isAdopted is for a Node that came with its providerID. If no CCM has served it, a Cluster
-// API provider gave it that, and it is adopted. A CCM would have set the labels that the VM offers.
+// isAdopted reports whether a Node that came with its providerID counts as adopted. It does if no CCM has served
+// it, which shows in the labels that it lacks. Its providerID then came from a Cluster API provider.
 func (p *planner) isAdopted(found match.Candidate) bool {
 	vm, labels := found.VM, p.node.Labels
 	unlabelled := labels[v1.LabelInstanceTypeStable]+labels[v1.LabelTopologyZone]+labels[v1.LabelTopologyRegion] == ""
@@ -106,6 +107,8 @@ func (p *planner) noteClones(recorded *record.Record, own match.Candidate) {
 	recorded.ManyClones = many || stillMany || len(elders)+len(clones) > snapshot.MaxClones
 	recorded.Elders, recorded.Clones = nil, nil
 	if !recorded.ManyClones {
-		recorded.Elders, recorded.Clones = append(recorded.Elders, elders...), append(recorded.Clones, clones...)
+		// Appending to nil keeps an empty list nil, as it is when the record is read back.
+		recorded.Elders = append(recorded.Elders, elders...)
+		recorded.Clones = append(recorded.Clones, clones...)
 	}
 }

@@ -20,7 +20,7 @@ func (p *planner) followSuccessor(target match.Target) match.Target {
 	if successor == nil && target.Successor(true) == nil {
 		return target
 	}
-	// A list may merely hide the VM, and then its clone is no successor.
+	// A list may merely hide the Node's own VM, so a probe must show it gone before another takes its place.
 	history := p.probe(target, confirmInterval(target))
 	outdated := p.now.Sub(history.Last.Ended) > confirmInterval(target)+maxAge
 	if outdated {

@@ -22,11 +22,12 @@ var (
 	wrongVMTaint = v1.Taint{Key: "hyperccm.io/wrong-vm", Effect: v1.TaintEffectNoSchedule}
 )
 
-// planShutdown is for a Node whose last probe proved its VM off.
+// planShutdown plans the taints of a Node whose last probe proved its VM off.
 func (p *planner) planShutdown(target match.Target, history snapshot.History) {
 	vm := history.Last.VM
 	missing, confirmAfter := p.missingTaints(target, vm), target.Backend.Nodes.ConfirmAfter
-	// Only its host can confirm what a controller wrote, so the read of the host must be newer than that.
+	// If a controller declared the VM ended, only its host can confirm that. A read of the host
+	// may be HostLag old, so the probes must span at least that long.
 	if vm.Unwitnessed || target.Record != nil && target.Record.Lost {
 		confirmAfter = max(confirmAfter, core.HostLag)
 	}
@@ -71,11 +72,11 @@ func (p *planner) wouldBeDestroyed(target match.Target, vm *core.VM) bool {
 	return managed && !vm.Failed
 }
 
-// explainSpared says why the Node of a VM that is off lacks the shutdown taint, if that is for the VM's sake.
+// explainSpared says why a Node whose VM is off gets no shutdown taint, if the taint would get that VM destroyed.
 func (p *planner) explainSpared(target match.Target, vm *core.VM) {
 	if p.wouldBeDestroyed(target, vm) && !p.node.HasTaint(shutdownTaint.Key) {
-		p.keep(reason.New(reason.VMStopped, "VM %q is stopped. The Node gets no shutdown taint, as its machine manager "+
-			"would then destroy the VM. Start the VM, or delete its Machine.", target.Ref.ID))
+		p.keep(reason.New(reason.VMStopped, "VM %q is stopped. The Node gets no shutdown taint, "+
+			"as its machine manager would then destroy the VM. Start the VM, or delete its Machine.", target.Ref.ID))
 	}
 }
 
@@ -90,8 +91,8 @@ func (p *planner) missingTaints(target match.Target, vm *core.VM) (taints []v1.T
 	return taints
 }
 
-// isTainted reports whether the Node has a taint that we are to follow its VM for. With our life-cycle controller
-// off, another sets the shutdown taint, and we only add the out-of-service taint to it.
+// isTainted reports whether the Node has a taint that makes us follow the state of its VM. With our life-cycle
+// controller off, another one sets the shutdown taint, and we only add the out-of-service taint.
 func (p *planner) isTainted(target match.Target) bool {
 	follows := p.snapshot.Controllers.Lifecycle || target.Backend.Nodes.OutOfService
 	return follows && p.node.HasTaint(shutdownTaint.Key) || p.hasOurOutOfService()
@@ -103,20 +104,22 @@ func (p *planner) hasOurOutOfService() bool {
 	})
 }
 
-// releaseIfHeard needs no platform, so it also serves a Node whose backend is not known, which is then nil.
+// releaseIfHeard removes the taints of a Node whose kubelet is known to be alive. That needs
+// no platform, so the backend may be nil.
 func (p *planner) releaseIfHeard(backend *snapshot.Backend) {
 	if p.node.Heard(p.now) {
 		p.releaseTaints(backend, "its kubelet reports")
 	}
 }
 
-// releaseTaints is for a Node that is known to be alive. Our out-of-service taint goes whatever the settings are now.
+// releaseTaints removes the taints of a Node that is known to be alive. Our own out-of-service
+// taint goes even if nodes.outOfService has been turned off since.
 func (p *planner) releaseTaints(backend *snapshot.Backend, why string) {
-	// We date our taints, which release 0.2 did not. Its out-of-service taint looks like an operator's.
+	// A shutdown taint with no date is from release 0.2, whose out-of-service taint looks like an operator's.
 	undated := slices.ContainsFunc(p.node.Spec.Taints, func(taint v1.Taint) bool {
 		return taint.Key == shutdownTaint.Key && taint.TimeAdded == nil
 	})
-	// An operator may know better than the platform, so theirs stays until the Node is Ready.
+	// An operator may know better than the platform, so their out-of-service taint stays until the Node is Ready.
 	managed := backend != nil && backend.Nodes.OutOfService && (undated || p.node.Ready)
 	if p.snapshot.Controllers.Lifecycle {
 		p.removeTaint(shutdownTaint, why)
@@ -137,7 +140,8 @@ func (p *planner) planWrongVMTaint(target match.Target) {
 	switch stranger, known := target.Stranger(); {
 	case stranger != nil && !p.node.HasTaint(wrongVMTaint.Key):
 		p.AddTaints = append(p.AddTaints, TaintChange{wrongVMTaint, fmt.Sprintf(
-			"its providerID now names VM %s, which is another machine, and to which a CSI driver would attach its volumes",
+			"its providerID now names VM %s, which is another machine, "+
+				"and to which a CSI driver would attach its volumes",
 			match.Candidate{Backend: target.Backend, VM: stranger})})
 	case stranger == nil && known:
 		p.removeTaint(wrongVMTaint, "its providerID no longer names another machine")

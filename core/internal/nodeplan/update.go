@@ -13,7 +13,8 @@ import (
 func (p *planner) planUpdate(target match.Target) {
 	if target.Backend == nil {
 		if !target.Owned && target.Doubt == nil {
-			p.ignore("Its providerID is another provider's. If it is no VM, select it with nodes.unmanaged, or it stays tainted when it next registers.")
+			p.ignore("Its providerID is another provider's. " +
+				"If it is no VM, select it with nodes.unmanaged, or it stays tainted when it next registers.")
 			// Another hyperccm may serve its platform, and the condition is then that one's.
 			p.Condition.Undecided = p.node.Record != nil
 		}
@@ -43,7 +44,8 @@ func (p *planner) awaitUUID(found match.Candidate) {
 	case p.Problem != nil || p.Action != None:
 	case found.HostIsDown() || result.Err != nil:
 		p.keep(reason.New(reason.PlatformUnreadable,
-			"The UUID of VM %s cannot be read, so the Node is left as it is. Check that its host %q is up.", found, found.VM.Host))
+			"The UUID of VM %s cannot be read, so the Node is left as it is. Check that its host %q is up.",
+			found, found.VM.Host))
 		p.Condition.Delay = nodeMonitorGrace
 	default:
 		p.keep(stillReading(found))
@@ -62,7 +64,8 @@ func (p *planner) copyFacts(target match.Target, found match.Candidate) {
 	var addressProblem *core.Problem
 	if p.snapshot.Controllers.Node {
 		desired := desiredMetadataOf(whereItRan(target, found))
-		p.Metadata, p.Warnings = desired.missingFrom(p.node.Node, found.Backend.Nodes.FollowMigration), desired.skipped
+		p.Metadata = desired.missingFrom(p.node.Node, found.Backend.Nodes.FollowMigration)
+		p.Warnings = desired.skipped
 	}
 	if p.snapshot.Controllers.Node && !p.Record.Adopted {
 		addressProblem = p.updateAddresses(target, found)
@@ -95,7 +98,8 @@ func whereItRan(target match.Target, found match.Candidate) match.Candidate {
 	return found
 }
 
-// refreshNewVM is for a Node that registered with its providerID. The last poll may be from when its VM was still being made.
+// refreshNewVM asks for a new list for a Node that registered with its providerID, as the
+// last poll may be from when its VM was still being made.
 func (p *planner) refreshNewVM(target match.Target, found match.Candidate) {
 	if p.NewBinding {
 		p.relist(target, p.node.FirstSeen)
@@ -113,7 +117,8 @@ func duplicate(target match.Target, found match.Candidate) *core.Problem {
 		return nil
 	}
 	return reason.New(reason.DuplicateNode,
-		"The Node %s is bound to VM %s too, and no UUID tells which Node is the VM's, so all are kept. Delete the Node that is not in use.",
+		"The Node %s is bound to VM %s too, and no UUID tells which Node is the VM's, so all are kept. "+
+			"Delete the Node that is not in use.",
 		reason.List(others, " and "), found)
 }
 
@@ -122,7 +127,8 @@ func staleProviderID(target match.Target, providerID string) *core.Problem {
 		return nil
 	}
 	return reason.New(reason.StaleProviderID,
-		"The VM of providerID %q is gone, and VM %q was restored in its place. CSI drivers rely on the providerID, which cannot be changed. "+
+		"The VM of providerID %q is gone, and VM %q was restored in its place. "+
+			"CSI drivers rely on the providerID, which cannot be changed. "+
 			"To renew it, drain and delete this Node, then restart its kubelet.",
 		providerID, target.Record.Name)
 }

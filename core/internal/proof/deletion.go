@@ -35,7 +35,7 @@ type Case struct {
 	UnlistedHost string
 	// Age is the time since the Node was created.
 	Age time.Duration
-	// Neighbours is what the last look showed of the scope's other Nodes. It is nil before that look.
+	// Neighbours is what the new list before a deletion showed of the scope's other Nodes. It is nil until then.
 	Neighbours *snapshot.Neighbours
 }
 
@@ -47,7 +47,8 @@ func RefuseDeletion(c Case) *core.Problem {
 	}
 	switch {
 	case c.Reporting:
-		return refuse(reason.VMNotFound, "its kubelet still reports. Check that the cloud-config names the place where the VM is now.")
+		return refuse(reason.VMNotFound, "its kubelet still reports. "+
+			"Check that the cloud-config names the place where the VM is now.")
 	case !c.Settings.Delete:
 		return refuse(reason.DeletionDisabled, "nodes.delete is false. "+byHand)
 	case c.Kept:
@@ -56,7 +57,8 @@ func RefuseDeletion(c Case) *core.Problem {
 		return refuse(reason.WrongScope, fmt.Sprintf("it last ran on the host %.100q, which is not among the hosts "+
 			"that the cloud-config leads to, and may still run there. %s", c.UnlistedHost, byHand))
 	case len(c.RestoreCandidates) > 0:
-		return refuse(reason.PossibleRestore, "it may have been restored as "+reason.List(c.RestoreCandidates, " or ")+". "+byHand)
+		return refuse(reason.PossibleRestore,
+			"it may have been restored as "+reason.List(c.RestoreCandidates, " or ")+". "+byHand)
 	case !c.Recorded && c.Age <= c.Settings.DeletionGrace:
 		return refuse(reason.NeverSeen, "its VM has never been seen, and it is younger than nodes.deletionGrace ("+
 			c.Settings.DeletionGrace.String()+"). The VM may yet appear.")
@@ -67,7 +69,8 @@ func RefuseDeletion(c Case) *core.Problem {
 		return refuse(reason.ViewContradicted, "the VMs of most Ready Nodes are missing there too. "+
 			"Check that the cloud-config names the right place, and that its credentials see every VM. "+byHand)
 	case c.ReadingUUIDs:
-		return refuse(reason.ReadingPlatform, "the UUIDs of other VMs are still being read, and one of them may be its restore.")
+		return refuse(reason.ReadingPlatform, "the UUIDs of other VMs are still being read, "+
+			"and one of them may be its restore.")
 	}
 	return nil
 }

@@ -23,15 +23,18 @@ func RefuseShutdown(c ShutdownCase) *core.Problem {
 	switch {
 	case len(c.RunningClones) > 0:
 		return reason.New(reason.PossibleRestore,
-			"VM %q is stopped, but the Node may be running on %s, which has the same UUID, so it is not called shut down. "+
-				"Delete the VM that is not in use, or give it its own UUID.", c.VM, reason.List(c.RunningClones, " or "))
+			"VM %q is stopped, but the Node may be running on %s, which has the same UUID, "+
+				"so it is not called shut down. Delete the VM that is not in use, or give it its own UUID.",
+			c.VM, reason.List(c.RunningClones, " or "))
 	case c.Reporting:
 		return reason.New(reason.VMStopped,
 			"VM %q is stopped, but the Node's kubelet still reports, so it is not called shut down. "+
-				"If that goes on, the Node runs on another VM: check that the cloud-config names the place where it is now.", c.VM)
+				"If that goes on, the Node runs on another VM: "+
+				"check that the cloud-config names the place where it is now.", c.VM)
 	case c.ReadingUUIDs:
 		return reason.New(reason.ReadingPlatform,
-			"VM %q is stopped, but the UUIDs of other VMs are still being read, and the Node may be running on one of them.", c.VM)
+			"VM %q is stopped, but the UUIDs of other VMs are still being read, "+
+				"and the Node may be running on one of them.", c.VM)
 	}
 	return nil
 }

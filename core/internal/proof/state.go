@@ -27,11 +27,12 @@ type Reading struct {
 	Lasted time.Duration
 	// LastHost is where the VM was last seen running, if that is known.
 	LastHost string
-	// Lost says that its run there was declared over by a controller.
+	// Lost says that a controller declared the VM's run on that host over, without the host's word.
 	Lost bool
 }
 
-// State returns what the reading proves. Unless that is Running or Stopped, it also says why, if there is cause to.
+// State returns what the reading proves. Unless that is Running or Stopped, it may also
+// return the problem to tell the operator.
 func (r Reading) State(now time.Time) (core.State, *core.Problem) {
 	vm := r.VM
 	host, visible := r.Backend.Host(vm.Ref.Scope, vm.Host)
@@ -40,7 +41,7 @@ func (r Reading) State(now time.Time) (core.State, *core.Problem) {
 		return core.Running, nil
 	case vm.State == core.Suspended:
 		return core.Suspended, Suspended(vm)
-	case host.State == core.HostFenced:
+	case host.State == core.HostFenced: // Nothing runs there, whatever was last known of the VM.
 	case visible && !host.State.Answers():
 		return core.Unknown, r.unreachable(host.Host)
 	case vm.State == core.Unknown && vm.Unwitnessed:
@@ -66,7 +67,8 @@ func Suspended(vm *core.VM) *core.Problem {
 		"so the Node is not called shut down. Resume the VM, or power it off.", vm.Ref.ID)
 }
 
-// mayRunElsewhere is for a VM that is not running where it was read. Not seen running is not stopped.
+// mayRunElsewhere says why a VM that is not running where it was read may still run on
+// another host, or returns nil.
 func (r Reading) mayRunElsewhere() *core.Problem {
 	scope := r.VM.Ref.Scope
 	last, visible := r.Backend.Host(scope, cmp.Or(r.LastHost, r.VM.Host))
@@ -83,7 +85,7 @@ func (r Reading) mayRunElsewhere() *core.Problem {
 	return nil
 }
 
-// mayStart is for a VM that is off, and says why it is likely to run again soon.
+// mayStart says why a VM that is off is likely to run again soon, or returns nil.
 func (r Reading) mayStart(host snapshot.Host, now time.Time) *core.Problem {
 	const until = " The Node is called shut down only if the VM is still off after %s."
 	booting := host.State.Answers() && now.Sub(host.Since) < BootLimit

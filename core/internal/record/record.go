@@ -33,8 +33,8 @@ type Record struct {
 	Host string `json:"host,omitempty"`
 	// Lost says that the VM's last run there was declared over by a controller, and not by its host.
 	Lost bool `json:"lost,omitempty"`
-	// Server is a digest of where the VM was last seen. FormerServer is the digest from
-	// before the cloud-config changed, which shows that both lead to the same platform.
+	// Server is a digest of where the VM was last seen. FormerServer is the digest from before the cloud-config
+	// changed. That one VM was seen on both shows that they are the same platform.
 	Server       string `json:"server,omitempty"`
 	FormerServer string `json:"formerServer,omitempty"`
 	// Elders names the other VMs that had the same UUID already when the Node registered, and Clones

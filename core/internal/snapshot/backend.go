@@ -40,7 +40,7 @@ type Backend struct {
 	// unconfirmed holds the VMs that a watch which has started anew has yet to put.
 	unconfirmed map[core.Ref]bool
 
-	// nonVMs holds those of each scope by their ID, and by their name in lower case.
+	// nonVMs holds, for each scope, the things that are no VMs, by their ID and their name in lower case.
 	nonVMs map[core.Scope]map[string]core.NonVM
 
 	guestHostnames  map[core.Ref]Result[string]
@@ -57,7 +57,8 @@ type Status struct {
 	// Err says why the scope is not current. Its VMs are then the last known
 	// ones, and a miss means "do not know".
 	Err error
-	// Watching is set while a watch keeps the scope current, and PartlyWatching while it does so for all hosts that are online.
+	// Watching is set while a watch keeps the scope current.
+	// PartlyWatching is set while it does so only for the hosts that are online.
 	Watching, PartlyWatching bool
 	// ReadAt is when the last good list began, or when the watch was lost.
 	ReadAt time.Time
@@ -65,9 +66,9 @@ type Status struct {
 	Partial map[core.Ref]bool
 	// LastList is the zero List until one has ended.
 	LastList List
-	// FailingSince is when the first of the lists began that have all failed since.
+	// FailingSince is when the current run of failed lists began. It is zero if the last list was good.
 	FailingSince time.Time
-	// ListingSince is when the list began that is under way. It is zero if none is.
+	// ListingSince is when the list that is under way began. It is zero if there is none.
 	ListingSince time.Time
 
 	differences map[core.Ref]difference
@@ -77,8 +78,8 @@ type Status struct {
 type List struct {
 	Began, Ended time.Time
 	Err          error
-	// VMs is the backend's own Index where that is polled. A watch may be ahead of a
-	// list, so there the list is kept apart.
+	// VMs is the backend's own Index if the platform is polled. A watch may be ahead of a list,
+	// so the list of a watched platform has an Index of its own.
 	VMs *Index
 	// Neighbours is counted only while some Node is not Ready.
 	Neighbours Neighbours
@@ -102,7 +103,10 @@ func (s Status) Unread() bool { return errors.Is(s.Err, ErrNotRead) }
 
 func newBackend(settings core.Backend, oneOfSeveral bool) *Backend {
 	b := &Backend{
-		Backend: settings, Traits: settings.Driver.Traits(), OneOfSeveral: oneOfSeveral, VMs: NewIndex(),
+		Backend:         settings,
+		Traits:          settings.Driver.Traits(),
+		OneOfSeveral:    oneOfSeveral,
+		VMs:             NewIndex(),
 		GuestAddresses:  map[core.Ref]Result[[]core.Address]{},
 		Details:         map[core.Ref]Result[core.VM]{},
 		LiveVMs:         map[core.Ref]Result[core.VM]{},
@@ -142,7 +146,7 @@ func (b *Backend) Covers(scope core.Scope) bool {
 	return covered
 }
 
-// Status returns the zero Status for a scope that is not covered.
+// Status returns how far a scope can be trusted. It is the zero Status for a scope that is not covered.
 func (b *Backend) Status(scope core.Scope) Status { return b.status[scope] }
 
 // Uses reports whether a matching rule is on.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"maps"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -31,9 +32,17 @@ type Bindings struct {
 
 func newBindings(locate func(*Node) Key, hintsOf func(*Node) []string) *Bindings {
 	return &Bindings{
-		locate: locate, hintsOf: hintsOf, byName: map[string]*Node{}, byClaim: multimap[Key, *Node]{}, byUUID: multimap[smbios.Key, *Node]{},
-		byClone: multimap[string, *Node]{}, byHint: multimap[string, *Node]{}, byAddress: multimap[string, *Node]{}, perBackend: map[string]int{},
-		byFormerServer: multimap[string, *Node]{}, notReady: map[string]*Node{},
+		locate:         locate,
+		hintsOf:        hintsOf,
+		byName:         map[string]*Node{},
+		byClaim:        multimap[Key, *Node]{},
+		byUUID:         multimap[smbios.Key, *Node]{},
+		byClone:        multimap[string, *Node]{},
+		byHint:         multimap[string, *Node]{},
+		byAddress:      multimap[string, *Node]{},
+		byFormerServer: multimap[string, *Node]{},
+		notReady:       map[string]*Node{},
+		perBackend:     map[string]int{},
 	}
 }
 
@@ -78,7 +87,7 @@ func (b *Bindings) Observe(object *v1.Node, now time.Time) {
 	} else {
 		node = NewNode(object, now)
 	}
-	// A match is held until the write that makes it a providerID or a record.
+	// A new Node keeps the VM that it was matched to until its providerID or record has been written.
 	var matched Key
 	if node.Uninitialized || node.ProviderID == "" {
 		matched = node.Claim
@@ -100,18 +109,7 @@ func (b *Bindings) Bind(node *Node, matched Key, recorded *record.Record, now ti
 	bound.hints = b.hintsOf(&bound)
 	b.Forget(node.Name)
 	b.byName[node.Name] = &bound
-	b.byClaim.add(claim, &bound)
-	b.byUUID.add(smbios.KeyOf(node.SystemUUID), &bound)
-	for _, clone := range bound.clones() {
-		b.byClone.add(clone, &bound)
-	}
-	for _, hint := range bound.hints {
-		b.byHint.add(hint, &bound)
-	}
-	for _, address := range bound.Status.Addresses {
-		b.byAddress.add(address.Address, &bound)
-	}
-	b.byFormerServer.add(bound.FormerServer(), &bound)
+	b.setIndexed(&bound, true)
 	if !bound.Ready {
 		b.notReady[node.Name] = &bound
 	}
@@ -132,20 +130,27 @@ func (b *Bindings) Relocate(now time.Time) {
 func (b *Bindings) Forget(name string) {
 	if node := b.byName[name]; node != nil {
 		delete(b.byName, name)
-		b.byClaim.remove(node.Claim, node)
-		b.byUUID.remove(smbios.KeyOf(node.SystemUUID), node)
-		for _, clone := range node.clones() {
-			b.byClone.remove(clone, node)
-		}
-		for _, hint := range node.hints {
-			b.byHint.remove(hint, node)
-		}
-		for _, address := range node.Status.Addresses {
-			b.byAddress.remove(address.Address, node)
-		}
-		b.byFormerServer.remove(node.FormerServer(), node)
+		b.setIndexed(node, false)
 		delete(b.notReady, name)
 		b.perBackend[node.Claim.Backend]--
+	}
+}
+
+// setIndexed adds a Node under each of its keys, or removes it from there.
+func (b *Bindings) setIndexed(node *Node, present bool) {
+	b.byClaim.set(node.Claim, node, present)
+	b.byUUID.set(smbios.KeyOf(node.SystemUUID), node, present)
+	b.byFormerServer.set(node.FormerServer(), node, present)
+	if node.Record != nil {
+		for _, clone := range slices.Concat(node.Record.Clones, node.Record.Elders) {
+			b.byClone.set(clone, node, present)
+		}
+	}
+	for _, hint := range node.hints {
+		b.byHint.set(hint, node, present)
+	}
+	for _, address := range node.Status.Addresses {
+		b.byAddress.set(address.Address, node, present)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 // GuestSet names the guests that could be a Node's, when no VM has that Node's UUID.
 type GuestSet string
 
-// A Node with a firmware UUID can only be a VM whose own UUID is not known.
+// The sets of guests. A Node with a firmware UUID needs only the second, as it cannot be a VM with another UUID.
 const (
 	AllGuests         GuestSet = "all"
 	GuestsWithoutUUID GuestSet = "without a UUID"
@@ -52,14 +52,14 @@ func (b *Backend) ByGuestHostname(hostname string) (vms []*core.VM) {
 	return vms
 }
 
-// SetGuestHostname stores the answer of a VM that the inventory has.
+// SetGuestHostname stores a guest's answer. The inventory must have its VM.
 func (b *Backend) SetGuestHostname(ref core.Ref, result Result[string]) {
 	b.forgetGuestHostname(ref)
 	b.guestHostnames[ref] = result
-	b.byGuestHostname.add(firstLabel(result.Value), ref)
+	b.byGuestHostname.set(firstLabel(result.Value), ref, true)
 }
 
 func (b *Backend) forgetGuestHostname(ref core.Ref) {
-	b.byGuestHostname.remove(firstLabel(b.guestHostnames[ref].Value), ref)
+	b.byGuestHostname.set(firstLabel(b.guestHostnames[ref].Value), ref, false)
 	delete(b.guestHostnames, ref)
 }

@@ -16,7 +16,7 @@ func (s *Snapshot) hintsOf(node *Node) []string {
 			hints = append(hints, uuidHint(recorded.UUID))
 		}
 	}
-	// For any other Node, the claim says all that the providerID does.
+	// The providerID needs hints only if the Node's claim may point at another VM than the providerID does.
 	if node.Record == nil || node.Record.IsSuccessor() || node.Claim.IsZero() {
 		for _, backend := range s.Backends {
 			ref, _ := backend.Driver.Parse(node.ProviderID)
@@ -41,7 +41,8 @@ func (b *Bindings) MayBe(backend *Backend, vm *core.VM) (nodes []*Node) {
 	guest := backend.GuestHostname(vm.Ref).Value
 	hints := []string{firstLabel(vm.Ref.ID), firstLabel(vm.Name), firstLabel(vm.Hostname), firstLabel(guest)}
 	if !backend.VMs.IsTemplate(vm.UUID) {
-		nodes, hints = slices.Clone(b.WithUUID(vm.UUID)), append(hints, uuidHint(vm.UUID))
+		nodes = slices.Clone(b.WithUUID(vm.UUID))
+		hints = append(hints, uuidHint(vm.UUID))
 	}
 	slices.Sort(hints)
 	for _, hint := range slices.Compact(hints) {

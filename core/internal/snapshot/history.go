@@ -32,7 +32,8 @@ func (p Probe) agrees(other Probe) bool {
 // History is an unbroken run of probes of one VM that agree. The zero value has none.
 type History struct {
 	Last Probe
-	// Since is when the first probe of the run ended, so that a slow answer cannot stand in for time passing.
+	// Since is when the first probe of the run ended. Counting from its end keeps a slow answer
+	// from being taken for time in which the VM did not change.
 	Since time.Time
 }
 
@@ -60,8 +61,8 @@ func (h History) Confirmed(confirmAfter time.Duration) bool {
 	return !h.Last.Failed() && h.Length() > 0 && h.Length() >= confirmAfter
 }
 
-// probed is a VM that some Nodes want probed. Its history ends when the last of them no longer
-// does, as the VM may do anything while nobody looks.
+// probed is a VM that some Nodes want probed. Its history is dropped once no Node wants
+// that, as the VM may do anything while nobody looks.
 type probed struct {
 	history History
 	nodes   int
@@ -84,7 +85,7 @@ func (b *Backend) AddProbe(ref core.Ref, probe Probe) {
 // Probing returns the VM whose history a Node's plan relies on, or the zero Key.
 func (s *Snapshot) Probing(node string) Key { return s.probing[node] }
 
-// SetProbing replaces that VM.
+// SetProbing notes the VM whose history a Node's plan relies on. The zero Key says that there is none.
 func (s *Snapshot) SetProbing(node string, vm Key) {
 	s.countProbing(vm, 1)
 	s.countProbing(s.probing[node], -1)

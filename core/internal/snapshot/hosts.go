@@ -7,7 +7,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// staleRows is how far a list may be behind. After a host's boot, it may still show what the VMs did before.
+// staleRows is how far a list may lag. After a host's boot, a list may still show what its VMs did before.
 const staleRows = 30 * time.Second
 
 // Host is a host as its driver last reported it. Its Since is always set.
@@ -54,7 +54,7 @@ func (b *Backend) PutHost(scope core.Scope, host core.Host, now time.Time) {
 	b.hosts[scope][host.Name] = b.hosts[scope][host.Name].then(host, now)
 }
 
-// HideHost is for a host that the credentials may not see.
+// HideHost forgets a host that the credentials may not see.
 func (b *Backend) HideHost(scope core.Scope, name string) { delete(b.hosts[scope], name) }
 
 // then returns the host after a new report of it.
@@ -76,7 +76,7 @@ func (b *Backend) RanSinceBoot(vm *core.VM, host Host) bool {
 	return seen && (host.firstLook || !ranAt.Before(host.Since))
 }
 
-// noteRun takes in a reading of a VM that is no older than the given time.
+// noteRun remembers that a VM which starts with its host was running at the given time or later.
 func (b *Backend) noteRun(vm *core.VM, at time.Time) {
 	if vm.StartsWithHost && vm.State == core.Running && at.After(b.ranAt[vm.Ref]) {
 		b.ranAt[vm.Ref] = at
@@ -106,7 +106,7 @@ func EndedOn(vm *core.VM, host string) bool {
 	return slices.Contains(vm.Copies, core.Copy{Host: host, State: core.Stopped})
 }
 
-// believed returns a VM without the facts that its source cannot know.
+// believed returns a VM without the facts that its source cannot know, such as its state on a host that is down.
 func (b *Backend) believed(vm core.VM) core.VM {
 	switch {
 	case b.HostIsDown(&vm):

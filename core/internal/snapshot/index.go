@@ -27,7 +27,8 @@ type Index struct {
 type Counts struct {
 	// UUIDQueued is how many wait for a first read of their UUID, and RunningQueued how many of those may be running.
 	UUIDQueued, RunningQueued int
-	// Guests is how many have a guest agent that could answer now, and GuestsWithoutUUID how many of those have no UUID.
+	// Guests is how many have a guest agent that could answer now.
+	// GuestsWithoutUUID is how many of those have no UUID.
 	Guests, GuestsWithoutUUID int
 }
 
@@ -46,9 +47,12 @@ func (c *Counts) add(vm *core.VM, step int) {
 // NewIndex returns an empty Index.
 func NewIndex() *Index {
 	return &Index{
-		vms:    map[core.Ref]*core.VM{},
-		byUUID: multimap[smbios.Key, *core.VM]{}, byID: multimap[string, *core.VM]{}, byName: multimap[string, *core.VM]{},
-		byHostname: multimap[string, *core.VM]{}, uuidUnread: multimap[bool, *core.VM]{},
+		vms:        map[core.Ref]*core.VM{},
+		byUUID:     multimap[smbios.Key, *core.VM]{},
+		byID:       multimap[string, *core.VM]{},
+		byName:     multimap[string, *core.VM]{},
+		byHostname: multimap[string, *core.VM]{},
+		uuidUnread: multimap[bool, *core.VM]{},
 	}
 }
 
@@ -95,28 +99,28 @@ func (x *Index) Put(vm core.VM) bool {
 func (x *Index) add(vm *core.VM) {
 	x.Remove(vm.Ref)
 	x.vms[vm.Ref] = vm
-	x.byUUID.add(smbios.KeyOf(vm.UUID), vm)
-	x.byID.add(strings.ToLower(vm.Ref.ID), vm)
-	x.byName.add(strings.ToLower(vm.Name), vm)
-	x.byHostname.add(firstLabel(vm.Hostname), vm)
-	x.uuidUnread.add(vm.UUIDUnread || vm.UUIDDue, vm)
+	x.setIndexed(vm, true)
 	x.counts.add(vm, 1)
 }
 
 // Remove drops a VM, and reports whether it was there.
 func (x *Index) Remove(ref core.Ref) bool {
 	vm, ok := x.vms[ref]
-	if !ok {
-		return false
+	if ok {
+		delete(x.vms, ref)
+		x.setIndexed(vm, false)
+		x.counts.add(vm, -1)
 	}
-	delete(x.vms, ref)
-	x.byUUID.remove(smbios.KeyOf(vm.UUID), vm)
-	x.byID.remove(strings.ToLower(vm.Ref.ID), vm)
-	x.byName.remove(strings.ToLower(vm.Name), vm)
-	x.byHostname.remove(firstLabel(vm.Hostname), vm)
-	x.uuidUnread.remove(vm.UUIDUnread || vm.UUIDDue, vm)
-	x.counts.add(vm, -1)
-	return true
+	return ok
+}
+
+// setIndexed adds a VM under each of its keys, or removes it from there.
+func (x *Index) setIndexed(vm *core.VM, present bool) {
+	x.byUUID.set(smbios.KeyOf(vm.UUID), vm, present)
+	x.byID.set(strings.ToLower(vm.Ref.ID), vm, present)
+	x.byName.set(strings.ToLower(vm.Name), vm, present)
+	x.byHostname.set(firstLabel(vm.Hostname), vm, present)
+	x.uuidUnread.set(vm.UUIDUnread || vm.UUIDDue, vm, present)
 }
 
 func firstLabel(hostname string) string {
@@ -127,19 +131,18 @@ func firstLabel(hostname string) string {
 // multimap maps a key to the values that have it. The zero key is never stored.
 type multimap[K, V comparable] map[K][]V
 
-func (m multimap[K, V]) add(key K, value V) {
+// set adds a value under a key, or removes it from there.
+func (m multimap[K, V]) set(key K, value V, present bool) {
 	var none K
-	if key != none {
-		m[key] = append(m[key], value)
+	if key == none {
+		return
 	}
-}
-
-func (m multimap[K, V]) remove(key K, value V) {
-	switch at := slices.Index(m[key], value); {
-	case at < 0:
-	case len(m[key]) == 1:
-		delete(m, key)
-	default:
+	if present {
+		m[key] = append(m[key], value)
+	} else if at := slices.Index(m[key], value); at >= 0 {
 		m[key] = slices.Delete(m[key], at, at+1)
+	}
+	if len(m[key]) == 0 {
+		delete(m, key)
 	}
 }

@@ -60,14 +60,14 @@ func (n *Node) Heard(now time.Time) bool {
 	return n.Ready || n.readyStatus == v1.ConditionFalse && now.Sub(n.HeardAt) < HeartbeatTimeout
 }
 
-// Reports says whether the Node's kubelet seems alive. Until we have watched it for
-// long enough, that goes by the time on its heartbeat, which is that of its own clock.
+// Reports says whether the Node's kubelet seems alive. Until we have watched the Node for long enough, that
+// goes by the timestamp of its heartbeat, which comes from the kubelet's own clock.
 func (n *Node) Reports(now time.Time) bool {
 	return n.Heard(now) || !n.Silent(now) && now.Sub(n.heartbeat) < HeartbeatTimeout
 }
 
-// Silent reports whether the Node's kubelet is known to have stopped reporting. For a new leader
-// it may be neither silent nor reporting.
+// Silent reports whether the Node's kubelet is known to have stopped reporting. A new leader
+// may not know yet, and then neither Silent nor Reports is true.
 func (n *Node) Silent(now time.Time) bool { return !n.Ready && !now.Before(n.SilentFrom()) }
 
 // SilentFrom returns when the kubelet of a Node with Ready=False counts as silent, unless
@@ -90,14 +90,7 @@ func HasTaint(node *v1.Node, key string) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == key })
 }
 
-func (n *Node) clones() []string {
-	if n.Record == nil {
-		return nil
-	}
-	return slices.Concat(n.Record.Clones, n.Record.Elders)
-}
-
-// FormerServer returns that of the Node's record, or "".
+// FormerServer returns the former server in the Node's record, or "".
 func (n *Node) FormerServer() string {
 	if n.Record == nil {
 		return ""
@@ -141,16 +134,23 @@ func (n *Node) WithObject(object *v1.Node, now time.Time) *Node {
 // NewNode reads a Node object that has not been seen before.
 func NewNode(object *v1.Node, now time.Time) *Node {
 	n := &Node{
-		Node: object, ProviderID: object.Spec.ProviderID, InstanceID: object.Labels[InstanceIDLabel], SystemUUID: object.Status.NodeInfo.SystemUUID,
-		Uninitialized: HasTaint(object, cloudapi.TaintExternalCloudProvider), FirstSeen: now, BootSeen: now,
+		Node:            object,
+		ProviderID:      object.Spec.ProviderID,
+		InstanceID:      object.Labels[InstanceIDLabel],
+		SystemUUID:      object.Status.NodeInfo.SystemUUID,
+		HasFirmwareUUID: smbios.FromFirmware(object.Status.NodeInfo.SystemUUID),
+		Uninitialized:   HasTaint(object, cloudapi.TaintExternalCloudProvider),
+		FirstSeen:       now,
+		BootSeen:        now,
 	}
-	n.HasFirmwareUUID = smbios.FromFirmware(n.SystemUUID)
 	for _, condition := range object.Status.Conditions {
 		if condition.Type == v1.NodeReady {
-			n.Ready, n.readyStatus, n.heartbeat = condition.Status == v1.ConditionTrue, condition.Status, condition.LastHeartbeatTime.Time
+			n.Ready = condition.Status == v1.ConditionTrue
+			n.readyStatus = condition.Status
+			n.heartbeat = condition.LastHeartbeatTime.Time
 		}
 	}
-	// A record is never written before the providerID, so one without it was copied.
+	// hyperccm never writes a record before the providerID, so a record on a Node without one was copied there.
 	if n.ProviderID != "" {
 		n.StoredRecord, n.RecordErr = record.Read(object.Annotations)
 		n.Record = n.StoredRecord

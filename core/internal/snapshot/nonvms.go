@@ -6,7 +6,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// SetNonVMs replaces those of a scope.
+// SetNonVMs replaces what a scope is known to have besides VMs, such as containers.
 func (b *Backend) SetNonVMs(scope core.Scope, found []core.NonVM) {
 	byKey := make(map[string]core.NonVM, 2*len(found))
 	for _, thing := range found {
@@ -20,7 +20,7 @@ func (b *Backend) SetNonVMs(scope core.Scope, found []core.NonVM) {
 	b.nonVMs[scope] = byKey
 }
 
-// NonVM returns what has this ID or name in a scope, although it is no VM.
+// NonVM returns the thing in a scope that has this ID or name, but is no VM.
 func (b *Backend) NonVM(scope core.Scope, idOrName string) (core.NonVM, bool) {
 	thing, found := b.nonVMs[scope][strings.ToLower(idOrName)]
 	return thing, found

@@ -48,8 +48,8 @@ func Latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Ti
 
 // Result is the outcome of a Read about one VM.
 type Result[T any] struct {
-	// Value is the last good one, if Err is set. Dropping a hostname could turn
-	// two VMs that share it into a match.
+	// Value is the last good one if Err is set. If a failure dropped a hostname, one of two VMs
+	// that share it would look like the only match.
 	Value T
 	Err   error
 	// Began is zero if the fact has not been read.
@@ -66,7 +66,7 @@ func (r Result[T]) answers(read Read, now time.Time) bool {
 	return !r.Began.Before(read.Since) || r.Denied() && now.Sub(r.Began) < DeniedBackoff
 }
 
-// Answers reports whether a read would bring nothing that the snapshot lacks.
+// Answers reports whether the snapshot already has what a read asks for.
 func (b *Backend) Answers(read Read, now time.Time) bool {
 	switch read.Kind {
 	case ScopeList:

@@ -18,7 +18,7 @@ type Snapshot struct {
 	// Backends holds every backend, and NodeBackends those that have not turned work on Nodes off.
 	Backends, NodeBackends []*Backend
 	Nodes                  *Bindings
-	// ServiceIPs are all that Services have or ask for, and AnnouncedIPs those that kube-vip is to announce.
+	// ServiceIPs are all that Services have or ask for, and AnnouncedIPs those that guests are told to announce.
 	ServiceIPs, AnnouncedIPs ServiceIPs
 	Controllers              Controllers
 
@@ -62,7 +62,9 @@ func (s *Snapshot) Backend(name string) *Backend {
 // Unmanaged reports whether any backend's nodes.unmanaged selects the Node.
 func (s *Snapshot) Unmanaged(node *Node) bool {
 	selects := func(selector core.Selector) bool { return selector.Matches(labels.Set(node.Labels)) }
-	return slices.ContainsFunc(s.Backends, func(b *Backend) bool { return slices.ContainsFunc(b.Nodes.Unmanaged, selects) })
+	return slices.ContainsFunc(s.Backends, func(b *Backend) bool {
+		return slices.ContainsFunc(b.Nodes.Unmanaged, selects)
+	})
 }
 
 // Key identifies a VM across backends. The zero Key is no VM.

@@ -6,7 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// toBeDeletedTaint is the cluster autoscaler's, on a Node that it is about to remove.
+// toBeDeletedTaint is what the cluster autoscaler puts on a Node that it is about to remove.
 const toBeDeletedTaint = "ToBeDeletedByClusterAutoscaler"
 
 // GetsTraffic reports whether load balancers may send traffic to a Node. Every driver goes by it.

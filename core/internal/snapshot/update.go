@@ -12,7 +12,8 @@ import (
 func (b *Backend) AddScope(scope core.Scope) bool {
 	at, covered := slices.BinarySearch(b.scopes, scope)
 	if !covered {
-		b.scopes, b.status[scope] = slices.Insert(b.scopes, at, scope), Status{Err: ErrNotRead}
+		b.scopes = slices.Insert(b.scopes, at, scope)
+		b.status[scope] = Status{Err: ErrNotRead}
 		if lister, ok := b.Driver.(core.ServerLister); ok {
 			b.SetServers(scope, lister.Servers(scope))
 		}
@@ -72,7 +73,7 @@ func (b *Backend) BeginList(scope core.Scope, now time.Time) {
 	b.status[scope] = status
 }
 
-// SetNeighbours completes the last list of a scope.
+// SetNeighbours adds the count of neighbours to the last list of a scope.
 func (b *Backend) SetNeighbours(scope core.Scope, neighbours Neighbours) {
 	status := b.status[scope]
 	status.LastList.Neighbours = neighbours
@@ -130,13 +131,15 @@ func (b *Backend) removeMissing(scope core.Scope, listed map[core.Ref]bool) (rem
 	return removed
 }
 
-// SetDetails stores what was read about a VM. If that gave the UUID which the list lacked, the inventory takes it at once.
+// SetDetails stores what was read about a VM. If that has the UUID which the list lacked,
+// the inventory takes it at once.
 func (b *Backend) SetDetails(ref core.Ref, result Result[core.VM], now time.Time) {
 	b.ResolveUUID(ref, result, now)
 	b.Details[ref] = result
 }
 
-// ResolveUUID takes in a try to read the UUID of a VM that the inventory has.
+// ResolveUUID takes in the result of reading a VM's UUID, and ends its wait for a first read
+// even if that failed. The inventory must have the VM.
 func (b *Backend) ResolveUUID(ref core.Ref, result Result[core.VM], now time.Time) {
 	switch listed := *b.VMs.Get(ref); {
 	case listed.UUIDUnread && result.Err == nil && !result.Value.UUIDQueued:
@@ -153,5 +156,9 @@ func (b *Backend) StillValid(kind ReadKind, fetchedFor *core.VM) bool {
 		return false
 	}
 	current := b.VMs.Get(fetchedFor.Ref)
-	return current == fetchedFor || kind == GuestHostname && current != nil && b.CanAskGuest(current) && current.UUID == fetchedFor.UUID
+	if current == fetchedFor {
+		return true
+	}
+	// A guest keeps its hostname through other changes to its VM, for as long as it runs.
+	return kind == GuestHostname && current != nil && b.CanAskGuest(current) && current.UUID == fetchedFor.UUID
 }

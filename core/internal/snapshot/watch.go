@@ -18,15 +18,16 @@ type difference struct {
 	since   time.Time
 }
 
-// SetWatchStatus notes that a watch now keeps the scope current (nil), or why it does not.
-// It returns the VMs that this shows to be no more.
+// SetWatchStatus notes that a watch now keeps the scope current (nil), or why it does not. Once a restarted
+// watch is current, the VMs that it has not put again are removed, and returned.
 func (b *Backend) SetWatchStatus(scope core.Scope, err error, now time.Time) (removed []*core.VM) {
 	status := b.status[scope]
 	if status.Watching {
 		status.ReadAt = now
 	}
 	status.Err = err
-	status.Watching, status.PartlyWatching = err == nil, errors.As(err, &core.PartialError{})
+	status.Watching = err == nil
+	status.PartlyWatching = errors.As(err, &core.PartialError{})
 	b.status[scope] = status
 	for ref := range b.unconfirmed {
 		if err == nil && ref.Scope == scope {
@@ -37,7 +38,7 @@ func (b *Backend) SetWatchStatus(scope core.Scope, err error, now time.Time) (re
 	return removed
 }
 
-// ResetWatch is for a watch that starts anew. A VM that it does not put again is dropped.
+// ResetWatch notes that the watch starts anew. A VM that the new watch does not put again will be dropped.
 func (b *Backend) ResetWatch(now time.Time) {
 	for _, scope := range b.scopes {
 		b.SetWatchStatus(scope, ErrNotRead, now)
@@ -50,8 +51,8 @@ func (b *Backend) ResetWatch(now time.Time) {
 	}
 }
 
-// WatchDiffers reports whether the last list disagreed with the watch, and
-// whether it has done so for too long for the watch to be merely behind.
+// WatchDiffers reports whether the last list disagreed with the watch. If that has lasted
+// for longer than a watch may lag, the watch has missed a change.
 func (s Status) WatchDiffers() (differs, missed bool) {
 	for _, difference := range s.differences {
 		missed = missed || s.LastList.Began.Sub(difference.since) >= WatchLag
