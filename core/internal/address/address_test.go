@@ -55,7 +55,9 @@ func ranges(texts ...string) (cidrs []core.CIDR) {
 
 // harvester hides 10.0.0.9 by annotation, and 10.0.0.0/29 by range.
 func harvester(internal []core.CIDR) core.AddressPolicy {
-	return core.AddressPolicy{OneInternal: true, Internal: internal, HideExternal: ranges("10.0.0.0/29"), HideAnnotation: "hide"}
+	return core.AddressPolicy{
+		OneInternal: true, Internal: internal, HideExternal: ranges("10.0.0.0/29"), HideAnnotation: "hide",
+	}
 }
 
 // useOf has kube-vip announce 10.0.0.200 and fd00::200, and Services name the addresses that end in 100 and 101.
@@ -74,52 +76,166 @@ func TestPick(t *testing.T) {
 		policy                           core.AddressPolicy
 		offered, current, provided, want string
 	}{
-		"as offered":                   {offered: "10.0.0.2 10.0.0.1 fd00::1", current: "host:a", want: "10.0.0.2 10.0.0.1 fd00::1 host:a"},
-		"unusable":                     {offered: "127.0.0.1 ::1 fe80::1%eth0 169.254.1.1 224.0.0.1 0.0.0.0 255.255.255.255 10.0.0.1", want: "10.0.0.1"},
-		"repeated":                     {offered: "10.0.0.1 ::ffff:10.0.0.1", want: "10.0.0.1"},
-		"CNI devices":                  {offered: "10.244.0.1@cni0 10.244.0.2@cilium_host 10.96.0.1@kube-ipvs0 10.0.0.1@br-ex", want: "10.0.0.1"},
-		"Service address":              {offered: "10.0.0.200 10.0.0.1", current: "10.0.0.1 10.0.0.200", want: "10.0.0.1"},
-		"Service on the Node's own":    {offered: "fd00::1 10.0.0.200", current: "10.0.0.200 fd00::1", want: "10.0.0.200 fd00::1"},
-		"other network":                {offered: "10.1.0.1@eth1 10.0.0.1@eth0", want: "10.0.0.1"},
-		"named network":                {policy: core.AddressPolicy{Network: "eth1"}, offered: "10.1.0.1@eth1 10.0.0.1@eth0", want: "10.1.0.1"},
-		"empty keeps":                  {offered: "fe80::1", current: "10.0.0.1 ext:1.2.3.4 host:a", want: "10.0.0.1 ext:1.2.3.4 host:a"},
-		"first stays first":            {offered: "fd00::1 fd00::2 10.0.0.1 10.0.0.2", current: "10.0.0.2 fd00::2", want: "10.0.0.2 fd00::2 fd00::1 10.0.0.1"},
-		"first family stays first":     {offered: "fd00::1 10.0.0.9", current: "10.0.0.1 fd00::1", want: "10.0.0.9 fd00::1"},
-		"prefer overrides the present": {policy: core.AddressPolicy{Prefer: ranges("fd00::/8")}, offered: "10.0.0.1 fd00::1", current: "10.0.0.1", want: "fd00::1 10.0.0.1"},
-		"ascending where preferred":    {policy: core.AddressPolicy{Prefer: ranges("10.0.0.0/8")}, offered: "1.2.3.9 1.2.3.4 10.0.0.2 10.0.0.1", want: "10.0.0.1 10.0.0.2 1.2.3.9 1.2.3.4"},
-		"provided is internal":         {policy: core.AddressPolicy{External: ranges("1.0.0.0/8")}, offered: "1.2.3.4 1.2.3.5", provided: "1.2.3.4", want: "1.2.3.4 ext:1.2.3.5"},
-		"one internal":                 {policy: harvester(nil), offered: "10.0.0.1 10.0.0.2 10.0.0.9 fd00::1", want: "10.0.0.1 fd00::1 ext:10.0.0.2"},
-		"one internal, stable":         {policy: harvester(nil), offered: "10.0.0.1 10.0.0.2", current: "10.0.0.2 ext:10.0.0.1", want: "10.0.0.2 ext:10.0.0.1"},
-		"one internal, provided":       {policy: harvester(ranges("10.0.0.1/32")), offered: "10.0.0.1 10.0.0.2 10.0.0.9 fd00::1", provided: "10.0.0.2", want: "10.0.0.2 ext:10.0.0.1 ext:fd00::1"},
-		"internal ranges":              {policy: harvester(ranges("10.0.0.2/31")), offered: "10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.9 fd00::1", want: "10.0.0.2 ext:10.0.0.9 ext:fd00::1"},
-		"provided is ignored":          {policy: core.AddressPolicy{OneInternal: true, IgnoreNodeIP: true}, offered: "10.0.0.1 10.0.0.2", provided: "10.0.0.2", want: "ext:10.0.0.2 10.0.0.1"},
-		"exclude":                      {policy: core.AddressPolicy{Exclude: ranges("::/0")}, offered: "fd00::1 10.0.0.1", want: "10.0.0.1"},
-		"external":                     {policy: core.AddressPolicy{External: ranges("1.0.0.0/8")}, offered: "1.2.3.4 10.0.0.1", want: "10.0.0.1 ext:1.2.3.4"},
-		"provided displaces":           {offered: "10.0.0.1 10.0.0.2", provided: "10.0.0.2", current: "host:a", want: "10.0.0.2 host:a"},
-		"provided though unseen":       {provided: "10.0.0.7,fd00::7", want: "10.0.0.7 fd00::7"},
-		"provided though a Service":    {offered: "10.0.0.200", provided: "10.0.0.200", want: "10.0.0.200"},
+		"as offered": {
+			offered: "10.0.0.2 10.0.0.1 fd00::1",
+			current: "host:a",
+			want:    "10.0.0.2 10.0.0.1 fd00::1 host:a",
+		},
+		"unusable": {
+			offered: "127.0.0.1 ::1 fe80::1%eth0 169.254.1.1 224.0.0.1 0.0.0.0 255.255.255.255 10.0.0.1",
+			want:    "10.0.0.1",
+		},
+		"repeated": {offered: "10.0.0.1 ::ffff:10.0.0.1", want: "10.0.0.1"},
+		"CNI devices": {
+			offered: "10.244.0.1@cni0 10.244.0.2@cilium_host 10.96.0.1@kube-ipvs0 10.0.0.1@br-ex",
+			want:    "10.0.0.1",
+		},
+		"Service address": {offered: "10.0.0.200 10.0.0.1", current: "10.0.0.1 10.0.0.200", want: "10.0.0.1"},
+		"Service on the Node's own": {
+			offered: "fd00::1 10.0.0.200",
+			current: "10.0.0.200 fd00::1",
+			want:    "10.0.0.200 fd00::1",
+		},
+		"other network": {offered: "10.1.0.1@eth1 10.0.0.1@eth0", want: "10.0.0.1"},
+		"named network": {
+			policy:  core.AddressPolicy{Network: "eth1"},
+			offered: "10.1.0.1@eth1 10.0.0.1@eth0",
+			want:    "10.1.0.1",
+		},
+		"empty keeps": {
+			offered: "fe80::1",
+			current: "10.0.0.1 ext:1.2.3.4 host:a",
+			want:    "10.0.0.1 ext:1.2.3.4 host:a",
+		},
+		"first stays first": {
+			offered: "fd00::1 fd00::2 10.0.0.1 10.0.0.2",
+			current: "10.0.0.2 fd00::2",
+			want:    "10.0.0.2 fd00::2 fd00::1 10.0.0.1",
+		},
+		"first family stays first": {
+			offered: "fd00::1 10.0.0.9",
+			current: "10.0.0.1 fd00::1",
+			want:    "10.0.0.9 fd00::1",
+		},
+		"prefer overrides the present": {
+			policy:  core.AddressPolicy{Prefer: ranges("fd00::/8")},
+			offered: "10.0.0.1 fd00::1",
+			current: "10.0.0.1",
+			want:    "fd00::1 10.0.0.1",
+		},
+		"ascending where preferred": {
+			policy:  core.AddressPolicy{Prefer: ranges("10.0.0.0/8")},
+			offered: "1.2.3.9 1.2.3.4 10.0.0.2 10.0.0.1",
+			want:    "10.0.0.1 10.0.0.2 1.2.3.9 1.2.3.4",
+		},
+		"provided is internal": {
+			policy:   core.AddressPolicy{External: ranges("1.0.0.0/8")},
+			offered:  "1.2.3.4 1.2.3.5",
+			provided: "1.2.3.4",
+			want:     "1.2.3.4 ext:1.2.3.5",
+		},
+		"one internal": {
+			policy:  harvester(nil),
+			offered: "10.0.0.1 10.0.0.2 10.0.0.9 fd00::1",
+			want:    "10.0.0.1 fd00::1 ext:10.0.0.2",
+		},
+		"one internal, stable": {
+			policy:  harvester(nil),
+			offered: "10.0.0.1 10.0.0.2",
+			current: "10.0.0.2 ext:10.0.0.1",
+			want:    "10.0.0.2 ext:10.0.0.1",
+		},
+		"one internal, provided": {
+			policy:   harvester(ranges("10.0.0.1/32")),
+			offered:  "10.0.0.1 10.0.0.2 10.0.0.9 fd00::1",
+			provided: "10.0.0.2",
+			want:     "10.0.0.2 ext:10.0.0.1 ext:fd00::1",
+		},
+		"internal ranges": {
+			policy:  harvester(ranges("10.0.0.2/31")),
+			offered: "10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.9 fd00::1",
+			want:    "10.0.0.2 ext:10.0.0.9 ext:fd00::1",
+		},
+		"provided is ignored": {
+			policy:   core.AddressPolicy{OneInternal: true, IgnoreNodeIP: true},
+			offered:  "10.0.0.1 10.0.0.2",
+			provided: "10.0.0.2",
+			want:     "ext:10.0.0.2 10.0.0.1",
+		},
+		"exclude": {policy: core.AddressPolicy{Exclude: ranges("::/0")}, offered: "fd00::1 10.0.0.1", want: "10.0.0.1"},
+		"external": {
+			policy:  core.AddressPolicy{External: ranges("1.0.0.0/8")},
+			offered: "1.2.3.4 10.0.0.1",
+			want:    "10.0.0.1 ext:1.2.3.4",
+		},
+		"provided displaces": {
+			offered:  "10.0.0.1 10.0.0.2",
+			provided: "10.0.0.2",
+			current:  "host:a",
+			want:     "10.0.0.2 host:a",
+		},
+		"provided though unseen":    {provided: "10.0.0.7,fd00::7", want: "10.0.0.7 fd00::7"},
+		"provided though a Service": {offered: "10.0.0.200", provided: "10.0.0.200", want: "10.0.0.200"},
 
-		"no host has these":  {offered: "0.1.2.3 ::2 100::1 64:ff9b::1 240.0.0.1", want: "240.0.0.1"},
-		"a VIP":              {offered: "10.0.0.10/32@eth0 10.0.0.11/24@eth0", current: "10.0.0.10 10.0.0.11", want: "10.0.0.11"},
-		"a lone /32":         {offered: "1.2.3.4/32@eth0 fd00::1/64@eth0 10.0.0.11/24@eth2", want: "1.2.3.4 fd00::1 10.0.0.11"},
+		"no host has these": {offered: "0.1.2.3 ::2 100::1 64:ff9b::1 240.0.0.1", want: "240.0.0.1"},
+		"a VIP": {
+			offered: "10.0.0.10/32@eth0 10.0.0.11/24@eth0",
+			current: "10.0.0.10 10.0.0.11",
+			want:    "10.0.0.11",
+		},
+		"a lone /32": {
+			offered: "1.2.3.4/32@eth0 fd00::1/64@eth0 10.0.0.11/24@eth2",
+			want:    "1.2.3.4 fd00::1 10.0.0.11",
+		},
 		"a /128 from DHCPv6": {offered: "fd00::1/64 fd00::2/128", want: "fd00::1 fd00::2"},
-		"an external /32":    {policy: core.AddressPolicy{External: ranges("1.0.0.0/8")}, offered: "1.2.3.4/32 10.0.0.11/24", want: "10.0.0.11 ext:1.2.3.4"},
+		"an external /32": {
+			policy:  core.AddressPolicy{External: ranges("1.0.0.0/8")},
+			offered: "1.2.3.4/32 10.0.0.11/24",
+			want:    "10.0.0.11 ext:1.2.3.4",
+		},
 
-		"no NIC of the VM":           {offered: "100.64.0.1@tun0 10.0.0.1@bond0", want: "10.0.0.1"},
-		"no NIC, but named":          {policy: core.AddressPolicy{Network: "tun0"}, offered: "100.64.0.1@tun0 10.0.0.1@eth0", want: "100.64.0.1"},
-		"no NIC, but preferred":      {policy: core.AddressPolicy{Prefer: ranges("100.64.0.0/10")}, offered: "10.0.0.1@eth0 100.64.0.1@tun0", want: "100.64.0.1 10.0.0.1"},
-		"no NIC, and the NIC hidden": {policy: core.AddressPolicy{Exclude: ranges("10.0.0.0/8")}, offered: "10.0.0.1@eth0 100.64.0.1@tun0"},
-		"a bridge with its own MAC":  {offered: "fe80::1@eth0 10.0.0.1@br0 10.244.0.1@cni0", want: "10.0.0.1"},
+		"no NIC of the VM": {offered: "100.64.0.1@tun0 10.0.0.1@bond0", want: "10.0.0.1"},
+		"no NIC, but named": {
+			policy:  core.AddressPolicy{Network: "tun0"},
+			offered: "100.64.0.1@tun0 10.0.0.1@eth0",
+			want:    "100.64.0.1",
+		},
+		"no NIC, but preferred": {
+			policy:  core.AddressPolicy{Prefer: ranges("100.64.0.0/10")},
+			offered: "10.0.0.1@eth0 100.64.0.1@tun0",
+			want:    "100.64.0.1 10.0.0.1",
+		},
+		"no NIC, and the NIC hidden": {
+			policy:  core.AddressPolicy{Exclude: ranges("10.0.0.0/8")},
+			offered: "10.0.0.1@eth0 100.64.0.1@tun0",
+		},
+		"a bridge with its own MAC": {offered: "fe80::1@eth0 10.0.0.1@br0 10.244.0.1@cni0", want: "10.0.0.1"},
 
-		"masqueraded":               {offered: "10.0.2.2@nat", current: "10.244.1.120", want: "10.244.1.120"},
-		"masqueraded in one family": {offered: "10.0.2.2@nat fd00::2", current: "10.244.1.120 fd00::1", want: "10.244.1.120 fd00::2"},
-		"masqueraded beside a good": {offered: "10.0.2.2@nat 10.244.1.121", current: "10.244.1.120", want: "10.244.1.121"},
+		"masqueraded": {offered: "10.0.2.2@nat", current: "10.244.1.120", want: "10.244.1.120"},
+		"masqueraded in one family": {
+			offered: "10.0.2.2@nat fd00::2",
+			current: "10.244.1.120 fd00::1",
+			want:    "10.244.1.120 fd00::2",
+		},
+		"masqueraded beside a good": {
+			offered: "10.0.2.2@nat 10.244.1.121",
+			current: "10.244.1.120",
+			want:    "10.244.1.121",
+		},
 		"masqueraded and published": {offered: "10.0.2.2@nat", current: "10.0.2.2"},
 
-		"a Service's, beside the own":   {offered: "10.0.0.100 10.0.0.1", want: "10.0.0.1"},
-		"own, on a Node that is new":    {offered: "10.0.0.100@eth0 1.2.3.100@eth2 1.2.3.101@public", want: "10.0.0.100 1.2.3.100 ext:1.2.3.101"},
-		"own, and a Service's":          {offered: "10.0.0.100 10.0.0.101", want: "10.0.0.100"},
-		"own, and named by a Service":   {policy: harvester(nil), offered: "10.0.0.1 10.0.0.100", current: "10.0.0.1 ext:10.0.0.100", want: "10.0.0.1 ext:10.0.0.100"},
+		"a Service's, beside the own": {offered: "10.0.0.100 10.0.0.1", want: "10.0.0.1"},
+		"own, on a Node that is new": {
+			offered: "10.0.0.100@eth0 1.2.3.100@eth2 1.2.3.101@public",
+			want:    "10.0.0.100 1.2.3.100 ext:1.2.3.101",
+		},
+		"own, and a Service's": {offered: "10.0.0.100 10.0.0.101", want: "10.0.0.100"},
+		"own, and named by a Service": {
+			policy:  harvester(nil),
+			offered: "10.0.0.1 10.0.0.100",
+			current: "10.0.0.1 ext:10.0.0.100",
+			want:    "10.0.0.1 ext:10.0.0.100",
+		},
 		"own, and lately another's":     {offered: "10.0.0.100", current: "10.0.0.1", want: "10.0.0.100"},
 		"own, and given to kube-vip":    {offered: "10.0.0.200", want: "10.0.0.200"},
 		"announced while own is absent": {offered: "10.0.0.200", current: "10.0.0.1", want: "10.0.0.1"},
@@ -195,12 +311,18 @@ func TestPickSettlesAtOnceInAnyOrder(t *testing.T) {
 	some := rapid.SliceOfDistinct(rapid.SampledFrom(pool), rapid.ID)
 	someRanges := rapid.SliceOfN(rapid.SampledFrom(ranges("10.0.0.2/32", "1.0.0.0/8", "fd00::/8")), 0, 2)
 	rapid.Check(t, func(t *rapid.T) {
-		policy := core.AddressPolicy{Prefer: someRanges.Draw(t, "prefer"), External: someRanges.Draw(t, "external"), Exclude: someRanges.Draw(t, "exclude")}
-		policy.Internal, policy.OneInternal = someRanges.Draw(t, "internal"), rapid.Bool().Draw(t, "oneInternal")
+		policy := core.AddressPolicy{
+			Prefer:      someRanges.Draw(t, "prefer"),
+			External:    someRanges.Draw(t, "external"),
+			Exclude:     someRanges.Draw(t, "exclude"),
+			Internal:    someRanges.Draw(t, "internal"),
+			OneInternal: rapid.Bool().Draw(t, "oneInternal"),
+		}
 		offered := offer(strings.Join(some.Draw(t, "offered"), " "))
 		node := &v1.Node{Status: v1.NodeStatus{Addresses: addresses(strings.Join(some.Draw(t, "current"), " "))}}
 		if rapid.Bool().Draw(t, "provided") {
-			node.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": rapid.SampledFrom(pool).Draw(t, "nodeIP")}
+			nodeIP := rapid.SampledFrom(pool).Draw(t, "nodeIP")
+			node.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": nodeIP}
 		}
 		first, err := Pick(policy, offered, node, useOf)
 		require.NoError(t, err)

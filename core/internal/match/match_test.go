@@ -32,7 +32,10 @@ type Node struct {
 }
 
 func (n Node) facts() *snapshot.Node {
-	node := fake.Node{Name: n.Name, ProviderID: n.ProviderID, UUID: n.SystemUUID, Record: n.Record, New: n.New, Status: v1.ConditionTrue}
+	node := fake.Node{
+		Name: n.Name, ProviderID: n.ProviderID, UUID: n.SystemUUID,
+		Record: n.Record, New: n.New, Status: v1.ConditionTrue,
+	}
 	if n.InstanceID != "" {
 		node.Labels = map[string]string{snapshot.InstanceIDLabel: n.InstanceID}
 	}
@@ -63,10 +66,13 @@ func newWorld(machines ...machine) world {
 	s := NewSnapshot(core.Backend{Name: "lab", Driver: fake.New("eu"), Nodes: core.DefaultNodeSettings()})
 	w := world{NewView(s, registered), s.Backends[0]}
 	w.PutList("eu", nil, nil, registered, registered)
-	w.Surveys[snapshot.AllGuests], w.Surveys[snapshot.GuestsWithoutUUID] = snapshot.Survey{Since: registered}, snapshot.Survey{Since: registered}
+	w.Surveys[snapshot.AllGuests] = snapshot.Survey{Since: registered}
+	w.Surveys[snapshot.GuestsWithoutUUID] = snapshot.Survey{Since: registered}
 	for _, m := range machines {
 		vm := fake.VM("eu", m.id, m.uuid)
-		vm.Hostname, vm.UUIDUnread, vm.GuestAgent = m.hostname, m.unread || m.queued, m.guest != ""
+		vm.Hostname = m.hostname
+		vm.GuestAgent = m.guest != ""
+		vm.UUIDUnread = m.unread || m.queued
 		vm.UUIDQueued = m.queued
 		vm.Name, vm.State = cmp.Or(m.name, m.id), cmp.Or(m.state, core.Running)
 		w.PutVM(vm, registered)
@@ -75,7 +81,8 @@ func newWorld(machines ...machine) world {
 		}
 		w.LiveVMs[vm.Ref] = snapshot.Result[core.VM]{Value: vm, Began: registered}
 		if m.silentFor > 0 {
-			w.SetGuestHostname(vm.Ref, snapshot.Result[string]{Err: errors.New("silent"), Began: registered.Add(m.silentFor)})
+			failure := snapshot.Result[string]{Err: errors.New("silent"), Began: registered.Add(m.silentFor)}
+			w.SetGuestHostname(vm.Ref, failure)
 		} else if !m.unasked {
 			w.SetGuestHostname(vm.Ref, snapshot.Result[string]{Value: m.guest, Began: registered})
 		}
@@ -106,50 +113,212 @@ func TestFind(t *testing.T) {
 		machines []machine
 		want     string
 	}{
-		"providerID is final":                  {Node{Name: "web", ProviderID: "fake://eu/1"}, []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "web", uuid: uuidB}}, "1 by providerID"},
-		"providerID against the UUID":          {Node{Name: "web", ProviderID: "fake://eu/1", SystemUUID: uuidB}, []machine{{id: "1", uuid: uuidA}, {id: "web", uuid: uuidB}}, "UUIDMismatch"},
-		"providerID has no fallback":           {Node{Name: "web", ProviderID: "fake://eu/1"}, []machine{{id: "web"}}, "VMNotFound"},
-		"providerID of another scope":          {Node{Name: "web", ProviderID: "fake://us/web"}, []machine{{id: "web"}}, "WrongScope"},
-		"foreign providerID goes on":           {Node{Name: "web", ProviderID: "rke2://web"}, []machine{{id: "web"}}, "web by name"},
-		"label overrides UUID":                 {Node{InstanceID: "DB", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", name: "db", holder: ready}}, "2 by instanceID"},
-		"label takes an ID first":              {Node{InstanceID: "2"}, []machine{{id: "1", name: "2"}, {id: "2", name: "db"}}, "2 by instanceID"},
-		"label has no fallback":                {Node{Name: "web", InstanceID: "db"}, []machine{{id: "web"}}, "VMNotFound"},
-		"label is narrowed":                    {Node{InstanceID: "db", SystemUUID: uuidA}, []machine{{id: "1", name: "db"}, {id: "2", name: "db", uuid: uuidA}, {id: "3", uuid: uuidA}}, "2 by uuid"},
-		"UUID overrides name":                  {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web"}, {id: "1", uuid: uuidA}}, "1 by uuid"},
-		"clones narrowed by name":              {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", uuid: uuidA}, {id: "1", uuid: uuidA}}, "web by name"},
-		"a name outside a tie":                 {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", uuid: uuidA}, {id: "web"}}, "VMAmbiguous"},
-		"clones narrowed by guest":             {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, guest: "db"}, {id: "2", uuid: uuidA, guest: "web"}}, "2 by guestHostname"},
-		"stopped clone":                        {Node{SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "2", uuid: uuidA, state: core.Changing}}, "2 by uuid"},
-		"stopped in the list only":             {Node{SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, state: core.Stopped, started: true}, {id: "2", uuid: uuidA}}, "ReadingPlatform"},
-		"a silent Node may be the stopped one": {Node{SystemUUID: uuidA, silent: true}, []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "2", uuid: uuidA}}, "VMAmbiguous"},
-		"it waits for its own clone":           {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", uuid: uuidA, holder: ready}, {id: "2", uuid: uuidA}}, "VMNotFound"},
-		"also by its guest":                    {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, guest: "web", holder: ready}, {id: "2", uuid: uuidA}}, "VMNotFound"},
-		"a namesake may be a clone":            {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", unread: true}, {id: "2", uuid: uuidA}}, "ReadingPlatform"},
-		"VM of an unhealthy Node":              {Node{Name: "web"}, []machine{{id: "web", holder: &fake.Node{Status: v1.ConditionFalse}}}, "VMNotFound"},
-		"VM of a Ready Node":                   {Node{Name: "web"}, []machine{{id: "web", holder: ready}}, "VMNotFound"},
-		"VM of a dead Node":                    {Node{Name: "web"}, []machine{{id: "web", holder: notReady}}, "web by name"},
-		"its own claim":                        {Node{Name: "other"}, []machine{{id: "other", holder: &fake.Node{Name: "other", Status: v1.ConditionTrue}}}, "other by name"},
-		"UUID refuses a name":                  {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", hostname: "web", guest: "web", uuid: uuidB}}, "VMNotFound"},
-		"machine-id refuses nothing":           {Node{Name: "web", SystemUUID: machineID}, []machine{{id: "web", uuid: uuidB}}, "web by name"},
-		"unread UUID is awaited":               {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", unread: true}}, "ReadingPlatform"},
-		"unread UUID cannot refuse":            {Node{Name: "web"}, []machine{{id: "web", unread: true}}, "web by name"},
-		"a queued UUID holds up a UUID alone":  {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", queued: true}}, "ReadingPlatform"},
-		"and a name alone":                     {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web"}, {id: "2", queued: true}}, "ReadingPlatform"},
-		"and a guest":                          {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", queued: true}}, "ReadingPlatform"},
-		"but not a name with its UUID":         {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "web", uuid: uuidA}, {id: "2", queued: true}}, "web by uuid"},
-		"nor a label":                          {Node{InstanceID: "1", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", queued: true}}, "1 by instanceID"},
-		"and a stopped one holds up nothing":   {Node{SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA}, {id: "2", queued: true, state: core.Stopped}}, "1 by uuid"},
-		"whole name first":                     {Node{Name: "web.example.com"}, []machine{{id: "1", name: "web"}, {id: "2", name: "Web.Example.com"}}, "2 by name"},
-		"an address has no label":              {Node{Name: "10.0.0.1"}, []machine{{id: "10", hostname: "10"}}, "VMNotFound"},
-		"name overrides hostname":              {Node{Name: "web"}, []machine{{id: "web"}, {id: "1", hostname: "web"}}, "web by name"},
-		"hostname with a domain":               {Node{Name: "web"}, []machine{{id: "1", hostname: "WEB.example.com."}}, "1 by hostname"},
-		"another domain":                       {Node{Name: "web.a.com"}, []machine{{id: "1", hostname: "web.b.com", guest: "web.b.com"}}, "VMNotFound"},
-		"hostname overrides guest":             {Node{Name: "web"}, []machine{{id: "1", hostname: "web"}, {id: "2", guest: "web"}}, "1 by hostname"},
-		"every guest is heard first":           {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", unasked: true}}, "ReadingPlatform"},
-		"a silent guest is awaited":            {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Second}}, "ReadingPlatform"},
-		"but not for ever":                     {Node{Name: "web"}, []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Minute}}, "1 by guestHostname"},
-		"unless it is a clone":                 {Node{Name: "web", SystemUUID: uuidA}, []machine{{id: "1", uuid: uuidA, guest: "web"}, {id: "2", uuid: uuidA, guest: "web", silentFor: time.Hour}}, "VMAmbiguous"},
-		"a bound guest is not heard":           {Node{Name: "web"}, []machine{{id: "1", guest: "web", holder: notReady}}, "VMNotFound"},
+		"providerID is final": {
+			node:     Node{Name: "web", ProviderID: "fake://eu/1"},
+			machines: []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "web", uuid: uuidB}},
+			want:     "1 by providerID",
+		},
+		"providerID against the UUID": {
+			node:     Node{Name: "web", ProviderID: "fake://eu/1", SystemUUID: uuidB},
+			machines: []machine{{id: "1", uuid: uuidA}, {id: "web", uuid: uuidB}},
+			want:     "UUIDMismatch",
+		},
+		"providerID has no fallback": {
+			node:     Node{Name: "web", ProviderID: "fake://eu/1"},
+			machines: []machine{{id: "web"}},
+			want:     "VMNotFound",
+		},
+		"providerID of another scope": {
+			node:     Node{Name: "web", ProviderID: "fake://us/web"},
+			machines: []machine{{id: "web"}},
+			want:     "WrongScope",
+		},
+		"foreign providerID goes on": {
+			node:     Node{Name: "web", ProviderID: "rke2://web"},
+			machines: []machine{{id: "web"}},
+			want:     "web by name",
+		},
+		"label overrides UUID": {
+			node:     Node{InstanceID: "DB", SystemUUID: uuidA},
+			machines: []machine{{id: "1", uuid: uuidA}, {id: "2", name: "db", holder: ready}},
+			want:     "2 by instanceID",
+		},
+		"label takes an ID first": {
+			node:     Node{InstanceID: "2"},
+			machines: []machine{{id: "1", name: "2"}, {id: "2", name: "db"}},
+			want:     "2 by instanceID",
+		},
+		"label has no fallback": {Node{Name: "web", InstanceID: "db"}, []machine{{id: "web"}}, "VMNotFound"},
+		"label is narrowed": {
+			node:     Node{InstanceID: "db", SystemUUID: uuidA},
+			machines: []machine{{id: "1", name: "db"}, {id: "2", name: "db", uuid: uuidA}, {id: "3", uuid: uuidA}},
+			want:     "2 by uuid",
+		},
+		"UUID overrides name": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "web"}, {id: "1", uuid: uuidA}},
+			want:     "1 by uuid",
+		},
+		"clones narrowed by name": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "web", uuid: uuidA}, {id: "1", uuid: uuidA}},
+			want:     "web by name",
+		},
+		"a name outside a tie": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "1", uuid: uuidA}, {id: "2", uuid: uuidA}, {id: "web"}},
+			want:     "VMAmbiguous",
+		},
+		"clones narrowed by guest": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "1", uuid: uuidA, guest: "db"}, {id: "2", uuid: uuidA, guest: "web"}},
+			want:     "2 by guestHostname",
+		},
+		"stopped clone": {
+			node: Node{SystemUUID: uuidA},
+			machines: []machine{
+				{id: "1", uuid: uuidA, state: core.Stopped},
+				{id: "2", uuid: uuidA, state: core.Changing},
+			},
+			want: "2 by uuid",
+		},
+		"stopped in the list only": {
+			node:     Node{SystemUUID: uuidA},
+			machines: []machine{{id: "1", uuid: uuidA, state: core.Stopped, started: true}, {id: "2", uuid: uuidA}},
+			want:     "ReadingPlatform",
+		},
+		"a silent Node may be the stopped one": {
+			node:     Node{SystemUUID: uuidA, silent: true},
+			machines: []machine{{id: "1", uuid: uuidA, state: core.Stopped}, {id: "2", uuid: uuidA}},
+			want:     "VMAmbiguous",
+		},
+		"it waits for its own clone": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "web", uuid: uuidA, holder: ready}, {id: "2", uuid: uuidA}},
+			want:     "VMNotFound",
+		},
+		"also by its guest": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "1", uuid: uuidA, guest: "web", holder: ready}, {id: "2", uuid: uuidA}},
+			want:     "VMNotFound",
+		},
+		"a namesake may be a clone": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "web", unread: true}, {id: "2", uuid: uuidA}},
+			want:     "ReadingPlatform",
+		},
+		"VM of an unhealthy Node": {
+			node:     Node{Name: "web"},
+			machines: []machine{{id: "web", holder: &fake.Node{Status: v1.ConditionFalse}}},
+			want:     "VMNotFound",
+		},
+		"VM of a Ready Node": {Node{Name: "web"}, []machine{{id: "web", holder: ready}}, "VMNotFound"},
+		"VM of a dead Node":  {Node{Name: "web"}, []machine{{id: "web", holder: notReady}}, "web by name"},
+		"its own claim": {
+			node:     Node{Name: "other"},
+			machines: []machine{{id: "other", holder: &fake.Node{Name: "other", Status: v1.ConditionTrue}}},
+			want:     "other by name",
+		},
+		"UUID refuses a name": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "web", hostname: "web", guest: "web", uuid: uuidB}},
+			want:     "VMNotFound",
+		},
+		"machine-id refuses nothing": {
+			node:     Node{Name: "web", SystemUUID: machineID},
+			machines: []machine{{id: "web", uuid: uuidB}},
+			want:     "web by name",
+		},
+		"unread UUID is awaited": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "web", unread: true}},
+			want:     "ReadingPlatform",
+		},
+		"unread UUID cannot refuse": {Node{Name: "web"}, []machine{{id: "web", unread: true}}, "web by name"},
+		"a queued UUID holds up a UUID alone": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "1", uuid: uuidA}, {id: "2", queued: true}},
+			want:     "ReadingPlatform",
+		},
+		"and a name alone": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "web"}, {id: "2", queued: true}},
+			want:     "ReadingPlatform",
+		},
+		"and a guest": {
+			node:     Node{Name: "web"},
+			machines: []machine{{id: "1", guest: "web"}, {id: "2", queued: true}},
+			want:     "ReadingPlatform",
+		},
+		"but not a name with its UUID": {
+			node:     Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{{id: "web", uuid: uuidA}, {id: "2", queued: true}},
+			want:     "web by uuid",
+		},
+		"nor a label": {
+			node:     Node{InstanceID: "1", SystemUUID: uuidA},
+			machines: []machine{{id: "1", uuid: uuidA}, {id: "2", queued: true}},
+			want:     "1 by instanceID",
+		},
+		"and a stopped one holds up nothing": {
+			node:     Node{SystemUUID: uuidA},
+			machines: []machine{{id: "1", uuid: uuidA}, {id: "2", queued: true, state: core.Stopped}},
+			want:     "1 by uuid",
+		},
+		"whole name first": {
+			node:     Node{Name: "web.example.com"},
+			machines: []machine{{id: "1", name: "web"}, {id: "2", name: "Web.Example.com"}},
+			want:     "2 by name",
+		},
+		"an address has no label": {Node{Name: "10.0.0.1"}, []machine{{id: "10", hostname: "10"}}, "VMNotFound"},
+		"name overrides hostname": {
+			node:     Node{Name: "web"},
+			machines: []machine{{id: "web"}, {id: "1", hostname: "web"}},
+			want:     "web by name",
+		},
+		"hostname with a domain": {
+			node:     Node{Name: "web"},
+			machines: []machine{{id: "1", hostname: "WEB.example.com."}},
+			want:     "1 by hostname",
+		},
+		"another domain": {
+			node:     Node{Name: "web.a.com"},
+			machines: []machine{{id: "1", hostname: "web.b.com", guest: "web.b.com"}},
+			want:     "VMNotFound",
+		},
+		"hostname overrides guest": {
+			node:     Node{Name: "web"},
+			machines: []machine{{id: "1", hostname: "web"}, {id: "2", guest: "web"}},
+			want:     "1 by hostname",
+		},
+		"every guest is heard first": {
+			node:     Node{Name: "web"},
+			machines: []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", unasked: true}},
+			want:     "ReadingPlatform",
+		},
+		"a silent guest is awaited": {
+			node:     Node{Name: "web"},
+			machines: []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Second}},
+			want:     "ReadingPlatform",
+		},
+		"but not for ever": {
+			node:     Node{Name: "web"},
+			machines: []machine{{id: "1", guest: "web"}, {id: "2", guest: "web", silentFor: time.Minute}},
+			want:     "1 by guestHostname",
+		},
+		"unless it is a clone": {
+			node: Node{Name: "web", SystemUUID: uuidA},
+			machines: []machine{
+				{id: "1", uuid: uuidA, guest: "web"},
+				{id: "2", uuid: uuidA, guest: "web", silentFor: time.Hour},
+			},
+			want: "VMAmbiguous",
+		},
+		"a bound guest is not heard": {
+			node:     Node{Name: "web"},
+			machines: []machine{{id: "1", guest: "web", holder: notReady}},
+			want:     "VMNotFound",
+		},
 	} {
 		assert.Equal(t, c.want, newWorld(c.machines...).result(c.node), name)
 	}
@@ -164,15 +333,24 @@ func TestNothingBindsOnOldOrMissingData(t *testing.T) {
 		}
 	}
 	partly := core.PartialError{Cause: down}
+	notRead := func(b *snapshot.Backend) { b.SetWatchStatus("eu", snapshot.ErrNotRead, registered) }
+	watched := func(b *snapshot.Backend) {
+		listed("web", nil, earlier)(b)
+		b.SetWatchStatus("eu", nil, earlier)
+	}
+	otherRegionDown := func(b *snapshot.Backend) {
+		b.AddScope("us")
+		b.PutList("us", nil, down, registered, registered)
+	}
 	for name, c := range map[string]struct {
 		change         func(*snapshot.Backend)
 		byName, byUUID string
 	}{
-		"not read yet":          {func(b *snapshot.Backend) { b.SetWatchStatus("eu", snapshot.ErrNotRead, registered) }, "ReadingPlatform", "ReadingPlatform"},
+		"not read yet":          {notRead, "ReadingPlatform", "ReadingPlatform"},
 		"read before":           {listed("web", nil, earlier), "ReadingPlatform", "ReadingPlatform"},
-		"watched":               {func(b *snapshot.Backend) { listed("web", nil, earlier)(b); b.SetWatchStatus("eu", nil, earlier) }, "web by name", "web by uuid"},
+		"watched":               {watched, "web by name", "web by uuid"},
 		"down":                  {listed("web", down, registered), "PlatformUnreadable", "PlatformUnreadable"},
-		"another Node's region": {func(b *snapshot.Backend) { b.AddScope("us"); b.PutList("us", nil, down, registered, registered) }, "web by name", "web by uuid"},
+		"another Node's region": {otherRegionDown, "web by name", "web by uuid"},
 		"in the part read":      {listed("web", partly, registered), "PlatformUnreadable", "web by uuid"},
 		"in an old part":        {listed("web", partly, earlier), "PlatformUnreadable", "PlatformUnreadable"},
 		"in the part unread":    {listed("other", partly, registered), "PlatformUnreadable", "PlatformUnreadable"},
@@ -187,7 +365,8 @@ func TestNothingBindsOnOldOrMissingData(t *testing.T) {
 	other := NewSnapshot(core.Backend{Name: "other", Driver: fake.New("us")}).Backends[0]
 	other.PutList("us", nil, down, registered, registered)
 	w.Backends = append(w.Backends, other)
-	assert.Equal(t, []string{"PlatformUnreadable", "web by uuid"}, []string{w.result(byName), w.result(byUUID)}, "another backend is down")
+	assert.Equal(t, "PlatformUnreadable", w.result(byName), "another backend is down")
+	assert.Equal(t, "web by uuid", w.result(byUUID), "another backend is down")
 }
 
 func TestEliminationDoesNotTrustAWatch(t *testing.T) {
@@ -224,13 +403,18 @@ func TestSuccessor(t *testing.T) {
 		candidates int
 		successor  string
 	}{
-		"same UUID":                 {machines: []machine{{id: "2", uuid: uuidA}}, candidates: 1, successor: "2"},
-		"a stopped spare":           {machines: []machine{{id: "2", uuid: uuidA, state: core.Stopped}}, candidates: 1},
-		"two twins":                 {machines: []machine{{id: "2", uuid: uuidA}, {id: "3", uuid: uuidA}}, candidates: 2},
-		"twin of a Ready Node":      {machines: []machine{{id: "2", uuid: uuidA, holder: ready}}},
-		"twin of a dead Node":       {machines: []machine{{id: "2", uuid: uuidA, holder: notReady}}, candidates: 1},
-		"same name":                 {machines: []machine{{id: "2", name: "old", uuid: uuidB}}},
-		"same name where it counts": {traits: core.Traits{RestoresByName: true}, machines: []machine{{id: "2", name: "old", uuid: uuidB}}, candidates: 1, successor: "2"},
+		"same UUID":            {machines: []machine{{id: "2", uuid: uuidA}}, candidates: 1, successor: "2"},
+		"a stopped spare":      {machines: []machine{{id: "2", uuid: uuidA, state: core.Stopped}}, candidates: 1},
+		"two twins":            {machines: []machine{{id: "2", uuid: uuidA}, {id: "3", uuid: uuidA}}, candidates: 2},
+		"twin of a Ready Node": {machines: []machine{{id: "2", uuid: uuidA, holder: ready}}},
+		"twin of a dead Node":  {machines: []machine{{id: "2", uuid: uuidA, holder: notReady}}, candidates: 1},
+		"same name":            {machines: []machine{{id: "2", name: "old", uuid: uuidB}}},
+		"same name where it counts": {
+			traits:     core.Traits{RestoresByName: true},
+			machines:   []machine{{id: "2", name: "old", uuid: uuidB}},
+			candidates: 1,
+			successor:  "2",
+		},
 	} {
 		w := newWorld(c.machines...)
 		w.Traits = c.traits
@@ -257,8 +441,14 @@ func TestAClaimOnAVMWithAnotherUUID(t *testing.T) {
 		"the guest has it too now": {Node{Record: recorded, SystemUUID: uuidB}, []Verdict{Holds, Holds, Holds, Holds}},
 		"a machine-id":             {Node{SystemUUID: machineID}, []Verdict{Holds, Holds, Holds, Holds}},
 		"a label":                  {Node{SystemUUID: uuidA, InstanceID: "1"}, []Verdict{Holds, Holds, Holds, Holds}},
-		"bound by a label":         {Node{SystemUUID: uuidA, Record: byLabel, silent: true}, []Verdict{Holds, Holds, Holds, Holds}},
-		"a label for an older VM":  {Node{SystemUUID: uuidA, InstanceID: "1", Record: recorded}, []Verdict{Disproved, Holds, Replaced, Replaced}},
+		"bound by a label": {
+			node: Node{SystemUUID: uuidA, Record: byLabel, silent: true},
+			want: []Verdict{Holds, Holds, Holds, Holds},
+		},
+		"a label for an older VM": {
+			node: Node{SystemUUID: uuidA, InstanceID: "1", Record: recorded},
+			want: []Verdict{Disproved, Holds, Replaced, Replaced},
+		},
 	} {
 		c.node.ProviderID = "fake://eu/1"
 		for i, want := range c.want {
@@ -277,7 +467,8 @@ func TestARecordFromElsewhereRaisesDoubt(t *testing.T) {
 	locate := func(r record.Record) Target { return w.Locate(Node{ProviderID: "fake://eu/1", Record: &r}.facts()) }
 	assert.Equal(t, "WrongScope", locate(record.Record{Backend: "lab", Scope: "us", ID: "1"}).Doubt.Reason)
 	assert.Equal(t, "WrongScope", locate(record.Record{Backend: "old", Scope: "eu", ID: "1"}).Doubt.Reason)
-	assert.Equal(t, "WrongScope", locate(record.Record{Backend: "lab", Scope: "us", ID: "2", Rule: "successor"}).Doubt.Reason)
+	successor := record.Record{Backend: "lab", Scope: "us", ID: "2", Rule: "successor"}
+	assert.Equal(t, "WrongScope", locate(successor).Doubt.Reason)
 
 	copied := locate(record.Record{Backend: "lab", Scope: "eu", ID: "2", Rule: "name"})
 	assert.Equal(t, "1", copied.VM().Ref.ID)
@@ -285,7 +476,8 @@ func TestARecordFromElsewhereRaisesDoubt(t *testing.T) {
 }
 
 func TestTheProviderIDsOwnVMTakesBackItsNode(t *testing.T) {
-	node := Node{ProviderID: "fake://eu/1", Record: &record.Record{Backend: "lab", Scope: "eu", ID: "2", UUID: uuidA, Rule: "successor"}}
+	successor := &record.Record{Backend: "lab", Scope: "eu", ID: "2", UUID: uuidA, Rule: "successor"}
+	node := Node{ProviderID: "fake://eu/1", Record: successor}
 	stopped := machine{id: "2", uuid: uuidA, state: core.Stopped}
 	for name, c := range map[string]struct {
 		machines []machine

@@ -22,11 +22,12 @@ var (
 func drawWorld(t *rapid.T) (Node, []machine) {
 	machines := make([]machine, rapid.IntRange(0, 5).Draw(t, "count"))
 	optional := rapid.OneOf(rapid.Just(""), names)
+	states := rapid.SampledFrom([]core.State{core.Running, core.Running, core.Changing, core.Stopped})
 	for i := range machines {
 		machines[i] = machine{
 			id: strconv.Itoa(i), name: names.Draw(t, "name"), uuid: uuids.Draw(t, "uuid"),
 			hostname: optional.Draw(t, "hostname"), guest: optional.Draw(t, "guest"),
-			state:  rapid.SampledFrom([]core.State{core.Running, core.Running, core.Changing, core.Stopped}).Draw(t, "state"),
+			state:  states.Draw(t, "state"),
 			holder: rapid.SampledFrom([]*fake.Node{nil, nil, ready, notReady}).Draw(t, "holder"),
 		}
 	}
@@ -47,7 +48,8 @@ func TestABindingHasEvidenceAndNoneAgainst(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		node, machines := drawWorld(t)
 		w := newWorld(machines...)
-		w.Backend.Nodes.MatchBy = rapid.SliceOfDistinct(rapid.SampledFrom(w.Backend.Nodes.MatchBy), rapid.ID).Draw(t, "matchBy")
+		someRules := rapid.SliceOfDistinct(rapid.SampledFrom(w.Backend.Nodes.MatchBy), rapid.ID)
+		w.Backend.Nodes.MatchBy = someRules.Draw(t, "matchBy")
 		m, rule, ok := bound(w, node, machines)
 		if !ok {
 			return

@@ -67,7 +67,8 @@ func queued(vm *core.VM) { vm.UUIDUnread, vm.UUIDQueued = true, true }
 func withAddresses(count int) func(*core.VM) {
 	return func(vm *core.VM) {
 		for len(vm.Addresses) < count {
-			vm.Addresses = append(vm.Addresses, core.Address{IP: vm.Addresses[len(vm.Addresses)-1].IP.Next(), Primary: true})
+			next := vm.Addresses[len(vm.Addresses)-1].IP.Next()
+			vm.Addresses = append(vm.Addresses, core.Address{IP: next, Primary: true})
 		}
 	}
 }
@@ -169,38 +170,97 @@ func TestNewNodes(t *testing.T) {
 	newA, newB := fake.Node{New: true, UUID: uuidA, Status: ready}, fake.Node{New: true, UUID: uuidB, Status: ready}
 	adopts := func(b *core.Backend, _ *fake.Driver) { b.Nodes.Adopt = true }
 	cases{
-		"found":                  {world{web: newA, vms: []core.VM{vm("1", uuidA)}}, "initialise on=1"},
-		"not found":              {world{web: newA}, "wait VMNotFound"},
-		"no address yet":         {world{web: newA, vms: []core.VM{fake.VM("eu", "1", uuidA)}}, "wait on=1 WaitingForAddress"},
-		"its VM is held":         {world{web: newA, others: []fake.Node{owner}, vms: []core.VM{vm("1", uuidA)}}, "wait VMNotFound"},
-		"a disproved holder":     {world{web: newB, others: []fake.Node{owner}, vms: []core.VM{vm("1", uuidB)}}, "initialise on=1"},
-		"a label overrides":      {world{web: fake.Node{New: true, UUID: uuidB, Labels: label}, vms: []core.VM{vm("1", uuidA)}}, "initialise on=1"},
-		"but not an owner":       {world{web: fake.Node{New: true, UUID: uuidB, Labels: label}, others: []fake.Node{owner}, vms: []core.VM{vm("1", uuidA)}}, "wait UUIDMismatch"},
-		"another's providerID":   {world{web: fake.Node{New: true, UUID: uuidB, Status: ready, ProviderID: "fake://eu/1"}, vms: []core.VM{vm("1", uuidA), vm("2", uuidB)}}, "wait UUIDMismatch"},
-		"its own VM is stopped":  {world{web: newA, vms: []core.VM{vm("web", uuidA, stopped), vm("2", uuidA)}}, "wait VMNotFound"},
-		"elimination is checked": {world{web: newA, vms: []core.VM{vm("1", uuidA, stopped), vm("2", uuidA)}}, "wait ReadingPlatform fetch?"},
-		"not external":           {world{web: fake.Node{UUID: uuidA}, vms: []core.VM{vm("1", uuidA)}}, "ignore KubeletNotExternal"},
-		"adopted":                {world{web: fake.Node{UUID: uuidA}, vms: []core.VM{vm("1", uuidA)}, settings: adopts}, "adopt on=1"},
-		"instances are off":      {world{web: newA, vms: []core.VM{vm("1", uuidA)}, settings: func(b *core.Backend, _ *fake.Driver) { b.IgnoreNodes = true }}, "ignore"},
+		"found":          {world{web: newA, vms: []core.VM{vm("1", uuidA)}}, "initialise on=1"},
+		"not found":      {world{web: newA}, "wait VMNotFound"},
+		"no address yet": {world{web: newA, vms: []core.VM{fake.VM("eu", "1", uuidA)}}, "wait on=1 WaitingForAddress"},
+		"its VM is held": {
+			world: world{web: newA, others: []fake.Node{owner}, vms: []core.VM{vm("1", uuidA)}},
+			want:  "wait VMNotFound",
+		},
+		"a disproved holder": {
+			world: world{web: newB, others: []fake.Node{owner}, vms: []core.VM{vm("1", uuidB)}},
+			want:  "initialise on=1",
+		},
+		"a label overrides": {
+			world: world{web: fake.Node{New: true, UUID: uuidB, Labels: label}, vms: []core.VM{vm("1", uuidA)}},
+			want:  "initialise on=1",
+		},
+		"but not an owner": {
+			world: world{
+				web:    fake.Node{New: true, UUID: uuidB, Labels: label},
+				others: []fake.Node{owner},
+				vms:    []core.VM{vm("1", uuidA)},
+			},
+			want: "wait UUIDMismatch",
+		},
+		"another's providerID": {
+			world: world{
+				web: fake.Node{New: true, UUID: uuidB, Status: ready, ProviderID: "fake://eu/1"},
+				vms: []core.VM{vm("1", uuidA), vm("2", uuidB)},
+			},
+			want: "wait UUIDMismatch",
+		},
+		"its own VM is stopped": {
+			world: world{web: newA, vms: []core.VM{vm("web", uuidA, stopped), vm("2", uuidA)}},
+			want:  "wait VMNotFound",
+		},
+		"elimination is checked": {
+			world: world{web: newA, vms: []core.VM{vm("1", uuidA, stopped), vm("2", uuidA)}},
+			want:  "wait ReadingPlatform fetch?",
+		},
+		"not external": {
+			world: world{web: fake.Node{UUID: uuidA}, vms: []core.VM{vm("1", uuidA)}},
+			want:  "ignore KubeletNotExternal",
+		},
+		"adopted": {world{web: fake.Node{UUID: uuidA}, vms: []core.VM{vm("1", uuidA)}, settings: adopts}, "adopt on=1"},
+		"instances are off": {
+			world: world{
+				web:      newA,
+				vms:      []core.VM{vm("1", uuidA)},
+				settings: func(b *core.Backend, _ *fake.Driver) { b.IgnoreNodes = true },
+			},
+			want: "ignore",
+		},
 	}.run(t)
 }
 
 func TestLimitsAndQueuedUUIDs(t *testing.T) {
-	newA, current, silent := fake.Node{New: true, UUID: uuidA, Status: ready}, fake.Node{On: "1", UUID: uuidA, Status: ready, IP: "10.0.0.1"}, fake.Node{On: "1", UUID: uuidA}
+	newA := fake.Node{New: true, UUID: uuidA, Status: ready}
+	current := fake.Node{On: "1", UUID: uuidA, Status: ready, IP: "10.0.0.1"}
+	silent := fake.Node{On: "1", UUID: uuidA}
 	cases{
-		"as many addresses as allowed":   {world{web: newA, vms: []core.VM{vm("1", uuidA, withAddresses(256))}}, "initialise on=1"},
-		"too many for a new Node":        {world{web: newA, vms: []core.VM{vm("1", uuidA, withAddresses(10_000))}}, "wait on=1 TooManyAddresses"},
-		"an old Node keeps its own":      {world{web: current, vms: []core.VM{vm("1", uuidA, withAddresses(257))}}, "none on=1 TooManyAddresses"},
-		"a namesake is read first":       {world{web: newA, vms: []core.VM{vm("web", "", queued), vm("2", "", queued)}}, "wait ReadingPlatform fetch?"},
-		"a queued VM may be a clone":     {world{web: silent, vms: []core.VM{vm("1", uuidA, stopped), vm("2", "", queued)}}, "keep on=1 ReadingPlatform addresses"},
-		"a stopped one may be a restore": {world{web: silent, vms: []core.VM{vm("2", "", queued, stopped)}}, "keep ReadingPlatform"},
+		"as many addresses as allowed": {
+			world: world{web: newA, vms: []core.VM{vm("1", uuidA, withAddresses(256))}},
+			want:  "initialise on=1",
+		},
+		"too many for a new Node": {
+			world: world{web: newA, vms: []core.VM{vm("1", uuidA, withAddresses(10_000))}},
+			want:  "wait on=1 TooManyAddresses",
+		},
+		"an old Node keeps its own": {
+			world: world{web: current, vms: []core.VM{vm("1", uuidA, withAddresses(257))}},
+			want:  "none on=1 TooManyAddresses",
+		},
+		"a namesake is read first": {
+			world: world{web: newA, vms: []core.VM{vm("web", "", queued), vm("2", "", queued)}},
+			want:  "wait ReadingPlatform fetch?",
+		},
+		"a queued VM may be a clone": {
+			world: world{web: silent, vms: []core.VM{vm("1", uuidA, stopped), vm("2", "", queued)}},
+			want:  "keep on=1 ReadingPlatform addresses",
+		},
+		"a stopped one may be a restore": {
+			world: world{web: silent, vms: []core.VM{vm("2", "", queued, stopped)}},
+			want:  "keep ReadingPlatform",
+		},
 	}.run(t)
 
 	tagged := vm("1", uuidA, func(vm *core.VM) { vm.NodeTags = map[string]string{} })
 	for i := range maxTags + 1 {
 		tagged.NodeTags["tag"+strconv.Itoa(i)] = "true"
 	}
-	decision := world{web: newA, vms: []core.VM{tagged}, settings: func(b *core.Backend, _ *fake.Driver) { b.Nodes.Labels.Tags = []string{"*"} }}.plan()
+	allTags := func(b *core.Backend, _ *fake.Driver) { b.Nodes.Labels.Tags = []string{"*"} }
+	decision := world{web: newA, vms: []core.VM{tagged}, settings: allTags}.plan()
 	assert.Empty(t, decision.Init.Labels)
 	require.Len(t, decision.Warnings, 1)
 	assert.Contains(t, decision.Warnings[0].Message, "has 101 that nodes.labels.tags allows, and the limit is 100")
@@ -209,32 +269,71 @@ func TestLimitsAndQueuedUUIDs(t *testing.T) {
 func TestReadyNodes(t *testing.T) {
 	web := fake.Node{On: "1", UUID: uuidA, Status: ready}
 	current := fake.Node{On: "1", UUID: uuidA, Status: ready, IP: "10.0.0.1"}
-	madeAgain := fake.Node{On: "1", UUID: uuidB, Status: ready, Record: &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA}}
+	madeAgain := fake.Node{On: "1", UUID: uuidB, Status: ready}
+	madeAgain.Record = &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA}
 	uuidOff := func(b *core.Backend, _ *fake.Driver) { b.Nodes.MatchBy = nil }
 	cases{
-		"current":                    {world{web: current, vms: []core.VM{vm("1", uuidA)}}, "none on=1"},
-		"a new address":              {world{web: web, vms: []core.VM{vm("1", uuidA)}}, "update on=1 addresses"},
-		"no record yet":              {world{web: fake.Node{ProviderID: "fake://eu/1", Status: ready, IP: "10.0.0.1"}, vms: []core.VM{vm("1", uuidA)}}, "update on=1 record"},
-		"another provider's":         {world{web: fake.Node{ProviderID: "rke2://web"}, vms: []core.VM{vm("web", "")}}, "ignore"},
-		"a disproved claim":          {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch +1"},
-		"with the UUID rule off":     {world{web: web, vms: []core.VM{vm("1", uuidB)}, settings: uuidOff}, "update on=1 addresses"},
-		"its UUID is unread":         {world{web: web, vms: []core.VM{vm("1", "", unread)}}, "keep ReadingPlatform fetch?"},
-		"registered from the new VM": {world{web: madeAgain, vms: []core.VM{vm("1", uuidB)}}, "update on=1 addresses record"},
-		"gone":                       {world{web: web}, "keep VMNotFound"},
-		"restored":                   {world{web: web, vms: []core.VM{vm("2", uuidA)}}, "update on=2 StaleProviderID addresses record"},
-		"swapped":                    {world{web: web, others: []fake.Node{{Name: "db", On: "2", UUID: uuidB}}, vms: []core.VM{vm("1", uuidB), vm("2", uuidA)}, settings: reusesIDs}, "update on=2 StaleProviderID addresses record +1"},
-		"a shared UUID is no proof":  {world{web: web, others: []fake.Node{{Name: "db", On: "3", UUID: uuidA, Status: ready}}, vms: []core.VM{vm("2", uuidA), vm("3", uuidA)}}, "keep VMNotFound"},
-		"two on one VM":              {world{web: current, others: []fake.Node{{Name: "db", On: "1", UUID: uuidA}}, vms: []core.VM{vm("1", uuidA)}}, "none on=1 DuplicateNode"},
-		"a clone is noted":           {world{web: current, vms: []core.VM{vm("1", uuidA), vm("2", uuidA)}}, "update on=1 record"},
+		"current":       {world{web: current, vms: []core.VM{vm("1", uuidA)}}, "none on=1"},
+		"a new address": {world{web: web, vms: []core.VM{vm("1", uuidA)}}, "update on=1 addresses"},
+		"no record yet": {
+			world: world{
+				web: fake.Node{ProviderID: "fake://eu/1", Status: ready, IP: "10.0.0.1"},
+				vms: []core.VM{vm("1", uuidA)},
+			},
+			want: "update on=1 record",
+		},
+		"another provider's": {
+			world: world{web: fake.Node{ProviderID: "rke2://web"}, vms: []core.VM{vm("web", "")}},
+			want:  "ignore",
+		},
+		"a disproved claim": {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch +1"},
+		"with the UUID rule off": {
+			world: world{web: web, vms: []core.VM{vm("1", uuidB)}, settings: uuidOff},
+			want:  "update on=1 addresses",
+		},
+		"its UUID is unread": {world{web: web, vms: []core.VM{vm("1", "", unread)}}, "keep ReadingPlatform fetch?"},
+		"registered from the new VM": {
+			world: world{web: madeAgain, vms: []core.VM{vm("1", uuidB)}},
+			want:  "update on=1 addresses record",
+		},
+		"gone":     {world{web: web}, "keep VMNotFound"},
+		"restored": {world{web: web, vms: []core.VM{vm("2", uuidA)}}, "update on=2 StaleProviderID addresses record"},
+		"swapped": {
+			world: world{
+				web:      web,
+				others:   []fake.Node{{Name: "db", On: "2", UUID: uuidB}},
+				vms:      []core.VM{vm("1", uuidB), vm("2", uuidA)},
+				settings: reusesIDs,
+			},
+			want: "update on=2 StaleProviderID addresses record +1",
+		},
+		"a shared UUID is no proof": {
+			world: world{
+				web:    web,
+				others: []fake.Node{{Name: "db", On: "3", UUID: uuidA, Status: ready}},
+				vms:    []core.VM{vm("2", uuidA), vm("3", uuidA)},
+			},
+			want: "keep VMNotFound",
+		},
+		"two on one VM": {
+			world: world{
+				web:    current,
+				others: []fake.Node{{Name: "db", On: "1", UUID: uuidA}},
+				vms:    []core.VM{vm("1", uuidA)},
+			},
+			want: "none on=1 DuplicateNode",
+		},
+		"a clone is noted": {world{web: current, vms: []core.VM{vm("1", uuidA), vm("2", uuidA)}}, "update on=1 record"},
 	}.run(t)
 }
 
 func TestDeletion(t *testing.T) {
 	web := fake.Node{On: "1", UUID: uuidA}
-	withClone := fake.Node{On: "1", UUID: uuidA, Record: &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA, Clones: []string{"lab/eu/2"}}}
-	withElder := withClone
+	withClone, withElder := web, web
+	withClone.Record = &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA, Clones: []string{"lab/eu/2"}}
 	withElder.Record = &record.Record{Backend: "lab", Scope: "eu", ID: "1", UUID: uuidA, Elders: []string{"lab/eu/2"}}
-	onSuccessor := fake.Node{On: "1", UUID: uuidA, IP: "10.0.0.1", Record: &record.Record{Backend: "lab", Scope: "eu", ID: "2", UUID: uuidA, Rule: "successor"}}
+	onSuccessor := fake.Node{On: "1", UUID: uuidA, IP: "10.0.0.1"}
+	onSuccessor.Record = &record.Record{Backend: "lab", Scope: "eu", ID: "2", UUID: uuidA, Rule: "successor"}
 	holder := func(vm, uuid string, status v1.ConditionStatus) []fake.Node {
 		return []fake.Node{{Name: "db", On: vm, UUID: uuid, Status: status}}
 	}
@@ -257,38 +356,84 @@ func TestDeletion(t *testing.T) {
 	}
 	failed := snapshot.Result[core.VM]{Err: errDown}
 	cases{
-		"gone":           {world{web: web}, "delete"},
-		"one probe":      {world{web: web, probes: oneProbe}, "none"},
-		"a failed probe": {world{web: web, probes: func(_, last *snapshot.Probe) { last.Err = errDown }}, "keep PlatformUnreadable"},
+		"gone":      {world{web: web}, "delete"},
+		"one probe": {world{web: web, probes: oneProbe}, "none"},
+		"a failed probe": {
+			world: world{web: web, probes: func(_, last *snapshot.Probe) { last.Err = errDown }},
+			want:  "keep PlatformUnreadable",
+		},
 		"an old probe": {world{web: web, probes: func(first, last *snapshot.Probe) {
 			ago(first, 12*time.Second)
 			ago(last, 2*time.Second)
 		}}, "delete final-probe?"},
-		"an old last look":            {world{web: web, listAge: 2 * time.Second}, "delete last-look?"},
-		"no last look":                {world{web: web, listAge: 11 * time.Second}, "none"},
-		"a kubelet that reports":      {world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 7 * time.Minute}}, "keep VMNotFound"},
-		"an old heartbeat":            {world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 8 * time.Minute}}, "keep VMNotFound"},
-		"the controller is off":       {world{web: web, then: func(s *snapshot.Snapshot, _ *snapshot.Backend) { s.Controllers.Lifecycle = false }}, "none"},
-		"its ID is reused":            {world{web: web, vms: []core.VM{vm("1", uuidB)}, settings: reusesIDs}, "delete +1"},
-		"made again":                  {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch +1"},
-		"for a silent Node":           {world{web: web, others: holder("1", uuidB, ""), vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch +1"},
-		"for a Node that reports":     {world{web: web, others: holder("1", uuidB, unhealthy), vms: []core.VM{vm("1", uuidB)}}, "delete +1"},
+		"an old last look": {world{web: web, listAge: 2 * time.Second}, "delete last-look?"},
+		"no last look":     {world{web: web, listAge: 11 * time.Second}, "none"},
+		"a kubelet that reports": {
+			world: world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 7 * time.Minute}},
+			want:  "keep VMNotFound",
+		},
+		"an old heartbeat": {
+			world: world{web: fake.Node{On: "1", Status: unhealthy, HeartbeatAge: 8 * time.Minute}},
+			want:  "keep VMNotFound",
+		},
+		"the controller is off": {
+			world: world{
+				web:  web,
+				then: func(s *snapshot.Snapshot, _ *snapshot.Backend) { s.Controllers.Lifecycle = false },
+			},
+			want: "none",
+		},
+		"its ID is reused": {world{web: web, vms: []core.VM{vm("1", uuidB)}, settings: reusesIDs}, "delete +1"},
+		"made again":       {world{web: web, vms: []core.VM{vm("1", uuidB)}}, "keep UUIDMismatch +1"},
+		"for a silent Node": {
+			world: world{web: web, others: holder("1", uuidB, ""), vms: []core.VM{vm("1", uuidB)}},
+			want:  "keep UUIDMismatch +1",
+		},
+		"for a Node that reports": {
+			world: world{web: web, others: holder("1", uuidB, unhealthy), vms: []core.VM{vm("1", uuidB)}},
+			want:  "delete +1",
+		},
 		"a possible successor":        {world{web: web, vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
 		"that was seen beside":        {world{web: withClone, vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
 		"that is older than the Node": {world{web: withElder, vms: []core.VM{vm("2", uuidA)}}, "delete"},
-		"that is another's":           {world{web: web, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}}, "delete"},
-		"by a disproved claim":        {world{web: web, others: holder("2", uuidB, ready), vms: []core.VM{vm("2", uuidA)}}, "keep PossibleRestore"},
-		"a successor stays":           {world{web: onSuccessor, vms: []core.VM{vm("2", uuidA)}}, "none on=2 StaleProviderID"},
-		"a successor yields":          {world{web: onSuccessor, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}}, "delete"},
-		"an unread UUID":              {world{web: web, vms: []core.VM{vm("2", "", unread)}}, "keep ReadingPlatform fetch?"},
-		"that cannot be read":         {world{web: web, vms: []core.VM{vm("2", "", unread)}, then: readAgain(failed)}, "keep PossibleRestore fetch?"},
-		"of a stopped VM":             {world{web: web, vms: []core.VM{vm("2", "", unread, stopped)}, then: readAgain(failed)}, "delete"},
-		"that is another":             {world{web: web, vms: []core.VM{vm("2", "", unread)}, then: readAgain(snapshot.Result[core.VM]{Value: vm("2", uuidB)})}, "delete"},
-		"on an offline host":          {world{web: web, vms: []core.VM{vm("2", "", unread, on("b"))}, hosts: hosts(core.HostUnreachable)}, "delete"},
-		"the watch missed a VM":       {world{web: web, then: onlyInTheList(vm("2", uuidA))}, "keep PossibleRestore"},
-		"the watch missed its own":    {world{web: web, then: onlyInTheList(vm("1", uuidA))}, "none"},
-		"another scope just failed":   {world{web: web, then: otherScopeFailing(time.Second)}, "keep PlatformUnreadable"},
-		"another scope is down":       {world{web: web, then: otherScopeFailing(10 * time.Second)}, "delete"},
+		"that is another's": {
+			world: world{web: web, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}},
+			want:  "delete",
+		},
+		"by a disproved claim": {
+			world: world{web: web, others: holder("2", uuidB, ready), vms: []core.VM{vm("2", uuidA)}},
+			want:  "keep PossibleRestore",
+		},
+		"a successor stays": {world{web: onSuccessor, vms: []core.VM{vm("2", uuidA)}}, "none on=2 StaleProviderID"},
+		"a successor yields": {
+			world: world{web: onSuccessor, others: holder("2", uuidA, ready), vms: []core.VM{vm("2", uuidA)}},
+			want:  "delete",
+		},
+		"an unread UUID": {world{web: web, vms: []core.VM{vm("2", "", unread)}}, "keep ReadingPlatform fetch?"},
+		"that cannot be read": {
+			world: world{web: web, vms: []core.VM{vm("2", "", unread)}, then: readAgain(failed)},
+			want:  "keep PossibleRestore fetch?",
+		},
+		"of a stopped VM": {
+			world: world{web: web, vms: []core.VM{vm("2", "", unread, stopped)}, then: readAgain(failed)},
+			want:  "delete",
+		},
+		"that is another": {
+			world: world{
+				web:  web,
+				vms:  []core.VM{vm("2", "", unread)},
+				then: readAgain(snapshot.Result[core.VM]{Value: vm("2", uuidB)}),
+			},
+			want: "delete",
+		},
+		"on an offline host": {
+			world: world{web: web, vms: []core.VM{vm("2", "", unread, on("b"))}, hosts: hosts(core.HostUnreachable)},
+			want:  "delete",
+		},
+		"the watch missed a VM":     {world{web: web, then: onlyInTheList(vm("2", uuidA))}, "keep PossibleRestore"},
+		"the watch missed its own":  {world{web: web, then: onlyInTheList(vm("1", uuidA))}, "none"},
+		"another scope just failed": {world{web: web, then: otherScopeFailing(time.Second)}, "keep PlatformUnreadable"},
+		"another scope is down":     {world{web: web, then: otherScopeFailing(10 * time.Second)}, "delete"},
 	}.run(t)
 }
 
@@ -307,15 +452,28 @@ func TestTaints(t *testing.T) {
 		"a kubelet that reports": {world{web: web(unhealthy), vms: off}, "keep on=1 VMStopped"},
 		"a running clone":        {world{web: web(""), vms: append(off, vm("2", uuidA))}, "keep on=1 PossibleRestore"},
 		"one of many":            {world{web: fromTemplate, vms: append(off, vm("2", uuidA))}, "taint on=1 +1"},
-		"another machine":        {world{web: web(""), vms: []core.VM{vm("1", uuidB, stopped)}}, "keep UUIDMismatch +1"},
-		"running again":          {world{web: web("", shutdown, outOfService), vms: on, settings: withOutOfService}, "update on=1 -2"},
-		"only the list says so":  {world{web: web("", shutdown), vms: on, probes: func(_, last *snapshot.Probe) { last.VM = &off[0] }}, "none on=1"},
-		"another's taint":        {world{web: web("", shutdown, outOfService), vms: on}, "update on=1 -1"},
+		"another machine": {
+			world: world{web: web(""), vms: []core.VM{vm("1", uuidB, stopped)}},
+			want:  "keep UUIDMismatch +1",
+		},
+		"running again": {
+			world: world{web: web("", shutdown, outOfService), vms: on, settings: withOutOfService},
+			want:  "update on=1 -2",
+		},
+		"only the list says so": {
+			world: world{web: web("", shutdown), vms: on, probes: func(_, last *snapshot.Probe) { last.VM = &off[0] }},
+			want:  "none on=1",
+		},
+		"another's taint": {world{web: web("", shutdown, outOfService), vms: on}, "update on=1 -1"},
 	}.run(t)
 }
 
 func TestTheRecordListsAFewClones(t *testing.T) {
-	for clones, want := range map[int]string{0: `"name"}`, 2: `"elders":["lab/eu/0","lab/eu/1"]}`, snapshot.MaxClones + 1: `"name","manyClones":true}`} {
+	for clones, want := range map[int]string{
+		0:                      `"name"}`,
+		2:                      `"elders":["lab/eu/0","lab/eu/1"]}`,
+		snapshot.MaxClones + 1: `"name","manyClones":true}`,
+	} {
 		w := world{web: fake.Node{New: true, UUID: uuidA}, vms: []core.VM{vm("web", uuidA)}}
 		for i := range clones {
 			w.vms = append(w.vms, vm(strconv.Itoa(i), uuidA))
@@ -330,7 +488,8 @@ func TestNoRecordMakesALongCondition(t *testing.T) {
 	for _, size := range []int{300, 2500, 200_000} {
 		for _, field := range []string{"lab", "eu"} {
 			text := strings.Replace(`{"backend":"lab","scope":"eu","id":"1"}`, field, strings.Repeat("\u009b", size), 1)
-			d := world{web: fake.Node{ProviderID: "fake://eu/1", Annotations: map[string]string{record.Annotation: text}}}.plan()
+			web := fake.Node{ProviderID: "fake://eu/1", Annotations: map[string]string{record.Annotation: text}}
+			d := world{web: web}.plan()
 			require.Equal(t, Keep, d.Action)
 			assert.LessOrEqual(t, len(d.Problem.Message), 800)
 			assert.Contains(t, d.Problem.Message, record.Annotation, "the fix is still there")

@@ -45,7 +45,9 @@ func own(changes ...func(*core.VM)) []core.VM { return []core.VM{vm("1", uuidA, 
 
 func TestNotSeenRunningIsNotStopped(t *testing.T) {
 	const taint, unreachable, unknown = "taint on=1 +1", "keep on=1 PlatformUnreadable", "keep on=1 VMStateUnknown"
-	up, down, fenced := hosts(core.HostUp), hosts(core.HostUnreachable), hosts(core.HostFenced)
+	up := hosts(core.HostUp)
+	down := hosts(core.HostUnreachable)
+	fenced := hosts(core.HostFenced)
 	ended, spare := core.Copy{Host: "a", State: core.Stopped}, core.Copy{Host: "a", State: core.Stopped, Spare: true}
 	silent := core.Copy{Host: "b"}
 	unwitnessed := func(vm *core.VM) { vm.Unwitnessed = true }
@@ -68,13 +70,15 @@ func TestNotSeenRunningIsNotStopped(t *testing.T) {
 		"migrated, then powered off":     {ranOn("b"), up, own(on("a"), stopped, copies(spare)), taint},
 		"migrated unseen":                {ranOn("a"), down, own(on("a"), stopped, copies(spare, silent)), unknown},
 		"another host is silent":         {ranOn("a"), down, own(on("a"), stopped, copies(ended, silent)), taint},
-		"an older run ended here":        {ranOn("b"), up, own(on("a"), stopped, copies(ended, core.Copy{Host: "c"})), unreachable},
-		"suspended":                      {ranOn("a"), up, own(on("a"), in(core.Suspended)), "keep on=1 VMSuspended"},
-		"migrating":                      {ranOn("a"), up, own(on("a"), in(core.Changing)), "none on=1"},
-		"failed on a host that is up":    {lost, up, own(on("a"), stopped, unwitnessed), taint},
-		"failed on a hidden host":        {lost, nil, own(on("a"), stopped, unwitnessed), unknown},
-		"and then removed":               {lost, nil, own(stopped), unknown},
-		"declared dead":                  {lost, up, own(on("a"), in(core.Unknown), unwitnessed), unknown},
+		"an older run ended here": {
+			ranOn("b"), up, own(on("a"), stopped, copies(ended, core.Copy{Host: "c"})), unreachable,
+		},
+		"suspended":                   {ranOn("a"), up, own(on("a"), in(core.Suspended)), "keep on=1 VMSuspended"},
+		"migrating":                   {ranOn("a"), up, own(on("a"), in(core.Changing)), "none on=1"},
+		"failed on a host that is up": {lost, up, own(on("a"), stopped, unwitnessed), taint},
+		"failed on a hidden host":     {lost, nil, own(on("a"), stopped, unwitnessed), unknown},
+		"and then removed":            {lost, nil, own(stopped), unknown},
+		"declared dead":               {lost, up, own(on("a"), in(core.Unknown), unwitnessed), unknown},
 	} {
 		followMigration := func(b *core.Backend, _ *fake.Driver) { b.Nodes.FollowMigration = true }
 		decision := world{web: c.web, hosts: c.hosts, vms: c.vms, settings: followMigration}.plan()
@@ -110,21 +114,28 @@ func TestEveryPassingStateEnds(t *testing.T) {
 	forLong := func(first, _ *snapshot.Probe) { ago(first, proof.IdleLimit) }
 	web := ranOn("a")
 	cases{
-		"about to start":        {world{web: web, vms: idle}, "keep on=1 VMStopped"},
-		"for too long":          {world{web: web, vms: idle, probes: forLong}, "taint on=1 +1"},
-		"its host is booting":   {world{web: web, vms: onBoot, hosts: booted(40 * time.Second)}, "keep on=1 VMStopped"},
-		"its host has booted":   {world{web: web, vms: onBoot, hosts: booted(proof.BootLimit)}, "taint on=1 +1"},
-		"it has run since":      {world{web: web, vms: onBoot, hosts: booted(time.Minute), then: sawItRun}, "taint on=1 +1"},
-		"or so an old row says": {world{web: web, vms: onBoot, hosts: booted(25 * time.Second), then: sawItRun}, "keep on=1 VMStopped"},
-		"a new leader":          {world{web: web, vms: onBoot, hosts: noUptime}, "keep on=1 VMStopped"},
-		"that has seen it run":  {world{web: web, vms: onBoot, hosts: noUptime, then: sawItRun}, "taint on=1 +1"},
+		"about to start":      {world{web: web, vms: idle}, "keep on=1 VMStopped"},
+		"for too long":        {world{web: web, vms: idle, probes: forLong}, "taint on=1 +1"},
+		"its host is booting": {world{web: web, vms: onBoot, hosts: booted(40 * time.Second)}, "keep on=1 VMStopped"},
+		"its host has booted": {world{web: web, vms: onBoot, hosts: booted(proof.BootLimit)}, "taint on=1 +1"},
+		"it has run since": {
+			world: world{web: web, vms: onBoot, hosts: booted(time.Minute), then: sawItRun},
+			want:  "taint on=1 +1",
+		},
+		"or so an old row says": {
+			world: world{web: web, vms: onBoot, hosts: booted(25 * time.Second), then: sawItRun},
+			want:  "keep on=1 VMStopped",
+		},
+		"a new leader":         {world{web: web, vms: onBoot, hosts: noUptime}, "keep on=1 VMStopped"},
+		"that has seen it run": {world{web: web, vms: onBoot, hosts: noUptime, then: sawItRun}, "taint on=1 +1"},
 	}.run(t)
 }
 
 func TestAbsenceCountsOnlyWhereTheVMCouldBe(t *testing.T) {
 	web := fake.Node{On: "1", UUID: uuidA}
 	second := func(provider string) []core.Backend {
-		return []core.Backend{{Name: "far", Provider: provider, Driver: fake.New("us"), Nodes: core.DefaultNodeSettings()}}
+		far := core.Backend{Name: "far", Provider: provider, Driver: fake.New("us"), Nodes: core.DefaultNodeSettings()}
+		return []core.Backend{far}
 	}
 	failing := func(s *snapshot.Snapshot, _ *snapshot.Backend) {
 		s.Backend("far").PutList("us", nil, errDown, now.Add(-time.Hour), now.Add(-time.Hour))
@@ -134,14 +145,20 @@ func TestAbsenceCountsOnlyWhereTheVMCouldBe(t *testing.T) {
 		return func(s *snapshot.Snapshot, _ *snapshot.Backend) { s.Backend("far").BeginList("us", now.Add(-length)) }
 	}
 	cases{
-		"the same driver fails":    {world{web: web, backends: second("fake"), then: failing}, "keep PlatformUnreadable"},
+		"the same driver fails": {
+			world: world{web: web, backends: second("fake"), then: failing},
+			want:  "keep PlatformUnreadable",
+		},
 		"the same driver hangs":    {world{web: web, backends: second("fake"), then: hanging(time.Hour)}, "none"},
 		"another driver fails":     {world{web: web, backends: second("other"), then: failing}, "delete"},
 		"another driver is slow":   {world{web: web, backends: second("other"), then: hanging(time.Second)}, "none"},
 		"another driver hangs":     {world{web: web, backends: second("other"), then: hanging(patience)}, "delete"},
 		"its host is still listed": {world{web: ranOn("b"), hosts: hosts(core.HostUnreachable)}, "delete"},
 		"its host is not":          {world{web: ranOn("c"), hosts: hosts(core.HostUp)}, "keep WrongScope"},
-		"a VM of a removed host":   {world{web: ranOn("a"), hosts: hosts(core.HostUp), vms: []core.VM{vm("2", "", queued, on("c"))}}, "delete"},
+		"a VM of a removed host": {
+			world: world{web: ranOn("a"), hosts: hosts(core.HostUp), vms: []core.VM{vm("2", "", queued, on("c"))}},
+			want:  "delete",
+		},
 	}.run(t)
 }
 
@@ -168,14 +185,23 @@ func TestAPlatformIsKnownByMoreThanItsName(t *testing.T) {
 		"the pool shrinks to nothing": {world{web: web, servers: old}, "delete"},
 		"another URL comes first":     {world{web: web, servers: slices.Concat(moved, old)}, "delete"},
 		"another server":              {world{web: web, servers: moved}, "keep WrongScope"},
-		"with a stranger of its ID":   {world{web: web, servers: moved, vms: []core.VM{vm("1", uuidB)}, settings: reusesIDs}, "keep WrongScope"},
-		"with a namesake":             {world{web: readyElsewhere, servers: moved, vms: namesake}, "keep WrongScope"},
-		"that has its address":        {world{web: readyWeb, servers: moved, vms: namesake}, "update on=1 record"},
-		"with its own VM":             {world{web: web, servers: moved, vms: own(stopped)}, "taint on=1 record +1"},
-		"with another recorded VM":    {world{web: web, servers: moved, vms: theirs, others: []fake.Node{db}}, "delete"},
-		"with a new Node's VM":        {world{web: web, servers: moved, vms: theirs, others: []fake.Node{newcomer}}, "keep WrongScope"},
-		"recorded with no server":     {world{web: released, servers: old}, "keep VMNeverSeen"},
-		"beside a visible VM":         {world{web: released, servers: moved, vms: theirs, others: []fake.Node{db}}, "delete"},
+		"with a stranger of its ID": {
+			world: world{web: web, servers: moved, vms: []core.VM{vm("1", uuidB)}, settings: reusesIDs},
+			want:  "keep WrongScope",
+		},
+		"with a namesake":          {world{web: readyElsewhere, servers: moved, vms: namesake}, "keep WrongScope"},
+		"that has its address":     {world{web: readyWeb, servers: moved, vms: namesake}, "update on=1 record"},
+		"with its own VM":          {world{web: web, servers: moved, vms: own(stopped)}, "taint on=1 record +1"},
+		"with another recorded VM": {world{web: web, servers: moved, vms: theirs, others: []fake.Node{db}}, "delete"},
+		"with a new Node's VM": {
+			world: world{web: web, servers: moved, vms: theirs, others: []fake.Node{newcomer}},
+			want:  "keep WrongScope",
+		},
+		"recorded with no server": {world{web: released, servers: old}, "keep VMNeverSeen"},
+		"beside a visible VM": {
+			world: world{web: released, servers: moved, vms: theirs, others: []fake.Node{db}},
+			want:  "delete",
+		},
 	}.run(t)
 }
 
@@ -192,8 +218,11 @@ func TestAClonesNoteIsRevised(t *testing.T) {
 	cases{
 		"a dead Node looks Ready for a while": {world{web: web, vms: clone}, "keep VMNotFound"},
 		"its kubelet is heard":                {world{web: web, vms: clone, then: heard}, follows},
-		"after the last list":                 {world{web: web, vms: clone, then: heard, listAge: 5 * time.Second}, "keep VMNotFound"},
-		"it stays Ready":                      {world{web: web, vms: clone, probes: goneForLong}, follows},
+		"after the last list": {
+			world: world{web: web, vms: clone, then: heard, listAge: 5 * time.Second},
+			want:  "keep VMNotFound",
+		},
+		"it stays Ready": {world{web: web, vms: clone, probes: goneForLong}, follows},
 	}.run(t)
 }
 
@@ -225,21 +254,45 @@ func TestWhatWeSetWeTakeBack(t *testing.T) {
 		settings func(*core.Backend, *fake.Driver)
 		removed  int
 	}{
-		"ours, with the setting off":       {taints: []v1.Taint{ourShutdown, outOfServiceTaint}, vms: own(), removed: 2},
-		"ours alone":                       {taints: []v1.Taint{outOfServiceTaint}, vms: own(), removed: 1},
-		"ours, with no VM in sight":        {taints: []v1.Taint{outOfServiceTaint}, status: ready, removed: 1},
-		"ours, while the VM is off":        {taints: []v1.Taint{ourShutdown, outOfServiceTaint}, vms: own(stopped)},
-		"a heartbeat of unknown age":       {taints: []v1.Taint{ourShutdown}, status: unhealthy, vms: own(stopped)},
-		"an operator's":                    {taints: []v1.Taint{ourShutdown, operators}, status: ready, vms: own(), removed: 1},
-		"an operator's, with it on":        {taints: []v1.Taint{ourShutdown, operators}, vms: own(), settings: withOutOfService, removed: 1},
-		"an earlier release's":             {taints: []v1.Taint{shutdownTaint, operators}, vms: own(), settings: withOutOfService, removed: 2},
-		"the wrong VM has gone":            {taints: []v1.Taint{wrongVMTaint}, status: ready, vms: own(), removed: 1},
-		"the wrong VM is still there":      {taints: []v1.Taint{wrongVMTaint}, status: ready, vms: []core.VM{vm("1", uuidB)}},
-		"the wrong VM cannot be told from": {taints: []v1.Taint{wrongVMTaint}, status: ready, vms: []core.VM{vm("1", "", unread)}},
+		"ours, with the setting off": {taints: []v1.Taint{ourShutdown, outOfServiceTaint}, vms: own(), removed: 2},
+		"ours alone":                 {taints: []v1.Taint{outOfServiceTaint}, vms: own(), removed: 1},
+		"ours, with no VM in sight":  {taints: []v1.Taint{outOfServiceTaint}, status: ready, removed: 1},
+		"ours, while the VM is off":  {taints: []v1.Taint{ourShutdown, outOfServiceTaint}, vms: own(stopped)},
+		"a heartbeat of unknown age": {taints: []v1.Taint{ourShutdown}, status: unhealthy, vms: own(stopped)},
+		"an operator's": {
+			taints:  []v1.Taint{ourShutdown, operators},
+			status:  ready,
+			vms:     own(),
+			removed: 1,
+		},
+		"an operator's, with it on": {
+			taints:   []v1.Taint{ourShutdown, operators},
+			vms:      own(),
+			settings: withOutOfService,
+			removed:  1,
+		},
+		"an earlier release's": {
+			taints:   []v1.Taint{shutdownTaint, operators},
+			vms:      own(),
+			settings: withOutOfService,
+			removed:  2,
+		},
+		"the wrong VM has gone": {taints: []v1.Taint{wrongVMTaint}, status: ready, vms: own(), removed: 1},
+		"the wrong VM is still there": {
+			taints: []v1.Taint{wrongVMTaint},
+			status: ready,
+			vms:    []core.VM{vm("1", uuidB)},
+		},
+		"the wrong VM cannot be told from": {
+			taints: []v1.Taint{wrongVMTaint},
+			status: ready,
+			vms:    []core.VM{vm("1", "", unread)},
+		},
 	} {
 		taint := func(s *snapshot.Snapshot, _ *snapshot.Backend) { s.Nodes.Get("web").Spec.Taints = c.taints }
 		web := fake.Node{On: "1", UUID: uuidA, Status: c.status}
-		assert.Len(t, world{web: web, vms: c.vms, settings: c.settings, then: taint}.plan().RemoveTaints, c.removed, name)
+		decision := world{web: web, vms: c.vms, settings: c.settings, then: taint}.plan()
+		assert.Len(t, decision.RemoveTaints, c.removed, name)
 	}
 }
 
@@ -253,13 +306,19 @@ func TestAKubeletHarmsNoOtherNode(t *testing.T) {
 	restored, twins := []core.VM{vm("2", uuidA)}, []core.VM{vm("1", uuidA, stopped), vm("2", uuidA)}
 	named := []core.VM{vm("2", "", func(vm *core.VM) { vm.Name = "web" })}
 	cases{
-		"a forged record":         {world{web: silent, others: forger(""), vms: restored}, "keep PossibleRestore"},
-		"with a forged UUID":      {world{web: silent, others: forger(uuidA), vms: restored}, "keep PossibleRestore"},
-		"gets no Node tainted":    {world{web: silent, others: forger(uuidA), vms: twins}, "keep on=1 PossibleRestore addresses"},
+		"a forged record":    {world{web: silent, others: forger(""), vms: restored}, "keep PossibleRestore"},
+		"with a forged UUID": {world{web: silent, others: forger(uuidA), vms: restored}, "keep PossibleRestore"},
+		"gets no Node tainted": {
+			world: world{web: silent, others: forger(uuidA), vms: twins},
+			want:  "keep on=1 PossibleRestore addresses",
+		},
 		"locks no UUID out":       {world{web: newcomer, others: forger(""), vms: restored}, "initialise on=2"},
 		"nor a name":              {world{web: newcomer, others: forger(""), vms: named}, "initialise on=2"},
 		"another VM's providerID": {world{web: newcomer, others: squatter, vms: restored}, "initialise on=2"},
 		"gets no Node deleted":    {world{web: silent, others: squatter, vms: restored}, "keep PossibleRestore"},
-		"and yields to its owner": {world{web: squatter[0], others: []fake.Node{{Name: "db", On: "2", UUID: uuidA}}, vms: restored}, "keep UUIDMismatch"},
+		"and yields to its owner": {
+			world: world{web: squatter[0], others: []fake.Node{{Name: "db", On: "2", UUID: uuidA}}, vms: restored},
+			want:  "keep UUIDMismatch",
+		},
 	}.run(t)
 }

@@ -13,7 +13,9 @@ import (
 )
 
 func provenGone() Case {
-	return Case{Settings: core.DefaultNodeSettings(), Recorded: true, SeenHere: true, Neighbours: &snapshot.Neighbours{}}
+	return Case{
+		Settings: core.DefaultNodeSettings(), Recorded: true, SeenHere: true, Neighbours: &snapshot.Neighbours{},
+	}
 }
 
 // obstacles each break one condition. The tests of nodeplan cover the conditions on reads and lists.

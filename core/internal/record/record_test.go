@@ -11,10 +11,13 @@ import (
 )
 
 // This text is on users' Nodes. Every release must read it.
-const stored = `{"backend":"kubevirt","scope":"tenant-a","id":"vm-1","name":"vm-1","uuid":"7cdc1f83-c56c-4e5e-9f1f-60b0072ec8e6","rule":"uuid"}`
+const stored = `{"backend":"kubevirt","scope":"tenant-a","id":"vm-1","name":"vm-1",` +
+	`"uuid":"7cdc1f83-c56c-4e5e-9f1f-60b0072ec8e6","rule":"uuid"}`
 
 func TestStoredFormat(t *testing.T) {
-	vm := &core.VM{Ref: core.Ref{Scope: "tenant-a", ID: "vm-1"}, Name: "vm-1", UUID: "7cdc1f83-c56c-4e5e-9f1f-60b0072ec8e6"}
+	vm := &core.VM{
+		Ref: core.Ref{Scope: "tenant-a", ID: "vm-1"}, Name: "vm-1", UUID: "7cdc1f83-c56c-4e5e-9f1f-60b0072ec8e6",
+	}
 	written := New("kubevirt", vm, core.ByUUID)
 	assert.JSONEq(t, stored, written.String())
 
@@ -29,7 +32,8 @@ func TestADamagedRecordIsNotAMissingOne(t *testing.T) {
 	read, err := Read(nil)
 	require.NoError(t, err)
 	assert.Nil(t, read)
-	for _, text := range []string{"", "null", "{}", "[]", stored[:20], `{"backend":"kubevirt","id":"vm-1"}`, stored + strings.Repeat(" ", maxSize)} {
+	tooLong := stored + strings.Repeat(" ", maxSize)
+	for _, text := range []string{"", "null", "{}", "[]", stored[:20], `{"backend":"kubevirt","id":"vm-1"}`, tooLong} {
 		_, err := Read(map[string]string{Annotation: text})
 		assert.Error(t, err, text)
 	}

@@ -35,13 +35,14 @@ func (w *world) judgeLiving(n *node, own *machine) {
 	uniqueName := n.Name == own.name && w.find(func(m *machine) bool { return m != own && m.name == own.name }) == nil
 	findable := n.Spec.ProviderID == "" && (uniqueUUID || uniqueName && !refuted(n, own))
 	followable := uniqueUUID && recordOf(n).Backend == own.on.name && !w.isOlder(n, own)
+	recognisable := (findable || followable) && !w.seemsAnothers(n, own, true)
 	bound := n.hasAddressOf(own) && isRecorded(n, own)
 	shutDown, outOfService := n.hasTaint(cloudapi.TaintNodeShutdown), n.hasTaint(v1.TaintNodeOutOfService)
 	// A platform that shows no hosts never confirms the end of a run that it has only declared.
 	proven := own.state == core.Stopped && (!own.declared || own.on.kind != harvester)
 
 	switch {
-	case own.running() && n.alive() && (findable || followable) && !w.seemsAnothers(n, own, true) && !n.hasAddressOf(own):
+	case own.running() && n.alive() && recognisable && !n.hasAddressOf(own):
 		w.fail(n, "lacks the address of %s, with the problem %q", own, n.problem())
 	case own.running() && (n.alive() || bound && uniqueUUID) && (shutDown || outOfService):
 		w.fail(n, "is still tainted, but %s runs", own)

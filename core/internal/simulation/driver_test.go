@@ -59,7 +59,10 @@ func (d *driver) backend(outOfService bool) core.Backend {
 
 func (d *driver) Traits() core.Traits {
 	traits := core.Traits{
-		ScopeKind: "place", ReusesIDs: d.kind == proxmox, RestoresByName: d.kind == harvester, OpenScopes: d.kind == azure,
+		ScopeKind:      "place",
+		ReusesIDs:      d.kind == proxmox,
+		RestoresByName: d.kind == harvester,
+		OpenScopes:     d.kind == azure,
 	}
 	if d.kind == kubeVirt {
 		traits.DestroyerLabel = managedLabel
@@ -81,8 +84,8 @@ func (d *driver) Parse(providerID string) (core.Ref, bool) {
 	return core.Ref{Scope: home, ID: id}, scheme == d.name
 }
 
-// call answers from the world as it is when the call begins. Each question takes a time of
-// its own, so that calls which begin together always end in the same order.
+// call answers from the world as it is when the call begins. Each question takes a different
+// time, so that calls which begin together always end in the same order.
 func (d *driver) call(ctx context.Context, question string, answer func() (delay time.Duration)) {
 	d.world.mu.Lock()
 	delay, quick := answer(), 0
@@ -257,7 +260,7 @@ func (d kubeVirtDriver) GetHost(_ context.Context, _ core.Scope, name string) (c
 	return hosts[slices.IndexFunc(hosts, func(h core.Host) bool { return h.Name == name })], nil
 }
 
-// Complete takes as long as if many strangers' VMs were in line too, unless a Node waits for it.
+// Complete is slow, as if many VMs of other clusters were in line too, unless a Node waits for it.
 func (d proxmoxDriver) Complete(ctx context.Context, vm core.VM, since time.Time) (core.VM, error) {
 	if since.IsZero() {
 		pause(ctx, 40*time.Second+time.Duration(crc32.ChecksumIEEE([]byte(vm.Ref.ID))%1000))

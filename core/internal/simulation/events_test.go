@@ -29,7 +29,8 @@ func (t teller) someVM() *machine {
 	return pick(t.Rand, vms)
 }
 
-// newGuest returns nil, for a stranger's VM, now and then or if the Node's name is in use.
+// newGuest returns the guest of a new VM. It returns nil, which makes a VM that is no
+// Node's, at random or if the Node's name is in use.
 func (t teller) newGuest(vmName string) *guest {
 	g := &guest{
 		nodeName: vmName, noSMBIOS: t.chance(6), unhealthy: t.chance(5), finalized: t.chance(6),
@@ -102,7 +103,8 @@ func (t teller) recreate() {
 
 func (t teller) restore() { t.restoreVM(t.someVM()) }
 
-// restoreVM replaces a VM with its backup: in place, under another name or ID, on another platform, or outside the cloud-config.
+// restoreVM replaces a VM with its backup: in place, under another name or ID, on another
+// platform, or outside the cloud-config.
 func (t teller) restoreVM(m *machine) *machine {
 	if m == nil {
 		return nil

@@ -64,7 +64,8 @@ func (t teller) forgeRecord() {
 func (t teller) breakPlatform() {
 	p, length := pick(t.Rand, t.platforms), pick(t.Rand, lengths)
 	fault := t.IntN(5)
-	*[]*time.Time{&p.downUntil, &p.stalledUntil, &p.deafUntil, &p.slowUntil, &p.laggingUntil}[fault] = time.Now().Add(length)
+	ends := []*time.Time{&p.downUntil, &p.stalledUntil, &p.deafUntil, &p.slowUntil, &p.laggingUntil}
+	*ends[fault] = time.Now().Add(length)
 	what := []string{"is down", "has its watch stall", "has its watch lose events", "lists slowly", "lists old states"}
 	t.say("for %s, %s %s", length, p.name, what[fault])
 	if t.chance(2) {
@@ -72,7 +73,8 @@ func (t teller) breakPlatform() {
 	}
 }
 
-// breakHost has the host of a VM die or be cut off. The VM may have just moved there, and hyperccm may have been there too.
+// breakHost has the host of a VM die or be cut off. The VM may have just moved there, and
+// hyperccm may have been running there too.
 func (t teller) breakHost() {
 	m := t.someVM()
 	if m == nil || m.host == nil {

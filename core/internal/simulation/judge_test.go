@@ -13,7 +13,8 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// The judge goes by the world, by the Node objects and by what the platforms have delivered. It calls none of the rules.
+// The judge goes by the world, by the Node objects and by what the platforms have delivered.
+// It calls none of the rules.
 
 // excuse is the first column of a row of "What no evidence can decide" in docs/nodes.md. Nothing else is excused.
 type excuse string
@@ -32,7 +33,8 @@ const (
 var excuses = []excuse{sameID, sharedUUID, lateDeath, wrongLabel, outOfSight, olderCopy, unseenLoss, lastMoment}
 
 const (
-	// writeRace is how long before a write the world may change unnoticed, and listRace the same where a slow list must show it.
+	// writeRace is how long before a write the world may change unnoticed. listRace is the same
+	// for a change that only a slow list can show.
 	writeRace = 3 * time.Second
 	listRace  = writeRace + slowList + 10*time.Second
 	// longEnough is how many undisturbed seconds hyperccm gets to notice a clone.

@@ -54,7 +54,7 @@ type platform struct {
 
 type host struct {
 	name string
-	// It cannot be reached from cutAt until backAt. If it is dead, its VMs ended at cutAt.
+	// The host cannot be reached from cutAt until backAt. If it is dead, its VMs ended at cutAt.
 	cutAt, backAt, bootedAt time.Time
 	dead                    bool
 	// mutes says that the kubelets on it are cut off as well.
@@ -82,7 +82,8 @@ type machine struct {
 	announced bool
 	onBoot    bool
 	failed    bool
-	// leftOn is the host that has an old definition of it. forgotten says that its own has restarted since it ran.
+	// leftOn is the host that has an old definition of the VM. forgotten says that the VM's own
+	// host has restarted since the VM ran.
 	leftOn    *host
 	forgotten bool
 	// declared says that the platform took its last run for over without the host's word.
@@ -111,7 +112,9 @@ func (m *machine) set(state core.State) {
 	m.state, m.powered = state, time.Now()
 	m.startsAt, m.announced = time.Time{}, false
 	if state == core.Running {
-		m.failed, m.forgotten, m.declared = false, false, false
+		m.failed = false
+		m.forgotten = false
+		m.declared = false
 	}
 }
 
@@ -164,7 +167,8 @@ func (p *platform) advance() {
 		case m.on != p:
 		case m.host.down():
 			declares := p.kind == kubeVirt || p.kind == harvester
-			m.declared = m.declared || declares && m.stateAtCut != core.Stopped && now.Sub(m.host.cutAt) >= declaredAfter
+			overdue := m.stateAtCut != core.Stopped && now.Sub(m.host.cutAt) >= declaredAfter
+			m.declared = m.declared || declares && overdue
 		case !m.startsAt.IsZero() && !now.Before(m.startsAt):
 			m.set(core.Running)
 			p.world.say("%s has been started", m)

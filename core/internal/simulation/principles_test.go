@@ -165,7 +165,8 @@ var weakenings = []weakening{
 	},
 	{
 		"proof 7: silence is measured on our clock", "snapshot/node.go",
-		"	case n.HeardAt.IsZero():", "	case OFF: return n.heartbeat.Add(HeartbeatTimeout)\n	case n.HeardAt.IsZero():",
+		"	case n.HeardAt.IsZero():",
+		"	case OFF: return n.heartbeat.Add(HeartbeatTimeout)\n	case n.HeardAt.IsZero():",
 		"while its kubelet reported|was bound",
 	},
 	{

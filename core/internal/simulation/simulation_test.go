@@ -32,7 +32,8 @@ func TestSimulation(t *testing.T) {
 	total := newStats()
 	for number := setting(t, "FIRST_STORY", "0"); total.decisions < decisions; number++ {
 		if s := newStory(seed, number); s.tell(t, total, nil) != nil {
-			t.Fatalf("RAPID_SEED=%d FIRST_STORY=%d, after %d decisions:\n%s", seed, number, total.decisions, s.shrink(t))
+			t.Fatalf("RAPID_SEED=%d FIRST_STORY=%d, after %d decisions:\n%s",
+				seed, number, total.decisions, s.shrink(t))
 		}
 	}
 	t.Logf("RAPID_SEED=%d: %+v", seed, *total)

@@ -10,9 +10,12 @@ import (
 	"time"
 )
 
-var pauses = []time.Duration{0, 0, time.Second, 4 * time.Second, 12 * time.Second, 30 * time.Second, 53 * time.Second, 2 * time.Minute}
+var pauses = []time.Duration{
+	0, 0, time.Second, 4 * time.Second, 12 * time.Second, 30 * time.Second, 53 * time.Second, 2 * time.Minute,
+}
 
-// story is what happens in one world. Each step has a seed of its own, so that it does much the same when others are left out.
+// story is what happens in one world. Each step has a seed of its own, so that it does much
+// the same when other steps are left out.
 type story struct {
 	kinds []kind
 	// crowded makes the UUIDs of Proxmox VE slow to read.

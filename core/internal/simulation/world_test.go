@@ -63,7 +63,8 @@ type node struct {
 	beside map[*machine]int
 	// elders holds the machines that had its VM's UUID when it was bound, and whether hyperccm could see that.
 	elders map[*machine]bool
-	// seenOn is the host on which hyperccm could last see its VM, and seenDeclared says that it could see that declared dead.
+	// seenOn is the host on which hyperccm could last see the Node's VM. seenDeclared says that
+	// hyperccm could see that VM declared dead.
 	seenOn       *host
 	seenDeclared bool
 	// misled is set once the Node has been taken for another machine that nothing tells from its own.
@@ -246,7 +247,9 @@ func (w *world) report(m *machine) {
 		w.edit(n, func(object *v1.Node) {
 			heartbeat := metav1.NewTime(time.Now().Add(m.guest.skew))
 			object.Status.NodeInfo.SystemUUID = uuid
-			object.Status.Conditions[0] = v1.NodeCondition{Type: v1.NodeReady, Status: status, LastHeartbeatTime: heartbeat}
+			object.Status.Conditions[0] = v1.NodeCondition{
+				Type: v1.NodeReady, Status: status, LastHeartbeatTime: heartbeat,
+			}
 		})
 	}
 }
@@ -258,7 +261,10 @@ func (w *world) register(m *machine) *node {
 			Name: m.guest.nodeName, UID: types.UID(strconv.Itoa(w.next())),
 			Labels: m.guest.labels, CreationTimestamp: metav1.Now(),
 		},
-		Spec:   v1.NodeSpec{ProviderID: m.guest.providerID, Taints: []v1.Taint{{Key: cloudapi.TaintExternalCloudProvider}}},
+		Spec: v1.NodeSpec{
+			ProviderID: m.guest.providerID,
+			Taints:     []v1.Taint{{Key: cloudapi.TaintExternalCloudProvider}},
+		},
 		Status: v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady}}},
 	}}
 	if m.guest.finalized {

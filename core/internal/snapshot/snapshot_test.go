@@ -21,17 +21,21 @@ var now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 func TestIndexForgetsOldKeys(t *testing.T) {
 	index := NewIndex()
 	vm := fake.VM("eu", "1", fake.UUIDA)
-	vm.Name, vm.Hostname, vm.UUIDDue = "Old", "old.example.com", true
+	vm.Name = "Old"
+	vm.Hostname = "old.example.com"
+	vm.UUIDDue = true
 	assert.True(t, index.Put(vm))
 	assert.False(t, index.Put(vm))
 	assert.Len(t, index.ByName("OLD"), 1)
 	assert.Len(t, index.ByHostname("old"), 1)
 
-	vm.Name, vm.Hostname, vm.UUID, vm.UUIDDue = "new", "", "", false
+	vm = fake.VM("eu", "1", "")
+	vm.Name = "new"
 	assert.True(t, index.Put(vm))
 	assert.Len(t, index.ByName("new"), 1)
 	for _, stale := range [][]*core.VM{
-		index.ByName("old"), index.ByHostname("old"), index.ByUUID(fake.UUIDA), index.ByUUID(""), index.ByHostname(""), index.UUIDUnread(),
+		index.ByName("old"), index.ByHostname("old"), index.ByUUID(fake.UUIDA),
+		index.ByUUID(""), index.ByHostname(""), index.UUIDUnread(),
 	} {
 		assert.Empty(t, stale)
 	}
