@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -28,17 +29,20 @@ type Demand struct {
 	Owner       Owner
 	// Services want a load balancer, and Leaving have one to give up. Both come oldest first.
 	Services, Leaving []*v1.Service
-	// Held keep the load balancer that they have, but nothing beyond what they now ask for. They need no Outcome.
+	// Held are Services that no backend can take as they now are. Each keeps the load balancer that it has, but
+	// must not stay open to more than it now asks for. They need no Outcome.
 	Held    []*v1.Service
 	Members []Member
 }
 
-// CompareAge orders Services from the oldest on. Where two ask for one thing, the first gets it.
-func CompareAge(a, b *v1.Service) int {
-	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
+// CompareAge orders Services or Nodes from the oldest on. Where two ask for one thing, the first gets it.
+// It goes only by what the API server sets. That counts whole seconds, so the UID decides a tie.
+func CompareAge[T metav1.Object](a, b T) int {
+	return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetUID(), b.GetUID()))
 }
 
-// Outcome is the state of one Service after a sync. For a Service that is being removed, no error means that the removal is complete.
+// Outcome is the state of one Service after a sync. For a Service that is leaving, no error means that its
+// load balancer is gone.
 type Outcome struct {
 	Balance
 	Err error

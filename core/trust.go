@@ -1,6 +1,7 @@
 package core
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -26,13 +27,22 @@ func (o Owner) IsForeign(mark string) bool { return mark != "" && o.UID != "" &&
 // ShareWithAnnotation on a Service lists the other namespaces whose Services may share its address.
 const ShareWithAnnotation = "hyperccm.io/share-with"
 
-// MostSharers is how many namespaces of that list count.
-const MostSharers = 100
+// mostSharers is how many namespaces of that list count.
+const mostSharers = 100
 
 // SharesWith reports whether a Service lets those of a namespace share its address.
 func SharesWith(holder *v1.Service, namespace string) bool {
-	listed := strings.SplitN(holder.Annotations[ShareWithAnnotation], ",", MostSharers+1)
-	return holder.Namespace == namespace || slices.ContainsFunc(listed[:min(len(listed), MostSharers)], func(name string) bool {
-		return strings.TrimSpace(name) == namespace
-	})
+	listed := strings.SplitN(holder.Annotations[ShareWithAnnotation], ",", mostSharers+1)
+	listed = listed[:min(len(listed), mostSharers)]
+	isNamespace := func(name string) bool { return strings.TrimSpace(name) == namespace }
+	return holder.Namespace == namespace || slices.ContainsFunc(listed, isNamespace)
+}
+
+// StillOpen returns the error of a Service that could not be served, given how the attempt to narrow it ended.
+// If that failed too, and for another reason, the error says so.
+func StillOpen(why, narrowErr error) error {
+	if narrowErr == nil || narrowErr.Error() == why.Error() {
+		return why
+	}
+	return fmt.Errorf("%w; and it may be open to more than it asks for: %w", why, narrowErr)
 }

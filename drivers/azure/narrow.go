@@ -2,7 +2,6 @@ package azure
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
@@ -57,7 +56,7 @@ func (r *round) narrowSources(ctx context.Context, s *plan.Service, side plan.Si
 }
 
 func (r *round) noteStillOpen(s *plan.Service, err error) {
-	if why := r.outcomes[s.UID].Err; err != nil && why != nil && why.Error() != err.Error() {
-		r.outcomes[s.UID] = core.Outcome{Err: fmt.Errorf("%w; and it may be open to more than it asks for: %w", why, err)}
+	if why := r.outcomes[s.UID].Err; err != nil && why != nil {
+		r.outcomes[s.UID] = core.Outcome{Err: core.StillOpen(why, err)}
 	}
 }

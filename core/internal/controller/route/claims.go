@@ -1,17 +1,17 @@
 package route
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/kube"
 )
 
-// verdict is what becomes of a Node's pod CIDRs. A kubelet can register with any, so each is only a claim.
+// verdict says which of a Node's pod CIDRs are routed. A kubelet can register with any, so each is only a claim.
 type verdict struct {
 	granted []netip.Prefix
 	// outside is set if one lies outside the cluster's ranges, and taken if one overlaps that of an older Node.
@@ -22,7 +22,7 @@ type verdict struct {
 func judgeClaims(cluster []netip.Prefix, nodes []*v1.Node) map[string]verdict {
 	verdicts := make(map[string]verdict, len(nodes))
 	holders := holders{exact: map[netip.Prefix]holder{}, within: map[netip.Prefix]holder{}}
-	for _, node := range slices.SortedFunc(slices.Values(nodes), compareAge) {
+	for _, node := range slices.SortedFunc(slices.Values(nodes), core.CompareAge) {
 		var v verdict
 		for _, cidr := range kube.PodCIDRs(node) {
 			if !slices.ContainsFunc(cluster, func(whole netip.Prefix) bool { return kube.IsInside(cidr, whole) }) {
@@ -40,11 +40,6 @@ func judgeClaims(cluster []netip.Prefix, nodes []*v1.Node) map[string]verdict {
 		verdicts[node.Name] = v
 	}
 	return verdicts
-}
-
-// compareAge goes by what the API server sets. Its clock counts seconds, so the UID decides a tie.
-func compareAge(a, b *v1.Node) int {
-	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
 }
 
 type holder struct {

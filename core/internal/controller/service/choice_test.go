@@ -42,11 +42,13 @@ func TestWhichBackendDoesWhat(t *testing.T) {
 			service.Spec.LoadBalancerClass = &c.class
 		}
 		if c.note != none {
-			service.Finalizers, service.Annotations[servedAnnotation] = []string{servicehelpers.LoadBalancerCleanupFinalizer}, c.note
+			service.Finalizers = []string{servicehelpers.LoadBalancerCleanupFinalizer}
+			service.Annotations[servedAnnotation] = c.note
 		}
 		got, names := "", []string{"a", "b"}[:len(c.backends)]
 		for _, backend := range names {
-			got += roleOf(&Controller{Options: Options{Backend: backend, Backends: names, Default: "a", Settings: c.backends}}, service)
+			options := Options{Backend: backend, Backends: names, Default: "a", Settings: c.backends}
+			got += roleOf(&Controller{Options: options}, service)
 		}
 		assert.Equal(t, c.want, got, name)
 	}
@@ -56,12 +58,12 @@ func roleOf(c *Controller, service *v1.Service) string {
 	switch {
 	case c.isUnproven(service):
 		return c.Backend + " asks"
-	case c.needsCleanup(service):
+	case c.pathOf(service) == releasePath:
 		return c.Backend + " cleans"
-	case c.isMisdirected(service):
-		return c.Backend + " warns"
 	case c.wantsBalancer(service):
 		return c.Backend + " serves"
+	case c.pathOf(service) == servePath:
+		return c.Backend + " warns"
 	}
 	return ""
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,6 +32,10 @@ type platform struct {
 	usesEndpoints bool
 	// delay is how long Ensure takes.
 	delay time.Duration
+	// withhold and narrowErr are what Narrow returns.
+	withhold  bool
+	narrowErr error
+	narrowed  atomic.Bool
 
 	mu      sync.Mutex
 	ensured int
@@ -52,6 +57,11 @@ func (p *platform) Ensure(_ context.Context, service *v1.Service) (core.Balance,
 		return core.Balance{}, errors.New("asked before the finalizer was there")
 	}
 	return p.outcome.Balance, p.outcome.Err
+}
+
+func (p *platform) Narrow(context.Context, *v1.Service) (bool, error) {
+	p.narrowed.Store(true)
+	return p.withhold, p.narrowErr
 }
 
 func (p *platform) syncs() int {
@@ -86,11 +96,18 @@ type result struct {
 	events string
 }
 
-func TestBothReconcilersAgree(t *testing.T) {
-	ready := core.Outcome{Balance: core.Balance{Status: &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{IP: "192.0.2.1"}}}}}
+func TestBothKindsOfBalancerTakeTheSamePaths(t *testing.T) {
+	status := v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{IP: "192.0.2.1"}}}
+	ready := core.Outcome{Balance: core.Balance{Status: &status}}
+	pending := core.Outcome{Balance: core.Balance{Pending: "soon"}}
 	failing := core.Outcome{Err: errors.New("down")}
+	overtaken := core.Outcome{Err: core.ErrOvertaken}
+	unchanged := func(*v1.Service) {}
+	ofAnotherClass := func(s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/other") }
 	leaving := func(s *v1.Service) {
-		s.Spec.Type, s.Finalizers, s.Status.LoadBalancer = v1.ServiceTypeClusterIP, []string{servicehelpers.LoadBalancerCleanupFinalizer}, *ready.Status
+		s.Spec.Type = v1.ServiceTypeClusterIP
+		s.Finalizers = []string{servicehelpers.LoadBalancerCleanupFinalizer}
+		s.Status.LoadBalancer = status
 	}
 	choosing := func(backend string) func(*v1.Service) {
 		return func(s *v1.Service) { s.Annotations = map[string]string{core.BackendKey: backend} }
@@ -100,22 +117,27 @@ func TestBothReconcilersAgree(t *testing.T) {
 		outcome core.Outcome
 		want    result
 	}{
-		"ready":             {choosing(""), ready, result{ensured: true, finalizer: true, address: true, events: "Ensuring Ensured"}},
-		"pending":           {choosing(""), core.Outcome{Balance: core.Balance{Pending: "soon"}}, result{ensured: true, finalizer: true, events: "Ensuring Pending"}},
-		"failing":           {choosing(""), failing, result{ensured: true, finalizer: true, events: "Ensuring SyncFailed"}},
-		"overtaken":         {choosing(""), core.Outcome{Err: core.ErrOvertaken}, result{ensured: true, finalizer: true, events: "Ensuring"}},
-		"leaving":           {leaving, ready, result{removed: true, events: "Deleting Deleted"}},
-		"failing to leave":  {leaving, failing, result{removed: true, finalizer: true, address: true, events: "Deleting SyncFailed"}},
+		"ready": {unchanged, ready, result{ensured: true, finalizer: true, address: true, events: "Ensuring Ensured"}},
+
+		"pending":   {unchanged, pending, result{ensured: true, finalizer: true, events: "Ensuring Pending"}},
+		"failing":   {unchanged, failing, result{ensured: true, finalizer: true, events: "Ensuring SyncFailed"}},
+		"overtaken": {unchanged, overtaken, result{ensured: true, finalizer: true, events: "Ensuring"}},
+
+		"leaving": {leaving, ready, result{removed: true, events: "Deleting Deleted"}},
+		"failing to leave": {
+			leaving, failing, result{removed: true, finalizer: true, address: true, events: "Deleting SyncFailed"},
+		},
+
 		"another backend's": {choosing("other"), ready, result{}},
 		"no such backend":   {choosing("typo"), ready, result{events: "SyncFailed"}},
-		"another class":     {func(s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/other") }, ready, result{}},
+		"another class":     {ofAnotherClass, ready, result{}},
 	} {
-		for kind, batch := range map[string]bool{"per Service": false, "batch": true} {
+		for kind, shared := range map[string]bool{"Balancer": false, "SharedBalancer": true} {
 			t.Run(name+", "+kind, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					service := newService()
 					c.change(service)
-					assert.Equal(t, c.want, reconcileFor(t, 5*time.Minute, service, &platform{outcome: c.outcome}, batch))
+					assert.Equal(t, c.want, resultOf(t, service, &platform{outcome: c.outcome}, shared))
 				})
 			})
 		}
@@ -123,7 +145,10 @@ func TestBothReconcilersAgree(t *testing.T) {
 }
 
 func newService() *v1.Service {
-	return &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "web", UID: "web"}, Spec: v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer}}
+	return &v1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "web", UID: "web"},
+		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer},
+	}
 }
 
 type rig struct {
@@ -131,17 +156,18 @@ type rig struct {
 	controller *Controller
 }
 
-func start(t *testing.T, service *v1.Service, p *platform, batch bool) rig {
+func start(t *testing.T, service *v1.Service, p *platform, shared bool) rig {
 	r := controllertest.New(t, core.DefaultNodeSettings())
 	factory := informers.NewSharedInformerFactory(r.Cluster, 0)
 	_, err := r.Cluster.CoreV1().Services(service.Namespace).Create(t.Context(), service, metav1.CreateOptions{})
 	require.NoError(t, err)
+	members := func() ([]core.Member, bool) { return []core.Member{{Name: "one"}}, true }
 	options := Options{
 		Backend: "lab", Backends: []string{"lab", "other"}, Default: "lab", Balancer: p, Interval: time.Minute,
-		Cluster: core.Cluster{Client: r.Cluster, Members: func() ([]core.Member, bool) { return []core.Member{{Name: "one"}}, true }},
+		Cluster: core.Cluster{Client: r.Cluster, Members: members},
 		Writer:  r.Cluster, Recorder: r.Recorder, Informers: factory,
 	}
-	if batch {
+	if shared {
 		options.Balancer, options.SharedBalancer = nil, p
 	}
 	controller, err := NewController(options)
@@ -164,24 +190,92 @@ func (r rig) edit(t *testing.T, change func(*v1.Service)) {
 	require.NoError(t, err)
 }
 
-func reconcileFor(t *testing.T, length time.Duration, service *v1.Service, p *platform, batch bool) result {
-	r := start(t, service, p, batch)
-	time.Sleep(length)
+// resultOf runs a controller until every retry has been made several times.
+func resultOf(t *testing.T, service *v1.Service, p *platform, shared bool) result {
+	r := start(t, service, p, shared)
+	time.Sleep(5 * time.Minute)
 	service = r.service(t)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	got := result{ensured: p.ensured > 0, removed: p.removed, finalizer: servicehelpers.HasLBFinalizer(service), address: len(service.Status.LoadBalancer.Ingress) > 0}
+	var reasons []string
 	for _, event := range r.Events() {
-		got.events = strings.TrimSpace(got.events + " " + strings.ReplaceAll(strings.Fields(event)[1], "LoadBalancer", ""))
+		reasons = append(reasons, strings.ReplaceAll(strings.Fields(event)[1], "LoadBalancer", ""))
 	}
-	return got
+	return result{
+		ensured:   p.ensured > 0,
+		removed:   p.removed,
+		finalizer: servicehelpers.HasLBFinalizer(service),
+		address:   len(service.Status.LoadBalancer.Ingress) > 0,
+		events:    strings.Join(reasons, " "),
+	}
+}
+
+func TestARefusedServiceIsNarrowed(t *testing.T) {
+	const failed = "Warning SyncLoadBalancerFailed "
+	down := errors.New("down")
+	for name, c := range map[string]struct {
+		platform               *platform
+		annotations            map[string]string
+		narrowed, keepsAddress bool
+		event                  string
+	}{
+		"the platform refuses": {
+			platform: &platform{outcome: core.Outcome{Err: down}},
+			narrowed: true, keepsAddress: true, event: failed + "down",
+		},
+		"it must be withheld": {
+			platform: &platform{outcome: core.Outcome{Err: down}, withhold: true},
+			narrowed: true, event: failed + "down",
+		},
+		"narrowing fails too": {
+			platform: &platform{outcome: core.Outcome{Err: down}, narrowErr: errors.New("locked")},
+			narrowed: true, keepsAddress: true,
+			event: failed + "down; and it may be open to more than it asks for: locked",
+		},
+		"it names no backend that exists": {
+			platform: &platform{withhold: true}, annotations: map[string]string{core.BackendKey: "typo"},
+			narrowed: true, event: failed + `the annotation hyperccm.io/backend is "typo"`,
+		},
+		"its load balancer is on a backend that is gone": {
+			platform: &platform{withhold: true}, annotations: map[string]string{servedAnnotation: `{"backend":"old"}`},
+			keepsAddress: true, event: failed + `its backend "old" is no longer in the cloud-config`,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				service := newService()
+				service.Finalizers = []string{servicehelpers.LoadBalancerCleanupFinalizer}
+				service.Annotations = c.annotations
+				service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: "192.0.2.1"}}
+				r := start(t, service, c.platform, false)
+				time.Sleep(time.Minute)
+
+				assert.Equal(t, c.narrowed, c.platform.narrowed.Load())
+				assert.Equal(t, c.keepsAddress, len(r.service(t).Status.LoadBalancer.Ingress) > 0)
+				events := r.Events()
+				require.Len(t, events, 1)
+				assert.Contains(t, events[0], c.event)
+			})
+		})
+	}
+}
+
+func TestA404FromThePlatformIsTriedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &platform{outcome: core.Outcome{Err: apierrors.NewNotFound(v1.Resource("services"), "infra")}}
+		r := start(t, newService(), p, false)
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, 4, p.syncs(), "at once, and after 1, 3 and 7 s")
+		assert.Contains(t, r.Events(), `Warning SyncLoadBalancerFailed services "infra" not found`)
+	})
 }
 
 func TestEventsFollowCausesAndNotSyncs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service := newService()
 		service.Finalizers = []string{servicehelpers.LoadBalancerCleanupFinalizer}
-		p := &platform{outcome: core.Outcome{Balance: core.Balance{Annotations: map[string]string{"example.com/ours": "x"}}}}
+		p := &platform{}
+		p.outcome.Annotations = map[string]string{"example.com/ours": "x"}
 		r := start(t, service, p, false)
 		time.Sleep(time.Minute)
 		assert.Positive(t, p.syncs())
@@ -189,20 +283,26 @@ func TestEventsFollowCausesAndNotSyncs(t *testing.T) {
 
 		r.edit(t, func(s *v1.Service) { s.Spec.Ports = []v1.ServicePort{{Port: 80}} })
 		time.Sleep(time.Minute)
-		assert.Equal(t, []string{"Normal EnsuringLoadBalancer Ensuring load balancer", "Normal EnsuredLoadBalancer Ensured load balancer"}, r.Events())
+		assert.Equal(t, []string{
+			"Normal EnsuringLoadBalancer Ensuring load balancer",
+			"Normal EnsuredLoadBalancer Ensured load balancer",
+		}, r.Events())
 
 		r.Cluster.PrependReactor("patch", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
 			return true, nil, apierrors.NewInternalError(errors.New("a webhook is down"))
 		})
 		r.edit(t, func(s *v1.Service) { s.Annotations = nil })
 		time.Sleep(time.Minute)
-		assert.Contains(t, r.Events(), "Warning SyncLoadBalancerFailed the write to this Service failed: Internal error occurred: a webhook is down")
+		assert.Contains(t, r.Events(), "Warning SyncLoadBalancerFailed "+
+			"the write to this Service failed: Internal error occurred: a webhook is down")
 	})
 }
 
 func TestAWriteToAServiceThatKeepsBeingUndoneIsBackedOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, newService(), &platform{outcome: core.Outcome{Balance: core.Balance{Labels: map[string]string{"ours": "x"}}}}, false)
+		p := &platform{}
+		p.outcome.Labels = map[string]string{"ours": "x"}
+		r := start(t, newService(), p, false)
 		undone := 0
 		for range 600 {
 			time.Sleep(100 * time.Millisecond)
@@ -212,7 +312,8 @@ func TestAWriteToAServiceThatKeepsBeingUndoneIsBackedOff(t *testing.T) {
 			}
 		}
 		assert.InDelta(t, 6, undone, 1, "three times at once, and then at doubling intervals")
-		assert.Contains(t, strings.Join(r.Events(), "\n"), "keeps undoing hyperccm's change to Service ns/web (metadata.labels.ours)")
+		assert.Contains(t, strings.Join(r.Events(), "\n"),
+			"keeps undoing hyperccm's change to Service ns/web (metadata.labels.ours)")
 	})
 }
 
@@ -220,7 +321,8 @@ func TestAChangeDuringARetryThatSucceedsIsNotLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service := newService()
 		service.Labels = map[string]string{"ours": "x"}
-		p := &platform{delay: 10 * time.Second, outcome: core.Outcome{Balance: core.Balance{Labels: map[string]string{"ours": "x"}}, Err: errors.New("down")}}
+		p := &platform{delay: 10 * time.Second, outcome: core.Outcome{Err: errors.New("down")}}
+		p.outcome.Labels = map[string]string{"ours": "x"}
 		r := start(t, service, p, false)
 
 		// The first try has failed by now, and the second is under way.

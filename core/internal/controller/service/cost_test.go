@@ -31,8 +31,9 @@ func TestAChangeSyncsOnlyTheServicesThatItCanConcern(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p := &platform{usesEndpoints: kind == 1}
 				r := start(t, newService(), p, kind == 2)
+				labels := map[string]string{discoveryv1.LabelServiceName: "web"}
 				_, err := r.Cluster.DiscoveryV1().EndpointSlices("ns").Create(t.Context(), &discoveryv1.EndpointSlice{
-					ObjectMeta: metav1.ObjectMeta{Name: "web", Labels: map[string]string{discoveryv1.LabelServiceName: "web"}},
+					ObjectMeta: metav1.ObjectMeta{Name: "web", Labels: labels},
 					Endpoints:  []discoveryv1.Endpoint{{NodeName: new("one")}},
 				}, metav1.CreateOptions{})
 				require.NoError(t, err)

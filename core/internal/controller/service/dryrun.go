@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -22,8 +23,9 @@ const mostSyncs = 3
 type Report struct {
 	Service *v1.Service
 	Backend string
-	// Leaving says that the Service would give up its load balancer, and MovesTo names the backend that would then serve it.
+	// Leaving says that the Service would give up its load balancer.
 	Leaving bool
+	// MovesTo names the backend that would then serve it, if any.
 	MovesTo string
 	Outcome core.Outcome
 	// Changes are those to the platform, and last those to the Service.
@@ -53,7 +55,8 @@ func (r Report) Renumbers() bool {
 // DryRun returns what Run would do for each of the backend's Services, oldest first, and to what they
 // share. It is called in place of Run, once the informers have synced and the platform has been read.
 func (c *Controller) DryRun(ctx context.Context) (reports []*Report, shared []core.Change) {
-	c.readOwner(ctx)
+	c.Cluster.Owner.UID = awaitClusterUID(ctx, c.Cluster.Client)
+	// To start the adapter of a SharedBalancer would start its rounds, which write.
 	if c.SharedBalancer == nil {
 		c.Balancer.Start(ctx, c.Cluster)
 	}
@@ -71,30 +74,32 @@ func (c *Controller) DryRun(ctx context.Context) (reports []*Report, shared []co
 			report.after = c.released(report.after)
 		}
 		if fields := core.ChangedFields(report.Service, report.after); len(fields) > 0 {
-			report.Changes = append(report.Changes, core.Change{Object: objectOf(report.Service), Verb: core.Update, Fields: fields})
+			change := core.Change{Object: objectOf(report.Service), Verb: core.Update, Fields: fields}
+			report.Changes = append(report.Changes, change)
 		}
 	}
 	return reports, shared
 }
 
-// classify follows reconcile up to the first call that would change the platform. It returns nil for a Service that is not this controller's.
+// classify follows reconcile up to the first call that would change the platform.
+// It returns nil for a Service that is not this controller's.
 func (c *Controller) classify(ctx context.Context, service *v1.Service) *Report {
 	report := &Report{Service: service, Backend: c.Backend, after: service}
 	if c.isUnproven(service) {
 		if found, _ := c.hasObject(ctx, service); found {
-			report.after = withNote(service, provenNote(service))
+			report.after = proven(service)
 		}
 	}
-	switch {
-	case c.needsCleanup(report.after):
+	switch c.pathOf(report.after) {
+	case servePath:
+		if report.Outcome.Err = c.checkChoice(report.after); report.Outcome.Err == nil {
+			report.after = c.claimed(report.after)
+		}
+	case releasePath:
 		report.Leaving = true
 		if c.isBalanced(service) {
 			report.MovesTo = c.chosen(report.after).Backend
 		}
-	case c.isMisdirected(report.after):
-		report.Outcome.Err = c.checkChoice(report.after)
-	case c.wantsBalancer(report.after):
-		report.after = c.claimed(report.after)
 	default:
 		return nil
 	}
@@ -117,13 +122,13 @@ func (c *Controller) previewSync(ctx context.Context, reports []*Report) (shared
 		}
 	}
 	preview := c.preview(ctx, demand)
-	byService := map[string][]core.Change{}
+	changes := map[types.UID][]core.Change{}
 	for _, planned := range preview.Changes {
-		byService[string(planned.Service)] = append(byService[string(planned.Service)], planned)
+		changes[planned.Service] = append(changes[planned.Service], planned)
 	}
 	settled = true
 	for _, report := range reports {
-		report.Outcome, report.Changes = preview.Outcomes[report.Service.UID], byService[string(report.Service.UID)]
+		report.Outcome, report.Changes = preview.Outcomes[report.Service.UID], changes[report.Service.UID]
 		if !report.Leaving && report.Outcome.Err == nil {
 			next := c.balanced(report.after, report.Outcome.Balance)
 			settled = settled && equality.Semantic.DeepEqual(next.ObjectMeta, report.after.ObjectMeta)
@@ -132,5 +137,5 @@ func (c *Controller) previewSync(ctx context.Context, reports []*Report) (shared
 			report.after = c.withheld(report.after)
 		}
 	}
-	return byService[""], settled
+	return changes[""], settled
 }

@@ -20,8 +20,9 @@ func (c *Controller) watchSlices() error {
 	c.slices = c.Informers.Discovery().V1().EndpointSlices().TypedInformer()
 	changed := func(slice *discoveryv1.EndpointSlice) {
 		if slice == nil {
+			// The watch has missed a deletion and does not know whose slice it was, so any Service may be concerned.
 			c.Changed(state.Change{AllMembers: true})
-		} else if service, err := c.lister.Services(slice.Namespace).Get(slice.Labels[discoveryv1.LabelServiceName]); err == nil {
+		} else if service := c.byKey(serviceKeyOf(slice)); service != nil {
 			c.enqueueUnlessFailing(service)
 		}
 	}
@@ -32,7 +33,7 @@ func (c *Controller) watchSlices() error {
 	})
 	return errors.Join(err, c.slices.AddTypedIndexers(cache.TypedIndexers[*discoveryv1.EndpointSlice]{
 		byService + c.Backend: func(slice *discoveryv1.EndpointSlice) ([]string, error) {
-			return []string{slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]}, nil
+			return []string{serviceKeyOf(slice)}, nil
 		},
 		byNode + c.Backend: func(slice *discoveryv1.EndpointSlice) (nodes []string, _ error) {
 			for _, endpoint := range slice.Endpoints {
@@ -43,7 +44,12 @@ func (c *Controller) watchSlices() error {
 	}))
 }
 
-// servicesOn returns the Services that have an endpoint on any of the Nodes, or on none at all.
+func serviceKeyOf(slice *discoveryv1.EndpointSlice) string {
+	return slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
+}
+
+// servicesOn returns the Services that a change to these Nodes can concern. Those have an endpoint on one of
+// them, or an endpoint that is reached through any worker.
 func (c *Controller) servicesOn(nodes sets.Set[string]) []*v1.Service {
 	if len(nodes) == 0 {
 		return nil
@@ -57,8 +63,7 @@ func (c *Controller) servicesOn(nodes sets.Set[string]) []*v1.Service {
 	for _, node := range concerned {
 		found, _ := c.slices.GetIndexer().ByIndex(byNode+c.Backend, node) // The index exists.
 		for _, item := range found {
-			slice := item.(*discoveryv1.EndpointSlice)
-			if service, err := c.lister.Services(slice.Namespace).Get(slice.Labels[discoveryv1.LabelServiceName]); err == nil {
+			if service := c.byKey(serviceKeyOf(item.(*discoveryv1.EndpointSlice))); service != nil {
 				services.Insert(service)
 			}
 		}
@@ -66,12 +71,12 @@ func (c *Controller) servicesOn(nodes sets.Set[string]) []*v1.Service {
 	return services.UnsortedList()
 }
 
-// endpoints goes by each Node's binding, not its name.
+// endpoints is core.Cluster.Endpoints. It takes the VM that each Node is bound to, which may have another name.
 func (c *Controller) endpoints(service *v1.Service) ([]core.Endpoint, bool) {
 	if !c.IsCurrent() || !c.slices.HasSynced() {
 		return nil, false
 	}
-	found, _ := c.slices.GetIndexer().ByIndex(byService+c.Backend, service.Namespace+"/"+service.Name) // The index exists.
+	found, _ := c.slices.GetIndexer().ByIndex(byService+c.Backend, keyOf(service)) // The index exists.
 	podsByNode := map[string][]discoveryv1.EndpointConditions{}
 	for _, item := range found {
 		for _, pod := range item.(*discoveryv1.EndpointSlice).Endpoints {
@@ -89,7 +94,8 @@ func (c *Controller) endpoints(service *v1.Service) ([]core.Endpoint, bool) {
 			byRef[endpoint.VM.Ref] = withPods(endpoint, pods)
 		}
 	}
-	return slices.SortedFunc(maps.Values(byRef), func(a, b core.Endpoint) int { return cmp.Compare(a.VM.Ref.ID, b.VM.Ref.ID) }), true
+	byID := func(a, b core.Endpoint) int { return cmp.Compare(a.VM.Ref.ID, b.VM.Ref.ID) }
+	return slices.SortedFunc(maps.Values(byRef), byID), true
 }
 
 // waysTo returns the VMs through which a Service's Pods on a Node are reached. That is any worker for a Pod on
@@ -104,7 +110,7 @@ func (c *Controller) waysTo(node string, service *v1.Service) []core.Endpoint {
 	return append(own, c.EndpointsOf("")...)
 }
 
-// withPods reads a condition that is not set as the EndpointSlice API says to.
+// withPods adds the conditions of Pods to their endpoint. One that is not set has the EndpointSlice API's default.
 func withPods(endpoint core.Endpoint, pods []discoveryv1.EndpointConditions) core.Endpoint {
 	for _, pod := range pods {
 		ready := ptr.Deref(pod.Ready, true)

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -43,7 +44,9 @@ type progress struct {
 	// version is the last one that was worked on, with our own writes.
 	version *v1.Service
 	// unfinished says that an EnsuredLoadBalancer Event is still to come.
-	unfinished, deleting bool
+	unfinished bool
+	// deleting says that the DeletingLoadBalancer Event has been given.
+	deleting bool
 }
 
 func newReporter(recorder record.EventRecorder) *reporter {
@@ -66,7 +69,7 @@ func (r *reporter) ensuring(service *v1.Service, isNew bool) {
 	var hasCause bool
 	r.advance(service, func(p *progress) {
 		hasCause = p.version == nil && isNew || p.version != nil && !asksTheSame(p.version, service)
-		p.version, p.unfinished, p.deleting = service, p.unfinished || hasCause, false
+		*p = progress{version: service, unfinished: p.unfinished || hasCause}
 	})
 	if hasCause {
 		r.recorder.Event(service, v1.EventTypeNormal, reasonEnsuring, "Ensuring load balancer")
@@ -93,9 +96,14 @@ func (r *reporter) ensured(ctx context.Context, service *v1.Service, balance cor
 	}
 }
 
-func (r *reporter) failed(ctx context.Context, service *v1.Service, err error) {
-	r.advance(service, func(p *progress) { p.unfinished = true })
-	r.report(ctx, service, problemsOf(core.Outcome{Err: err}))
+// failed gives a Warning for the error that a sync ended with, if a person needs to know of it. It returns the error.
+func (r *reporter) failed(ctx context.Context, service *v1.Service, err error) error {
+	passes := errors.Is(err, core.ErrOvertaken) || errors.Is(err, errNextRound) || errors.Is(err, errServiceGone)
+	if err != nil && !passes {
+		r.advance(service, func(p *progress) { p.unfinished = true })
+		r.report(ctx, service, problemsOf(core.Outcome{Err: err}))
+	}
+	return err
 }
 
 func (r *reporter) deleting(service *v1.Service) {
@@ -119,11 +127,12 @@ func (r *reporter) forget(uid types.UID) {
 	delete(r.progress, uid)
 }
 
-// report gives those Events that were not among the last.
+// report gives an Event and a log line for each problem that the last sync did not have.
 func (r *reporter) report(ctx context.Context, service *v1.Service, problems []kube.Event) {
 	countProblems(service.UID, problems)
 	for _, event := range r.problems.Set(service, problems...) {
-		klog.FromContext(ctx).Info("Load balancer", "service", klog.KObj(service), "reason", event.Reason, "message", event.Message)
+		klog.FromContext(ctx).Info("Load balancer",
+			"service", klog.KObj(service), "reason", event.Reason, "message", event.Message)
 	}
 }
 
@@ -147,8 +156,9 @@ func problemsOf(outcome core.Outcome) (events []kube.Event) {
 		events = append(events, kube.Event{Type: v1.EventTypeWarning, Reason: reasonWarning, Message: outcome.Warning})
 	}
 	if outcome.NoNodes {
-		events = append(events, kube.Event{Type: v1.EventTypeWarning, Reason: reasonNoNodes, Message: "There are no available nodes for LoadBalancer. " +
-			"Check for the label " + v1.LabelNodeExcludeBalancers + "."})
+		const message = "There are no available nodes for LoadBalancer. " +
+			"Check for the label " + v1.LabelNodeExcludeBalancers + "."
+		events = append(events, kube.Event{Type: v1.EventTypeWarning, Reason: reasonNoNodes, Message: message})
 	}
 	if outcome.Pending != "" {
 		pending := kube.Event{Type: v1.EventTypeNormal, Reason: reasonPending, Message: outcome.Pending}

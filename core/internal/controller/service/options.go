@@ -24,12 +24,13 @@ type Options struct {
 	Settings map[string]core.ServiceSettings
 	// Ignore holds the annotations that keep the programs of Announcers away from other backends' Services.
 	Ignore map[string]string
-	// One of these is set.
+	// The caller sets one of these. NewController then wraps a SharedBalancer as a Balancer.
 	Balancer       core.Balancer
 	SharedBalancer core.SharedBalancer
 	// Interval is the time between a SharedBalancer's looks for changes that others made on the platform.
 	Interval time.Duration
-	// Cluster needs its Name, Network, Client, VMs and Members. The controller fills in the rest.
+	// Cluster is what the balancer is started with. The controller adds the Owner's UID, and the functions
+	// that are about Services.
 	Cluster core.Cluster
 	// Writer writes Services. A dry run needs neither it nor the Recorder.
 	Writer    kubernetes.Interface
@@ -51,7 +52,8 @@ func Serving(backends []core.Backend) []core.Backend {
 func ForEach(serving []core.Backend, store *state.Store, common Options) (all []Options) {
 	common.Settings, common.Ignore = map[string]core.ServiceSettings{}, map[string]string{}
 	for _, backend := range serving {
-		common.Backends, common.Settings[backend.Name] = append(common.Backends, backend.Name), backend.Services
+		common.Backends = append(common.Backends, backend.Name)
+		common.Settings[backend.Name] = backend.Services
 		if common.Default == "" || backend.ServesByDefault {
 			common.Default = backend.Name
 		}
@@ -61,11 +63,15 @@ func ForEach(serving []core.Backend, store *state.Store, common Options) (all []
 	}
 	for i, backend := range serving {
 		o := common
-		o.Backend, o.Balancer, o.SharedBalancer, o.Interval = backend.Name, backend.Balancer, backend.SharedBalancer, backend.Nodes.PollInterval
+		o.Backend = backend.Name
+		o.Balancer, o.SharedBalancer = backend.Balancer, backend.SharedBalancer
+		o.Interval = backend.Nodes.PollInterval
 		o.IsCurrent = func() bool { return store.IsCurrent(backend.Name) }
 		o.EndpointsOf = func(node string) []core.Endpoint { return store.EndpointsOf(backend.Name, node) }
 		o.Cluster.Network = backend.Nodes.Addresses.Network
-		o.Cluster.Secondary = slices.ContainsFunc(serving[:i], func(b core.Backend) bool { return b.Provider == backend.Provider })
+		o.Cluster.Owner.Former = backend.Services.FormerClusterUIDs
+		hasSameDriver := func(other core.Backend) bool { return other.Provider == backend.Provider }
+		o.Cluster.Secondary = slices.ContainsFunc(serving[:i], hasSameDriver)
 		o.Cluster.VMs = func() ([]*core.VM, bool) { return store.VMs(backend.Name) }
 		o.Cluster.Members = func() ([]core.Member, bool) { return store.Members(backend.Name) }
 		all = append(all, o)

@@ -37,7 +37,8 @@ func WarnOfUnserved(ctx context.Context, services cache.Store, backends []core.B
 		for _, item := range services.List() {
 			service := item.(*v1.Service)
 			isPending := isLoadBalancer(service) && len(service.Status.LoadBalancer.Ingress) == 0
-			if !isPending || slices.ContainsFunc(serving, func(b core.Backend) bool { return b.Services.Accepts(classOf(service)) }) {
+			accepts := func(backend core.Backend) bool { return backend.Services.Accepts(classOf(service)) }
+			if !isPending || slices.ContainsFunc(serving, accepts) {
 				continue
 			}
 			state, seen := before[service.UID]
@@ -58,9 +59,12 @@ func whyUnserved(service *v1.Service, servesOthers bool) string {
 	const start = "Nothing has given this Service an address in two minutes, and hyperccm does not serve "
 	switch {
 	case classOf(service) != "":
-		return fmt.Sprintf(start+"its loadBalancerClass %q. Run the controller for that class, or check loadBalancer.class in the cloud-config.", classOf(service))
+		return fmt.Sprintf(start+"its loadBalancerClass %q. "+
+			"Run the controller for that class, or check loadBalancer.class in the cloud-config.", classOf(service))
 	case servesOthers:
-		return start + "Services with no loadBalancerClass, as loadBalancer.classOnly is set. Give it that class, or run MetalLB or kube-vip."
+		return start + "Services with no loadBalancerClass, as loadBalancer.classOnly is set. " +
+			"Give it that class, or run MetalLB or kube-vip."
 	}
-	return start + "LoadBalancer Services with this cloud-config. Run a load balancer in the cluster, such as MetalLB or kube-vip."
+	return start + "LoadBalancer Services with this cloud-config. " +
+		"Run a load balancer in the cluster, such as MetalLB or kube-vip."
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 
@@ -16,7 +15,7 @@ import (
 )
 
 func TestAServiceThatNobodyServesGetsOneEvent(t *testing.T) {
-	serving := core.Backend{Balancer: &batchReconciler{}}
+	serving := core.Backend{Balancer: &sharedAdapter{}}
 	classOnly := serving
 	classOnly.Services = core.ServiceSettings{Class: "example.com/ours", ClassOnly: true}
 	for name, c := range map[string]struct {
@@ -33,7 +32,8 @@ func TestAServiceThatNobodyServesGetsOneEvent(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				service := &v1.Service{ObjectMeta: metav1.ObjectMeta{Name: "web", UID: "1"}, Spec: v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, LoadBalancerClass: c.class}}
+				service := newService()
+				service.Spec.LoadBalancerClass = c.class
 				services, recorder := cache.NewStore(cache.MetaNamespaceKeyFunc), record.NewFakeRecorder(1000)
 				require.NoError(t, services.Add(service))
 				go WarnOfUnserved(t.Context(), services, []core.Backend{c.backend}, recorder)

@@ -13,14 +13,15 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// Each function here returns a Service as it is to be after one step. The controller writes
-// the result, and the dry run prints it.
+// Each function here returns a copy of a Service as it is to be after one step of serve or release.
+// The controller writes that copy, and the dry run prints it.
 
 // addedAnnotation is a stored format. It lists, joined by commas, the annotations that hyperccm added
 // although a user could have set them too. Only these are removed again.
 const addedAnnotation = "hyperccm.io/added-annotations"
 
-// claimed has the finalizer, which must be there before the object is made.
+// claimed returns the Service with our finalizer and note. If this backend is no Announcer, the Service also
+// gets the annotations that keep the programs of the other backends away from it.
 func (c *Controller) claimed(service *v1.Service) *v1.Service {
 	next := withNote(service, c.note(service))
 	if !servicehelpers.HasLBFinalizer(service) {
@@ -32,19 +33,26 @@ func (c *Controller) claimed(service *v1.Service) *v1.Service {
 	return next
 }
 
+// proven returns an unproven Service with the note that makes it this backend's, as its object was found here.
+func proven(service *v1.Service) *v1.Service {
+	note, _ := storedNote(service)
+	return withNote(service, servedBy{Default: true, Class: note.Class}.String())
+}
+
 func withNote(service *v1.Service, note string) *v1.Service {
 	next := service.DeepCopy()
 	next.Annotations = merged(next.Annotations, map[string]string{servedAnnotation: note})
 	return next
 }
 
-// balanced shows how its load balancer stands.
+// balanced returns the Service with the status, labels and annotations that its balancer has given.
 func (c *Controller) balanced(service *v1.Service, balance core.Balance) *v1.Service {
 	next := service.DeepCopy()
 	if balance.Status != nil && !sameStatus(*balance.Status, service.Status.LoadBalancer) {
 		next.Status.LoadBalancer = *balance.Status
 	}
-	next.Labels, next.Annotations = merged(next.Labels, balance.Labels), merged(next.Annotations, balance.Annotations)
+	next.Labels = merged(next.Labels, balance.Labels)
+	next.Annotations = merged(next.Annotations, balance.Annotations)
 	if c.announcer != nil && balance.Withheld {
 		setAdded(next, c.announcer.Ignore())
 	} else if c.announcer != nil {
@@ -53,7 +61,8 @@ func (c *Controller) balanced(service *v1.Service, balance core.Balance) *v1.Ser
 	return next
 }
 
-// withheld is ignored by the program that announces addresses. With no address in its status, kube-proxy lets nothing in.
+// withheld returns the Service closed. The Announcer's program ignores it, and with no address in its status,
+// kube-proxy lets nothing in.
 func (c *Controller) withheld(service *v1.Service) *v1.Service {
 	// The finalizer lets us end the announcement when the Service is deleted.
 	if c.wantsBalancer(service) {
@@ -62,7 +71,8 @@ func (c *Controller) withheld(service *v1.Service) *v1.Service {
 	return c.balanced(service, core.Balance{Status: &v1.LoadBalancerStatus{}, Withheld: true})
 }
 
-// unmasked lets that program see a Service that is about to go. One that may stay for a while remains hidden from it.
+// unmasked returns the Service visible to the Announcer's program again, if it is about to disappear.
+// A Service that may stay for a while remains hidden.
 func (c *Controller) unmasked(service *v1.Service) *v1.Service {
 	next := service.DeepCopy()
 	if c.announcer != nil && service.DeletionTimestamp != nil && !lingers(service) {
@@ -73,10 +83,11 @@ func (c *Controller) unmasked(service *v1.Service) *v1.Service {
 
 // lingers reports whether another finalizer keeps a LoadBalancer Service that has been deleted.
 func lingers(service *v1.Service) bool {
-	return service.DeletionTimestamp != nil && service.Spec.Type == v1.ServiceTypeLoadBalancer && len(service.Finalizers) > 1
+	isDeleted := service.DeletionTimestamp != nil
+	return isDeleted && service.Spec.Type == v1.ServiceTypeLoadBalancer && len(service.Finalizers) > 1
 }
 
-// withdrawn no longer asks anyone to announce its address.
+// withdrawn returns the Service without the annotations that ask the Announcer's program to announce its address.
 func (c *Controller) withdrawn(service *v1.Service) *v1.Service {
 	var requests []string
 	if c.announcer != nil {
@@ -84,21 +95,23 @@ func (c *Controller) withdrawn(service *v1.Service) *v1.Service {
 	}
 	next := service.DeepCopy()
 	maps.DeleteFunc(next.Annotations, func(key, _ string) bool { return slices.Contains(requests, key) })
-	// Without its annotations, kube-vip would take the address from the status.
+	// Without those annotations, the program may take the address from the status.
 	if len(next.Annotations) < len(service.Annotations) {
 		c.clearStatus(next)
 	}
 	return next
 }
 
-// released has nothing of ours left.
+// released returns the Service without our finalizer, annotations and status.
 func (c *Controller) released(service *v1.Service) *v1.Service {
 	next := c.withdrawn(service)
 	c.clearStatus(next)
-	next.Finalizers = slices.DeleteFunc(next.Finalizers, func(name string) bool { return name == servicehelpers.LoadBalancerCleanupFinalizer })
+	next.Finalizers = slices.DeleteFunc(next.Finalizers, func(name string) bool {
+		return name == servicehelpers.LoadBalancerCleanupFinalizer
+	})
 	delete(next.Annotations, servedAnnotation)
 	setAdded(next, nil)
-	// Nothing would check what its author asks that program to announce from now on.
+	// From now on nothing checks which address the Service names, so the Announcers' programs must ignore it.
 	if lingers(service) {
 		setAdded(next, c.Ignore)
 	}
@@ -127,10 +140,12 @@ func setAdded(service *v1.Service, annotations map[string]string) {
 	service.Annotations = merged(service.Annotations, lacking)
 }
 
-// sameStatus takes an absent ipMode for VIP. That is the API server's default, and one of an older release drops the field.
+// sameStatus takes an absent ipMode for VIP. That is the API server's default, and an older API server
+// drops the field.
 func sameStatus(a, b v1.LoadBalancerStatus) bool {
 	return slices.EqualFunc(a.Ingress, b.Ingress, func(a, b v1.LoadBalancerIngress) bool {
-		a.IPMode, b.IPMode = cmp.Or(a.IPMode, new(v1.LoadBalancerIPModeVIP)), cmp.Or(b.IPMode, new(v1.LoadBalancerIPModeVIP))
+		a.IPMode = cmp.Or(a.IPMode, new(v1.LoadBalancerIPModeVIP))
+		b.IPMode = cmp.Or(b.IPMode, new(v1.LoadBalancerIPModeVIP))
 		return equality.Semantic.DeepEqual(a, b)
 	})
 }
@@ -140,7 +155,11 @@ func merged(present, changes map[string]string) map[string]string {
 	if present == nil {
 		present = map[string]string{}
 	}
-	maps.Copy(present, changes)
-	maps.DeleteFunc(present, func(key, value string) bool { _, changed := changes[key]; return changed && value == "" })
+	for key, value := range changes {
+		present[key] = value
+		if value == "" {
+			delete(present, key)
+		}
+	}
 	return present
 }

@@ -51,7 +51,7 @@ func (c *Controller) Changed(change state.Change) {
 	}
 }
 
-// followVMs runs until ctx ends.
+// followVMs tells the balancer of changes to the VMs, and queues the Services that they concern, until ctx ends.
 func (c *Controller) followVMs(ctx context.Context) {
 	for pause := vmsPause; ; {
 		select {
@@ -64,7 +64,7 @@ func (c *Controller) followVMs(ctx context.Context) {
 			return
 		case <-time.After(pause):
 		}
-		if err := c.syncConcerned(ctx); err != nil {
+		if err := c.enqueueConcerned(ctx); err != nil {
 			klog.FromContext(ctx).Error(err, "Cannot follow a change to the VMs; will retry", "backend", c.Backend)
 			pause = min(max(2*pause, firstRetry), longestRetry)
 			c.changes.add(state.Change{})
@@ -74,8 +74,8 @@ func (c *Controller) followVMs(ctx context.Context) {
 	}
 }
 
-// syncConcerned queues the Services that the changes so far can concern.
-func (c *Controller) syncConcerned(ctx context.Context) error {
+// enqueueConcerned queues the Services that the changes so far can concern.
+func (c *Controller) enqueueConcerned(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	nodes, allNodes := c.changes.take()
