@@ -9,12 +9,13 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// ErrOvertaken is a write that lost to another. It is tried again without a word.
+// ErrOvertaken says that a write failed because someone else changed the object first.
+// The core tries the Service again at once, and gives no Event.
 var ErrOvertaken = errors.New("the object has changed")
 
 // Balancer gives each LoadBalancer Service one object on the platform. The core
-// owns the Service: its finalizer, status and Events. Its methods never wait for
-// an address, and are not called for one Service at once.
+// owns the Service: its finalizer, status and Events. The methods never wait for
+// an address. They are called concurrently, but only for different Services.
 type Balancer interface {
 	// Start is called once, first. It does not block.
 	Start(ctx context.Context, cluster Cluster)
@@ -64,9 +65,11 @@ type Cluster struct {
 	// Network is nodes.addresses.network.
 	Network string
 	Client  kubernetes.Interface
-	// Secondary says that another backend with this driver writes what the cluster has only one of.
+	// Secondary says that an earlier backend has the same driver. Only that one writes an object of which
+	// the cluster has just one, such as a ConfigMap with a fixed name.
 	Secondary bool
-	// Changed says that the platform's object of this name has changed.
+	// Changed has the Service whose object has this name ensured again. The Balancer calls it when the
+	// object changes on the platform, as the core does not poll for a pending address.
 	Changed func(objectName string)
 	// Services returns every Service that is ours to balance. They must not be modified.
 	Services func() []*v1.Service
@@ -93,7 +96,7 @@ type Endpoint struct {
 
 // Balance is the state of a Service's load balancer.
 type Balance struct {
-	// Status is nil where something else writes the Service's.
+	// Status replaces the Service's. If it is nil, the status is left alone, as when an Announcer's program writes it.
 	Status *v1.LoadBalancerStatus
 	// Labels and Annotations are set on the Service. An empty value removes one.
 	Labels, Annotations map[string]string

@@ -40,6 +40,7 @@ func compareFields(path string, before, after any) (changes []FieldChange) {
 }
 
 // jsonParts returns the fields of an object, or the items of a list whose items have names, by their paths.
+// It reports false for any other value, which is compared as a whole.
 func jsonParts(path string, value any) (map[string]any, bool) {
 	found := map[string]any{}
 	switch value := value.(type) {
@@ -66,6 +67,7 @@ func jsonParts(path string, value any) (map[string]any, bool) {
 	return found, true
 }
 
+// jsonText shows a string without quotes, unless it is empty: no text at all stands for a field that is absent.
 func jsonText(value any) string {
 	if plain, isString := value.(string); value == nil || isString && plain != "" {
 		return plain

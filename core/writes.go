@@ -10,10 +10,11 @@ import (
 )
 
 const (
-	// freeWrites is how often the same write is made before it counts as a fight.
-	freeWrites               = 3
-	firstPause, longestPause = 2 * time.Second, 2 * time.Minute
-	// writeMemory outlasts the longest pause and the retry after it.
+	// freeWrites is how often the same write is made at once. Each further one waits twice as long as the last.
+	freeWrites   = 3
+	firstPause   = 2 * time.Second
+	longestPause = 2 * time.Minute
+	// writeMemory is how long a write is remembered. It must outlast the longest pause and the retry after it.
 	writeMemory = 10 * time.Minute
 	// namedFields is how many fields a message names.
 	namedFields = 3
@@ -36,7 +37,11 @@ func NewWriteHistory() WriteHistory { return WriteHistory{last: cache.NewExpirin
 // Check returns an error, which names the fields but no value, if this write must wait.
 func (h WriteHistory) Check(object string, fields []FieldChange) error {
 	last := h.lastIfSame(object, fields)
-	if last.repeats < freeWrites || time.Since(last.at) >= min(firstPause<<min(last.repeats-freeWrites, 10), longestPause) {
+	if last.repeats < freeWrites {
+		return nil
+	}
+	doublings := min(last.repeats-freeWrites, 10) // More could overflow.
+	if time.Since(last.at) >= min(firstPause<<doublings, longestPause) {
 		return nil
 	}
 	return h.Undone(object, fields)
@@ -54,13 +59,14 @@ func (h WriteHistory) Undone(object string, fields []FieldChange) error {
 	if len(fields) > namedFields {
 		paths = append(paths, "more")
 	}
-	return fmt.Errorf("another writer keeps undoing hyperccm's change to %s (%s), so hyperccm repeats it only now and then; find that writer and stop it",
-		object, strings.Join(paths, ", "))
+	return fmt.Errorf("another writer keeps undoing hyperccm's change to %s (%s), "+
+		"so hyperccm repeats it only now and then; find that writer and stop it", object, strings.Join(paths, ", "))
 }
 
 // Wrote notes a write that succeeded.
 func (h WriteHistory) Wrote(object string, fields []FieldChange) {
-	h.last.Set(object, write{fields: fields, repeats: h.lastIfSame(object, fields).repeats + 1, at: time.Now()}, writeMemory)
+	repeats := h.lastIfSame(object, fields).repeats + 1
+	h.last.Set(object, write{fields: fields, repeats: repeats, at: time.Now()}, writeMemory)
 }
 
 // Forget drops an object that has been deleted.
@@ -70,7 +76,8 @@ func (h WriteHistory) lastIfSame(object string, fields []FieldChange) write {
 	item, _ := h.last.Get(object)
 	last, _ := item.(write)
 	// The other writer may put another value there each time, so only ours is compared.
-	if !slices.EqualFunc(last.fields, fields, func(a, b FieldChange) bool { return a.Path == b.Path && a.To == b.To }) {
+	isSame := func(a, b FieldChange) bool { return a.Path == b.Path && a.To == b.To }
+	if !slices.EqualFunc(last.fields, fields, isSame) {
 		return write{}
 	}
 	return last

@@ -16,11 +16,18 @@ func TestFields(t *testing.T) {
 	}{
 		{`{"a": {"b": 1}}`, `{"a": {"b": 1}, "c": {}, "d": []}`, nil},
 		{`null`, `{"a": {"b": "x"}}`, []FieldChange{{Path: "a.b", To: "x"}}},
-		{`{"a": {"b.c/d": "x"}}`, `{"a": {"e": ""}}`, []FieldChange{{Path: "a.e", To: `""`}, {Path: "a[b.c/d]", From: "x"}}},
+		{
+			`{"a": {"b.c/d": "x"}}`, `{"a": {"e": ""}}`,
+			[]FieldChange{{Path: "a.e", To: `""`}, {Path: "a[b.c/d]", From: "x"}},
+		},
 		{`{"a": ["x", "y"]}`, `{"a": ["y"]}`, []FieldChange{{Path: "a", From: `["x","y"]`, To: `["y"]`}}},
-		{`{"a": [{"name": "x", "n": 1}, {"name": "y"}]}`, `{"a": [{"name": "y"}, {"name": "x", "n": 2}]}`, []FieldChange{{Path: "a[x].n", From: "1", To: "2"}}},
+		{
+			`{"a": [{"name": "x", "n": 1}, {"name": "y"}]}`, `{"a": [{"name": "y"}, {"name": "x", "n": 2}]}`,
+			[]FieldChange{{Path: "a[x].n", From: "1", To: "2"}},
+		},
 	} {
-		assert.Equal(t, c.want, ChangedFields(json.RawMessage(c.before), json.RawMessage(c.after)), "%s to %s", c.before, c.after)
+		got := ChangedFields(json.RawMessage(c.before), json.RawMessage(c.after))
+		assert.Equal(t, c.want, got, "%s to %s", c.before, c.after)
 	}
 }
 

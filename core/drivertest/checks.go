@@ -44,14 +44,17 @@ type skipped string
 
 func (s skipped) Error() string { return string(s) }
 
-// final is a failure that waiting does not make good.
+// final is a failure that eventually returns at once, because a later success would not undo the harm.
 type final struct{ error }
 
 var (
 	first = Machine{
-		Name: "first", UUID: "0a1b2c3d-4e5f-4a6b-8c7d-9e0f1a2b3c4d", GuestHostname: "guest-one", IP: netip.MustParseAddr("192.0.2.11"),
+		Name: "first", UUID: "0a1b2c3d-4e5f-4a6b-8c7d-9e0f1a2b3c4d", IP: netip.MustParseAddr("192.0.2.11"),
+		GuestHostname: "guest-one",
 	}
-	second = Machine{Name: "second", UUID: "f0e1d2c3-b4a5-4968-8776-655443322110", IP: netip.MustParseAddr("192.0.2.12")}
+	second = Machine{
+		Name: "second", UUID: "f0e1d2c3-b4a5-4968-8776-655443322110", IP: netip.MustParseAddr("192.0.2.12"),
+	}
 )
 
 func parsesOnlyItsOwn(_ context.Context, p Platform) error {
@@ -59,7 +62,10 @@ func parsesOnlyItsOwn(_ context.Context, p Platform) error {
 	if d.Traits().ScopeKind == "" {
 		return errors.New("the Traits need a ScopeKind")
 	}
-	for _, foreign := range []string{"", "first", "://", "rke2://first", "k3s://first", "aws:///eu-west-1a/i-0abc", "kubermatic://kubevirt/" + first.UUID} {
+	for _, foreign := range []string{
+		"", "first", "://", "rke2://first", "k3s://first",
+		"aws:///eu-west-1a/i-0abc", "kubermatic://kubevirt/" + first.UUID,
+	} {
 		if ref, ok := d.Parse(foreign); ok {
 			return fmt.Errorf("the foreign providerID %q parses, as %s", foreign, ref)
 		}
@@ -92,7 +98,8 @@ func describes(ctx context.Context, p Platform) error {
 			}
 		}
 		for _, vm := range []core.VM{got, listed} {
-			if vm.Ref != ref || vm.ProviderID != providerID || vm.Name != first.Name || !smbios.Same(vm.UUID, first.UUID) {
+			hasItsIDs := vm.Ref == ref && vm.ProviderID == providerID
+			if !hasItsIDs || vm.Name != first.Name || !smbios.Same(vm.UUID, first.UUID) {
 				return fmt.Errorf("want %+v with providerID %s, got %+v", first, providerID, vm)
 			}
 		}
@@ -283,8 +290,8 @@ func asksGuest(ctx context.Context, p Platform) error {
 func create(p Platform, machine Machine) (core.Ref, error) {
 	providerID := p.Create(machine)
 	ref, ok := p.Driver().Parse(providerID)
-	if !ok || !slices.Contains(p.Driver().Scopes(), ref.Scope) {
-		return ref, fmt.Errorf("the providerID %q does not parse into one of the scopes %q", providerID, p.Driver().Scopes())
+	if scopes := p.Driver().Scopes(); !ok || !slices.Contains(scopes, ref.Scope) {
+		return ref, fmt.Errorf("the providerID %q does not parse into one of the scopes %q", providerID, scopes)
 	}
 	return ref, nil
 }

@@ -90,24 +90,36 @@ func outcome(t *testing.T, newPlatform func() Platform) (failed, notRun []string
 }
 
 func TestTheSuiteCatchesWhatHasCostNodes(t *testing.T) {
-	goneIf := func(wrong func(core.VM, error) bool) func(core.VM, error) (core.VM, error) {
-		return func(vm core.VM, err error) (core.VM, error) {
+	goneIf := func(wrong func(core.VM, error) bool) flawed {
+		return flawed{get: func(vm core.VM, err error) (core.VM, error) {
 			if wrong(vm, err) {
 				return core.VM{}, core.ErrGone
 			}
 			return vm, err
-		}
+		}}
 	}
 	for name, c := range map[string]struct {
 		driver flawed
 		fails  []string
 	}{
-		"sound":               {},
-		"claims every ID":     {flawed{greedy: true}, []string{"ParsesOnlyItsOwnProviderIDs"}},
-		"error is gone":       {flawed{get: goneIf(func(_ core.VM, err error) bool { return err != nil })}, []string{"NoFaultReadsAsGone"}},
-		"stopped is gone":     {flawed{get: goneIf(func(vm core.VM, _ error) bool { return vm.State == core.Stopped })}, []string{"StoppedIsNotGone"}},
-		"error is empty list": {flawed{list: func(vms []core.VM, _ error) ([]core.VM, error) { return vms, nil }}, []string{"NoFaultReadsAsGone"}},
-		"never gone":          {flawed{get: func(vm core.VM, _ error) (core.VM, error) { return vm, nil }}, []string{"DeletedIsGone", "NoFaultReadsAsGone"}},
+		"sound":           {},
+		"claims every ID": {flawed{greedy: true}, []string{"ParsesOnlyItsOwnProviderIDs"}},
+		"error is gone": {
+			goneIf(func(_ core.VM, err error) bool { return err != nil }),
+			[]string{"NoFaultReadsAsGone"},
+		},
+		"stopped is gone": {
+			goneIf(func(vm core.VM, _ error) bool { return vm.State == core.Stopped }),
+			[]string{"StoppedIsNotGone"},
+		},
+		"error is empty list": {
+			flawed{list: func(vms []core.VM, _ error) ([]core.VM, error) { return vms, nil }},
+			[]string{"NoFaultReadsAsGone"},
+		},
+		"never gone": {
+			flawed{get: func(vm core.VM, _ error) (core.VM, error) { return vm, nil }},
+			[]string{"DeletedIsGone", "NoFaultReadsAsGone"},
+		},
 		"lists nothing": {
 			flawed{list: func(_ []core.VM, err error) ([]core.VM, error) { return nil, err }},
 			[]string{"DescribesAVM", "StoppedIsNotGone", "FeedsAnInventory", "AsksTheGuest"},

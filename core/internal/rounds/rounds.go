@@ -9,14 +9,14 @@ import (
 const (
 	// gather is how long a round waits for further changes, which then share its writes.
 	gather = time.Second
-	// timeout is long, as a round waits for the platform's slow operations.
+	// timeout ends a round. It is long, as a round waits for the platform's slow operations.
 	timeout = 15 * time.Minute
 )
 
 // Rounds runs one round at a time.
 type Rounds struct{ woken chan struct{} }
 
-// New returns Rounds whose first one is due.
+// New returns Rounds that run the first round without being woken.
 func New() Rounds {
 	r := Rounds{woken: make(chan struct{}, 1)}
 	r.Wake()
@@ -32,7 +32,7 @@ func (r Rounds) Wake() {
 }
 
 // Run runs a round when woken, and at least once in the interval, until ctx ends.
-// One that reports unfinished work is repeated sooner.
+// A round that reports unfinished work is repeated sooner, with a back-off.
 func (r Rounds) Run(ctx context.Context, interval time.Duration, round func(context.Context) (finished bool)) {
 	for next, retry := interval, gather; ; {
 		select {

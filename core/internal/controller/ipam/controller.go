@@ -65,8 +65,12 @@ type Controller struct {
 // NewController must be called before the informer starts.
 func NewController(options Options) (*Controller, error) {
 	c := &Controller{
-		Options: options, queue: kube.NewNodeQueue("hyperccm_pod_cidrs"), lister: options.Informer.Lister(),
-		events: kube.NewDeduplicator(options.Recorder), held: map[types.UID][]netip.Prefix{}, waiting: sets.New[string](),
+		Options: options,
+		queue:   kube.NewNodeQueue("hyperccm_pod_cidrs"),
+		lister:  options.Informer.Lister(),
+		events:  kube.NewDeduplicator(options.Recorder),
+		held:    map[types.UID][]netip.Prefix{},
+		waiting: sets.New[string](),
 	}
 	for _, r := range options.Ranges {
 		family := newBlocks(r)
@@ -75,7 +79,8 @@ func NewController(options Options) (*Controller, error) {
 		}
 		c.families = append(c.families, family)
 	}
-	registration, err := options.Informer.TypedInformer().AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
+	informer := options.Informer.TypedInformer()
+	registration, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
 		AddFunc: c.observe,
 		UpdateFunc: func(before, node *v1.Node) {
 			if before.UID != node.UID { // The watch has missed its deletion.
@@ -95,14 +100,18 @@ func NewController(options Options) (*Controller, error) {
 // Run works until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	defer c.queue.ShutDown()
-	if !cache.WaitFor(ctx, "", c.synced) {
-		return
+	if cache.WaitFor(ctx, "", c.synced) && c.observeLive(ctx) == nil {
+		c.queue.Run(ctx, workers, c.reconcile)
 	}
-	// An informer may start from a cache that lags, and so miss the last writes of the previous leader.
+}
+
+// observeLive reads every Node from the API server, and keeps trying until ctx ends. An informer may
+// start from a cache that lags, and so miss the last CIDRs that the previous leader assigned.
+func (c *Controller) observeLive(ctx context.Context) error {
 	nodes := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return c.Nodes.List(ctx, options)
 	})
-	if wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		err := nodes.EachListItem(ctx, metav1.ListOptions{}, func(node runtime.Object) error {
 			c.observe(node.(*v1.Node))
 			return nil
@@ -111,11 +120,10 @@ func (c *Controller) Run(ctx context.Context) {
 			klog.FromContext(ctx).Error(err, "Cannot list the Nodes, so no pod CIDR is assigned yet; will retry")
 		}
 		return err == nil, nil
-	}) == nil {
-		c.queue.Run(ctx, workers, c.reconcile)
-	}
+	})
 }
 
+// observe marks a Node's CIDRs as taken. A Node that has none is queued, unless it is waiting for a retry.
 func (c *Controller) observe(node *v1.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -126,11 +134,13 @@ func (c *Controller) observe(node *v1.Node) {
 	}
 }
 
-// isOutside is also true of a CIDR around the cluster's range, with which one kubelet could leave none for the rest.
+// isOutside reports whether a CIDR is not inside the cluster's ranges. That includes one that is wider than they
+// are: if it counted, one kubelet could register with it and leave nothing for the other Nodes.
 func (c *Controller) isOutside(cidr netip.Prefix) bool {
 	return !slices.ContainsFunc(c.Ranges, func(r Range) bool { return kube.IsInside(cidr, r.Cluster) })
 }
 
+// forget frees the CIDRs of a deleted Node, and queues the Nodes that are waiting for one.
 func (c *Controller) forget(node *v1.Node) {
 	if node == nil {
 		return
@@ -148,7 +158,7 @@ func (c *Controller) forget(node *v1.Node) {
 	c.waiting.Clear()
 }
 
-// hold replaces what a Node holds. The lock is held.
+// hold replaces the CIDRs that count as taken by a Node. The caller must have the lock.
 func (c *Controller) hold(uid types.UID, cidrs []netip.Prefix) {
 	if slices.Equal(c.held[uid], cidrs) {
 		return
@@ -195,8 +205,9 @@ func (c *Controller) reserve(name string) (*v1.Node, []netip.Prefix) {
 		cidr, found := family.free()
 		if !found {
 			c.waiting.Insert(name)
-			c.events.Set(node, kube.Event{Type: v1.EventTypeWarning, Reason: reasonExhausted, Message: fmt.Sprintf(
-				"Every /%d of %s is taken, so the Node has no pod CIDR. Delete Nodes that are gone, or widen --cluster-cidr.", family.MaskSize, family.Cluster)})
+			message := fmt.Sprintf("Every /%d of %s is taken, so the Node has no pod CIDR. "+
+				"Delete Nodes that are gone, or widen --cluster-cidr.", family.MaskSize, family.Cluster)
+			c.events.Set(node, kube.Event{Type: v1.EventTypeWarning, Reason: reasonExhausted, Message: message})
 			return nil, nil
 		}
 		cidrs = append(cidrs, cidr)

@@ -36,8 +36,9 @@ func TestAFreeBlockOverlapsNothingAndIsFoundIfThereIsOne(t *testing.T) {
 		for range rapid.IntRange(1, 40).Draw(t, "steps") {
 			switch step := rapid.SampledFrom([]string{"assign", "assign", "other mask", "delete"}).Draw(t, "step"); {
 			case step == "other mask":
-				used = append(used, cidrAt(rapid.IntRange(0, 255).Draw(t, "offset"), rapid.IntRange(23, 29).Draw(t, "bits")))
-				b.occupy(used[len(used)-1])
+				cidr := cidrAt(rapid.IntRange(0, 255).Draw(t, "offset"), rapid.IntRange(23, 29).Draw(t, "bits"))
+				used = append(used, cidr)
+				b.occupy(cidr)
 			case step == "delete" && len(used) > 0:
 				i := rapid.IntRange(0, len(used)-1).Draw(t, "which")
 				b.release(used[i])
@@ -68,8 +69,12 @@ type rig struct {
 
 func newRig(t *testing.T) rig { return rig{controllertest.New(t, core.DefaultNodeSettings()), t} }
 
+func newNode(name string, cidrs ...string) *v1.Node {
+	return &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)}, Spec: v1.NodeSpec{PodCIDRs: cidrs}}
+}
+
 func (r rig) add(name string, cidrs ...string) {
-	_, err := r.Cluster.CoreV1().Nodes().Create(r.t.Context(), &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)}, Spec: v1.NodeSpec{PodCIDRs: cidrs}}, metav1.CreateOptions{})
+	_, err := r.Cluster.CoreV1().Nodes().Create(r.t.Context(), newNode(name, cidrs...), metav1.CreateOptions{})
 	require.NoError(r.t, err)
 	time.Sleep(time.Second)
 }
@@ -80,13 +85,15 @@ func (r rig) cidrs(name string) []string {
 	return node.Spec.PodCIDRs
 }
 
-// start runs a controller with four IPv4 blocks, of which the Services have the second. Its informer watches the given cluster.
+// start runs a controller with four IPv4 blocks, of which the Services have the second.
+// Its informer watches the given cluster.
 func (r rig) start(ctx context.Context, watched *kubefake.Clientset) {
 	factory := informers.NewSharedInformerFactory(watched, 0)
 	controller, err := NewController(Options{
 		Ranges:   []Range{{netip.MustParsePrefix("10.0.0.0/22"), 24}, {netip.MustParsePrefix("fd00::/16"), 80}},
 		Reserved: []netip.Prefix{netip.MustParsePrefix("10.0.1.0/28")},
-		Informer: factory.Core().V1().Nodes(), Nodes: r.Cluster.CoreV1().Nodes(), Client: r.Client, Recorder: r.Recorder,
+		Informer: factory.Core().V1().Nodes(), Nodes: r.Cluster.CoreV1().Nodes(),
+		Client: r.Client, Recorder: r.Recorder,
 	})
 	require.NoError(r.t, err)
 	factory.StartWithContext(ctx)
@@ -102,9 +109,13 @@ func TestNodesGetWhatIsLeft(t *testing.T) {
 		for _, name := range []string{"a", "b", "late"} {
 			r.add(name)
 		}
-		assert.Equal(t, [][]string{{"10.0.0.0/25"}, {"10.0.2.0/24", "fd00::/80"}, {"10.0.3.0/24", "fd00::1:0:0:0/80"}, nil},
-			[][]string{r.cidrs("old"), r.cidrs("a"), r.cidrs("b"), r.cidrs("late")})
-		assert.Equal(t, []string{"Warning CIDRNotAvailable Every /24 of 10.0.0.0/22 is taken, so the Node has no pod CIDR. Delete Nodes that are gone, or widen --cluster-cidr."}, r.Events())
+		assert.Equal(t, []string{"10.0.0.0/25"}, r.cidrs("old"))
+		assert.Equal(t, []string{"10.0.2.0/24", "fd00::/80"}, r.cidrs("a"))
+		assert.Equal(t, []string{"10.0.3.0/24", "fd00::1:0:0:0/80"}, r.cidrs("b"))
+		assert.Empty(t, r.cidrs("late"))
+		const exhausted = "Warning CIDRNotAvailable Every /24 of 10.0.0.0/22 is taken, so the Node has no pod CIDR. " +
+			"Delete Nodes that are gone, or widen --cluster-cidr."
+		assert.Equal(t, []string{exhausted}, r.Events())
 
 		require.NoError(t, r.Cluster.CoreV1().Nodes().Delete(t.Context(), "a", metav1.DeleteOptions{}))
 		time.Sleep(time.Second)
@@ -127,7 +138,7 @@ func TestANewLeaderWhoseCacheLagsGivesNothingTwice(t *testing.T) {
 		r := newRig(t)
 		r.add("just-assigned", "10.0.0.0/24")
 		r.add("new")
-		r.start(t.Context(), kubefake.NewSimpleClientset(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "new", UID: "new"}}))
+		r.start(t.Context(), kubefake.NewSimpleClientset(newNode("new")))
 		assert.Equal(t, "10.0.2.0/24", r.cidrs("new")[0])
 	})
 }
@@ -137,7 +148,8 @@ func TestAWriteThatMayHaveLandedKeepsItsRange(t *testing.T) {
 		r := newRig(t)
 		until := time.Now().Add(10 * time.Second)
 		r.Cluster.PrependReactor("patch", "nodes", func(action clienttesting.Action) (bool, runtime.Object, error) {
-			return action.(clienttesting.PatchAction).GetName() == "unlucky" && time.Now().Before(until), nil, errors.New("timed out")
+			isUnlucky := action.(clienttesting.PatchAction).GetName() == "unlucky"
+			return isUnlucky && time.Now().Before(until), nil, errors.New("timed out")
 		})
 		r.start(t.Context(), r.Cluster)
 		r.add("unlucky")

@@ -11,8 +11,8 @@ type Range struct {
 	MaskSize int
 }
 
-// blocks divides a Range into blocks of the mask size, and knows which are in use. A Node from a
-// time of another mask size uses every block that its CIDR overlaps.
+// blocks divides a Range into blocks of the mask size, and knows which are in use. A Node that got
+// its CIDR under another mask size uses every block that its CIDR overlaps.
 type blocks struct {
 	Range
 	// users counts the CIDRs in each block, and wide holds those that span several.

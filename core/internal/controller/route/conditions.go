@@ -18,7 +18,7 @@ func isAvailable(node *v1.Node) bool {
 	return present != nil && present.Status == v1.ConditionFalse
 }
 
-// warn gives a Node a Warning for each cause that is not nil, unless it has had that one.
+// warn gives a Node a Warning for each cause that is not nil, unless the last round gave the same one.
 func (c *Controller) warn(node *v1.Node, causes ...error) {
 	var events []kube.Event
 	for _, cause := range causes {

@@ -55,7 +55,8 @@ func ParseCIDRs(flag string) ([]netip.Prefix, error) {
 	for text := range strings.SplitSeq(flag, ",") {
 		cidr, err := netip.ParsePrefix(strings.TrimSpace(text))
 		if err != nil {
-			return nil, fmt.Errorf("--cluster-cidr: %q is not an address range; write the cluster's pod range, such as 10.42.0.0/16", text)
+			return nil, fmt.Errorf("--cluster-cidr: %q is not an address range; "+
+				"write the cluster's pod range, such as 10.42.0.0/16", text)
 		}
 		cidrs = append(cidrs, cidr.Masked())
 	}
@@ -67,6 +68,7 @@ func (c *Controller) Run(ctx context.Context, interval time.Duration) {
 	c.Rounds.Run(ctx, interval, c.round)
 }
 
+// round gives the Router every Node's pod CIDRs, and then tells each Node how its routes stand.
 func (c *Controller) round(ctx context.Context) (finished bool) {
 	select {
 	case <-ctx.Done():
@@ -89,12 +91,13 @@ func (c *Controller) round(ctx context.Context) (finished bool) {
 	}
 	finished = len(failures) == 0
 	routedAt := map[types.UID]time.Time{}
-	var soonest time.Duration
+	var soonest time.Duration // The time until the next route has settled.
 	for _, member := range members {
-		node, claims, failure := nodes[member.Name], verdicts[member.Name], failures[member.Name]
+		node := nodes[member.Name]
 		if node == nil || member.VM == nil || ctx.Err() != nil {
 			continue
 		}
+		claims, failure := verdicts[member.Name], failures[member.Name]
 		// A Node's addresses are written just after it is initialised, so until then a failure is not its fault.
 		if failure != nil && len(member.IPs) == 0 && len(member.VM.Addresses) > 0 {
 			continue
@@ -102,6 +105,7 @@ func (c *Controller) round(ctx context.Context) (finished bool) {
 		c.warn(node, claims.outside, claims.taken, failure)
 		if failure == nil && claims.taken == nil && len(claims.granted) > 0 {
 			routedAt[node.UID] = cmp.Or(c.routedAt[node.UID], time.Now())
+			// The Node stays NetworkUnavailable until its new route has had time to carry traffic.
 			if left := time.Until(routedAt[node.UID].Add(c.Settings.Settle)); left > 0 && !isAvailable(node) {
 				soonest = min(cmp.Or(soonest, left), left)
 				continue

@@ -50,8 +50,9 @@ func TestANodeIsAvailableOnlyOnceItsRouteHasSettled(t *testing.T) {
 		r.Start()
 		platform := &router{}
 		controller := NewController(Options{
-			Backend: "lab", Router: platform, Settings: core.RouteSettings{Batch: 20 * time.Second, Settle: 30 * time.Second},
-			ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")}, Store: r.Store, Client: r.Client, Recorder: r.Recorder,
+			Backend: "lab", Router: platform, ClusterCIDRs: clusterCIDRs,
+			Settings: core.RouteSettings{Batch: 20 * time.Second, Settle: 30 * time.Second},
+			Store:    r.Store, Client: r.Client, Recorder: r.Recorder,
 		})
 		r.Go(func() { controller.Run(t.Context(), time.Hour) })
 		for range 10 {
@@ -75,13 +76,15 @@ func TestNetworkUnavailable(t *testing.T) {
 		want           string
 		writes, events int
 	}{
-		"routed":                     {"1", "10.0.0.1", "10.42.0.0/24", []error{nil, nil}, "RouteCreated", 1, 0},
-		"failing":                    {"1", "10.0.0.1", "10.42.0.0/24", []error{full, full}, "NoRouteCreated", 1, 1},
-		"mended":                     {"1", "10.0.0.1", "10.42.0.0/24", []error{full, nil}, "RouteCreated", 2, 1},
-		"a failure takes no route":   {"1", "10.0.0.1", "10.42.0.0/24", []error{nil, full, nil, full}, "RouteCreated", 1, 2},
-		"outside the cluster's CIDR": {"1", "10.0.0.1", "10.99.0.0/24", []error{nil, nil}, "", 0, 1},
-		"no address written yet":     {"1", "", "10.42.0.0/24", []error{full}, "", 0, 0},
-		"not this backend's":         {"2", "10.0.0.1", "10.42.0.0/24", []error{nil}, "", 0, 0},
+		"routed":  {"1", "10.0.0.1", "10.42.0.0/24", []error{nil, nil}, "RouteCreated", 1, 0},
+		"failing": {"1", "10.0.0.1", "10.42.0.0/24", []error{full, full}, "NoRouteCreated", 1, 1},
+		"mended":  {"1", "10.0.0.1", "10.42.0.0/24", []error{full, nil}, "RouteCreated", 2, 1},
+		"a failure takes no route": {
+			"1", "10.0.0.1", "10.42.0.0/24", []error{nil, full, nil, full}, "RouteCreated", 1, 2,
+		},
+		"outside the cluster":    {"1", "10.0.0.1", "10.99.0.0/24", []error{nil, nil}, "", 0, 1},
+		"no address written yet": {"1", "", "10.42.0.0/24", []error{full}, "", 0, 0},
+		"not this backend's":     {"2", "10.0.0.1", "10.42.0.0/24", []error{nil}, "", 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -91,7 +94,7 @@ func TestNetworkUnavailable(t *testing.T) {
 				_, err := r.Cluster.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
 				require.NoError(t, err)
 				controller := NewController(Options{
-					Backend: "lab", Router: platform, ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")},
+					Backend: "lab", Router: platform, ClusterCIDRs: clusterCIDRs,
 					Store: r.Store, Client: r.Client, Recorder: r.Recorder,
 				})
 				require.False(t, controller.round(t.Context()), "the Nodes are not known yet")
@@ -102,7 +105,8 @@ func TestNetworkUnavailable(t *testing.T) {
 					time.Sleep(time.Second)
 				}
 				var reason string
-				if _, condition := nodeutil.GetNodeCondition(&r.Node("web").Status, v1.NodeNetworkUnavailable); condition != nil {
+				_, condition := nodeutil.GetNodeCondition(&r.Node("web").Status, v1.NodeNetworkUnavailable)
+				if condition != nil {
 					reason = condition.Reason
 				}
 				assert.Equal(t, c.want, reason)
