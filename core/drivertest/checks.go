@@ -21,10 +21,7 @@ const (
 	faultTimeout = time.Second
 )
 
-var checks = []struct {
-	name string
-	run  func(context.Context, Platform) error
-}{
+var checks = []check[Platform]{
 	{"ParsesOnlyItsOwnProviderIDs", parsesOnlyItsOwn},
 	{"DescribesAVM", describes},
 	{"StoppedIsNotGone", stoppedIsNotGone},
@@ -46,6 +43,8 @@ func (s skipped) Error() string { return string(s) }
 
 // final is a failure that eventually returns at once, because a later success would not undo the harm.
 type final struct{ error }
+
+func (f final) Unwrap() error { return f.error }
 
 var (
 	first = Machine{

@@ -2,10 +2,12 @@
 // a driver to the promises of package core, above all that nothing but a deleted
 // VM is ever reported gone, and that no VM is reported stopped on a guess.
 //
-// It is for those who write a driver: call Run from a test.
+// It is for those who write a driver: call Run from a test, and RunBalancer if the driver serves
+// LoadBalancer Services.
 package drivertest
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"testing"
@@ -66,6 +68,17 @@ type Fault struct {
 // Run runs the suite, with a new, empty platform for each check. A check that needs an
 // optional interface, of the driver or of the platform, is skipped without it.
 func Run(t *testing.T, newPlatform func(*testing.T) Platform) {
+	t.Helper()
+	runChecks(t, checks, newPlatform)
+}
+
+// check is one test of the suite, on a platform of type P.
+type check[P any] struct {
+	name string
+	run  func(context.Context, P) error
+}
+
+func runChecks[P any](t *testing.T, checks []check[P], newPlatform func(*testing.T) P) {
 	t.Helper()
 	for _, check := range checks {
 		t.Run(check.name, func(t *testing.T) {

@@ -77,7 +77,7 @@ func (f flawed) List(ctx context.Context, scope core.Scope) ([]core.VM, error) {
 }
 
 // outcome runs every check, and names those that failed and those that were skipped.
-func outcome(t *testing.T, newPlatform func() Platform) (failed, notRun []string) {
+func outcome[P any](t *testing.T, checks []check[P], newPlatform func() P) (failed, notRun []string) {
 	for _, check := range checks {
 		err := check.run(t.Context(), newPlatform())
 		if _, skip := errors.AsType[skipped](err); skip {
@@ -126,7 +126,7 @@ func TestTheSuiteCatchesWhatHasCostNodes(t *testing.T) {
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			failed, _ := outcome(t, func() Platform {
+			failed, _ := outcome(t, checks, func() Platform {
 				c.driver.Driver = fake.New("eu")
 				return &platform{fake: c.driver.Driver, driver: c.driver, vms: map[string]core.VM{}}
 			})
@@ -320,7 +320,7 @@ func TestTheSuiteCatchesWhatIsNoProof(t *testing.T) {
 		"watch lingers":                {watchCheck},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			failed, notRun := outcome(t, func() Platform { return newHostPlatform(flaw) })
+			failed, notRun := outcome(t, checks, func() Platform { return newHostPlatform(flaw) })
 			assert.Equal(t, fails, failed, flaw)
 			assert.Empty(t, notRun, flaw)
 			time.Sleep(2 * patience) // On the fake clock, this lets a lingering watch end.
@@ -362,7 +362,7 @@ func TestChecksFollowTheOptionalInterfaces(t *testing.T) {
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			failed, notRun := outcome(t, c.platform)
+			failed, notRun := outcome(t, checks, c.platform)
 			assert.Equal(t, c.fails, failed, name)
 			assert.Equal(t, c.skips, notRun, name)
 		})
