@@ -36,12 +36,12 @@ type balancer struct {
 	watchers     watchers
 
 	mu sync.Mutex
-	// devices is the interface map as we last wrote or found it.
+	// devices is the interface map as we last wrote or found it. It is nil until then.
 	devices *string
 	// granted holds the Service that each static address was last given to. The cache
 	// of Services shows that only a moment later.
 	granted map[string]types.UID
-	// awaited holds the address that a VM must let go of before each Service can give it up, by the name of its object.
+	// awaited holds, by the name of a Service's object, the address that is not freed until a VM lets go of it.
 	awaited map[string]netip.Addr
 }
 
@@ -72,7 +72,8 @@ func (b *balancer) Start(ctx context.Context, cluster core.Cluster) {
 
 func (b *balancer) UsesEndpoints() bool { return false }
 
-// Requests leaves out an interface or an address that the user gave kube-vip.
+// Requests names the annotations that we write for kube-vip. It leaves out an address or an interface
+// that the user has set.
 func (b *balancer) Requests(service *v1.Service) (keys []string) {
 	if service.Annotations[cp+"ipam"] != ipamStatic || service.Spec.LoadBalancerIP != "" {
 		keys = append(keys, vipAddresses)
@@ -134,7 +135,8 @@ func (b *balancer) serve(ctx context.Context, service *v1.Service, found found) 
 	if err != nil {
 		return core.Balance{}, err
 	}
-	balance.Labels, balance.Warning = map[string]string{primaryKey: ""}, joinSentences(append(unhonoured(service, asked), balance.Warning)...)
+	balance.Labels = map[string]string{primaryKey: ""}
+	balance.Warning = joinSentences(append(unhonoured(service, asked), balance.Warning)...)
 	if device != "" {
 		balance.Annotations[vipInterface] = device
 	}
@@ -159,9 +161,12 @@ func announce(service *v1.Service, address string) core.Balance {
 	return balance
 }
 
-// withdraw takes back the request to announce an address. kube-vip would also find the address in the status.
+// withdraw takes back the request to announce an address.
+// It clears the status too, because kube-vip would otherwise find the address there.
 func withdraw(why string) core.Balance {
-	return core.Balance{Annotations: map[string]string{vipAddresses: ""}, Status: &v1.LoadBalancerStatus{}, Pending: why}
+	return core.Balance{
+		Annotations: map[string]string{vipAddresses: ""}, Status: &v1.LoadBalancerStatus{}, Pending: why,
+	}
 }
 
 func (b *balancer) Remove(ctx context.Context, service *v1.Service) error {

@@ -60,25 +60,27 @@ func hasUnappliedRanges(service *v1.Service) bool {
 	return annotated != "" && annotated != "0.0.0.0/0" && len(service.Spec.LoadBalancerSourceRanges) == 0
 }
 
-// named returns the address that kube-vip announces for a Service unless it is told to ignore that, or "".
+// named returns the address that kube-vip would announce for a Service that it does not ignore, or "".
 func named(service *v1.Service) string {
 	return canonical(cmp.Or(service.Annotations[vipAddresses], service.Spec.LoadBalancerIP, ingressIP(service)))
 }
 
-// isEntitled reports whether the address that a Service names is its own: from its object, its primary or the static ranges.
+// isEntitled reports whether a Service may have the address that it names. It may if the address comes from
+// its LoadBalancer object, is shared by its primary, or is a free one of the static ranges.
 func (b *balancer) isEntitled(ctx context.Context, service *v1.Service, f found) (bool, error) {
 	address := named(service)
 	if address == addressOf(f.own) {
 		return true, nil
 	}
-	if primary := b.cluster.Service(service.Annotations[primaryKey]); primary != nil && address == sharedAddress(primary) {
+	primary := b.cluster.Service(service.Annotations[primaryKey])
+	if primary != nil && address == sharedAddress(primary) {
 		consent, err := b.consentOf(ctx, primary, service)
 		return consent != refused, err
 	}
 	if ip, _ := netip.ParseAddr(address); !core.Within(b.staticRanges, ip) {
 		return false, nil
 	}
-	ctx, _ = dryrun.Begin(ctx) // This only asks, and grants nothing.
+	ctx, _ = dryrun.Begin(ctx) // In a dry run, holderOf answers without granting the address.
 	holder, err := b.holderOf(ctx, service, address, f)
 	return err == nil && holder == "", err
 }

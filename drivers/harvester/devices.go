@@ -30,7 +30,7 @@ func (b *balancer) VMsChanged(ctx context.Context) (bool, error) {
 	if written := b.writtenMap(); !known || written != nil && *written == wanted {
 		return false, nil
 	}
-	// Older charts lack the permission, and so the feature.
+	// Older charts do not grant the permission to write the map, so a refusal is no error.
 	if err := b.writeMap(ctx, wanted); err != nil && !apierrors.IsForbidden(err) || dryrun.Active(ctx) {
 		return false, err
 	}
@@ -46,7 +46,8 @@ func (b *balancer) writtenMap() *string {
 	return b.devices
 }
 
-// wantedMap returns the map as JSON, and whether it is known. Under the default cluster name, no VM is known to be ours.
+// wantedMap returns the interface map as JSON, and whether it is known.
+// It is not known under the default cluster name, as nothing then shows which VMs are ours.
 func (b *balancer) wantedMap() (string, bool) {
 	name := strings.Trim(b.cluster.Name, `"' `)
 	if b.cluster.Secondary || name == core.DefaultClusterName {
@@ -60,13 +61,18 @@ func (b *balancer) wantedMap() (string, bool) {
 
 func (b *balancer) writeMap(ctx context.Context, wanted string) error {
 	configMaps := b.cluster.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
-	planned := core.Change{Object: "ConfigMap kube-system/" + mapName, Verb: core.Create, Fields: []core.FieldChange{{Path: "data." + mapKey, To: wanted}}}
+	planned := core.Change{
+		Object: "ConfigMap kube-system/" + mapName,
+		Verb:   core.Create,
+		Fields: []core.FieldChange{{Path: "data." + mapKey, To: wanted}},
+	}
 	stored, err := configMaps.Get(ctx, mapName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		if dryrun.Note(ctx, planned) {
 			return nil
 		}
-		_, err = configMaps.Create(ctx, &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: mapName}, Data: map[string]string{mapKey: wanted}}, metav1.CreateOptions{})
+		created := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: mapName}, Data: map[string]string{mapKey: wanted}}
+		_, err = configMaps.Create(ctx, created, metav1.CreateOptions{})
 		return err
 	}
 	if err != nil || stored.Data[mapKey] == wanted {
@@ -101,7 +107,7 @@ func sharedDevices(vms []*core.VM, clusterName string) (text string, known bool)
 	return string(encoded), true
 }
 
-// deviceOf returns "" if no network is named, or there is no map.
+// deviceOf returns the guests' device for a network. It returns "" if no network is named, or there is no map.
 func (b *balancer) deviceOf(ctx context.Context, network string) (string, error) {
 	if network == "" {
 		return "", nil
@@ -124,8 +130,9 @@ func (b *balancer) deviceOf(ctx context.Context, network string) (string, error)
 	}
 	var devices map[string]string
 	if exists && (json.Unmarshal([]byte(text), &devices) != nil || devices[network] == "") {
-		return "", fmt.Errorf("the annotation %snetwork names %.200q, which the cluster's VMs do not all have on one device; name one of those in the ConfigMap kube-system/%s",
-			cp, network, mapName)
+		return "", fmt.Errorf("the annotation %snetwork names %.200q, "+
+			"which the cluster's VMs do not all have on one device; "+
+			"name one of those in the ConfigMap kube-system/%s", cp, network, mapName)
 	}
 	return devices[network], nil
 }

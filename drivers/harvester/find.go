@@ -17,19 +17,24 @@ import (
 )
 
 const (
-	clusterLabel, namespaceLabel, nameLabel = cp + "cluster", cp + "serviceNamespace", cp + "serviceName"
-	// adoptedAnnotation is a stored format: the UID of the Service that has adopted an object which is not named after it.
+	clusterLabel   = cp + "cluster"
+	namespaceLabel = cp + "serviceNamespace"
+	nameLabel      = cp + "serviceName"
+	// adoptedAnnotation holds the UID of a Service that has adopted an object which is not named after it.
+	// It is stored on the platform, so it must not change.
 	adoptedAnnotation = "hyperccm.io/service-uid"
 
-	// The indexes of the objects.
+	// These name the indexes of the LoadBalancer objects.
 	byOwner, byAddress = "owner", "address"
-	// checksumLength is that of the end of an object's name.
+	// checksumLength is the number of hex digits that end an object's name.
 	checksumLength = 8
 )
 
-var loadBalancers = schema.GroupVersionResource{Group: "loadbalancer.harvesterhci.io", Version: "v1beta1", Resource: "loadbalancers"}
+var loadBalancers = schema.GroupVersionResource{
+	Group: "loadbalancer.harvesterhci.io", Version: "v1beta1", Resource: "loadbalancers",
+}
 
-// ObjectName is cloud-provider-harvester's. Another name would get another address.
+// ObjectName gives the same name as cloud-provider-harvester, because another name would get another address.
 func (b *balancer) ObjectName(clusterName string, service *v1.Service) string {
 	if len(validation.IsDNS1035Label(clusterName)) > 0 {
 		clusterName = "a" + clusterName
@@ -56,15 +61,16 @@ func ownerOf(object *objects.Object) string {
 
 // found is what Harvester has for one Service.
 type found struct {
-	// own is the Service's object, or nil. Surplus are further ones, such as one from before the cluster was renamed.
+	// own is the Service's object, or nil. surplus holds its further objects,
+	// such as one from before the cluster was renamed.
 	own       *objects.Object
 	surplus   []*objects.Object
 	leftovers objects.Leftovers
-	// blocked says that another's object has the name which the Service's would get.
+	// blocked says that the name which this Service's object would get is taken by someone else's.
 	blocked bool
 }
 
-// all returns every object that is the Service's, or an earlier namesake's.
+// all returns the Service's objects, and those that are proven to be of an earlier Service of its name.
 func (f found) all() []*objects.Object {
 	all := slices.Concat(f.surplus, f.leftovers.Proven)
 	if f.own != nil {
@@ -99,7 +105,8 @@ func (b *balancer) find(ctx context.Context, service *v1.Service) (f found, _ er
 	// a new UID but the old address, and so adopts the object of its earlier self.
 	isInUse := func(object *objects.Object) bool {
 		address := addressOf(object)
-		return address != "" && address != leaseAddress && (address == announced(service) || address == canonical(service.Spec.LoadBalancerIP))
+		isRequested := address == announced(service) || address == canonical(service.Spec.LoadBalancerIP)
+		return address != "" && address != leaseAddress && isRequested
 	}
 	take := func(from *[]*objects.Object, fits func(*objects.Object) bool) {
 		if i := slices.IndexFunc(*from, fits); f.own == nil && i >= 0 {
@@ -109,21 +116,24 @@ func (b *balancer) find(ctx context.Context, service *v1.Service) (f found, _ er
 	}
 	take(&f.surplus, isInUse)
 	take(&f.leftovers.Proven, isInUse)
-	take(&f.leftovers.Doubtful, func(object *objects.Object) bool { return isInUse(object) && b.isUnmarkedButOurs(object, service) })
+	take(&f.leftovers.Doubtful, func(object *objects.Object) bool {
+		return isInUse(object) && b.isUnmarkedButOurs(object, service)
+	})
 	take(&f.surplus, func(object *objects.Object) bool { return object.GetName() == name })
 	take(&f.surplus, func(*objects.Object) bool { return true })
 	return f, nil
 }
 
-// isUnmarkedButOurs goes by the cluster name for an object from before the marks. One
-// that is newer than the Service cannot be from an earlier one.
+// isUnmarkedButOurs trusts the cluster name on an object that has no owner label of another cluster.
+// An object that is newer than the Service cannot be from an earlier Service, and so is not ours.
 func (b *balancer) isUnmarkedButOurs(object *objects.Object, service *v1.Service) bool {
 	has := object.GetLabels()
 	isNamed := has[clusterLabel] == b.cluster.Name && b.cluster.Name != core.DefaultClusterName
-	return isNamed && !b.cluster.Owner.IsForeign(has[objects.OwnerLabel]) && !object.GetCreationTimestamp().After(service.CreationTimestamp.Time)
+	isNewer := object.GetCreationTimestamp().After(service.CreationTimestamp.Time)
+	return isNamed && !b.cluster.Owner.IsForeign(has[objects.OwnerLabel]) && !isNewer
 }
 
-// findLive returns the Service's own objects, past the watch.
+// findLive returns the Service's own objects. It asks the API server, as the watch may lag.
 func (b *balancer) findLive(ctx context.Context, service *v1.Service) ([]*objects.Object, error) {
 	labelled, err := b.store.ListLive(ctx, labels.Set{namespaceLabel: service.Namespace, nameLabel: service.Name})
 	if err != nil {
@@ -133,7 +143,7 @@ func (b *balancer) findLive(ctx context.Context, service *v1.Service) ([]*object
 	return slices.DeleteFunc(candidates, func(object *objects.Object) bool { return !b.owns(object, service) }), err
 }
 
-// withNamed adds the objects that lack the labels, and that only their names can lead to.
+// withNamed adds to the candidates the objects that lack our labels, and so can be found only by name.
 func (b *balancer) withNamed(ctx context.Context, service *v1.Service, candidates []*objects.Object,
 	get func(context.Context, string) (*objects.Object, error),
 ) ([]*objects.Object, error) {
@@ -152,10 +162,13 @@ func (b *balancer) withNamed(ctx context.Context, service *v1.Service, candidate
 }
 
 func (b *balancer) usualNames(service *v1.Service) []string {
-	return slices.Compact([]string{b.ObjectName(b.cluster.Name, service), b.ObjectName(core.DefaultClusterName, service)})
+	return slices.Compact([]string{
+		b.ObjectName(b.cluster.Name, service), b.ObjectName(core.DefaultClusterName, service),
+	})
 }
 
-// owns needs proof by the Service's UID, which is in the object's name or annotation, and no label that says otherwise.
+// owns reports whether an object is this very Service's. The Service's UID must be in the object's
+// annotation or in the checksum of its name, and no label may name another Service.
 func (b *balancer) owns(object *objects.Object, service *v1.Service) bool {
 	has := object.GetLabels()
 	for key, want := range map[string]string{namespaceLabel: service.Namespace, nameLabel: service.Name} {
@@ -172,7 +185,8 @@ func (b *balancer) owns(object *objects.Object, service *v1.Service) bool {
 	return slices.Contains(b.usualNames(service), object.GetName())
 }
 
-// belongsToEarlierService reports whether a CCM made an object for another Service of this name, as opposed to a person.
+// belongsToEarlierService reports whether a CCM made an object for another Service of this name.
+// An object that a person made has neither our annotation nor a name of our form.
 func (b *balancer) belongsToEarlierService(object *objects.Object, service *v1.Service) bool {
 	if _, adopted := object.GetAnnotations()[adoptedAnnotation]; adopted {
 		return true

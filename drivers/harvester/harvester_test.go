@@ -18,7 +18,8 @@ func TestEverySampleLoads(t *testing.T) {
 		t.Skip("needs the samples of other projects' cloud-configs, which are not part of this one")
 	}
 	for name, namespace := range map[string]core.Scope{
-		"rancher": "guests", "generate-addon": "guests", "generate-addon-proxy-path": "guests", "no-namespace": "default",
+		"rancher": "guests", "generate-addon": "guests", "generate-addon-proxy-path": "guests",
+		"no-namespace": "default",
 	} {
 		text, err := os.ReadFile(samples + name + ".yaml")
 		require.NoError(t, err)

@@ -13,10 +13,10 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
-// checkUnheld fails while a VM still has the address of one of a Service's objects, which Harvester would give to
-// the next that asks. The Service is tried again once that has ended.
+// checkUnheld fails while a VM still has the address of one of a Service's objects. If the object were deleted
+// then, Harvester would give that address to another Service. The Service is woken when the VM lets go.
 func (b *balancer) checkUnheld(ctx context.Context, service *v1.Service, own []*objects.Object) error {
-	// kube-vip lets go when a LoadBalancer Service is gone, and that waits for us.
+	// kube-vip lets go only once a deleted Service is gone. That waits for our finalizer, so we cannot wait for it.
 	isGoing := service.DeletionTimestamp != nil && service.Spec.Type == v1.ServiceTypeLoadBalancer
 	if isGoing || dryrun.Active(ctx) {
 		return nil
@@ -48,7 +48,7 @@ func (b *balancer) whoHolds(ip netip.Addr) string {
 	return ""
 }
 
-// wakeFreed has the Services tried again whose addresses no VM holds any more.
+// wakeFreed wakes each Service that was waiting for an address which no VM holds any more.
 func (b *balancer) wakeFreed() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -18,13 +18,16 @@ import (
 )
 
 // ensureObject gives a Service its address through a LoadBalancer object.
-func (b *balancer) ensureObject(ctx context.Context, service *v1.Service, asked request, f found) (core.Balance, error) {
+func (b *balancer) ensureObject(ctx context.Context, service *v1.Service, asked request,
+	f found,
+) (core.Balance, error) {
 	if f.own == nil && f.blocked {
-		return core.Balance{}, fmt.Errorf("%s is labelled as another cluster's or Service's, and is left alone; create this Service anew",
-			b.store.Describe(b.ObjectName(b.cluster.Name, service)))
+		return core.Balance{}, fmt.Errorf("%s is labelled as another cluster's or Service's, and is left alone; "+
+			"create this Service anew", b.store.Describe(b.ObjectName(b.cluster.Name, service)))
 	}
 	if f.own != nil && f.own.GetDeletionTimestamp() != nil {
-		return core.Balance{Annotations: map[string]string{}, Pending: "Harvester is still removing the last LoadBalancer of this Service."}, nil
+		const pending = "Harvester is still removing the last LoadBalancer of this Service."
+		return core.Balance{Annotations: map[string]string{}, Pending: pending}, nil
 	}
 	if err := checkUnchanged(f.own, asked); err != nil {
 		return b.recreate(ctx, service, f.own, err)
@@ -45,7 +48,8 @@ func (b *balancer) ensureObject(ctx context.Context, service *v1.Service, asked 
 	} else {
 		balance = b.awaitAddress(service, saved, f)
 	}
-	balance.Object, balance.Warning = b.store.Describe(saved.GetName()), joinSentences(append(overwritten(saved, service, asked), balance.Warning)...)
+	balance.Object = b.store.Describe(saved.GetName())
+	balance.Warning = joinSentences(append(overwritten(saved, service, asked), balance.Warning)...)
 	return balance, nil
 }
 
@@ -65,7 +69,9 @@ func checkUnchanged(stored *objects.Object, asked request) error {
 }
 
 // recreate deletes an object that no longer fits its Service, unless that would cost an address which has been in use.
-func (b *balancer) recreate(ctx context.Context, service *v1.Service, stored *objects.Object, why error) (core.Balance, error) {
+func (b *balancer) recreate(ctx context.Context, service *v1.Service, stored *objects.Object,
+	why error,
+) (core.Balance, error) {
 	if ingressIP(service) != "" || field(stored, "status", "address") != "" {
 		return core.Balance{}, fmt.Errorf("%w; set it back, or create the Service anew", why)
 	}
@@ -80,11 +86,12 @@ func (b *balancer) recreate(ctx context.Context, service *v1.Service, stored *ob
 func (b *balancer) awaitAddress(service *v1.Service, saved *objects.Object, f found) core.Balance {
 	refusal := refusalOf(saved)
 	balance := core.Balance{Annotations: map[string]string{}}
-	// An address that it had is reserved no more, and one that a user set by hand never was.
+	// An address in the annotation is not reserved: Harvester has taken it back, or a user has set it by hand.
 	if service.Annotations[vipAddresses] != "" {
 		balance = withdraw("")
 	}
-	balance.Pending = joinSentences(fmt.Sprintf("Harvester has given LoadBalancer %s no address yet.", saved.GetName()), refusal)
+	waiting := fmt.Sprintf("Harvester has given LoadBalancer %s no address yet.", saved.GetName())
+	balance.Pending = joinSentences(waiting, refusal)
 	balance.Refused = refusal != ""
 	if balance.Refused {
 		balance.Warning = joinSentences(b.store.Hint(f.leftovers), b.clusterNameHint(objects.ErrRefused))
@@ -110,7 +117,7 @@ func (b *balancer) CheckClusterName(name string, vms []core.VM) core.Right {
 	return permission
 }
 
-// clusterNameHint explains a refusal by a cluster name that is not Harvester's for this cluster. Its webhook and its
+// clusterNameHint explains a refusal that may come from a wrong --cluster-name, as Harvester's webhook and
 // pools go by that name. It returns "" for any other error, and if the name is right.
 func (b *balancer) clusterNameHint(err error) string {
 	if !errors.Is(err, objects.ErrRefused) {
@@ -123,7 +130,8 @@ func (b *balancer) clusterNameHint(err error) string {
 			names.Insert(member.VM.Tags[guestClusterLabel])
 		}
 	}
-	hint := fmt.Sprintf("--cluster-name is %q; set it to the value of the label %s on this cluster's VMs", b.cluster.Name, guestClusterLabel)
+	hint := fmt.Sprintf("--cluster-name is %q; set it to the value of the label %s on this cluster's VMs",
+		b.cluster.Name, guestClusterLabel)
 	switch {
 	case names.Has(b.cluster.Name), names.Len() == 0 && b.cluster.Name != core.DefaultClusterName:
 		return ""
@@ -133,26 +141,30 @@ func (b *balancer) clusterNameHint(err error) string {
 	return hint + ", which is " + strings.Join(sets.List(names), " or ") + "."
 }
 
-// overwritten returns a warning for each request that Harvester's webhook has replaced. They bear only on the choice of a pool.
+// overwritten returns a warning for each request that Harvester's webhook has replaced.
+// Those requests affect only the choice of a pool.
 func overwritten(saved *objects.Object, service *v1.Service, asked request) (warnings []string) {
 	if asked.ipam != ipamPool {
 		return nil
 	}
 	has := saved.GetAnnotations()
 	if asked.network != "" && qualified(has[lb+"network"]) != asked.network {
-		warnings = append(warnings, fmt.Sprintf("Harvester chose the pool for the network %.200q instead of %.200q, so the address may not work there. "+
-			"Up to v1.8 it always takes the VMs' first network; upgrade it, or use ipam: dhcp or a fixed address.", has[lb+"network"], asked.network))
+		warnings = append(warnings, fmt.Sprintf(
+			"Harvester chose the pool for the network %.200q instead of %.200q, so the address may not work there. "+
+				"Up to v1.8 it always takes the VMs' first network; upgrade it, or use ipam: dhcp or a fixed address.",
+			has[lb+"network"], asked.network))
 	}
 	for _, name := range []string{"project", "namespace"} {
 		if value := service.Annotations[cp+name]; value != "" && value != has[lb+name] {
-			warnings = append(warnings, fmt.Sprintf("Harvester goes by the %s of the VMs, so the annotation %s has no effect; remove it.", name, cp+name))
+			warnings = append(warnings, fmt.Sprintf(
+				"Harvester goes by the %s of the VMs, so the annotation %s has no effect; remove it.", name, cp+name))
 		}
 	}
 	return warnings
 }
 
-// shape keeps the status and unknown fields: an update that dropped the allocated
-// address would get a new one.
+// shape returns the object that a Service should have. It keeps the stored object's status and
+// unknown fields, because an update that dropped the allocated address would get a new one.
 func (b *balancer) shape(stored *objects.Object, service *v1.Service, asked request) *objects.Object {
 	wanted, name := stored.DeepCopy(), b.ObjectName(b.cluster.Name, service)
 	set := func(value string, path ...string) { _ = unstructured.SetNestedField(wanted.Object, value, path...) }
@@ -174,9 +186,9 @@ func (b *balancer) shape(stored *objects.Object, service *v1.Service, asked requ
 	if wanted.GetName() != name {
 		set(string(service.UID), "metadata", "annotations", adoptedAnnotation)
 	}
-	for key, value := range map[string]string{clusterLabel: b.cluster.Name, namespaceLabel: service.Namespace, nameLabel: service.Name} {
-		set(value, "metadata", "labels", key)
-	}
+	set(b.cluster.Name, "metadata", "labels", clusterLabel)
+	set(service.Namespace, "metadata", "labels", namespaceLabel)
+	set(service.Name, "metadata", "labels", nameLabel)
 	if uid := b.cluster.Owner.UID; uid != "" {
 		set(uid, "metadata", "labels", objects.OwnerLabel)
 	}

@@ -9,15 +9,20 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
-// The values of the ipam annotation. Harvester knows the first two.
-const ipamPool, ipamDHCP, ipamStatic = "pool", "dhcp", "static"
+// These are the values of the ipam annotation. Harvester itself knows only pool and dhcp.
+const (
+	ipamPool   = "pool"
+	ipamDHCP   = "dhcp"
+	ipamStatic = "static"
+)
 
 // leaseAddress is what Harvester gives under dhcp. It has kube-vip ask for a lease.
 const leaseAddress = "0.0.0.0"
 
-// request is what a Service that is no secondary asks for.
+// request is what a Service asks for, unless it shares the address of a primary.
 type request struct {
 	ipam string
 	// network is a namespace/name, or empty.
@@ -27,7 +32,10 @@ type request struct {
 }
 
 func readRequest(service *v1.Service) (request, error) {
-	asked := request{ipam: cmp.Or(service.Annotations[cp+"ipam"], ipamPool), network: qualified(service.Annotations[cp+"network"])}
+	asked := request{
+		ipam:    cmp.Or(service.Annotations[cp+"ipam"], ipamPool),
+		network: qualified(service.Annotations[cp+"network"]),
+	}
 	switch asked.ipam {
 	case ipamPool:
 		asked.address = canonical(service.Spec.LoadBalancerIP)
@@ -35,7 +43,8 @@ func readRequest(service *v1.Service) (request, error) {
 	case ipamStatic:
 		asked.address = canonical(cmp.Or(service.Spec.LoadBalancerIP, service.Annotations[vipAddresses]))
 		if asked.address == "" {
-			return request{}, fmt.Errorf("the annotation %sipam is static, but the Service names no address; set spec.loadBalancerIP", cp)
+			return request{}, fmt.Errorf("the annotation %sipam is static, but the Service names no address; "+
+				"set spec.loadBalancerIP", cp)
 		}
 	default:
 		return request{}, fmt.Errorf("the annotation %sipam must be pool, dhcp or static", cp)
@@ -48,28 +57,34 @@ func unhonoured(service *v1.Service, asked request) (warnings []string) {
 	known := []string{"ipam", "network", "project", "namespace", "primary-service"}
 	var ignored []string
 	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
-		if name, ours := strings.CutPrefix(key, cp); ours && !slices.Contains(known, name) && service.Annotations[key] != "" {
+		name, ours := strings.CutPrefix(key, cp)
+		if ours && !slices.Contains(known, name) && service.Annotations[key] != "" {
 			ignored = append(ignored, key)
 		}
 	}
 	if len(ignored) > 0 {
-		warnings = append(warnings, fmt.Sprintf("These annotations have no effect; remove them: %.500s.", strings.Join(ignored, ", ")))
+		warnings = append(warnings,
+			fmt.Sprintf("These annotations have no effect; remove them: %.500s.", strings.Join(ignored, ", ")))
 	}
-	if ip := canonical(service.Spec.LoadBalancerIP); asked.address == "" && ip != "" && ip != leaseAddress && ip != ingressIP(service) {
-		warnings = append(warnings, "spec.loadBalancerIP has no effect beside ipam: dhcp or primary-service; remove one of them.")
+	ip := canonical(service.Spec.LoadBalancerIP)
+	if asked.address == "" && ip != "" && ip != leaseAddress && ip != ingressIP(service) {
+		warnings = append(warnings,
+			"spec.loadBalancerIP has no effect beside ipam: dhcp or primary-service; remove one of them.")
 	}
 	family := v1.IPv4Protocol
 	if strings.Contains(asked.address, ":") {
 		family = v1.IPv6Protocol
 	}
-	mayLackOne := service.Spec.IPFamilyPolicy != nil && *service.Spec.IPFamilyPolicy == v1.IPFamilyPolicyPreferDualStack
-	if families := service.Spec.IPFamilies; len(families) > 0 && !slices.Contains(families, family) || len(families) > 1 && !mayLackOne {
-		warnings = append(warnings, fmt.Sprintf("The Service gets one %s address, and no other; set ipFamilies to that alone.", family))
+	families := service.Spec.IPFamilies
+	mayLackOne := ptr.Deref(service.Spec.IPFamilyPolicy, "") == v1.IPFamilyPolicyPreferDualStack
+	if len(families) > 0 && !slices.Contains(families, family) || len(families) > 1 && !mayLackOne {
+		warnings = append(warnings,
+			fmt.Sprintf("The Service gets one %s address, and no other; set ipFamilies to that alone.", family))
 	}
 	return warnings
 }
 
-// canonical spells an address in one way. Other text is only trimmed.
+// canonical spells an address in one way, so that two can be compared as text. Other text is only trimmed.
 func canonical(text string) string {
 	text = strings.TrimSpace(text)
 	if ip, err := netip.ParseAddr(text); err == nil {

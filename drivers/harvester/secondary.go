@@ -17,8 +17,8 @@ const (
 	// primaryKey names the Service whose address a secondary shares: as
 	// namespace/name in an annotation, and as namespace.name in a label.
 	primaryKey = cp + "primary-service"
-	// sharersAnnotation is a stored format, on a primary's object: the UIDs, joined by commas, of the
-	// Services of other namespaces that shared its address when hyperccm first saw it.
+	// sharersAnnotation is on a primary's object. It holds the UIDs, joined by commas, of the Services of other
+	// namespaces that shared the address when hyperccm first saw it. It is stored, so it must not change.
 	sharersAnnotation = "hyperccm.io/earlier-sharers"
 )
 
@@ -28,7 +28,7 @@ type consent int
 const (
 	refused consent = iota
 	given
-	// inherited is for a Service that did so before it needed consent.
+	// inherited is for a Service that was already sharing the address before consent was required.
 	inherited
 )
 
@@ -37,7 +37,8 @@ func primaryLabel(primary *v1.Service) string { return primary.Namespace + "." +
 func (b *balancer) ensureSecondary(ctx context.Context, service *v1.Service, f found) (core.Balance, error) {
 	named, services := service.Annotations[primaryKey], b.cluster.Services()
 	refuse := func(format string, args ...any) (core.Balance, error) {
-		return core.Balance{}, fmt.Errorf("the annotation %s names %.200q, %s", primaryKey, named, fmt.Sprintf(format, args...))
+		why := fmt.Sprintf(format, args...)
+		return core.Balance{}, fmt.Errorf("the annotation %s names %.200q, %s", primaryKey, named, why)
 	}
 	i := slices.IndexFunc(services, func(s *v1.Service) bool { return keyOf(s) == named })
 	if i < 0 {
@@ -65,21 +66,25 @@ func (b *balancer) ensureSecondary(ctx context.Context, service *v1.Service, f f
 
 	warnings := unhonoured(service, request{})
 	if consent == inherited {
-		warnings = append(warnings, fmt.Sprintf("It goes on sharing the address of %s, but only while that exists; %s.", named, allow))
+		warnings = append(warnings,
+			fmt.Sprintf("It goes on sharing the address of %s, but only while that exists; %s.", named, allow))
 	}
-	// Only now, with all in order, does it give up an address of its own.
+	// The Service gives up an address of its own only now, when every check has passed.
 	return core.Balance{
-		Labels:      map[string]string{primaryKey: primaryLabel(primary)},
-		Annotations: map[string]string{vipAddresses: address, cp + "network": network, cp + "ipam": "", vipInterface: ""},
-		Addresses:   []string{address},
-		Warning:     joinSentences(warnings...),
+		Labels: map[string]string{primaryKey: primaryLabel(primary)},
+		Annotations: map[string]string{
+			vipAddresses: address, cp + "network": network, cp + "ipam": "", vipInterface: "",
+		},
+		Addresses: []string{address},
+		Warning:   joinSentences(warnings...),
 	}, b.replaceObjects(ctx, service, address, f)
 }
 
-// sharedAddress returns the address that a primary has to share, or "". Its status may
-// still show one that its author had named, and that it was never given.
+// sharedAddress returns the address that a primary has to share, or "". The status alone is not
+// enough, as it may still show an address that the primary's author named and that we never gave.
 func sharedAddress(primary *v1.Service) string {
-	if has := announced(primary); primary.Annotations[primaryKey] == "" && (has == ingressIP(primary) || has == leaseAddress) {
+	has := announced(primary)
+	if primary.Annotations[primaryKey] == "" && (has == ingressIP(primary) || has == leaseAddress) {
 		return ingressIP(primary)
 	}
 	return ""
@@ -88,7 +93,8 @@ func sharedAddress(primary *v1.Service) string {
 // rivalForPort returns a Service on the primary's address that has one of this one's ports, and that port.
 func (b *balancer) rivalForPort(service, primary *v1.Service) (*v1.Service, int32) {
 	for _, other := range append(b.secondariesOf(primary), primary) {
-		// Anyone can give a Service the label, so one that the primary does not allow keeps no port from one that it does.
+		// Anyone can give a Service the label. So a Service that the primary does not allow
+		// must not keep a port from one that it does allow.
 		comesFirst := core.SharesWith(primary, other.Namespace) || !core.SharesWith(primary, service.Namespace)
 		for _, port := range service.Spec.Ports {
 			isTaken := slices.ContainsFunc(other.Spec.Ports, func(p v1.ServicePort) bool { return p.Port == port.Port })
@@ -100,7 +106,8 @@ func (b *balancer) rivalForPort(service, primary *v1.Service) (*v1.Service, int3
 	return nil, 0
 }
 
-// consentOf goes by the primary's object for what was so before, as a Service can claim anything of itself.
+// consentOf says whether a Service may share a primary's address. Who shared it earlier is
+// read from the primary's object, because a Service's author can write anything on the Service.
 func (b *balancer) consentOf(ctx context.Context, primary, service *v1.Service) (consent, error) {
 	if core.SharesWith(primary, service.Namespace) {
 		return given, nil
@@ -128,5 +135,6 @@ func (b *balancer) earlierSharers(object *objects.Object, primary *v1.Service) [
 
 // secondariesOf returns the Services that have been given the primary's address.
 func (b *balancer) secondariesOf(primary *v1.Service) []*v1.Service {
-	return slices.DeleteFunc(b.cluster.Services(), func(s *v1.Service) bool { return s.Labels[primaryKey] != primaryLabel(primary) })
+	isUnrelated := func(s *v1.Service) bool { return s.Labels[primaryKey] != primaryLabel(primary) }
+	return slices.DeleteFunc(b.cluster.Services(), isUnrelated)
 }

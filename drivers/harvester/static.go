@@ -15,7 +15,9 @@ import (
 
 // ensureStatic serves a Service that asks for a fixed address. Harvester has no such mode, so
 // there is no object: the operator's ranges keep the address out of its pools.
-func (b *balancer) ensureStatic(ctx context.Context, service *v1.Service, asked request, f found) (core.Balance, error) {
+func (b *balancer) ensureStatic(ctx context.Context, service *v1.Service, asked request,
+	f found,
+) (core.Balance, error) {
 	// Early releases of cloud-provider-harvester wrote the pool's address into spec.loadBalancerIP.
 	if asked.ipam == ipamPool && addressOf(f.own) == asked.address {
 		return b.ensureObject(ctx, service, asked, f)
@@ -52,7 +54,7 @@ func (b *balancer) ensureStatic(ctx context.Context, service *v1.Service, asked 
 		balance.Warning = joinSentences(refusal, "It keeps the address that it has.")
 		return balance, nil
 	}
-	// kube-vip would announce spec.loadBalancerIP by itself, so it has to be kept away.
+	// kube-vip would announce spec.loadBalancerIP by itself, so it must be told to ignore the Service.
 	balance := withdraw(refusal)
 	balance.Refused, balance.Withheld = true, true
 	if service.Spec.LoadBalancerIP == "" {
@@ -66,16 +68,19 @@ func (b *balancer) checkRanges(address string) string {
 	ip, err := netip.ParseAddr(address)
 	switch {
 	case len(b.staticRanges) == 0:
-		return "The Service asks for a fixed address, but the cloud-config has no loadBalancer.staticRanges; list a range there that is outside Harvester's pools."
+		return "The Service asks for a fixed address, but the cloud-config has no loadBalancer.staticRanges; " +
+			"list a range there that is outside Harvester's pools."
 	case err != nil || !ip.IsGlobalUnicast():
 		return fmt.Sprintf("The Service asks for the address %.80q; write one IP address of the VMs' network.", address)
 	case !core.Within(b.staticRanges, ip):
-		return fmt.Sprintf("The address %s is outside loadBalancer.staticRanges of the cloud-config; ask for one in %v.", ip, b.staticRanges)
+		return fmt.Sprintf("The address %s is outside loadBalancer.staticRanges of the cloud-config; "+
+			"ask for one in %v.", ip, b.staticRanges)
 	}
 	return ""
 }
 
-// holderOf names whatever has a better claim to an address. If nothing has, it grants the address to the Service and returns "".
+// holderOf names whatever has a better claim to an address.
+// If nothing has, it grants the address to the Service and returns "".
 func (b *balancer) holderOf(ctx context.Context, service *v1.Service, address string, f found) (string, error) {
 	reserved, err := b.store.Find(ctx, byAddress, address)
 	if err != nil {
@@ -92,7 +97,8 @@ func (b *balancer) holderOf(ctx context.Context, service *v1.Service, address st
 	return "", nil
 }
 
-// grant returns the Service that has a better claim to an address. If none has, it can record the address as this one's.
+// grant returns the Service that has a better claim to an address.
+// If none has and record is set, it notes that the address is this Service's.
 func (b *balancer) grant(service *v1.Service, address string, record bool) *v1.Service {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -101,10 +107,11 @@ func (b *balancer) grant(service *v1.Service, address string, record bool) *v1.S
 		return asked.address == address && s.Annotations[primaryKey] == ""
 	}
 	holds := func(s *v1.Service) bool { return announced(s) == address || asks(s) && b.granted[address] == s.UID }
-	// One that has the address comes before one that asks for it, and then the older before the newer.
+	// A Service that holds the address wins over one that only asks for it. Among equals, the older wins.
 	best := service
 	for _, other := range b.cluster.Services() {
-		sharesOurs := other.Labels[primaryKey] != "" && (other.Labels[primaryKey] == primaryLabel(service) || holds(service))
+		primary := other.Labels[primaryKey]
+		sharesOurs := primary != "" && (primary == primaryLabel(service) || holds(service))
 		switch {
 		case other.UID == service.UID, sharesOurs, !asks(other) && !holds(other):
 		case holds(other) && !holds(best), holds(other) == holds(best) && core.CompareAge(other, best) < 0:

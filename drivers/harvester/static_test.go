@@ -21,7 +21,8 @@ const contested = "198.51.100.1"
 func newClaimant(age int) *v1.Service {
 	name := fmt.Sprint("web-", age)
 	return &v1.Service{ObjectMeta: metav1.ObjectMeta{
-		Namespace: "ns", Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(time.Unix(int64(age), 0)), Annotations: map[string]string{},
+		Namespace: "ns", Name: name, UID: types.UID(name),
+		CreationTimestamp: metav1.NewTime(time.Unix(int64(age), 0)), Annotations: map[string]string{},
 	}}
 }
 

@@ -11,16 +11,17 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
 )
 
-// topic is something beyond a Service's own object whose change can concern the Service. The zero value is none.
+// topic is something, other than a Service's own object, whose change means that the Service must be synced again.
+// The zero value stands for no topic.
 type topic struct{ kind, name string }
 
-// objectsOf are the objects with a Service's labels, such as one that it has adopted.
+// objectsOf is the topic of all objects with a Service's labels, such as one that it has adopted.
 func objectsOf(service string) topic { return topic{"objects", service} }
 
-// primaryNamed is the Service whose address a secondary shares.
+// primaryNamed is the topic of the Service whose address a secondary shares.
 func primaryNamed(service string) topic { return topic{"primary", service} }
 
-// holdersOf are the Services and objects that have an address, or ask for it.
+// holdersOf is the topic of the Services and objects that have an address, or ask for it.
 func holdersOf(address string) topic {
 	if address == leaseAddress {
 		return topic{}
@@ -78,7 +79,8 @@ func (b *balancer) watch(ctx context.Context, service *v1.Service) {
 		return
 	}
 	asked, _ := readRequest(service) // A bad request asks for nothing.
-	b.setTopics(service, objectsOf(keyOf(service)), primaryNamed(service.Annotations[primaryKey]), holdersOf(asked.address), holdersOf(announced(service)))
+	b.setTopics(service, objectsOf(keyOf(service)), primaryNamed(service.Annotations[primaryKey]),
+		holdersOf(asked.address), holdersOf(announced(service)))
 	if service.Annotations[primaryKey] == "" {
 		b.wake(primaryNamed(keyOf(service)))
 	}
@@ -91,7 +93,8 @@ func (b *balancer) unwatch(ctx context.Context, service *v1.Service) {
 	}
 }
 
-// setTopics wakes the others that want an address only if this Service's part in it has changed, so that two cannot keep waking each other.
+// setTopics replaces a Service's topics, and wakes the other Services that want the same address.
+// It does so only if the topics have changed, so that two Services cannot keep waking each other.
 func (b *balancer) setTopics(service *v1.Service, topics ...topic) {
 	name := b.ObjectName(b.cluster.Name, service)
 	before := b.watchers.replace(name, topics)

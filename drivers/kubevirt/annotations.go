@@ -8,7 +8,7 @@ import (
 )
 
 // A program in the infra cluster acts on an annotation with that cluster's rights, and may write its DNS or
-// its Secrets. So only those are copied that bear on the tenant's own load balancer.
+// its Secrets. So we copy only the annotations that affect nothing but the tenant's own load balancer.
 
 // addressAnnotations pick an address or a pool.
 var addressAnnotations = []string{
@@ -25,13 +25,14 @@ var behaviourAnnotations = []string{
 	"service.cilium.io/lb-algorithm", "service.cilium.io/forwarding-mode",
 	"service.beta.kubernetes.io/aws-load-balancer-internal", "service.beta.kubernetes.io/aws-load-balancer-scheme",
 	"service.beta.kubernetes.io/aws-load-balancer-type", "service.beta.kubernetes.io/aws-load-balancer-proxy-protocol",
-	"service.beta.kubernetes.io/azure-load-balancer-internal", "service.beta.kubernetes.io/openstack-internal-load-balancer",
+	"service.beta.kubernetes.io/azure-load-balancer-internal",
+	"service.beta.kubernetes.io/openstack-internal-load-balancer",
 	"networking.gke.io/load-balancer-type", "cloud.google.com/load-balancer-type",
 	"loadbalancer.openstack.org/proxy-protocol",
 }
 
-// isOwnClusters fits the annotations that are to or from a program in the tenant's own cluster. The same
-// program on the infra side would misread them. The source ranges reach it through the spec.
+// isOwnClusters reports whether an annotation is meant for, or written by, a program in the tenant's own cluster.
+// The same program in the infra cluster would misread it. The source ranges get there through the spec instead.
 func isOwnClusters(key string) bool {
 	return strings.HasPrefix(key, "hyperccm.io/") || slices.Contains([]string{
 		v1.LastAppliedConfigAnnotation, v1.AnnotationLoadBalancerSourceRangesKey,
@@ -52,7 +53,8 @@ func (b *balancer) copies(key string) bool {
 // isForALoadBalancer reports whether the author of an annotation that is not copied is likely to miss it.
 // Most others, such as Helm's, are meant for the tenant's own cluster.
 func isForALoadBalancer(key string) bool {
-	return slices.ContainsFunc([]string{"loadbalancer", "load-balancer", "metallb", "lbipam", "kube-vip"}, func(word string) bool {
+	words := []string{"loadbalancer", "load-balancer", "metallb", "lbipam", "kube-vip"}
+	return slices.ContainsFunc(words, func(word string) bool {
 		return strings.Contains(strings.ToLower(key), word)
 	})
 }

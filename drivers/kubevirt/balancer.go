@@ -27,11 +27,13 @@ const (
 	tenantNameLabel      = "cluster.x-k8s.io/tenant-service-name"
 	tenantNamespaceLabel = "cluster.x-k8s.io/tenant-service-namespace"
 
-	// The indexes of the infra Services and of their slices.
-	byTenant, byService, everything = "tenant", "service", "everything"
+	// These name the indexes of the infra Services and of their EndpointSlices.
+	byTenant   = "tenant"
+	byService  = "service"
+	everything = "everything"
 )
 
-// infraName fits the name that ObjectName gives.
+// infraName matches the names that ObjectName gives.
 var infraName = regexp.MustCompile(`^a[0-9a-f]{31}$`)
 
 // balancer gives each Service a LoadBalancer Service in the KubeVirt cluster.
@@ -40,7 +42,7 @@ type balancer struct {
 	infraLabels, infraAnnotations map[string]string
 	services, slices              *objects.Store
 	cluster                       core.Cluster
-	// lastMatch is how the selector matched at the last change to the VMs.
+	// lastMatch holds the selectorMatch as of the last change to the VMs.
 	lastMatch atomic.Int32
 }
 
@@ -93,7 +95,8 @@ func (b *balancer) Preview(ctx context.Context, demand core.Demand) core.Preview
 
 func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (balance core.Balance, _ error) {
 	if len(content.IsLabelValue(b.cluster.Name)) > 0 {
-		return balance, fmt.Errorf("--cluster-name is %q, which is no valid label value; remove any quotes that are part of it", b.cluster.Name)
+		return balance, fmt.Errorf("--cluster-name is %q, which is no valid label value; "+
+			"remove any quotes that are part of it", b.cluster.Name)
 	}
 	balance.Object = b.services.Describe(b.ObjectName("", tenant))
 	leftovers, err := b.clearLeftovers(ctx, tenant)
@@ -111,7 +114,8 @@ func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (balance core
 		return balance, errors.New(strings.Join(asked.warnings, " "))
 	}
 	var overridden []core.FieldChange
-	if stored, err = objects.Edit(ctx, b.services, stored, func(infra *v1.Service) { overridden = b.shape(infra, asked) }); err != nil {
+	shape := func(infra *v1.Service) { overridden = b.shape(infra, asked) }
+	if stored, err = objects.Edit(ctx, b.services, stored, shape); err != nil {
 		return balance, err
 	}
 	if len(overridden) > 0 {
@@ -140,7 +144,8 @@ func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (balance core
 	return balance, nil
 }
 
-// infraOf returns a tenant's infra Service in both forms. If there is none, they are nil and the zero value.
+// infraOf returns a tenant's infra Service, both as it is stored and as a Go type.
+// If there is none, the first is nil and the second is the zero value.
 func (b *balancer) infraOf(ctx context.Context, tenant *v1.Service) (*objects.Object, *v1.Service, error) {
 	stored, err := b.services.Get(ctx, b.ObjectName("", tenant))
 	if err != nil {
@@ -150,7 +155,8 @@ func (b *balancer) infraOf(ctx context.Context, tenant *v1.Service) (*objects.Ob
 	return stored, infra, err
 }
 
-// whyNoAddress repeats the conditions that the infra cluster's load balancer has set. One that is false is a refusal.
+// whyNoAddress repeats the conditions that the infra cluster's load balancer has set.
+// A condition that is false counts as a refusal.
 func whyNoAddress(object string, infra *v1.Service) (message string, refused bool) {
 	message = object + " of the KubeVirt cluster has no address yet."
 	for _, condition := range infra.Status.Conditions {
@@ -160,7 +166,8 @@ func whyNoAddress(object string, infra *v1.Service) (message string, refused boo
 	return message, refused
 }
 
-// clearLeftovers deletes the infra Services of earlier Services of this name, which may hold the address that it needs.
+// clearLeftovers deletes the infra Services that were made for earlier tenant Services of the same name,
+// because one of them may hold the address that this Service needs.
 func (b *balancer) clearLeftovers(ctx context.Context, tenant *v1.Service) (leftovers objects.Leftovers, _ error) {
 	namesakes, err := b.services.Find(ctx, byTenant, tenant.Namespace+"/"+tenant.Name)
 	if err != nil {
@@ -168,7 +175,8 @@ func (b *balancer) clearLeftovers(ctx context.Context, tenant *v1.Service) (left
 	}
 	for _, infra := range namesakes {
 		if infra.GetName() != b.ObjectName("", tenant) && infraName.MatchString(infra.GetName()) {
-			// A label that is missing, or that infraLabels sets for every cluster, says as little as the default name.
+			// A label that is missing, or that infraLabels sets for every cluster, identifies no cluster.
+			// So it is treated like the default cluster name.
 			labelled := infra.GetLabels()[virt.ClusterNameLabel]
 			if labelled == b.infraLabels[virt.ClusterNameLabel] || labelled == "" {
 				labelled = core.DefaultClusterName
@@ -189,7 +197,8 @@ func (b *balancer) Remove(ctx context.Context, tenant *v1.Service) error {
 		return err
 	}
 	// The infra Service owns its slices, so the garbage collector removes any that we may not.
-	if ours, err := b.slices.ListLive(ctx, labels.Set{discoveryv1.LabelServiceName: name, discoveryv1.LabelManagedBy: sliceManager}); err == nil {
+	ourLabels := labels.Set{discoveryv1.LabelServiceName: name, discoveryv1.LabelManagedBy: sliceManager}
+	if ours, err := b.slices.ListLive(ctx, ourLabels); err == nil {
 		_ = b.slices.Delete(ctx, ours...)
 	}
 	return nil

@@ -24,11 +24,11 @@ type copied struct {
 	// Annotations and Fields name what came from the tenant, and so must go when the tenant drops it.
 	Annotations []string `json:"annotations,omitempty"`
 	Fields      []string `json:"fields,omitempty"`
-	// Digests holds a digest of each of the tenant's values, by its path. The first format lacks it.
+	// Digests holds a digest of each of the tenant's values, by its path. Records of older releases lack it.
 	Digests map[string]string `json:"digests,omitempty"`
 }
 
-// readCopied returns an infra Service's record, and whether it has none yet.
+// readCopied returns an infra Service's record. If it has none yet, we are adopting the Service.
 func readCopied(infra *v1.Service) (record copied, adopting bool) {
 	err := json.Unmarshal([]byte(infra.Annotations[virt.CopiedAnnotation]), &record)
 	return record, err != nil
@@ -56,7 +56,11 @@ type sharedField struct {
 func copyShared(infra, tenant *v1.Service, infraAnnotations map[string]string) (overridden []core.FieldChange) {
 	before, adopting := readCopied(infra)
 	now := copied{Digests: map[string]string{}}
-	for _, field := range slices.Concat(sharedAnnotations(infra, tenant, infraAnnotations, before, &now), sharedSpec(infra, tenant, before, &now)) {
+	fields := slices.Concat(
+		sharedAnnotations(infra, tenant, infraAnnotations, before, &now),
+		sharedSpec(infra, tenant, before, &now),
+	)
+	for _, field := range fields {
 		if field.tenant != "" {
 			now.Digests[field.path] = digest(field.tenant)
 		}
@@ -78,7 +82,9 @@ func copyShared(infra, tenant *v1.Service, infraAnnotations map[string]string) (
 	return overridden
 }
 
-func sharedAnnotations(infra, tenant *v1.Service, configured map[string]string, before copied, now *copied) (fields []sharedField) {
+func sharedAnnotations(infra, tenant *v1.Service, configured map[string]string, before copied,
+	now *copied,
+) (fields []sharedField) {
 	source := map[string]string{}
 	maps.Copy(source, tenant.Annotations)
 	maps.Copy(source, configured)
@@ -93,11 +99,13 @@ func sharedAnnotations(infra, tenant *v1.Service, configured map[string]string, 
 	wasCopied := sets.New(before.Annotations...)
 	for _, key := range sets.List(wasCopied.Union(sets.KeySet(source))) {
 		_, isConfigured := configured[key]
-		// The old CCM copied annotations only at creation, so one that was added later has never had an effect.
+		// cloud-provider-kubevirt copied annotations only at creation. One that was added later has never
+		// had an effect, and must not move the address when we adopt the Service.
 		movesAddress := slices.Contains(addressAnnotations, key) && !isFreeToMove(infra, source[key])
 		fields = append(fields, sharedField{
 			path: annotationPath(key), tenant: quoted(source, key), infra: quoted(infra.Annotations, key),
-			wasCopied: wasCopied.Has(key), onAdoption: isConfigured || !metav1.HasAnnotation(infra.ObjectMeta, key) && !movesAddress,
+			wasCopied:  wasCopied.Has(key),
+			onAdoption: isConfigured || !metav1.HasAnnotation(infra.ObjectMeta, key) && !movesAddress,
 			take: func() {
 				delete(infra.Annotations, key)
 				if value, has := source[key]; has {
@@ -113,9 +121,9 @@ func sharedSpec(infra, tenant *v1.Service, before copied, now *copied) (fields [
 	to, from := &infra.Spec, tenant.Spec
 	add := func(name string, text func(*v1.Service) string, take func()) {
 		field := sharedField{path: "spec." + name, tenant: text(tenant), infra: text(infra), take: take}
-		// The first format never named the affinity, although it was always copied.
+		// Records of older releases never name the affinity, although it was always copied.
 		field.wasCopied = slices.Contains(before.Fields, name) || name == "sessionAffinity"
-		// An address that the infra Service has is worth more than a request that the old CCM never passed on.
+		// Adoption keeps the present address, rather than honour a request that cloud-provider-kubevirt ignored.
 		movesAddress := name == "loadBalancerIP" && !isFreeToMove(infra, from.LoadBalancerIP) ||
 			name == "ipFamilyPolicy" && len(infra.Status.LoadBalancer.Ingress) > 0
 		field.onAdoption = field.infra == "" && !movesAddress
@@ -130,7 +138,8 @@ func sharedSpec(infra, tenant *v1.Service, before copied, now *copied) (fields [
 		func() {
 			to.SessionAffinity, to.SessionAffinityConfig = from.SessionAffinity, from.SessionAffinityConfig
 		})
-	add("loadBalancerSourceRanges", func(s *v1.Service) string { return strings.Join(s.Spec.LoadBalancerSourceRanges, ",") },
+	add("loadBalancerSourceRanges",
+		func(s *v1.Service) string { return strings.Join(s.Spec.LoadBalancerSourceRanges, ",") },
 		func() { to.LoadBalancerSourceRanges = from.LoadBalancerSourceRanges })
 	add("loadBalancerIP", func(s *v1.Service) string { return s.Spec.LoadBalancerIP },
 		func() { to.LoadBalancerIP = from.LoadBalancerIP })
@@ -144,15 +153,17 @@ func sharedSpec(infra, tenant *v1.Service, before copied, now *copied) (fields [
 		to.IPFamilyPolicy = new(v1.IPFamilyPolicyPreferDualStack)
 		if !isDualStack(tenant) {
 			to.IPFamilyPolicy = new(v1.IPFamilyPolicySingleStack)
-			to.IPFamilies, to.ClusterIPs = to.IPFamilies[:min(len(to.IPFamilies), 1)], to.ClusterIPs[:min(len(to.ClusterIPs), 1)]
+			to.IPFamilies = to.IPFamilies[:min(len(to.IPFamilies), 1)]
+			to.ClusterIPs = to.ClusterIPs[:min(len(to.ClusterIPs), 1)]
 		}
 	})
 	return fields
 }
 
-// isFreeToMove reports whether asking for an address would cost the Service none.
+// isFreeToMove reports whether the infra Service can ask for an address without losing one that it has.
 func isFreeToMove(infra *v1.Service, ip string) bool {
-	return !slices.ContainsFunc(infra.Status.LoadBalancer.Ingress, func(ingress v1.LoadBalancerIngress) bool { return ingress.IP != ip })
+	isAnother := func(ingress v1.LoadBalancerIngress) bool { return ingress.IP != ip }
+	return !slices.ContainsFunc(infra.Status.LoadBalancer.Ingress, isAnother)
 }
 
 func affinityText(service *v1.Service) string {

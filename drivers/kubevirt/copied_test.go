@@ -19,11 +19,12 @@ type side struct {
 }
 
 var sides = map[string]side{
-	"annotation": {[]string{"", "blue", "green"}, func(s *v1.Service) string { return s.Annotations["pool"] }, func(s *v1.Service, value string) {
-		if delete(s.Annotations, "pool"); value != "" {
-			metav1.SetMetaDataAnnotation(&s.ObjectMeta, "pool", value)
-		}
-	}},
+	"annotation": {[]string{"", "blue", "green"}, func(s *v1.Service) string { return s.Annotations["pool"] },
+		func(s *v1.Service, value string) {
+			if delete(s.Annotations, "pool"); value != "" {
+				metav1.SetMetaDataAnnotation(&s.ObjectMeta, "pool", value)
+			}
+		}},
 	"policy": {[]string{"Cluster", "Local"}, func(s *v1.Service) string { return string(s.Spec.ExternalTrafficPolicy) },
 		func(s *v1.Service, value string) {
 			s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicy(value)
@@ -55,18 +56,20 @@ func TestTheSideThatChangedAFieldLastWins(t *testing.T) {
 }
 
 func TestCopyingWithoutDigests(t *testing.T) {
+	const annotated = `{"annotations":["pool"]}`
 	for name, c := range map[string]struct{ record, field, tenant, infra, want string }{
 		"adoption keeps the infra side's annotation": {"", "annotation", "blue", "green", "green"},
 		"adoption adds what it lacks":                {"", "annotation", "blue", "", "blue"},
 		"adoption keeps its policy":                  {"", "policy", "Cluster", "Local", "Local"},
 		"adoption asks for no other address":         {"", "address", "192.0.2.2", "", ""},
 		"adoption asks for the one that it has":      {"", "address", "192.0.2.1", "", "192.0.2.1"},
-		"format 1: the tenant changed it":            {`{"annotations":["pool"]}`, "annotation", "blue", "green", "blue"},
+		"format 1: the tenant changed it":            {annotated, "annotation", "blue", "green", "blue"},
 		"format 1: the tenant dropped it":            {`{"fields":["loadBalancerIP"]}`, "address", "", "192.0.2.1", ""},
 		"format 1: the tenant dropped its affinity":  {`{}`, "affinity", "", "ClientIP", ""},
 		"format 1: it was never the tenant's":        {`{}`, "annotation", "", "green", "green"},
 	} {
-		tenant, infra := &v1.Service{}, &v1.Service{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{virt.CopiedAnnotation: c.record}}}
+		tenant, infra := &v1.Service{}, &v1.Service{}
+		infra.Annotations = map[string]string{virt.CopiedAnnotation: c.record}
 		infra.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: "192.0.2.1"}}
 		sides[c.field].set(tenant, c.tenant)
 		sides[c.field].set(infra, c.infra)

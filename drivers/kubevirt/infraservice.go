@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -21,8 +22,14 @@ import (
 // fields in which an edit on the infra side overrides the tenant.
 func (b *balancer) shape(infra *v1.Service, asked *request) (overridden []core.FieldChange) {
 	tenant, isNew := asked.Service, infra.Name == ""
-	infra.APIVersion, infra.Kind, infra.Name, infra.Spec.Type = "v1", "Service", b.ObjectName("", tenant), v1.ServiceTypeLoadBalancer
-	labels := map[string]string{tenantNameLabel: tenant.Name, tenantNamespaceLabel: tenant.Namespace, virt.ClusterNameLabel: b.cluster.Name}
+	infra.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}
+	infra.Name = b.ObjectName("", tenant)
+	infra.Spec.Type = v1.ServiceTypeLoadBalancer
+	labels := map[string]string{
+		tenantNameLabel:       tenant.Name,
+		tenantNamespaceLabel:  tenant.Namespace,
+		virt.ClusterNameLabel: b.cluster.Name,
+	}
 	maps.Copy(labels, b.infraLabels)
 	if uid := b.cluster.Owner.UID; uid != "" {
 		labels[objects.OwnerLabel] = uid
@@ -31,7 +38,8 @@ func (b *balancer) shape(infra *v1.Service, asked *request) (overridden []core.F
 		metav1.SetMetaDataLabel(&infra.ObjectMeta, key, value)
 	}
 
-	// Neither of these can change later. Dual stack is only ever preferred, as the infra cluster may have one family.
+	// The class and the families cannot change later, so they are set only on a new Service.
+	// Dual stack is only ever preferred, as the infra cluster may have one family.
 	spec := &infra.Spec
 	if isNew && b.InfraClass != "" {
 		spec.LoadBalancerClass = &b.InfraClass
@@ -54,21 +62,24 @@ func (b *balancer) shape(infra *v1.Service, asked *request) (overridden []core.F
 	return overridden
 }
 
-// isDualStack goes by the families, as a Service in a cluster with one family may prefer two all the same.
+// isDualStack counts the families and ignores the policy, as a Service can prefer two and still get only one.
 func isDualStack(service *v1.Service) bool { return len(service.Spec.IPFamilies) > 1 }
 
 func asksForDualStack(service *v1.Service) bool {
 	return ptr.Deref(service.Spec.IPFamilyPolicy, v1.IPFamilyPolicySingleStack) != v1.IPFamilyPolicySingleStack
 }
 
-// infraPorts keeps the node ports that the infra side has allocated.
+// infraPorts returns the infra Service's ports, which lead to the tenant's node ports.
+// It keeps the node ports that the infra cluster has allocated.
 func infraPorts(present, tenant []v1.ServicePort) []v1.ServicePort {
 	ports := make([]v1.ServicePort, len(tenant))
 	for i, port := range tenant {
 		if j := slices.IndexFunc(present, func(p v1.ServicePort) bool { return samePort(p, port) }); j >= 0 {
 			ports[i] = present[j]
 		}
-		ports[i].Name, ports[i].Protocol, ports[i].Port = port.Name, port.Protocol, port.Port
+		ports[i].Name = port.Name
+		ports[i].Protocol = port.Protocol
+		ports[i].Port = port.Port
 		ports[i].TargetPort = intstr.FromInt32(cmp.Or(port.NodePort, port.Port))
 	}
 	return ports
@@ -82,7 +93,8 @@ func (b *balancer) unhonoured(infra, tenant *v1.Service, overridden []core.Field
 		for _, field := range overridden {
 			paths = append(paths, field.Path)
 		}
-		warn("The infra Service keeps its own %.500s. Change the field here to have it copied, or correct it there.", strings.Join(paths, ", "))
+		warn("The infra Service keeps its own %.500s. "+
+			"Change the field here to have it copied, or correct it there.", strings.Join(paths, ", "))
 	}
 	for _, key := range slices.Sorted(maps.Keys(b.infraAnnotations)) {
 		if value, asked := tenant.Annotations[key]; asked && value != b.infraAnnotations[key] {
@@ -90,11 +102,13 @@ func (b *balancer) unhonoured(infra, tenant *v1.Service, overridden []core.Field
 		}
 	}
 	if tenant.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal && b.wantsSelector(tenant) {
-		warn("Traffic goes to every worker's VM, and under the Local policy those with no Pod of this Service drop it. " +
+		warn("Traffic goes to every worker's VM, " +
+			"and under the Local policy those with no Pod of this Service drop it. " +
 			"Set loadBalancer.enableEPSController in the cloud-config, or use the Cluster policy.")
 	}
 	if class := ptr.Deref(infra.Spec.LoadBalancerClass, ""); b.InfraClass != "" && class != b.InfraClass {
-		warn("The infra Service has the loadBalancerClass %q, which cannot change to loadBalancer.infraClass. Delete it to have it made again, with a new address.", class)
+		warn("The infra Service has the loadBalancerClass %q, which cannot change to loadBalancer.infraClass. "+
+			"Delete it to have it made again, with a new address.", class)
 	}
 
 	// The rest is known only once the infra cluster has acted.
@@ -102,12 +116,16 @@ func (b *balancer) unhonoured(infra, tenant *v1.Service, overridden []core.Field
 	if len(ingress) == 0 {
 		return warnings
 	}
-	if ip := tenant.Spec.LoadBalancerIP; ip != "" && ip == infra.Spec.LoadBalancerIP && !slices.ContainsFunc(ingress, func(i v1.LoadBalancerIngress) bool { return i.IP == ip }) {
-		warn("The KubeVirt cluster has not given the loadBalancerIP %.80q. Ask for one that its load balancer can give, or remove the field.", ip)
+	ip := tenant.Spec.LoadBalancerIP
+	wasGiven := slices.ContainsFunc(ingress, func(i v1.LoadBalancerIngress) bool { return i.IP == ip })
+	if ip != "" && ip == infra.Spec.LoadBalancerIP && !wasGiven {
+		warn("The KubeVirt cluster has not given the loadBalancerIP %.80q. "+
+			"Ask for one that its load balancer can give, or remove the field.", ip)
 	}
-	lacksAFamily := slices.ContainsFunc(tenant.Spec.IPFamilies, func(family v1.IPFamily) bool { return !slices.Contains(infra.Spec.IPFamilies, family) })
+	lacksAFamily := !sets.New(infra.Spec.IPFamilies...).HasAll(tenant.Spec.IPFamilies...)
 	if lacksAFamily && ptr.Deref(tenant.Spec.IPFamilyPolicy, "") != v1.IPFamilyPolicyPreferDualStack {
-		warn("The infra Service has only the IP families %v. Set ipFamilies to those, or give the KubeVirt cluster the other.", infra.Spec.IPFamilies)
+		warn("The infra Service has only the IP families %v. "+
+			"Set ipFamilies to those, or give the KubeVirt cluster the other.", infra.Spec.IPFamilies)
 	}
 	return warnings
 }

@@ -16,7 +16,7 @@ import (
 // nobody is a source range that lets nobody in. An empty list would let everybody in.
 const nobody = "0.0.0.0/32"
 
-// closedPort is a target that no Pod has. A Service must have a port, so this is how its last one is closed.
+// closedPort is a target port that no Pod has. A Service must keep one port, so the last is closed by pointing it here.
 var closedPort = intstr.FromString("hyperccm-closed")
 
 // Narrow changes only what lets traffic in, so the infra cluster takes the write even if it refuses the rest.
@@ -33,11 +33,12 @@ func (b *balancer) Narrow(ctx context.Context, tenant *v1.Service) (withhold boo
 	return false, err
 }
 
-// narrow takes from an infra Service whatever is open beyond the request, no matter which side has set it.
+// narrow closes whatever an infra Service has open beyond the request, no matter which side has opened it.
 func narrow(infra *v1.Service, asked *request) {
 	spec := &infra.Spec
 	spec.LoadBalancerSourceRanges = withinRanges(spec.LoadBalancerSourceRanges, asked.Spec.LoadBalancerSourceRanges)
-	spec.ExternalIPs = slices.DeleteFunc(spec.ExternalIPs, func(ip string) bool { return slices.Contains(asked.refusedIPs, ip) })
+	isRefused := func(ip string) bool { return slices.Contains(asked.refusedIPs, ip) }
+	spec.ExternalIPs = slices.DeleteFunc(spec.ExternalIPs, isRefused)
 
 	open := slices.DeleteFunc(slices.Clone(spec.Ports), func(present v1.ServicePort) bool {
 		return !slices.ContainsFunc(asked.Spec.Ports, func(port v1.ServicePort) bool { return samePort(present, port) })
@@ -51,7 +52,7 @@ func narrow(infra *v1.Service, asked *request) {
 
 func samePort(a, b v1.ServicePort) bool { return a.Port == b.Port && a.Protocol == b.Protocol }
 
-// withinRanges returns the part of the present ranges that the asked ones cover. No ranges stand for everybody.
+// withinRanges returns the part of the present ranges that the asked ones cover. An empty list means everybody.
 func withinRanges(present, asked []string) []string {
 	switch {
 	case len(asked) == 0, slices.Equal(present, asked):
@@ -66,7 +67,8 @@ func withinRanges(present, asked []string) []string {
 	var common []string
 	for _, text := range present {
 		has, _ := netip.ParsePrefix(strings.TrimSpace(text)) // One that is not valid overlaps none.
-		overlapping := slices.DeleteFunc(slices.Clone(bounds), func(bound netip.Prefix) bool { return !bound.Overlaps(has) })
+		isApart := func(bound netip.Prefix) bool { return !bound.Overlaps(has) }
+		overlapping := slices.DeleteFunc(slices.Clone(bounds), isApart)
 		if slices.ContainsFunc(overlapping, func(bound netip.Prefix) bool { return bound.Bits() <= has.Bits() }) {
 			common = append(common, text)
 			continue
@@ -81,14 +83,17 @@ func withinRanges(present, asked []string) []string {
 	return common
 }
 
-// readSourceRanges goes by the spec or else the annotation, as Kubernetes does. What cannot be read lets nobody in.
+// readSourceRanges takes the ranges from the spec, or else from the annotation, as Kubernetes does.
+// A range that cannot be read lets nobody in.
 func (r *request) readSourceRanges() (ranges []string) {
 	items := r.Spec.LoadBalancerSourceRanges
-	if text := strings.TrimSpace(r.Annotations[v1.AnnotationLoadBalancerSourceRangesKey]); len(items) == 0 && text != "" {
+	text := strings.TrimSpace(r.Annotations[v1.AnnotationLoadBalancerSourceRangesKey])
+	if len(items) == 0 && text != "" {
 		items = strings.SplitN(text, ",", limit.SourceRanges+1)
 	}
 	if len(items) > limit.SourceRanges {
-		r.warnf("The Service has more than %d source ranges, so nobody is let in. Join some of them.", limit.SourceRanges)
+		r.warnf("The Service has more than %d source ranges, so nobody is let in. Join some of them.",
+			limit.SourceRanges)
 		return []string{nobody}
 	}
 	for _, item := range items {

@@ -20,10 +20,11 @@ func TestNarrowedRangesLetInWhomBothSidesDo(t *testing.T) {
 	ranges := rapid.SliceOfN(rapid.SampledFrom([]string{
 		"0.0.0.0/0", "10.0.0.0/8", "10.1.0.0/16", "10.1.2.0/24", "192.0.2.0/24", "::/0", "fd00::/8",
 	}), 0, 3)
+	clients := []string{"10.1.2.3", "10.1.0.1", "10.9.0.1", "192.0.2.1", "203.0.113.1", "fd00::1", "2001:db8::1"}
 	rapid.Check(t, func(t *rapid.T) {
 		present, asked := ranges.Draw(t, "present"), ranges.Draw(t, "asked")
 		narrowed := withinRanges(present, asked)
-		for _, text := range []string{"10.1.2.3", "10.1.0.1", "10.9.0.1", "192.0.2.1", "203.0.113.1", "fd00::1", "2001:db8::1"} {
+		for _, text := range clients {
 			ip := netip.MustParseAddr(text)
 			assert.Equal(t, letsIn(present, ip) && letsIn(asked, ip), letsIn(narrowed, ip), text)
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
-// request is a tenant's Service, without what would reach beyond its own load balancer.
+// request is a tenant's Service, less the parts that would affect more than its own load balancer.
 type request struct {
 	*v1.Service
 	// warnings say what was left out, or is kept only because it was there before.
@@ -31,7 +31,8 @@ func (r *request) warnf(format string, args ...any) {
 	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
 }
 
-// vet decides what a tenant gets. What the infra Service has already goes on working, unless it harms another.
+// vet decides which parts of a tenant's Service are honoured. What the infra Service
+// already has goes on working, unless it harms another Service or a VM.
 func (b *balancer) vet(ctx context.Context, tenant, infra *v1.Service) (*request, error) {
 	r := &request{Service: tenant.DeepCopy(), edited: map[string]string{}}
 	r.Spec.LoadBalancerSourceRanges = r.readSourceRanges()
@@ -41,6 +42,7 @@ func (b *balancer) vet(ctx context.Context, tenant, infra *v1.Service) (*request
 }
 
 func (b *balancer) vetAnnotations(r *request, infra *v1.Service) {
+	const fix = "To have them copied, add them to loadBalancer.copyAnnotations in the cloud-config."
 	var kept, missed []string
 	record, adopting := readCopied(infra)
 	for _, key := range slices.Sorted(maps.Keys(r.Annotations)) {
@@ -61,23 +63,24 @@ func (b *balancer) vetAnnotations(r *request, infra *v1.Service) {
 		delete(r.Annotations, key)
 	}
 	if kept != nil {
-		r.warnf("The infra Service keeps the annotations %.500s from before, but loses each that is changed here. "+
-			"To have them copied, add them to loadBalancer.copyAnnotations in the cloud-config.", strings.Join(kept, ", "))
+		r.warnf("The infra Service keeps the annotations %.500s from before, but loses each that is changed here. %s",
+			strings.Join(kept, ", "), fix)
 	}
 	if missed != nil {
-		r.warnf("The annotations %.500s are not copied to the infra Service. "+
-			"To have them copied, add them to loadBalancer.copyAnnotations in the cloud-config.", strings.Join(missed, ", "))
+		r.warnf("The annotations %.500s are not copied to the infra Service. %s", strings.Join(missed, ", "), fix)
 	}
 }
 
-// isNodesOwnPort fits SSH, etcd, the API server, RKE2's supervisor, and the kubelet with its neighbours.
+// isNodesOwnPort is true for SSH, etcd, the API server, RKE2's supervisor, and the range around the kubelet's port.
 func isNodesOwnPort(port int32) bool {
 	return slices.Contains([]int32{22, 2379, 2380, 2381, 6443, 9345}, port) || port >= 10248 && port <= 10259
 }
 
-// vetPorts leaves out each port that has no node port, as its traffic would go to whatever listens on the VMs themselves.
+// vetPorts leaves out each port that has no node port,
+// because its traffic would go to whatever listens on the VMs themselves.
 func (b *balancer) vetPorts(r *request, infra *v1.Service) {
-	const fix = "Remove allocateLoadBalancerNodePorts: false, or add the port to loadBalancer.allowedVMPorts in the cloud-config."
+	const fix = "Remove allocateLoadBalancerNodePorts: false, " +
+		"or add the port to loadBalancer.allowedVMPorts in the cloud-config."
 	var kept, refused []int32
 	r.Spec.Ports = slices.DeleteFunc(r.Spec.Ports, func(port v1.ServicePort) bool {
 		wasPublished := slices.ContainsFunc(infra.Spec.Ports, func(present v1.ServicePort) bool {
@@ -97,7 +100,8 @@ func (b *balancer) vetPorts(r *request, infra *v1.Service) {
 		r.warnf("The ports %v have no node port, and go on leading to the VMs themselves. %s", kept, fix)
 	}
 	if refused != nil {
-		r.warnf("The ports %v have no node port, and are closed, as they would lead to the VMs themselves. %s", refused, fix)
+		r.warnf("The ports %v have no node port, and are closed, as they would lead to the VMs themselves. %s",
+			refused, fix)
 	}
 }
 
@@ -145,7 +149,8 @@ func (b *balancer) isAnothers(ctx context.Context, ip netip.Addr, infra *v1.Serv
 	return slices.ContainsFunc(all, func(stored *objects.Object) bool {
 		other, _ := objects.As[v1.Service](stored) // What cannot be decoded has no address.
 		isIt := func(ingress v1.LoadBalancerIngress) bool { return ingress.IP == ip.String() }
-		has := slices.Contains(other.Spec.ClusterIPs, ip.String()) || slices.ContainsFunc(other.Status.LoadBalancer.Ingress, isIt)
+		has := slices.Contains(other.Spec.ClusterIPs, ip.String()) ||
+			slices.ContainsFunc(other.Status.LoadBalancer.Ingress, isIt)
 		return has && other.Name != infra.Name
 	}), err
 }

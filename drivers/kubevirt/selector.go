@@ -33,7 +33,8 @@ func (b *balancer) CheckClusterName(name string, vms []core.VM) core.Right {
 	return clustername.Check(name, virt.ClusterNameLabel, vms)
 }
 
-// VMsChanged is true only when the selector has come to fit a VM, or to fit none. The core follows the VMs behind slices.
+// VMsChanged returns true only when the selector has begun or ceased to match any VM.
+// The core itself wakes the Services whose EndpointSlices name a VM that has changed.
 func (b *balancer) VMsChanged(context.Context) (bool, error) {
 	now := b.measureMatch()
 	return now != matchUnknown && b.lastMatch.Swap(now) != now, nil
@@ -59,9 +60,11 @@ func (b *balancer) selectorMatch() selectorMatch {
 	return b.measureMatch()
 }
 
-// wantsSelector is false where EndpointSlices are to name the VMs, be they ours or another controller's.
+// wantsSelector is false where EndpointSlices name the VMs instead, whether we write them or another controller does.
 func (b *balancer) wantsSelector(tenant *v1.Service) bool {
-	return !b.Selectorless && (!b.EnableEPSController || tenant.Spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal)
+	isLocal := tenant.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
+	usesOurSlices := b.EnableEPSController && isLocal
+	return !b.Selectorless && !usesOurSlices
 }
 
 // shapeSelector replaces what an infra Service has only with a selector that is known to work. It never removes
@@ -72,13 +75,14 @@ func (b *balancer) shapeSelector(infra, tenant *v1.Service, isNew bool) {
 	}
 }
 
-// checkSelector returns a warning, or "".
+// checkSelector returns a warning if the selector matches no VM or should be gone, and otherwise "".
 func (b *balancer) checkSelector(infra, tenant *v1.Service) string {
 	if !b.wantsSelector(tenant) {
 		if infra.Spec.Selector == nil || b.EnableEPSController {
 			return ""
 		}
-		return "The infra Service keeps its selector, although loadBalancer.selectorless is set, because Kubernetes would leave its old endpoints behind. " +
+		return "The infra Service keeps its selector, although loadBalancer.selectorless is set, " +
+			"because Kubernetes would leave its old endpoints behind. " +
 			"Remove the selector there, with the Endpoints and EndpointSlices that Kubernetes made."
 	}
 	if b.selectorMatch() != matchesNoVM {
@@ -88,5 +92,6 @@ func (b *balancer) checkSelector(infra, tenant *v1.Service) string {
 	if maps.Equal(infra.Spec.Selector, b.selector()) {
 		consequence = "so no traffic arrives"
 	}
-	return fmt.Sprintf("No VM has the labels %s=%s and %s=worker, %s. Check --cluster-name, and the VMs' templates.", virt.ClusterNameLabel, b.cluster.Name, virt.RoleLabel, consequence)
+	return fmt.Sprintf("No VM has the labels %s=%s and %s=worker, %s. Check --cluster-name, and the VMs' templates.",
+		virt.ClusterNameLabel, b.cluster.Name, virt.RoleLabel, consequence)
 }

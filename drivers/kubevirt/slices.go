@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// sliceManager is cloud-provider-kubevirt's, so that either adopts the other's slices.
+	// sliceManager is the name that cloud-provider-kubevirt uses, so that each program adopts the other's slices.
 	sliceManager = "kubevirt-eps-controller"
 	sliceSize    = 100
 )
@@ -32,8 +32,11 @@ var (
 )
 
 // ensureSlices points an infra Service at the VMs that run the tenant's Pods, unless its selector does that.
-// Between the two ways, the new one works before the old one goes. It returns the infra Service as it then is.
-func (b *balancer) ensureSlices(ctx context.Context, stored *objects.Object, tenant *v1.Service) (_ *objects.Object, noNodes bool, _ error) {
+// When the Service changes from one way to the other, the new way works before the old one is removed.
+// It returns the infra Service as it is afterwards.
+func (b *balancer) ensureSlices(ctx context.Context, stored *objects.Object,
+	tenant *v1.Service,
+) (_ *objects.Object, noNodes bool, _ error) {
 	infra, err := objects.As[v1.Service](stored)
 	if err != nil {
 		return nil, false, err
@@ -48,7 +51,7 @@ func (b *balancer) ensureSlices(ctx context.Context, stored *objects.Object, ten
 	}
 	endpoints, known := b.cluster.Endpoints(tenant)
 	if !known {
-		return stored, false, nil // Everything stays as it is until they are.
+		return stored, false, nil // Nothing changes until the endpoints are known.
 	}
 	usable := slices.DeleteFunc(slices.Clone(endpoints), func(endpoint core.Endpoint) bool { return endpoint.Excluded })
 	noNodes = len(endpoints) > 0 && len(usable) == 0
@@ -57,7 +60,7 @@ func (b *balancer) ensureSlices(ctx context.Context, stored *objects.Object, ten
 	}
 	stored, err = objects.Edit(ctx, b.services, stored, func(infra *v1.Service) {
 		infra.Spec.Selector = nil
-		// A dry run shows where the two steps end.
+		// A dry run skips the draining step, so that it shows the final state.
 		if selectedPods && !dryrun.Active(ctx) {
 			infra.Spec.Selector = drainingSelector
 		}
@@ -66,8 +69,8 @@ func (b *balancer) ensureSlices(ctx context.Context, stored *objects.Object, ten
 }
 
 // readSlices returns our slices of an infra Service, and whether those of Kubernetes hold any Pod.
-func (b *balancer) readSlices(ctx context.Context, service string) (ours []*objects.Object, selectedPods bool, _ error) {
-	all, err := b.slices.Find(ctx, byService, service)
+func (b *balancer) readSlices(ctx context.Context, name string) (ours []*objects.Object, selectedPods bool, _ error) {
+	all, err := b.slices.Find(ctx, byService, name)
 	if err != nil {
 		return nil, false, err
 	}
@@ -80,7 +83,8 @@ func (b *balancer) readSlices(ctx context.Context, service string) (ours []*obje
 			if err != nil {
 				return nil, false, err
 			}
-			selectedPods = selectedPods || slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Kind == "Pod" })
+			isPod := func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Kind == "Pod" }
+			selectedPods = selectedPods || slices.ContainsFunc(slice.Endpoints, isPod)
 		}
 	}
 	return ours, selectedPods, nil
@@ -92,16 +96,18 @@ func slicesFor(infra *v1.Service, endpoints []core.Endpoint) (wanted []discovery
 		if port.TargetPort == closedPort {
 			return nil
 		}
-		ports = append(ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: &port.TargetPort.IntVal})
+		ports = append(ports, discoveryv1.EndpointPort{
+			Name: &port.Name, Protocol: &port.Protocol, Port: &port.TargetPort.IntVal,
+		})
 	}
 	sliceLabels := maps.Clone(infra.Labels)
-	sliceLabels[discoveryv1.LabelServiceName], sliceLabels[discoveryv1.LabelManagedBy] = infra.Name, sliceManager
+	sliceLabels[discoveryv1.LabelServiceName] = infra.Name
+	sliceLabels[discoveryv1.LabelManagedBy] = sliceManager
+	owner := metav1.NewControllerRef(infra, v1.SchemeGroupVersion.WithKind("Service"))
 	for _, family := range infra.Spec.IPFamilies {
 		for chunk := range slices.Chunk(endpointsOf(endpoints, family), sliceSize) {
 			wanted = append(wanted, discoveryv1.EndpointSlice{
-				ObjectMeta: metav1.ObjectMeta{
-					Labels: sliceLabels, OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(infra, v1.SchemeGroupVersion.WithKind("Service"))},
-				},
+				ObjectMeta:  metav1.ObjectMeta{Labels: sliceLabels, OwnerReferences: []metav1.OwnerReference{*owner}},
 				AddressType: discoveryv1.AddressType(family), Ports: ports, Endpoints: chunk,
 			})
 		}
@@ -117,8 +123,12 @@ func endpointsOf(endpoints []core.Endpoint, family v1.IPFamily) (found []discove
 			continue
 		}
 		entry := discoveryv1.Endpoint{
-			Addresses:  []string{endpoint.IPs[i].String()},
-			Conditions: discoveryv1.EndpointConditions{Ready: new(vm.Booted && endpoint.Ready), Serving: new(vm.Booted && endpoint.Serving), Terminating: &endpoint.Terminating},
+			Addresses: []string{endpoint.IPs[i].String()},
+			Conditions: discoveryv1.EndpointConditions{
+				Ready:       new(vm.Booted && endpoint.Ready),
+				Serving:     new(vm.Booted && endpoint.Serving),
+				Terminating: &endpoint.Terminating,
+			},
 		}
 		if vm.Host != "" {
 			entry.NodeName = &vm.Host
@@ -130,7 +140,9 @@ func endpointsOf(endpoints []core.Endpoint, family v1.IPFamily) (found []discove
 
 // replaceSlices fills the slices that exist before it makes any, and deletes the
 // rest last. A new one has a fixed name, so that a second try cannot double it.
-func (b *balancer) replaceSlices(ctx context.Context, service string, spare []*objects.Object, wanted []discoveryv1.EndpointSlice) error {
+func (b *balancer) replaceSlices(ctx context.Context, service string, spare []*objects.Object,
+	wanted []discoveryv1.EndpointSlice,
+) error {
 	taken := map[string]bool{}
 	for _, slice := range spare {
 		taken[slice.GetName()] = true
@@ -139,7 +151,8 @@ func (b *balancer) replaceSlices(ctx context.Context, service string, spare []*o
 	for _, want := range wanted {
 		var stored *objects.Object
 		var name string
-		if i := slices.IndexFunc(spare, func(s *objects.Object) bool { return s.Object["addressType"] == string(want.AddressType) }); i >= 0 {
+		hasSameType := func(s *objects.Object) bool { return s.Object["addressType"] == string(want.AddressType) }
+		if i := slices.IndexFunc(spare, hasSameType); i >= 0 {
 			stored, name = spare[i], spare[i].GetName()
 			spare = slices.Delete(spare, i, i+1)
 		}
@@ -148,11 +161,15 @@ func (b *balancer) replaceSlices(ctx context.Context, service string, spare []*o
 		}
 		taken[name] = true
 		_, err := objects.Edit(ctx, b.slices, stored, func(slice *discoveryv1.EndpointSlice) {
-			slice.APIVersion, slice.Kind, slice.Name = discoveryv1.SchemeGroupVersion.String(), "EndpointSlice", name
+			slice.TypeMeta = metav1.TypeMeta{APIVersion: discoveryv1.SchemeGroupVersion.String(), Kind: "EndpointSlice"}
+			slice.Name = name
 			for key, value := range want.Labels {
 				metav1.SetMetaDataLabel(&slice.ObjectMeta, key, value)
 			}
-			slice.OwnerReferences, slice.AddressType, slice.Ports, slice.Endpoints = want.OwnerReferences, want.AddressType, want.Ports, want.Endpoints
+			slice.OwnerReferences = want.OwnerReferences
+			slice.AddressType = want.AddressType
+			slice.Ports = want.Ports
+			slice.Endpoints = want.Endpoints
 		})
 		if err != nil {
 			return err

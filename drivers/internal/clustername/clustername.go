@@ -18,7 +18,8 @@ func Check(name, label string, vms []core.VM) core.Right {
 	labelled.Delete("")
 	result := core.Right{Name: fmt.Sprintf("%q", name)}
 	if labelled.Len() > 0 && !labelled.Has(name) {
-		result.Err = fmt.Errorf("load balancers go by the VMs' label %s, which is %q; set --cluster-name, or clusterName in the chart", label, sets.List(labelled)[0])
+		result.Err = fmt.Errorf("load balancers go by the VMs' label %s, which is %q; "+
+			"set --cluster-name, or clusterName in the chart", label, sets.List(labelled)[0])
 	}
 	return result
 }

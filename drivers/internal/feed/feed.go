@@ -131,7 +131,7 @@ func (s Source[T]) watch(ctx context.Context, into Copy[T], at *position) (ended
 			into.Put(object)
 		}
 	}
-	// The second allows for a server whose clock runs fast.
+	// One second of slack allows for a server whose clock runs fast.
 	return time.Since(began) >= watchLife-time.Second && callCtx.Err() == nil
 }
 

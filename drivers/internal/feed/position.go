@@ -12,8 +12,8 @@ import (
 // position is how far a copy has followed the server's history.
 type position struct {
 	version string
-	// newest is the object that changed last, which a restore is the most likely to have undone.
-	// Its version is empty if that change was its deletion, and so is its name if there has been no object.
+	// newest is the object that changed last, as a restore is most likely to have undone that change.
+	// Its version is empty if the change was a deletion. Its name is empty if there has been no object.
 	newest struct{ name, version string }
 }
 
@@ -40,8 +40,8 @@ func (p *position) advance(change watch.EventType, object metav1.Object) {
 	}
 }
 
-// continues reports whether a watch can resume at a position. One small read shows a server
-// whose version is behind ours and, if it has overtaken ours since, one that lacks the last change.
+// continues reports whether a watch can resume at a position, or etcd may have been restored. After a restore,
+// the server's version is behind ours or, if it has caught up since, the newest object is not as we saw it.
 func (s Source[T]) continues(ctx context.Context, at position) bool {
 	options := metav1.ListOptions{Limit: 1}
 	if at.newest.name != "" {

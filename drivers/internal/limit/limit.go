@@ -52,7 +52,7 @@ func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
 	if response.ContentLength > most {
 		return nil, tooLarge(fmt.Sprintf("%.1f", float64(response.ContentLength)/(1<<20)), most)
 	}
-	// Every caller reads the whole body anyway, and some would hide a failure to do so.
+	// The body is read here, as some callers would hide an error in reading it. They all read the whole of it anyway.
 	body, err := io.ReadAll(io.LimitReader(response.Body, most+1))
 	if err != nil {
 		return nil, err
@@ -64,7 +64,8 @@ func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func tooLarge(mebibytes string, most int64) Error {
-	return Error(fmt.Sprintf("the answer has %s MiB, and the limit is %d MiB; check what sends it, and any proxy between", mebibytes, most>>20))
+	return Error(fmt.Sprintf("the answer has %s MiB, and the limit is %d MiB; "+
+		"check what sends it, and any proxy between", mebibytes, most>>20))
 }
 
 const listFix = "; check any proxy between, or let the credentials see less"

@@ -6,17 +6,18 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// OwnerLabel is a stored format: the UID of the kube-system namespace of the cluster whose object this is.
+// OwnerLabel marks an object as one cluster's, with the UID of that cluster's kube-system namespace.
+// It is stored on the platform, so it must not change.
 const OwnerLabel = "hyperccm.io/cluster-uid"
 
 // Leftovers are objects with the labels of a Service, which were made for another of the same name.
 // That is an earlier one in this cluster, or one in another cluster that shares the namespace.
 type Leftovers struct {
-	// Proven have this cluster's mark. Doubtful have its name, which another cluster may have too.
+	// Proven objects have this cluster's OwnerLabel. Doubtful ones have only its name, which is not unique.
 	Proven, Doubtful []*Object
 }
 
-// Add takes an object with the cluster name that its label gives.
+// Add sorts an object into Proven, Doubtful or neither. labelled is the cluster name on the object.
 func (l *Leftovers) Add(object *Object, labelled string, cluster core.Cluster) {
 	switch {
 	case object.GetDeletionTimestamp() != nil:

@@ -27,13 +27,13 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/transport"
 )
 
-// longestPause is between two tries of a watch that keeps failing, as one does that is not permitted.
+// longestPause is the longest wait between two tries of a watch that keeps failing, such as a forbidden one.
 const longestPause = 15 * time.Second
 
 // ErrRefused marks a refusal by the platform's API server, or by one of its webhooks.
 var ErrRefused = errors.New("the platform refused")
 
-// Object keeps the fields that we do not know.
+// Object is unstructured, so that an update keeps the fields that we do not know.
 type Object = unstructured.Unstructured
 
 // Store is one resource in one namespace.
@@ -86,7 +86,7 @@ func (s *Store) AddIndex(name string, valueOf func(*Object) string) {
 	_ = s.watched.objects.AddIndexers(cache.Indexers{name: index}) // It fails only for a name that is taken.
 }
 
-// Start arms the watch, which lasts as long as ctx.
+// Start prepares the watch, which begins at the first read and lasts as long as ctx.
 func (s *Store) Start(ctx context.Context, changed func(*Object)) {
 	s.watched.changed = changed
 	s.watched.failed = func(err error) {
@@ -104,7 +104,7 @@ func (s *Store) Get(ctx context.Context, name string) (*Object, error) {
 	return s.GetLive(ctx, name)
 }
 
-// GetLive is Get past the watch.
+// GetLive is like Get, but always asks the API server.
 func (s *Store) GetLive(ctx context.Context, name string) (*Object, error) {
 	object, err := s.client.Get(ctx, name, metav1.GetOptions{})
 	if ProvesAbsent(err, s.resource.GroupResource(), name) {
@@ -134,35 +134,39 @@ func (s *Store) Find(ctx context.Context, index, value string) (found []*Object,
 	return found, err
 }
 
-// ListLive returns the objects that have the labels, past the watch.
+// ListLive asks the API server for the objects that have the labels.
 func (s *Store) ListLive(ctx context.Context, set labels.Set) ([]*Object, error) {
 	found, _, err := s.source.List(ctx, set.String())
 	return found, s.explain(err)
 }
 
-// ProvesAbsent tells the API server's word that this very object does not exist from
-// the 404 of an unserved API or a proxy, for which client-go makes up the same details.
+// ProvesAbsent reports whether the API server itself says that this very object does not exist. A 404 from a
+// proxy, or for an API that is not served, proves nothing, although client-go makes up the same details for it.
 func ProvesAbsent(err error, resource schema.GroupResource, name string) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) {
 		return false
 	}
 	details := status.Status().Details
-	return details != nil && details.Group == resource.Group && details.Kind == resource.Resource && details.Name == name
+	return details != nil && details.Name == name &&
+		details.Group == resource.Group && details.Kind == resource.Resource
 }
 
-// explain repeats the API server's own refusals, but nothing from a proxy.
+// explain words a failed call. It quotes the API server's refusals, but no proxy, whose page may echo credentials.
 func (s *Store) explain(err error) error {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {
 	case err == nil:
 		return nil
 	case !answered:
-		return transport.Explain(err, transport.Words{Server: "the platform", Address: "its kubeconfig", Trust: "check its kubeconfig"})
+		words := transport.Words{Server: "the platform", Address: "its kubeconfig", Trust: "check its kubeconfig"}
+		return transport.Explain(err, words)
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		return core.ErrOvertaken
 	case apierrors.IsUnexpectedServerError(err) || apierrors.IsNotFound(err):
-		return fmt.Errorf("the platform answered %d %s about %s; check that it serves them", status.Status().Code, http.StatusText(int(status.Status().Code)), s.resource.Resource)
+		code := int(status.Status().Code)
+		return fmt.Errorf("the platform answered %d %s about %s; check that it serves them",
+			code, http.StatusText(code), s.resource.Resource)
 	}
 	return fmt.Errorf("%w: %.500s", ErrRefused, status.Status().Message)
 }

@@ -12,9 +12,11 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-var accessReviews = schema.GroupVersionResource{Group: "authorization.k8s.io", Version: "v1", Resource: "selfsubjectaccessreviews"}
+var accessReviews = schema.GroupVersionResource{
+	Group: "authorization.k8s.io", Version: "v1", Resource: "selfsubjectaccessreviews",
+}
 
-// CheckRights asks with access reviews, which are questions and store nothing.
+// CheckRights finds out whether we may manage the resource. It uses access reviews, so it stores nothing.
 func (s *Store) CheckRights(ctx context.Context) core.Right {
 	permission := core.Right{Name: "manage " + s.resource.Resource, Loses: "LoadBalancer Services"}
 	if _, err := s.client.List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
@@ -38,7 +40,8 @@ func (s *Store) CheckRights(ctx context.Context) core.Right {
 		}
 	}
 	if lacking != nil {
-		permission.Err = fmt.Errorf("grant %s on %s in namespace %q", strings.Join(lacking, ", "), s.resource.Resource, s.namespace)
+		permission.Err = fmt.Errorf("grant %s on %s in namespace %q",
+			strings.Join(lacking, ", "), s.resource.Resource, s.namespace)
 	}
 	return permission
 }

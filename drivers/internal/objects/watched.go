@@ -34,7 +34,7 @@ func (w *watched) get(name string) *Object {
 	return object
 }
 
-// Replace announces only what differs. It compares whole objects, as a restored etcd gives out versions again.
+// Replace reports only the objects that differ. It compares their contents, because a restored etcd reuses versions.
 func (w *watched) Replace(all []*Object) {
 	var changed []*Object
 	byName := make(map[string]any, len(all))

@@ -10,9 +10,11 @@ import (
 )
 
 // Save creates wanted if present is nil, and otherwise updates it if it differs.
-// Harvester's role has no patch.
+// It does not patch, because Harvester's role does not allow that.
 func (s *Store) Save(ctx context.Context, present, wanted *Object) (saved *Object, err error) {
-	planned := core.Change{Object: s.Describe(wanted.GetName()), Verb: core.Update, Fields: core.ChangedFields(present, wanted)}
+	planned := core.Change{
+		Object: s.Describe(wanted.GetName()), Verb: core.Update, Fields: core.ChangedFields(present, wanted),
+	}
 	if present == nil {
 		planned.Verb = core.Create
 	}
@@ -27,8 +29,11 @@ func (s *Store) Save(ctx context.Context, present, wanted *Object) (saved *Objec
 	}
 	if present == nil {
 		saved, err = s.client.Create(ctx, wanted, metav1.CreateOptions{})
-	} else if saved, err = s.client.Update(ctx, wanted, metav1.UpdateOptions{}); ProvesAbsent(err, s.resource.GroupResource(), wanted.GetName()) {
-		return nil, core.ErrOvertaken
+	} else {
+		saved, err = s.client.Update(ctx, wanted, metav1.UpdateOptions{})
+		if ProvesAbsent(err, s.resource.GroupResource(), wanted.GetName()) {
+			return nil, core.ErrOvertaken
+		}
 	}
 	if err == nil {
 		s.writes.Wrote(planned.Object, planned.Fields)
@@ -36,18 +41,20 @@ func (s *Store) Save(ctx context.Context, present, wanted *Object) (saved *Objec
 	return saved, s.explain(err)
 }
 
-// Delete removes those very objects, if they still exist.
+// Delete removes objects that still exist. It goes by UID, so a new object of the same name stays.
 func (s *Store) Delete(ctx context.Context, objects ...*Object) error {
 	for _, object := range objects {
 		name := object.GetName()
-		if object.GetDeletionTimestamp() != nil || dryrun.Note(ctx, core.Change{Object: s.Describe(name), Verb: core.Delete}) {
+		planned := core.Change{Object: s.Describe(name), Verb: core.Delete}
+		if object.GetDeletionTimestamp() != nil || dryrun.Note(ctx, planned) {
 			continue
 		}
-		err := s.client.Delete(ctx, name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(object.GetUID()))})
+		sameUID := metav1.NewUIDPreconditions(string(object.GetUID()))
+		err := s.client.Delete(ctx, name, metav1.DeleteOptions{Preconditions: sameUID})
 		if err != nil && !ProvesAbsent(err, s.resource.GroupResource(), name) {
 			return s.explain(err)
 		}
-		s.writes.Forget(s.Describe(name))
+		s.writes.Forget(planned.Object)
 	}
 	return nil
 }

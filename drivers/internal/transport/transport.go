@@ -45,13 +45,15 @@ func Explain(err error, words Words) error {
 	case untrusted:
 		message = fmt.Sprintf("the certificate of %s is not trusted; %s", words.Server, words.Trust)
 	case dns != nil:
-		message = fmt.Sprintf("the name %q does not resolve; cluster DNS may be waiting for these very Nodes, so use the host's DNS or an address", dns.Name)
+		message = fmt.Sprintf("the name %q does not resolve; "+
+			"cluster DNS may be waiting for these very Nodes, so use the host's DNS or an address", dns.Name)
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled), netErr != nil && netErr.Timeout():
 		message = words.Server + " did not answer in time; check its health and the network"
 	case system != nil:
 		message = fmt.Sprintf("%s cannot be reached (%v); check %s", words.Server, system.Err, words.Address)
 	default:
-		message = fmt.Sprintf("no usable answer came from %s; check %s, the credentials, and any proxy between", words.Server, words.Address)
+		message = fmt.Sprintf("no usable answer came from %s; check %s, the credentials, and any proxy between",
+			words.Server, words.Address)
 	}
 	return Error{Message: message, Causes: []error{err}}
 }

@@ -29,7 +29,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
-// hostsBudget keeps slow hosts from ageing a read that a deletion relies on.
+// hostsBudget bounds the wait for hosts. A slow host would otherwise make the read of a VM too old to prove a deletion.
 const hostsBudget = 2 * time.Second
 
 // destroyerLabel is on the Nodes of machine-controller, which answers the shutdown taint by deleting the VM.
@@ -47,7 +47,7 @@ type driver struct {
 	server  string
 	// names holds the name of each watched VM by its ID.
 	names sync.Map
-	// listed is the latest whole list, and listing is held while a Get waits for one.
+	// listed holds the names from the latest whole list. listing is held while a Get waits for such a list.
 	listed  atomic.Pointer[listedNames]
 	listing *semaphore.Weighted
 	access  *rotating
@@ -97,7 +97,7 @@ func newDriver(restConfig *rest.Config, variant Variant, options options) (*driv
 	}, nil
 }
 
-// answerLimit leaves a watch alone, as client-go bounds each of its events.
+// answerLimit sets no limit for a watch, as client-go bounds each of its events.
 func answerLimit(request *http.Request) int64 {
 	switch {
 	case request.URL.Query().Get("watch") == "true":
@@ -267,9 +267,12 @@ func (d *driver) describe(name string, m machine) core.VM {
 		Unwitnessed: m.hasFailed(),
 		Failed:      m.failedForGood(),
 	}
-	vm.UUIDFromName, vm.NodeTags = strings.EqualFold(vm.UUID, uuidFromName(name)), d.labels.Pick(m.labels()...)
+	vm.UUIDFromName = strings.EqualFold(vm.UUID, uuidFromName(name))
+	vm.NodeTags = d.labels.Pick(m.labels()...)
 	if m.vmi != nil {
-		vm.Booted, vm.Tags, vm.Devices = m.vmi.Status.Phase == virtv1.Running, m.vmi.Labels, m.devices(d.namespace)
+		vm.Booted = m.vmi.Status.Phase == virtv1.Running
+		vm.Tags = m.vmi.Labels
+		vm.Devices = m.devices(d.namespace)
 	}
 	if d.instanceTypes && !d.variant.NoInstanceType {
 		vm.InstanceType = m.instanceType()

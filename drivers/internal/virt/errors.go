@@ -22,15 +22,19 @@ func explain(err error, verb, what string) error {
 		case http.StatusUnauthorized:
 			return say("the API server refused the credentials (401); renew the token or certificate in the kubeconfig")
 		case http.StatusForbidden:
-			return transport.Error{Message: fmt.Sprintf("permission denied (403); grant %s on %s", verb, what), Causes: []error{err, core.ErrDenied}}
+			message := fmt.Sprintf("permission denied (403); grant %s on %s", verb, what)
+			return transport.Error{Message: message, Causes: []error{err, core.ErrDenied}}
 		case http.StatusNotFound:
-			return say("the server does not serve KubeVirt's API (404); check that the kubeconfig points at the cluster that runs the VMs")
+			return say("the server does not serve KubeVirt's API (404); " +
+				"check that the kubeconfig points at the cluster that runs the VMs")
 		default:
 			return say("the API server failed (%d %s); check its health", code, http.StatusText(int(code)))
 		}
 	}
 
 	return transport.Explain(err, transport.Words{
-		Server: "the API server", Address: "the server in the kubeconfig", Trust: "check the server and certificate-authority in the kubeconfig",
+		Server:  "the API server",
+		Address: "the server in the kubeconfig",
+		Trust:   "check the server and certificate-authority in the kubeconfig",
 	})
 }

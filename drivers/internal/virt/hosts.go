@@ -17,7 +17,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
 
-// These say for how long one read of a host serves.
+// These say for how long one read of a host is reused.
 const (
 	hostSharedFor = core.HostLag
 	hostDeniedFor = time.Minute
@@ -40,7 +40,7 @@ type reading struct {
 	began, ended time.Time
 	host         core.Host
 	err          error
-	// place is that of the last read that gave one, if any has.
+	// place comes from the last read that succeeded. It is nil if none has.
 	place *place
 }
 
@@ -67,7 +67,8 @@ func (h *hosts) get(ctx context.Context, name string) (core.Host, error) {
 	return last.host, last.err
 }
 
-// servesUntil counts a failure from its end, so that those who waited for a server that hangs do not try it in turn.
+// servesUntil returns when a reading expires. A failure is counted from its end,
+// so that the callers who waited for a server that hangs do not each try it again.
 func (r reading) servesUntil() time.Time {
 	switch {
 	case errors.Is(r.err, core.ErrDenied):
@@ -113,8 +114,8 @@ func (h *hosts) read(ctx context.Context, name string, known *place) reading {
 	return r
 }
 
-// hostOf gives no Since, as the times on a Node are not on our clock. No host is ever
-// fenced: Harvester gives a silent one the out-of-service taint without powering it off.
+// hostOf describes a host by its Node. It sets no Since, as the times on a Node are not on our clock. It never
+// reports a host as fenced: Harvester gives a silent host the out-of-service taint without powering it off.
 func hostOf(node *v1.Node) core.Host {
 	ready := slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
 		return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue

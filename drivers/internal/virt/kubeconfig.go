@@ -22,11 +22,11 @@ import (
 )
 
 var (
-	// What the kubelet gives a Pod. Tests stand in for both.
+	// These are what the kubelet gives a Pod. They are variables so that tests can replace them.
 	podConfig        = rest.InClusterConfig
 	podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
-	// plainPath fits what is safe to quote. Any other value may be a credential.
+	// plainPath matches the values that are safe to quote in an error. Any other value may be a credential.
 	plainPath = regexp.MustCompile(`^(\.{0,2}/[\w./-]{1,200}|[\w./-]{0,40}(config|\.ya?ml|\.json|\.conf))$`)
 	errorLine = regexp.MustCompile(`yaml: line (\d+)`)
 )
@@ -117,7 +117,8 @@ func fromText(file *config.File, text, path string) (connection, error) {
 	if err != nil {
 		// The parser's own words may quote the text.
 		if line := errorLine.FindStringSubmatch(err.Error()); line != nil {
-			return connection{}, fmt.Errorf("the kubeconfig is not valid YAML near its own line %s; check it with `kubectl config view`", line[1])
+			return connection{}, fmt.Errorf("the kubeconfig is not valid YAML near its own line %s; "+
+				"check it with `kubectl config view`", line[1])
 		}
 		return connection{}, errors.New("the kubeconfig is malformed; check it with `kubectl config view`")
 	}
@@ -125,37 +126,41 @@ func fromText(file *config.File, text, path string) (connection, error) {
 	if err != nil {
 		return connection{}, err
 	}
-	found := connection{namespace: cmp.Or(current.Namespace, metav1.NamespaceDefault), server: kubeconfig.Clusters[current.Cluster].Server}
+	cluster, user := kubeconfig.Clusters[current.Cluster], kubeconfig.AuthInfos[current.AuthInfo]
+	found := connection{namespace: cmp.Or(current.Namespace, metav1.NamespaceDefault), server: cluster.Server}
 	if file.Offline {
 		return found, nil
 	}
-	kubeconfig.Clusters[current.Cluster].LocationOfOrigin = path
-	if user := kubeconfig.AuthInfos[current.AuthInfo]; user != nil {
+	cluster.LocationOfOrigin = path
+	if user != nil {
 		user.LocationOfOrigin = path
 	}
 	if err := clientcmd.ResolveLocalPaths(kubeconfig); err != nil {
 		return connection{}, fmt.Errorf("finding the files that the kubeconfig names: %w", err)
 	}
-	if err := inlineReferences(file, kubeconfig.Clusters[current.Cluster], kubeconfig.AuthInfos[current.AuthInfo]); err != nil {
+	if err := inlineReferences(file, cluster, user); err != nil {
 		return connection{}, err
 	}
-	if found.rest, err = clientcmd.NewNonInteractiveClientConfig(*kubeconfig, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig(); err != nil {
+	loader := clientcmd.NewNonInteractiveClientConfig(*kubeconfig, "", &clientcmd.ConfigOverrides{}, nil)
+	if found.rest, err = loader.ClientConfig(); err != nil {
 		return connection{}, errUnusable
 	}
 	return found, nil
 }
 
-// currentContext finds the gaps that client-go would fill with localhost or an
-// anonymous user.
+// currentContext refuses an incomplete context, which client-go would
+// silently complete with localhost or an anonymous user.
 func currentContext(kubeconfig *clientcmdapi.Config) (*clientcmdapi.Context, error) {
 	current := kubeconfig.Contexts[kubeconfig.CurrentContext]
 	switch {
 	case kubeconfig.CurrentContext == "":
 		return nil, errors.New("the kubeconfig has no current-context; set one with `kubectl config use-context`")
 	case current == nil:
-		return nil, errors.New("the kubeconfig's current-context is not among its contexts; set one with `kubectl config use-context`")
+		return nil, errors.New("the kubeconfig's current-context is not among its contexts; " +
+			"set one with `kubectl config use-context`")
 	case kubeconfig.Clusters[current.Cluster] == nil || kubeconfig.Clusters[current.Cluster].Server == "":
-		return nil, errors.New("the kubeconfig has no server for the cluster of its current context; add it under `clusters`")
+		return nil, errors.New("the kubeconfig has no server for the cluster of its current context; " +
+			"add it under `clusters`")
 	case current.AuthInfo != "" && kubeconfig.AuthInfos[current.AuthInfo] == nil:
 		return nil, errors.New("the kubeconfig lacks the user of its current context; add it under `users`")
 	}
@@ -163,18 +168,20 @@ func currentContext(kubeconfig *clientcmdapi.Config) (*clientcmdapi.Context, err
 }
 
 // errUnusable stands for any error of client-go, whose words quote the values.
-var errUnusable = errors.New("the kubeconfig's certificates or credentials cannot be used; try it with `kubectl version`")
+var errUnusable = errors.New("the kubeconfig's certificates or credentials cannot be used; " +
+	"try it with `kubectl version`")
 
-// inlineReferences reads the files that a kubeconfig names. Left to client-go, a new
-// one would take effect untried. It names the field whose URL or file is wrong: the
-// commonest slip is a secret in the place of its path.
+// inlineReferences reads the files that a kubeconfig names. If client-go read them, a changed file would
+// take effect before we had tried it. An error names the field and not its value, because the
+// commonest mistake is to put a secret where its path belongs.
 func inlineReferences(file *config.File, cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) error {
 	if _, _, err := rest.DefaultServerURL(cluster.Server, "", schema.GroupVersion{}, true); err != nil {
 		return errors.New("the kubeconfig's server is no URL; write one such as https://kubevirt.example.com:6443")
 	}
 	user = cmp.Or(user, &clientcmdapi.AuthInfo{})
 	if file.Pod != nil && (user.Exec != nil || user.AuthProvider != nil) {
-		return errors.New("the kubeconfig names a login program, and none that a cluster names is run on this machine; give a cloud-config of your own")
+		return errors.New("the kubeconfig names a login program, " +
+			"and none that a cluster names is run on this machine; give a cloud-config of your own")
 	}
 	var token []byte
 	for _, named := range []struct {
@@ -191,7 +198,8 @@ func inlineReferences(file *config.File, cluster *clientcmdapi.Cluster, user *cl
 		}
 		data, err := file.ReadNamed(*named.path)
 		if err != nil {
-			return fmt.Errorf("the kubeconfig's %s must be the path of a file, which cannot be read: %w", named.field, err)
+			return fmt.Errorf("the kubeconfig's %s must be the path of a file, which cannot be read: %w",
+				named.field, err)
 		}
 		*named.path, *named.data = "", data
 	}

@@ -32,7 +32,8 @@ func answering(t *testing.T, variant Variant, body string) (*driver, *atomic.Int
 }
 
 func emptyList(next string) string {
-	return fmt.Sprintf(`{"apiVersion":"kubevirt.io/v1","kind":"VirtualMachineList","metadata":{"resourceVersion":"1","continue":%q},"items":[]}`, next)
+	return fmt.Sprintf(`{"apiVersion":"kubevirt.io/v1","kind":"VirtualMachineList",
+		"metadata":{"resourceVersion":"1","continue":%q},"items":[]}`, next)
 }
 
 func TestARepeatedContinueTokenIsRefusedAtOnce(t *testing.T) {
@@ -49,7 +50,8 @@ func TestAGuestsAnswerHasALimit(t *testing.T) {
 }
 
 func TestAKubeconfigIsMeasuredBeforeItIsExpanded(t *testing.T) {
-	_, _, err := open(inline(testKubeconfig + "a: &a " + strings.Repeat("x", 100_000) + "\nb: [" + strings.Repeat("*a,", 20_000) + "]"))
+	aliases := "a: &a " + strings.Repeat("x", 100_000) + "\nb: [" + strings.Repeat("*a,", 20_000) + "]"
+	_, _, err := open(inline(testKubeconfig + aliases))
 	require.ErrorContains(t, err, "it has 1907 MiB, and the limit is 4 MiB")
 }
 

@@ -48,7 +48,7 @@ func (m machine) uuid(name string) string {
 
 func uuidFromName(name string) string { return uuid.NewSHA1(firmwareNamespace, []byte(name)).String() }
 
-// labels returns the guest's, as it runs or would, and then the VM's own.
+// labels returns the labels of the VMI, or of its template if there is no VMI, and then those of the VM.
 func (m machine) labels() (all []map[string]string) {
 	if m.vmi != nil {
 		all = append(all, m.vmi.Labels)
@@ -77,17 +77,19 @@ func (m machine) instanceType() string {
 	if m.vmi == nil {
 		return ""
 	}
-	return cmp.Or(m.vmi.Annotations[virtv1.InstancetypeAnnotation], m.vmi.Annotations[virtv1.ClusterInstancetypeAnnotation])
+	has := m.vmi.Annotations
+	return cmp.Or(has[virtv1.InstancetypeAnnotation], has[virtv1.ClusterInstancetypeAnnotation])
 }
 
 func (m machine) hasCondition(kind virtv1.VirtualMachineInstanceConditionType) bool {
-	return m.vmi != nil && slices.ContainsFunc(m.vmi.Status.Conditions, func(c virtv1.VirtualMachineInstanceCondition) bool {
+	isIt := func(c virtv1.VirtualMachineInstanceCondition) bool {
 		return c.Type == kind && c.Status == v1.ConditionTrue
-	})
+	}
+	return m.vmi != nil && slices.ContainsFunc(m.vmi.Status.Conditions, isIt)
 }
 
-// addresses leaves out the devices that only the guest knows, such as CNI
-// bridges, unless nodes.addresses.network asks for one.
+// addresses marks only the addresses on the primary network as Primary. So the core leaves out the
+// devices that only the guest knows, such as CNI bridges, unless nodes.addresses.network asks for one.
 func (m machine) addresses(namespace string, primaryOf func([]virtv1.Network) string) []core.Address {
 	if m.vmi == nil || m.vmi.IsFinal() {
 		return nil
@@ -105,7 +107,8 @@ func (m machine) addresses(namespace string, primaryOf func([]virtv1.Network) st
 			if ip, err := netip.ParseAddr(text); err == nil {
 				addresses = append(addresses, core.Address{
 					IP: ip, Network: nic.Name, Attachment: m.attachment(namespace, nic.Name), Device: nic.InterfaceName,
-					Primary: nic.Name != "" && nic.Name == primary, PrefixLength: prefixLength, Masqueraded: m.isMasqueraded(nic.Name, ip),
+					Primary: nic.Name != "" && nic.Name == primary, PrefixLength: prefixLength,
+					Masqueraded: m.isMasqueraded(nic.Name, ip),
 				})
 			}
 		}
@@ -116,7 +119,9 @@ func (m machine) addresses(namespace string, primaryOf func([]virtv1.Network) st
 // isMasqueraded reports whether an address is on the guest's side of a masquerade binding. KubeVirt
 // should report the Pod's address for such an interface, but at times reports the guest agent's.
 func (m machine) isMasqueraded(network string, ip netip.Addr) bool {
-	masquerades := slices.ContainsFunc(m.vmi.Spec.Domain.Devices.Interfaces, func(nic virtv1.Interface) bool { return nic.Name == network && nic.Masquerade != nil })
+	masquerades := slices.ContainsFunc(m.vmi.Spec.Domain.Devices.Interfaces, func(nic virtv1.Interface) bool {
+		return nic.Name == network && nic.Masquerade != nil
+	})
 	i := slices.IndexFunc(m.vmi.Spec.Networks, func(n virtv1.Network) bool { return n.Name == network && n.Pod != nil })
 	if !masquerades || i < 0 {
 		return false
@@ -146,7 +151,8 @@ func (m machine) devices(namespace string) map[string]string {
 
 // attachment returns the namespace/name of the Multus network behind a network, or "".
 func (m machine) attachment(namespace, network string) string {
-	i := slices.IndexFunc(m.vmi.Spec.Networks, func(n virtv1.Network) bool { return n.Name == network && n.Multus != nil })
+	isIt := func(n virtv1.Network) bool { return n.Name == network && n.Multus != nil }
+	i := slices.IndexFunc(m.vmi.Spec.Networks, isIt)
 	if i < 0 {
 		return ""
 	}

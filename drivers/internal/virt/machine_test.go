@@ -139,8 +139,10 @@ func TestIdentity(t *testing.T) {
 }
 
 func TestPrimaryAddresses(t *testing.T) {
-	const status = `, status: {interfaces: [{interfaceName: cni0, ipAddress: 10.0.0.9}, {name: a, ipAddress: 10.0.0.1/24},
-		{name: b, ipAddress: 10.0.0.2, ipAddresses: [10.0.0.2, nonsense, "fd00::2"]}, {name: default, ipAddress: 10.0.0.3}, {name: c}]}`
+	const status = `, status: {interfaces: [
+		{interfaceName: cni0, ipAddress: 10.0.0.9}, {name: a, ipAddress: 10.0.0.1/24},
+		{name: b, ipAddress: 10.0.0.2, ipAddresses: [10.0.0.2, nonsense, "fd00::2"]},
+		{name: default, ipAddress: 10.0.0.3}, {name: c}]}`
 	for networks, want := range map[string][]string{
 		"{name: a, pod: {}}, {name: default, multus: {}}":           {"10.0.0.3"},
 		"{name: a, multus: {}}, {name: b, pod: {}}":                 {"10.0.0.2", "fd00::2"},
@@ -150,7 +152,8 @@ func TestPrimaryAddresses(t *testing.T) {
 		"{name: c, pod: {}}": nil,
 	} {
 		var got []string
-		for _, address := range parse(t, "-", "spec: {networks: ["+networks+"]}"+status).addresses("ns", primaryNetwork) {
+		m := parse(t, "-", "spec: {networks: ["+networks+"]}"+status)
+		for _, address := range m.addresses("ns", primaryNetwork) {
 			if address.Primary {
 				got = append(got, address.IP.String())
 			}
@@ -160,17 +163,20 @@ func TestPrimaryAddresses(t *testing.T) {
 }
 
 func TestOnlyTheGuestSideOfAMasqueradeIsMasqueraded(t *testing.T) {
-	const status = `, status: {interfaces: [{name: a, ipAddresses: [10.244.1.120, 10.0.2.2, 10.11.12.2, "fd10:0:2::2", "fd00::2"]}]}`
+	const status = `, status: {interfaces: [
+		{name: a, ipAddresses: [10.244.1.120, 10.0.2.2, 10.11.12.2, "fd10:0:2::2", "fd00::2"]}]}`
 	for _, c := range []struct {
 		binding, pod string
 		want         []string
 	}{
 		{"masquerade", "", []string{"10.0.2.2", "fd10:0:2::2"}},
-		{"masquerade", `vmNetworkCIDR: 10.11.12.0/24, vmIPv6NetworkCIDR: "fd00::/120"`, []string{"10.11.12.2", "fd00::2"}},
+		{"masquerade", `vmNetworkCIDR: 10.11.12.0/24, vmIPv6NetworkCIDR: "fd00::/120"`,
+			[]string{"10.11.12.2", "fd00::2"}},
 		{"bridge", "", nil},
 	} {
 		var got []string
-		spec := "spec: {domain: {devices: {interfaces: [{name: a, " + c.binding + ": {}}]}}, networks: [{name: a, pod: {" + c.pod + "}}]}"
+		spec := "spec: {domain: {devices: {interfaces: [{name: a, " + c.binding + ": {}}]}}, " +
+			"networks: [{name: a, pod: {" + c.pod + "}}]}"
 		for _, address := range parse(t, "-", spec+status).addresses("ns", primaryNetwork) {
 			if address.Masqueraded {
 				got = append(got, address.IP.String())
@@ -182,7 +188,8 @@ func TestOnlyTheGuestSideOfAMasqueradeIsMasqueraded(t *testing.T) {
 
 func TestCloudInitIsNotKept(t *testing.T) {
 	const spec = "spec: {volumes: [{name: a, cloudInitNoCloud: {userData: SECRET}}]}"
-	const meta = "metadata: {annotations: {kubectl.kubernetes.io/last-applied-configuration: SECRET, " + virtv1.InstancetypeAnnotation + ": small}}, "
+	const meta = "metadata: {annotations: {kubectl.kubernetes.io/last-applied-configuration: SECRET, " +
+		virtv1.InstancetypeAnnotation + ": small}}, "
 	m := parse(t, meta+"spec: {template: {"+spec+"}}", meta+spec)
 	kept, err := json.Marshal([]metav1.Object{m.vm, m.vmi})
 	require.NoError(t, err)

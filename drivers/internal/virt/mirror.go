@@ -18,7 +18,9 @@ const longestPause = 3 * time.Second
 
 // Watch joins the watches of VMs and of VMIs, and the reads of their hosts.
 func (d *driver) Watch(ctx context.Context, sink core.Sink) {
-	m := &mirror{driver: d, sink: sink, reading: sets.New[string](), due: map[string]time.Time{}, ids: map[string]string{}}
+	m := &mirror{
+		driver: d, sink: sink, reading: sets.New[string](), due: map[string]time.Time{}, ids: map[string]string{},
+	}
 	changed := func(name string) { m.publish(ctx, name) }
 	statusChanged := func() { m.publishStatus(ctx) }
 	m.vms = newStore(d.vms, &m.mu, changed, statusChanged)
@@ -28,7 +30,7 @@ func (d *driver) Watch(ctx context.Context, sink core.Sink) {
 	m.group.Go(func() { d.vmis.source().Follow(ctx, m.vmis, longestPause) })
 	wait.UntilWithContext(ctx, m.renewHosts, time.Second)
 	m.group.Wait()
-	// The next watch would never learn of the VMs that go in between.
+	// The names are dropped, as the next watch would never learn of the VMs that are deleted before it starts.
 	d.names.Clear()
 }
 
@@ -58,7 +60,7 @@ func (m *mirror) publish(ctx context.Context, name string) {
 	}
 	found := machine{vm: m.vms.objects[name], vmi: m.vmis.objects[name]}
 	id := m.driver.idOf(found)
-	// The old ID goes last, so that its Node never seems to have no successor.
+	// The old ID is removed after the new one is put, so that a restored VM's Node never seems to have no VM.
 	if old, had := m.ids[name]; had && old != id {
 		delete(m.ids, name)
 		m.driver.names.Delete(old)
@@ -89,7 +91,7 @@ func (m *mirror) publishStatus(ctx context.Context) {
 	m.sink.Status(m.driver.scope(), err)
 }
 
-// renewHosts takes the lock itself.
+// renewHosts reads each host that is due. Unlike the other methods, it takes the lock itself.
 func (m *mirror) renewHosts(ctx context.Context) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -15,7 +15,7 @@ type listedNames struct {
 	byUID map[string]string
 }
 
-// listVMs keeps the names, if a Get may need them.
+// listVMs lists the VMs. Where IDs are UIDs, it also keeps their names, which a Get needs.
 func (d *driver) listVMs(ctx context.Context) ([]*virtv1.VirtualMachine, error) {
 	names := &listedNames{began: time.Now(), byUID: map[string]string{}}
 	vms, err := d.vms.listAll(ctx)

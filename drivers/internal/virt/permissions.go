@@ -9,8 +9,8 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// CheckRights makes each call for real. Permissions are checked before existence, so
-// any answer but a refusal will do.
+// CheckRights makes each call for real. The API server checks permissions before it looks
+// for the object, so any answer but a refusal shows that we have the right.
 func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 	tryWatch := func(open func(context.Context, metav1.ListOptions) (watch.Interface, error)) error {
 		stream, err := open(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + vm.Name})

@@ -19,7 +19,7 @@ const (
 	vmiResource = "virtualmachineinstances"
 )
 
-// errNotKubernetes is a 200 from something else, which would decode as "no VMs".
+// errNotKubernetes is for a 200 from something that is no API server. Its body would decode as "no VMs".
 var errNotKubernetes = errors.New("the answer is not that of an API server")
 
 // resource is the VMs or the VMIs of the namespace.
@@ -31,7 +31,9 @@ type resource[T metav1.Object] struct {
 	trim  func(T) T
 }
 
-func virtualMachines(client virtclient.VirtualMachineInterface, labels core.LabelPolicy) resource[*virtv1.VirtualMachine] {
+func virtualMachines(client virtclient.VirtualMachineInterface,
+	labels core.LabelPolicy,
+) resource[*virtv1.VirtualMachine] {
 	return resource[*virtv1.VirtualMachine]{
 		name: vmResource, get: client.Get, watch: client.Watch,
 		trim: func(vm *virtv1.VirtualMachine) *virtv1.VirtualMachine { return trimVM(vm, labels) },
@@ -42,12 +44,14 @@ func virtualMachines(client virtclient.VirtualMachineInterface, labels core.Labe
 	}
 }
 
-func virtualMachineInstances(client virtclient.VirtualMachineInstanceInterface, labels core.LabelPolicy) resource[*virtv1.VirtualMachineInstance] {
+func virtualMachineInstances(client virtclient.VirtualMachineInstanceInterface,
+	labels core.LabelPolicy,
+) resource[*virtv1.VirtualMachineInstance] {
 	return resource[*virtv1.VirtualMachineInstance]{
 		name: vmiResource, get: client.Get, watch: client.Watch,
 		trim: func(vmi *virtv1.VirtualMachineInstance) *virtv1.VirtualMachineInstance { return trimVMI(vmi, labels) },
-		page: func(ctx context.Context, options metav1.ListOptions) ([]*virtv1.VirtualMachineInstance, metav1.ListMeta, error) {
-			list, err := client.List(ctx, options)
+		page: func(ctx context.Context, o metav1.ListOptions) ([]*virtv1.VirtualMachineInstance, metav1.ListMeta, error) {
+			list, err := client.List(ctx, o)
 			return pointers(list.Items), list.ListMeta, err
 		},
 	}

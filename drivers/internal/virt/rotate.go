@@ -12,7 +12,8 @@ import (
 
 var _ core.Rotator = (*driver)(nil)
 
-// rotating is the transport of every client. The one inside holds the credentials.
+// rotating is the transport of every client. It passes each request to the current
+// transport, which holds the credentials and is replaced when they rotate.
 type rotating struct {
 	current atomic.Pointer[http.RoundTripper]
 }

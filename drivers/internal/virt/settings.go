@@ -60,13 +60,13 @@ type LoadBalancerSettings struct {
 	AllowedVMPorts   []int       `yaml:"allowedVMPorts" doc:"The ports of the VMs themselves that a Service with no node ports may publish."`
 }
 
-// serviceSettings are those that a bare kubeconfig takes too.
+// serviceSettings are the keys of the loadBalancer section that a bare kubeconfig may have too.
 type serviceSettings struct {
 	core.ServiceSettings `yaml:",inline"`
 	StaticRanges         []core.CIDR `yaml:"staticRanges" doc:"Harvester only: the ranges, outside its IP pools, from which a Service may ask for a fixed address."`
 }
 
-// peerLoadBalancerSettings are cloud-provider-kubevirt's.
+// peerLoadBalancerSettings are the keys of the loadBalancer section that cloud-provider-kubevirt has.
 type peerLoadBalancerSettings struct {
 	Enabled              bool `yaml:"enabled" doc:"False leaves LoadBalancer Services alone."`
 	CreationPollInterval int  `yaml:"creationPollInterval" doc:"No effect: addresses are watched, not polled."`
@@ -94,20 +94,23 @@ func defaultSettings() settings {
 	var s settings
 	s.InstancesV2.Enabled, s.InstancesV2.ZoneAndRegionEnabled = true, true
 	s.LoadBalancer.Enabled, s.OldLoadBalancer.Enabled = true, true
-	s.OldInstances.Enabled, s.OldInstances.EnableInstanceTypes, s.OldZones.Enabled = true, true, true
+	s.OldInstances.Enabled, s.OldInstances.EnableInstanceTypes = true, true
+	s.OldZones.Enabled = true
 	return s
 }
 
 // Open returns the backend that a cloud-config describes. It makes no call to the platform.
 func Open(file *config.File, instrument core.Instrument, variant Variant) (core.Backend, error) {
 	s, nodes := defaultSettings(), variant.Nodes
-	// cloud-provider-harvester looks for a bare network name there, and its flag serves KubeVirt too.
+	// cloud-provider-harvester looks for a bare network name in "default", and we take its flag on KubeVirt too.
 	nodes.Addresses.NetworkNamespace = "default"
 	var bare bareKubeconfig
 	kubeconfigKey := ""
 	if file.HasAny(KubeconfigKeys...) {
 		config.Decode(file, &bare, &nodes)
-		s.Kubeconfig, s.Namespace, s.LoadBalancer.serviceSettings = file.Whole(), bare.Namespace, bare.LoadBalancer
+		s.Kubeconfig = file.Whole()
+		s.Namespace = bare.Namespace
+		s.LoadBalancer.serviceSettings = bare.LoadBalancer
 	} else {
 		config.Decode(file, &s, &nodes)
 		s.Kubeconfig, kubeconfigKey = topOrGlobal(file, "kubeconfig", s.Kubeconfig, s.Global.Kubeconfig)
@@ -115,20 +118,27 @@ func Open(file *config.File, instrument core.Instrument, variant Variant) (core.
 
 	s.completeLoadBalancer(file, variant)
 
-	namespace, namespaceKey := topOrGlobal(file, "namespace", strings.TrimSpace(s.Namespace), strings.TrimSpace(s.Global.Namespace))
+	namespace, namespaceKey := topOrGlobal(file, "namespace",
+		strings.TrimSpace(s.Namespace), strings.TrimSpace(s.Global.Namespace))
 	infra, err := connect(file, string(s.Kubeconfig))
 	if err != nil {
 		file.Errorf(kubeconfigKey, "%v", err)
 	}
 	namespace = cmp.Or(namespace, infra.namespace)
 	if (namespace != "" || infra.rest != nil) && len(validation.IsDNS1123Label(namespace)) > 0 {
-		file.Errorf(namespaceKey, "write the name of the namespace that holds the VMs: lower-case letters, digits and dashes")
+		file.Errorf(namespaceKey, "write the name of the namespace that holds the VMs: "+
+			"lower-case letters, digits and dashes")
 	}
 	s.Namespace, bare.Namespace = namespace, namespace
 	if infra.server != "" {
 		file.Claim(namespaceKey, serverOf(infra.server)+" "+namespace)
 	}
-	backend := core.Backend{Name: variant.Name, Nodes: nodes, Services: s.LoadBalancer.ServiceSettings, IgnoreNodes: !s.InstancesV2.Enabled || !s.OldInstances.Enabled}
+	backend := core.Backend{
+		Name:        variant.Name,
+		Nodes:       nodes,
+		Services:    s.LoadBalancer.ServiceSettings,
+		IgnoreNodes: !s.InstancesV2.Enabled || !s.OldInstances.Enabled,
+	}
 	if err := file.Err(); err != nil || file.Offline {
 		return backend, err
 	}
@@ -167,17 +177,21 @@ func (s *settings) completeLoadBalancer(file *config.File, variant Variant) {
 	file.CheckServices(lb.ServiceSettings)
 	file.CheckClass("loadBalancer.infraClass", lb.InfraClass)
 	if len(lb.StaticRanges) > 0 && !variant.StaticRanges {
-		file.Warnf("loadBalancer.staticRanges", "this has no effect here; the KubeVirt cluster's own load balancer decides on a Service's loadBalancerIP")
+		file.Warnf("loadBalancer.staticRanges", "this has no effect here; "+
+			"the KubeVirt cluster's own load balancer decides on a Service's loadBalancerIP")
 	}
 	for key, value := range s.InfraLabels {
 		if len(content.IsLabelKey(key)) > 0 || key == objects.OwnerLabel {
 			file.Errorf("infraLabels", "a key cannot be set; write a label's name, such as example.com/team")
 		} else if len(content.IsLabelValue(value)) > 0 {
-			file.Errorf("infraLabels", "the value of %s is no label value; write up to 63 letters, digits, dashes, dots and underscores", key)
+			file.Errorf("infraLabels", "the value of %s is no label value; "+
+				"write up to 63 letters, digits, dashes, dots and underscores", key)
 		}
 	}
 	for _, pattern := range lb.CopyAnnotations {
-		if name := strings.TrimSuffix(pattern, "*"); len(content.IsLabelKey(strings.ToLower(name)+"a")) > 0 || pattern == "" {
+		// The added letter completes a prefix, such as example.com/, to a name that can be checked.
+		name := strings.ToLower(strings.TrimSuffix(pattern, "*")) + "a"
+		if pattern == "" || len(content.IsLabelKey(name)) > 0 {
 			file.Errorf("loadBalancer.copyAnnotations", "write an annotation's name, or a prefix such as example.com/*")
 		}
 	}

@@ -63,15 +63,18 @@ func TestKubeconfigAndNamespace(t *testing.T) {
 	encoded := base64.StdEncoding.EncodeToString([]byte(testKubeconfig + "#"))
 	dir := t.TempDir()
 	write(t, dir, "token", "SECRET")
-	withTokenFile := write(t, dir, "kubeconfig", strings.Replace(testKubeconfig, "token: SECRET", "tokenFile: token", 1))
+	namingTokenFile := strings.Replace(testKubeconfig, "token: SECRET", "tokenFile: token", 1)
+	withTokenFile := write(t, dir, "kubeconfig", namingTokenFile)
+	noNamespace := strings.Replace(testKubeconfig, ", namespace: from-context", "", 1)
+	wrapped := encoded[:76] + "\n" + strings.TrimRight(encoded[76:], "=")
 
 	for name, c := range map[string]struct{ text, host, namespace string }{
 		"inline":           {inline(testKubeconfig), "127.0.0.1:1", "from-context"},
 		"namespace wins":   {inline(testKubeconfig) + "namespace: given", "127.0.0.1:1", "given"},
-		"no namespace":     {inline(strings.Replace(testKubeconfig, ", namespace: from-context", "", 1)), "127.0.0.1:1", "default"},
+		"no namespace":     {inline(noNamespace), "127.0.0.1:1", "default"},
 		"nested":           {strings.Replace(inline(testKubeconfig), " |", "", 1), "127.0.0.1:1", "from-context"},
 		"base64":           {"kubeconfig: " + encoded, "127.0.0.1:1", "from-context"},
-		"base64, wrapped":  {inline(encoded[:76] + "\n" + strings.TrimRight(encoded[76:], "=")), "127.0.0.1:1", "from-context"},
+		"base64, wrapped":  {inline(wrapped), "127.0.0.1:1", "from-context"},
 		"relative file":    {"kubeconfig: " + withTokenFile, "127.0.0.1:1", "from-context"},
 		"global":           {"global: {kubeconfig: " + encoded + ", namespace: given}", "127.0.0.1:1", "given"},
 		"bare":             {testKubeconfig + "nodes: {delete: false}", "127.0.0.1:1", "from-context"},
@@ -93,9 +96,10 @@ func TestBadKubeconfigNamesTheCauseAndNoSecret(t *testing.T) {
 		return inline(strings.Replace(testKubeconfig, old, replacement, 1))
 	}
 	for text, want := range map[string]string{
-		"namespace: a":                                                  "not in a Pod",
-		"kubeconfig: /no/such/file":                                     "f:1: kubeconfig: cannot read /no/such/file: no such file",
-		"kubeconfig: SECRET":                                            "f:1: kubeconfig: this is neither a kubeconfig",
+		"namespace: a":              "not in a Pod",
+		"kubeconfig: /no/such/file": "f:1: kubeconfig: cannot read /no/such/file: no such file",
+		"kubeconfig: SECRET":        "f:1: kubeconfig: this is neither a kubeconfig",
+
 		edited("current-context: c", ""):                                "has no current-context",
 		edited("current-context: c", "current-context: x"):              "not among its contexts",
 		edited("cluster: k", "cluster: x"):                              "no server",
@@ -126,16 +130,19 @@ func TestEverySampleLoads(t *testing.T) {
 	peers, _ := filepath.Glob(samples + "kubevirt/*")
 	kubermatic, _ := filepath.Glob(samples + "machine-controller/kubevirt-*")
 	require.NotEmpty(t, kubermatic)
+	const infraKubeconfig = "kubeconfig: " + samples + "kubevirt/infra-kubeconfig.yaml"
+	kubeconfigPath := regexp.MustCompile(`(?m)^kubeconfig: /.*$`)
+	namespaceLine := regexp.MustCompile(`(?m)^(?:    )?namespace: ((?:demo|tenant|cluster).*)$`)
 	for _, path := range append(peers, kubermatic...) {
 		content, err := os.ReadFile(path)
 		require.NoError(t, err)
-		text := regexp.MustCompile(`(?m)^kubeconfig: /.*$`).ReplaceAllString(string(content), "kubeconfig: "+samples+"kubevirt/infra-kubeconfig.yaml")
+		text := kubeconfigPath.ReplaceAllString(string(content), infraKubeconfig)
 		d, warnings, err := open(text)
 		require.NoError(t, err, path)
 		assert.NotContains(t, strings.Join(warnings, "\n"), "unknown key", path)
 
 		namespace := "from-context"
-		if named := regexp.MustCompile(`(?m)^(?:    )?namespace: ((?:demo|tenant|cluster).*)$`).FindStringSubmatch(text); named != nil {
+		if named := namespaceLine.FindStringSubmatch(text); named != nil {
 			namespace = named[1]
 		}
 		assert.Equal(t, options{
@@ -148,7 +155,10 @@ func TestEverySampleLoads(t *testing.T) {
 }
 
 func FuzzParseProviderID(f *testing.F) {
-	for _, seed := range []string{"kubevirt://a", "kubevirt://a.b", "kubevirt://", "kubevirt://a/b", "kubevirt://..", "kubevirt://a?watch=1", "KUBEVIRT://a", "rke2://a"} {
+	for _, seed := range []string{
+		"kubevirt://a", "kubevirt://a.b", "kubevirt://", "kubevirt://a/b", "kubevirt://..",
+		"kubevirt://a?watch=1", "KUBEVIRT://a", "rke2://a",
+	} {
 		f.Add(seed)
 	}
 	d := &driver{variant: defaultVariant(), options: options{namespace: "ns"}}

@@ -64,8 +64,8 @@ func (m machine) activeState() core.State {
 	return core.Running
 }
 
-// isIdle reports whether the machine is on its way to a start, with no guest running. From the
-// phase Scheduled on, the host may have started one. A receiver's guest runs at its sender.
+// isIdle reports whether the machine is on its way to a start, with no guest running. From the phase
+// Scheduled on, the host may have started one. The receiver of a migration is not idle: its guest runs elsewhere.
 func (m machine) isIdle() bool {
 	if m.state() != core.Changing || m.hasStrategy(virtv1.RunStrategyWaitAsReceiver) {
 		return false
@@ -73,11 +73,12 @@ func (m machine) isIdle() bool {
 	return m.vmi == nil || m.vmi.IsFinal() || m.vmi.IsUnprocessed() || m.vmi.IsScheduling()
 }
 
-// hasFailed does not say who saw the failure. virt-controller writes the same phase,
-// with no reason, when the launcher Pod of a lost host is deleted by force.
+// hasFailed reports whether the VMI has failed, which does not prove that its guest has stopped.
+// virt-controller writes the same phase, with no reason, when the launcher Pod of a lost host is deleted by force.
 func (m machine) hasFailed() bool { return m.vmi != nil && m.vmi.Status.Phase == virtv1.Failed }
 
-// failedForGood leaves out a stop that was asked for, which also ends as Failed if the guest has to be killed.
+// failedForGood reports whether the guest has failed and nothing will restart it. A stop that
+// was asked for does not count, although it also ends as Failed if the guest has to be killed.
 func (m machine) failedForGood() bool {
 	if !m.hasFailed() || m.state() != core.Stopped {
 		return false
@@ -106,5 +107,6 @@ func (m machine) endedCleanly() bool {
 		return m.vmi.Status.Phase == virtv1.Succeeded
 	}
 	status := m.vm.Status
-	return status.PrintableStatus == virtv1.VirtualMachineStatusStopped && status.StartFailure == nil && status.RunStrategy == virtv1.RunStrategyRerunOnFailure
+	return status.PrintableStatus == virtv1.VirtualMachineStatusStopped && status.StartFailure == nil &&
+		status.RunStrategy == virtv1.RunStrategyRerunOnFailure
 }

@@ -1,6 +1,8 @@
 package virt
 
 import (
+	"slices"
+
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -22,6 +24,9 @@ var (
 		virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation,
 		v1.LabelTopologyZone, v1.LabelTopologyRegion,
 	}
+	keptConditions = []virtv1.VirtualMachineInstanceConditionType{
+		virtv1.VirtualMachineInstancePaused, virtv1.VirtualMachineInstanceAgentConnected,
+	}
 )
 
 func trimVM(vm *virtv1.VirtualMachine, labels core.LabelPolicy) *virtv1.VirtualMachine {
@@ -38,7 +43,8 @@ func trimVM(vm *virtv1.VirtualMachine, labels core.LabelPolicy) *virtv1.VirtualM
 	}
 	if vm.Spec.Template != nil {
 		trimmed.Spec.Template = &virtv1.VirtualMachineInstanceTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: labels.Pick(vm.Spec.Template.ObjectMeta.Labels)}, Spec: trimSpec(vm.Spec.Template.Spec),
+			ObjectMeta: metav1.ObjectMeta{Labels: labels.Pick(vm.Spec.Template.ObjectMeta.Labels)},
+			Spec:       trimSpec(vm.Spec.Template.Spec),
 		}
 	}
 	return trimmed
@@ -56,13 +62,15 @@ func trimVMI(vmi *virtv1.VirtualMachineInstance, labels core.LabelPolicy) *virtv
 		},
 	}
 	for _, condition := range vmi.Status.Conditions {
-		if condition.Type == virtv1.VirtualMachineInstancePaused || condition.Type == virtv1.VirtualMachineInstanceAgentConnected {
+		if slices.Contains(keptConditions, condition.Type) {
 			trimmed.Status.Conditions = append(trimmed.Status.Conditions,
 				virtv1.VirtualMachineInstanceCondition{Type: condition.Type, Status: condition.Status})
 		}
 	}
 	if migration := vmi.Status.MigrationState; migration != nil {
-		trimmed.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{Completed: migration.Completed, Failed: migration.Failed}
+		trimmed.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{
+			Completed: migration.Completed, Failed: migration.Failed,
+		}
 	}
 	return trimmed
 }
@@ -71,7 +79,8 @@ func trimSpec(spec virtv1.VirtualMachineInstanceSpec) virtv1.VirtualMachineInsta
 	trimmed := virtv1.VirtualMachineInstanceSpec{Hostname: spec.Hostname, Networks: spec.Networks}
 	for _, nic := range spec.Domain.Devices.Interfaces {
 		if nic.Masquerade != nil {
-			trimmed.Domain.Devices.Interfaces = append(trimmed.Domain.Devices.Interfaces, virtv1.Interface{Name: nic.Name, InterfaceBindingMethod: nic.InterfaceBindingMethod})
+			trimmed.Domain.Devices.Interfaces = append(trimmed.Domain.Devices.Interfaces,
+				virtv1.Interface{Name: nic.Name, InterfaceBindingMethod: nic.InterfaceBindingMethod})
 		}
 	}
 	if spec.Domain.Firmware != nil {

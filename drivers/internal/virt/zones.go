@@ -14,7 +14,7 @@ import (
 
 const reasonZoneDenied = "ZoneDenied"
 
-// These say when a host is read again for its zone: one that has a Node, and one that has none.
+// These say how long a host's zone is kept before the host is read again, and how long the lack of one is.
 const (
 	zoneKeptFor   = 10 * time.Minute
 	noZoneKeptFor = time.Minute
