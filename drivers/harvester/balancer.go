@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"slices"
-	"strings"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -110,7 +108,7 @@ func (b *balancer) Ensure(ctx context.Context, service *v1.Service) (core.Balanc
 	if err != nil {
 		return core.Balance{}, err
 	}
-	return b.guard(ctx, service, found, balance)
+	return b.guard(ctx, service, balance)
 }
 
 func (b *balancer) serve(ctx context.Context, service *v1.Service, found found) (core.Balance, error) {
@@ -136,7 +134,7 @@ func (b *balancer) serve(ctx context.Context, service *v1.Service, found found) 
 		return core.Balance{}, err
 	}
 	balance.Labels = map[string]string{primaryKey: ""}
-	balance.Warning = joinSentences(append(unhonoured(service, asked), balance.Warning)...)
+	balance.Warning = virt.JoinSentences(append(unhonoured(service, asked), balance.Warning)...)
 	if device != "" {
 		balance.Annotations[vipInterface] = device
 	}
@@ -203,8 +201,4 @@ func announced(service *v1.Service) string {
 		return ""
 	}
 	return canonical(service.Annotations[vipAddresses])
-}
-
-func joinSentences(all ...string) string {
-	return strings.Join(slices.DeleteFunc(all, func(sentence string) bool { return sentence == "" }), " ")
 }

@@ -14,7 +14,8 @@ import (
 // kube-vip announces whatever a Service names, in its annotation or its spec. Anyone who can write
 // a Service can name any address there, so a Service is kept from kube-vip until the address is its own.
 
-// Narrow has nothing to change on Harvester. kube-proxy applies the ports and the source ranges by itself.
+// Narrow reports whether a Service must be kept from kube-vip. It has nothing to change on Harvester,
+// because kube-proxy applies the ports and the source ranges by itself.
 func (b *balancer) Narrow(ctx context.Context, service *v1.Service) (withhold bool, _ error) {
 	if hasUnappliedRanges(service) {
 		return true, nil
@@ -30,28 +31,22 @@ func (b *balancer) Narrow(ctx context.Context, service *v1.Service) (withhold bo
 	return err == nil && !entitled, err
 }
 
-// guard keeps a Service from kube-vip if it must be closed, or if it is given no address and names one that is not its own.
-func (b *balancer) guard(ctx context.Context, service *v1.Service, f found, balance core.Balance) (core.Balance, error) {
+// guard applies Narrow's answer to a balance. An address that we have just given needs no check.
+func (b *balancer) guard(ctx context.Context, service *v1.Service, balance core.Balance) (core.Balance, error) {
 	if hasUnappliedRanges(service) {
 		balance.Pending = "The Service is closed, as nothing on Harvester applies the annotation " +
 			v1.AnnotationLoadBalancerSourceRangesKey + ". Move its ranges to spec.loadBalancerSourceRanges."
 		balance.Refused = true
-		return withheld(balance), nil
-	}
-	if balance.Annotations[vipAddresses] != "" || named(service) == "" {
+	} else if balance.Annotations[vipAddresses] != "" {
 		return balance, nil
 	}
-	entitled, err := b.isEntitled(ctx, service, f)
-	if !entitled {
-		balance = withheld(balance)
+	withhold, err := b.Narrow(ctx, service)
+	if withhold {
+		balance.Withheld = true
+		balance.Status = &v1.LoadBalancerStatus{}
+		balance.Addresses = nil
 	}
 	return balance, err
-}
-
-func withheld(balance core.Balance) core.Balance {
-	balance.Withheld, balance.Status = true, &v1.LoadBalancerStatus{}
-	balance.Addresses = nil
-	return balance
 }
 
 // hasUnappliedRanges reports whether a Service asks for source ranges in the form that kube-proxy does not read.

@@ -14,13 +14,13 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 // The interface map says on which of the guests' devices kube-vip finds each network.
 const (
-	mapName, mapKey = "harvester-nad-mapping", "interface-nad-mapping"
-
-	guestClusterLabel = "guestcluster.harvesterhci.io/name"
+	mapName = "harvester-nad-mapping"
+	mapKey  = "interface-nad-mapping"
 )
 
 // VMsChanged keeps the interface map current.
@@ -92,7 +92,7 @@ func (b *balancer) writeMap(ctx context.Context, wanted string) error {
 func sharedDevices(vms []*core.VM, clusterName string) (text string, known bool) {
 	var shared map[string]string
 	for _, vm := range vms {
-		if vm.Tags[guestClusterLabel] != clusterName || vm.State != core.Running || len(vm.Devices) == 0 {
+		if vm.Tags[virt.GuestClusterLabel] != clusterName || vm.State != core.Running || len(vm.Devices) == 0 {
 			continue
 		}
 		if !known {

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/internal/clustername"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 // ensureObject gives a Service its address through a LoadBalancer object.
@@ -49,7 +49,7 @@ func (b *balancer) ensureObject(ctx context.Context, service *v1.Service, asked 
 		balance = b.awaitAddress(service, saved, f)
 	}
 	balance.Object = b.store.Describe(saved.GetName())
-	balance.Warning = joinSentences(append(overwritten(saved, service, asked), balance.Warning)...)
+	balance.Warning = virt.JoinSentences(append(overwritten(saved, service, asked), balance.Warning)...)
 	return balance, nil
 }
 
@@ -91,10 +91,10 @@ func (b *balancer) awaitAddress(service *v1.Service, saved *objects.Object, f fo
 		balance = withdraw("")
 	}
 	waiting := fmt.Sprintf("Harvester has given LoadBalancer %s no address yet.", saved.GetName())
-	balance.Pending = joinSentences(waiting, refusal)
+	balance.Pending = virt.JoinSentences(waiting, refusal)
 	balance.Refused = refusal != ""
 	if balance.Refused {
-		balance.Warning = joinSentences(b.store.Hint(f.leftovers), b.clusterNameHint(objects.ErrRefused))
+		balance.Warning = virt.JoinSentences(b.store.Hint(f.leftovers), b.clusterNameHint(objects.ErrRefused))
 	}
 	return balance
 }
@@ -112,7 +112,7 @@ func refusalOf(object *objects.Object) string {
 
 // CheckClusterName only warns, as the load balancers that exist are found under any name.
 func (b *balancer) CheckClusterName(name string, vms []core.VM) core.Right {
-	permission := clustername.Check(name, guestClusterLabel, vms)
+	permission := virt.CheckClusterName(name, virt.GuestClusterLabel, vms)
 	permission.Loses = "new load balancers, which Harvester may refuse"
 	return permission
 }
@@ -126,12 +126,12 @@ func (b *balancer) clusterNameHint(err error) string {
 	members, _ := b.cluster.Members()
 	names := sets.New[string]()
 	for _, member := range members {
-		if member.VM != nil && member.VM.Tags[guestClusterLabel] != "" {
-			names.Insert(member.VM.Tags[guestClusterLabel])
+		if member.VM != nil && member.VM.Tags[virt.GuestClusterLabel] != "" {
+			names.Insert(member.VM.Tags[virt.GuestClusterLabel])
 		}
 	}
 	hint := fmt.Sprintf("--cluster-name is %q; set it to the value of the label %s on this cluster's VMs",
-		b.cluster.Name, guestClusterLabel)
+		b.cluster.Name, virt.GuestClusterLabel)
 	switch {
 	case names.Has(b.cluster.Name), names.Len() == 0 && b.cluster.Name != core.DefaultClusterName:
 		return ""

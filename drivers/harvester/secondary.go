@@ -11,6 +11,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 const (
@@ -76,7 +77,7 @@ func (b *balancer) ensureSecondary(ctx context.Context, service *v1.Service, f f
 			vipAddresses: address, cp + "network": network, cp + "ipam": "", vipInterface: "",
 		},
 		Addresses: []string{address},
-		Warning:   joinSentences(warnings...),
+		Warning:   virt.JoinSentences(warnings...),
 	}, b.replaceObjects(ctx, service, address, f)
 }
 

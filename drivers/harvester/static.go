@@ -11,6 +11,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
+	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
 // ensureStatic serves a Service that asks for a fixed address. Harvester has no such mode, so
@@ -47,11 +48,11 @@ func (b *balancer) ensureStatic(ctx context.Context, service *v1.Service, asked 
 		return announce(service, asked.address), b.replaceObjects(ctx, service, asked.address, f)
 	case asked.ipam == ipamPool && (f.own != nil || len(b.staticRanges) == 0):
 		balance, err := b.ensureObject(ctx, service, asked, f)
-		balance.Warning = joinSentences(refusal, "Its address comes from a pool.", balance.Warning)
+		balance.Warning = virt.JoinSentences(refusal, "Its address comes from a pool.", balance.Warning)
 		return balance, err
 	case keepsFixed:
 		balance := announce(service, service.Annotations[vipAddresses])
-		balance.Warning = joinSentences(refusal, "It keeps the address that it has.")
+		balance.Warning = virt.JoinSentences(refusal, "It keeps the address that it has.")
 		return balance, nil
 	}
 	// kube-vip would announce spec.loadBalancerIP by itself, so it must be told to ignore the Service.

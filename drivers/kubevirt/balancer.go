@@ -111,7 +111,7 @@ func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (balance core
 	if err != nil {
 		return balance, err
 	} else if stored == nil && len(asked.Spec.Ports) == 0 {
-		return balance, errors.New(strings.Join(asked.warnings, " "))
+		return balance, errors.New(virt.JoinSentences(asked.warnings...))
 	}
 	var overridden []core.FieldChange
 	shape := func(infra *v1.Service) { overridden = b.shape(infra, asked) }
@@ -140,7 +140,7 @@ func (b *balancer) Ensure(ctx context.Context, tenant *v1.Service) (balance core
 		balance.Pending, balance.Refused = whyNoAddress(balance.Object, infra)
 		warnings = append(warnings, b.services.Hint(leftovers))
 	}
-	balance.Warning = strings.Join(slices.DeleteFunc(warnings, func(warning string) bool { return warning == "" }), " ")
+	balance.Warning = virt.JoinSentences(warnings...)
 	return balance, nil
 }
 

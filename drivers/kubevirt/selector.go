@@ -9,7 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/internal/clustername"
 	"github.com/hyperccm/hyperccm/drivers/internal/virt"
 )
 
@@ -30,7 +29,7 @@ func (b *balancer) CheckClusterName(name string, vms []core.VM) core.Right {
 	if b.Selectorless {
 		return core.Right{Name: "not needed, as loadBalancer.selectorless is set"}
 	}
-	return clustername.Check(name, virt.ClusterNameLabel, vms)
+	return virt.CheckClusterName(name, virt.ClusterNameLabel, vms)
 }
 
 // VMsChanged returns true only when the selector has begun or ceased to match any VM.
@@ -53,7 +52,7 @@ func (b *balancer) measureMatch() selectorMatch {
 	return matchesNoVM
 }
 
-func (b *balancer) selectorMatch() selectorMatch {
+func (b *balancer) currentMatch() selectorMatch {
 	if last := b.lastMatch.Load(); last != matchUnknown {
 		return last
 	}
@@ -70,7 +69,7 @@ func (b *balancer) wantsSelector(tenant *v1.Service) bool {
 // shapeSelector replaces what an infra Service has only with a selector that is known to work. It never removes
 // one, because Kubernetes would leave the old endpoints behind; ensureSlices does that in two steps.
 func (b *balancer) shapeSelector(infra, tenant *v1.Service, isNew bool) {
-	if b.wantsSelector(tenant) && (isNew || b.selectorMatch() == matchesAVM) {
+	if b.wantsSelector(tenant) && (isNew || b.currentMatch() == matchesAVM) {
 		infra.Spec.Selector = b.selector()
 	}
 }
@@ -85,7 +84,7 @@ func (b *balancer) checkSelector(infra, tenant *v1.Service) string {
 			"because Kubernetes would leave its old endpoints behind. " +
 			"Remove the selector there, with the Endpoints and EndpointSlices that Kubernetes made."
 	}
-	if b.selectorMatch() != matchesNoVM {
+	if b.currentMatch() != matchesNoVM {
 		return ""
 	}
 	consequence := "so the infra Service keeps the selector that it has"

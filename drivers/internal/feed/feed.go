@@ -9,7 +9,9 @@ import (
 	"math"
 	"time"
 
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -27,8 +29,31 @@ const (
 
 // Source is one resource in one namespace.
 type Source[T metav1.Object] struct {
-	Page  func(context.Context, metav1.ListOptions) ([]T, metav1.ListMeta, error)
+	Page  Page[T]
 	Watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// Page reads one page of a list.
+type Page[T metav1.Object] func(context.Context, metav1.ListOptions) ([]T, metav1.ListMeta, error)
+
+type objectList interface {
+	runtime.Object
+	metav1.ListInterface
+}
+
+// PageOf adapts the List method of a client whose items are of type T.
+func PageOf[T metav1.Object, L objectList](read func(context.Context, metav1.ListOptions) (L, error)) Page[T] {
+	return func(ctx context.Context, options metav1.ListOptions) (items []T, _ metav1.ListMeta, _ error) {
+		list, err := read(ctx, options)
+		if err != nil {
+			return nil, metav1.ListMeta{}, err
+		}
+		err = apimeta.EachListItem(list, func(item runtime.Object) error {
+			items = append(items, item.(T))
+			return nil
+		})
+		return items, metav1.ListMeta{ResourceVersion: list.GetResourceVersion(), Continue: list.GetContinue()}, err
+	}
 }
 
 // Copy is what Follow keeps current. Its methods are called one at a time.

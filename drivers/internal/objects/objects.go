@@ -61,23 +61,12 @@ func New(client dynamic.Interface, resource schema.GroupVersionResource, kind, n
 		indexes:   map[string]func(*Object) string{},
 		writes:    core.NewWriteHistory(),
 	}
-	s.source = feed.Source[*Object]{Page: s.page, Watch: s.client.Watch}
+	s.source = feed.Source[*Object]{Page: feed.PageOf[*Object](s.client.List), Watch: s.client.Watch}
 	return s
 }
 
 // Describe names an object as messages and dry runs do.
 func (s *Store) Describe(name string) string { return s.kind + " " + s.namespace + "/" + name }
-
-func (s *Store) page(ctx context.Context, options metav1.ListOptions) (found []*Object, _ metav1.ListMeta, _ error) {
-	list, err := s.client.List(ctx, options)
-	if err != nil {
-		return nil, metav1.ListMeta{}, err
-	}
-	for i := range list.Items {
-		found = append(found, &list.Items[i])
-	}
-	return found, metav1.ListMeta{ResourceVersion: list.GetResourceVersion(), Continue: list.GetContinue()}, nil
-}
 
 // AddIndex lets Find look objects up by a value. It must be called before the first read.
 func (s *Store) AddIndex(name string, valueOf func(*Object) string) {

@@ -83,6 +83,8 @@ func newDriver(restConfig *rest.Config, variant Variant, options options) (*driv
 	if err := errors.Join(virtErr, coreErr, dynamicErr); err != nil {
 		return nil, err
 	}
+	vms, vmis := client.VirtualMachines(options.namespace), client.VirtualMachineInstances(options.namespace)
+	trim := trimmer{options.labels}
 	return &driver{
 		options: options,
 		variant: variant,
@@ -91,9 +93,15 @@ func newDriver(restConfig *rest.Config, variant Variant, options options) (*driv
 		access:  access,
 		dynamic: dynamicClient,
 		client:  client,
-		vms:     virtualMachines(client.VirtualMachines(options.namespace), options.labels),
-		vmis:    virtualMachineInstances(client.VirtualMachineInstances(options.namespace), options.labels),
-		hosts:   newHosts(coreClient.Nodes()),
+		vms: resource[*virtv1.VirtualMachine]{
+			name: vmResource, get: vms.Get, watch: vms.Watch, trim: trim.vm,
+			page: feed.PageOf[*virtv1.VirtualMachine](vms.List),
+		},
+		vmis: resource[*virtv1.VirtualMachineInstance]{
+			name: vmiResource, get: vmis.Get, watch: vmis.Watch, trim: trim.vmi,
+			page: feed.PageOf[*virtv1.VirtualMachineInstance](vmis.List),
+		},
+		hosts: newHosts(coreClient.Nodes()),
 	}, nil
 }
 

@@ -162,19 +162,3 @@ func (m machine) attachment(namespace, network string) string {
 	}
 	return namespace + "/" + name
 }
-
-// primaryNetwork is the one named "default", as for cloud-provider-kubevirt, and
-// otherwise the one that KubeVirt itself treats as primary.
-func primaryNetwork(networks []virtv1.Network) string {
-	const conventional = "default"
-	for _, fits := range []func(virtv1.Network) bool{
-		func(n virtv1.Network) bool { return n.Name == conventional },
-		func(n virtv1.Network) bool { return n.Pod != nil || n.Multus != nil && n.Multus.Default },
-		func(virtv1.Network) bool { return true },
-	} {
-		if i := slices.IndexFunc(networks, fits); i >= 0 {
-			return networks[i].Name
-		}
-	}
-	return conventional
-}

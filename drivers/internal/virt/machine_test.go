@@ -19,11 +19,11 @@ func parse(t *testing.T, vm, vmi string) (m machine) {
 	t.Helper()
 	if vm != "-" {
 		require.NoError(t, utilyaml.Unmarshal([]byte("{"+vm+"}"), &m.vm))
-		m.vm = trimVM(m.vm, core.LabelPolicy{})
+		m.vm = trimmer{}.vm(m.vm)
 	}
 	if vmi != "-" {
 		require.NoError(t, utilyaml.Unmarshal([]byte("{"+vmi+"}"), &m.vmi))
-		m.vmi = trimVMI(m.vmi, core.LabelPolicy{})
+		m.vmi = trimmer{}.vmi(m.vmi)
 	}
 	return m
 }
@@ -138,27 +138,29 @@ func TestIdentity(t *testing.T) {
 	assert.Equal(t, "web", parse(t, template, "").hostname("web.prod"))
 }
 
+func primaryIs(name string) func([]virtv1.Network) string {
+	return func([]virtv1.Network) string { return name }
+}
+
 func TestPrimaryAddresses(t *testing.T) {
 	const status = `, status: {interfaces: [
 		{interfaceName: cni0, ipAddress: 10.0.0.9}, {name: a, ipAddress: 10.0.0.1/24},
 		{name: b, ipAddress: 10.0.0.2, ipAddresses: [10.0.0.2, nonsense, "fd00::2"]},
 		{name: default, ipAddress: 10.0.0.3}, {name: c}]}`
-	for networks, want := range map[string][]string{
-		"{name: a, pod: {}}, {name: default, multus: {}}":           {"10.0.0.3"},
-		"{name: a, multus: {}}, {name: b, pod: {}}":                 {"10.0.0.2", "fd00::2"},
-		"{name: a, multus: {}}, {name: b, multus: {default: true}}": {"10.0.0.2", "fd00::2"},
-		"{name: a, multus: {}}, {name: b, multus: {}}":              {"10.0.0.1"},
-		"":                   {"10.0.0.3"},
-		"{name: c, pod: {}}": nil,
+	for primary, want := range map[string][]string{
+		"default": {"10.0.0.3"},
+		"a":       {"10.0.0.1"},
+		"b":       {"10.0.0.2", "fd00::2"},
+		"c":       nil,
+		"":        nil,
 	} {
 		var got []string
-		m := parse(t, "-", "spec: {networks: ["+networks+"]}"+status)
-		for _, address := range m.addresses("ns", primaryNetwork) {
+		for _, address := range parse(t, "-", "spec: {}"+status).addresses("ns", primaryIs(primary)) {
 			if address.Primary {
 				got = append(got, address.IP.String())
 			}
 		}
-		assert.Equal(t, want, got, networks)
+		assert.Equal(t, want, got, primary)
 	}
 }
 
@@ -177,7 +179,7 @@ func TestOnlyTheGuestSideOfAMasqueradeIsMasqueraded(t *testing.T) {
 		var got []string
 		spec := "spec: {domain: {devices: {interfaces: [{name: a, " + c.binding + ": {}}]}}, " +
 			"networks: [{name: a, pod: {" + c.pod + "}}]}"
-		for _, address := range parse(t, "-", spec+status).addresses("ns", primaryNetwork) {
+		for _, address := range parse(t, "-", spec+status).addresses("ns", primaryIs("a")) {
 			if address.Masqueraded {
 				got = append(got, address.IP.String())
 			}

@@ -7,9 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	virtv1 "kubevirt.io/api/core/v1"
-	virtclient "kubevirt.io/client-go/kubevirt/typed/core/v1"
 
-	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/feed"
 	"github.com/hyperccm/hyperccm/drivers/internal/objects"
 )
@@ -26,43 +24,9 @@ var errNotKubernetes = errors.New("the answer is not that of an API server")
 type resource[T metav1.Object] struct {
 	name  string
 	get   func(context.Context, string, metav1.GetOptions) (T, error)
-	page  func(context.Context, metav1.ListOptions) ([]T, metav1.ListMeta, error)
+	page  feed.Page[T]
 	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
 	trim  func(T) T
-}
-
-func virtualMachines(client virtclient.VirtualMachineInterface,
-	labels core.LabelPolicy,
-) resource[*virtv1.VirtualMachine] {
-	return resource[*virtv1.VirtualMachine]{
-		name: vmResource, get: client.Get, watch: client.Watch,
-		trim: func(vm *virtv1.VirtualMachine) *virtv1.VirtualMachine { return trimVM(vm, labels) },
-		page: func(ctx context.Context, options metav1.ListOptions) ([]*virtv1.VirtualMachine, metav1.ListMeta, error) {
-			list, err := client.List(ctx, options)
-			return pointers(list.Items), list.ListMeta, err
-		},
-	}
-}
-
-func virtualMachineInstances(client virtclient.VirtualMachineInstanceInterface,
-	labels core.LabelPolicy,
-) resource[*virtv1.VirtualMachineInstance] {
-	return resource[*virtv1.VirtualMachineInstance]{
-		name: vmiResource, get: client.Get, watch: client.Watch,
-		trim: func(vmi *virtv1.VirtualMachineInstance) *virtv1.VirtualMachineInstance { return trimVMI(vmi, labels) },
-		page: func(ctx context.Context, o metav1.ListOptions) ([]*virtv1.VirtualMachineInstance, metav1.ListMeta, error) {
-			list, err := client.List(ctx, o)
-			return pointers(list.Items), list.ListMeta, err
-		},
-	}
-}
-
-func pointers[T any](items []T) []*T {
-	result := make([]*T, len(items))
-	for i := range items {
-		result[i] = &items[i]
-	}
-	return result
 }
 
 // getOrNil returns nil for an object that is proven not to exist.

@@ -25,9 +25,14 @@ clusters: [{name: k, cluster: {server: "https://127.0.0.1:1"}}]
 users: [{name: u, user: {token: SECRET}}]
 `
 
-// defaultVariant is KubeVirt without its load balancer, which has its own package.
+// defaultVariant is like KubeVirt, but has no load balancer.
 func defaultVariant() Variant {
-	return KubeVirt(func(BalancerOptions) core.Balancer { return nil })
+	return Variant{
+		Name:           "kubevirt",
+		Nodes:          core.DefaultNodeSettings(),
+		PrimaryNetwork: primaryIs("default"),
+		Balancer:       func(BalancerOptions) core.Balancer { return nil },
+	}
 }
 
 func open(text string) (*driver, []string, error) {

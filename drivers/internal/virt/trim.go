@@ -16,10 +16,13 @@ const (
 	RoleLabel        = "cluster.x-k8s.io/role"
 )
 
+// GuestClusterLabel is on Harvester's VMs, and names the cluster that they belong to.
+const GuestClusterLabel = "guestcluster.harvesterhci.io/name"
+
 // Only the fields that this file names are kept in memory. The rest of a VM is large, and includes
 // cloud-init data with its secrets.
 var (
-	keptLabels      = []string{ClusterNameLabel, RoleLabel, "guestcluster.harvesterhci.io/name"}
+	keptLabels      = []string{ClusterNameLabel, RoleLabel, GuestClusterLabel}
 	keptAnnotations = []string{
 		virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation,
 		v1.LabelTopologyZone, v1.LabelTopologyRegion,
@@ -29,9 +32,12 @@ var (
 	}
 )
 
-func trimVM(vm *virtv1.VirtualMachine, labels core.LabelPolicy) *virtv1.VirtualMachine {
+// trimmer copies the parts of an object that are kept. These include the labels that Nodes are to get.
+type trimmer struct{ labels core.LabelPolicy }
+
+func (t trimmer) vm(vm *virtv1.VirtualMachine) *virtv1.VirtualMachine {
 	trimmed := &virtv1.VirtualMachine{
-		ObjectMeta: trimMeta(vm.ObjectMeta, labels),
+		ObjectMeta: t.meta(vm.ObjectMeta),
 		Spec:       virtv1.VirtualMachineSpec{Running: vm.Spec.Running, RunStrategy: vm.Spec.RunStrategy},
 		Status: virtv1.VirtualMachineStatus{
 			PrintableStatus:     vm.Status.PrintableStatus,
@@ -43,16 +49,16 @@ func trimVM(vm *virtv1.VirtualMachine, labels core.LabelPolicy) *virtv1.VirtualM
 	}
 	if vm.Spec.Template != nil {
 		trimmed.Spec.Template = &virtv1.VirtualMachineInstanceTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: labels.Pick(vm.Spec.Template.ObjectMeta.Labels)},
+			ObjectMeta: metav1.ObjectMeta{Labels: t.labels.Pick(vm.Spec.Template.ObjectMeta.Labels)},
 			Spec:       trimSpec(vm.Spec.Template.Spec),
 		}
 	}
 	return trimmed
 }
 
-func trimVMI(vmi *virtv1.VirtualMachineInstance, labels core.LabelPolicy) *virtv1.VirtualMachineInstance {
+func (t trimmer) vmi(vmi *virtv1.VirtualMachineInstance) *virtv1.VirtualMachineInstance {
 	trimmed := &virtv1.VirtualMachineInstance{
-		ObjectMeta: trimMeta(vmi.ObjectMeta, labels),
+		ObjectMeta: t.meta(vmi.ObjectMeta),
 		Spec:       trimSpec(vmi.Spec),
 		Status: virtv1.VirtualMachineInstanceStatus{
 			Phase:      vmi.Status.Phase,
@@ -89,13 +95,13 @@ func trimSpec(spec virtv1.VirtualMachineInstanceSpec) virtv1.VirtualMachineInsta
 	return trimmed
 }
 
-func trimMeta(meta metav1.ObjectMeta, labels core.LabelPolicy) metav1.ObjectMeta {
+func (t trimmer) meta(meta metav1.ObjectMeta) metav1.ObjectMeta {
 	trimmed := metav1.ObjectMeta{
 		Name:              meta.Name,
 		UID:               meta.UID,
 		ResourceVersion:   meta.ResourceVersion,
 		DeletionTimestamp: meta.DeletionTimestamp,
-		Labels:            labels.Pick(meta.Labels),
+		Labels:            t.labels.Pick(meta.Labels),
 	}
 	for _, key := range keptLabels {
 		if value, ok := meta.Labels[key]; ok {

@@ -1,7 +1,6 @@
 package virt
 
 import (
-	"k8s.io/client-go/dynamic"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -11,7 +10,7 @@ import (
 type Variant struct {
 	// Name is the provider's, and the scheme of its providerIDs.
 	Name string
-	// Nodes holds its defaults.
+	// Nodes holds the platform's defaults for the nodes section.
 	Nodes core.NodeSettings
 	// IDIsUID names a VM by its UID, not its name. A VMI without a VM then has no
 	// ID, and a restored VM a new one.
@@ -26,22 +25,4 @@ type Variant struct {
 	StaticRanges bool
 	// Balancer returns the platform's load balancer.
 	Balancer func(BalancerOptions) core.Balancer
-}
-
-// BalancerOptions is what a platform's load balancer is made from.
-type BalancerOptions struct {
-	Client                        dynamic.Interface
-	Namespace                     string
-	Settings                      LoadBalancerSettings
-	InfraLabels, InfraAnnotations map[string]string
-}
-
-// KubeVirt returns the variant that is plain KubeVirt, with the given load balancer.
-func KubeVirt(balancer func(BalancerOptions) core.Balancer) Variant {
-	return Variant{
-		Name:           KubeVirtName,
-		Nodes:          core.DefaultNodeSettings(),
-		PrimaryNetwork: primaryNetwork,
-		Balancer:       balancer,
-	}
 }
