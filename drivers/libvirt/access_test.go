@@ -25,7 +25,13 @@ import (
 )
 
 func TestABadHostIsRefusedWithTheFix(t *testing.T) {
-	junk := writeFiles(t, map[string]string{"cacert.pem": "SECRET", "clientcert.pem": "SECRET", "clientkey.pem": "SECRET"})
+	junk := writeFiles(t, map[string]string{"cacert.pem": "SECRET", "clientcert.pem": "SECRET",
+		"clientkey.pem": "SECRET"})
+	overSSH := func(knownHosts string) string {
+		query := "known_hosts=" + junk + knownHosts + "&keyfile=" + junk + "/clientkey.pem"
+		return "{name: a, uri: 'qemu+ssh://a/system?" + query + "'}"
+	}
+	const first = "{name: a, uri: 'qemu:///system'},\n"
 	for hosts, want := range map[string]string{
 		"":                                                            "list at least one host",
 		"{uri: 'qemu:///system'}":                                     "hosts[0].name",
@@ -42,10 +48,10 @@ func TestABadHostIsRefusedWithTheFix(t *testing.T) {
 		"{name: a, uri: 'qemu://a/system?SECRET=1'}":                  "no parameters but pkipath",
 		"{name: a, uri: 'qemu://a/system?pkipath=" + junk + "/none'}": "cacert.pem cannot be read",
 		"{name: a, uri: 'qemu://a/system?pkipath=" + junk + "'}":      "holds no certificate",
-		"{name: a, uri: 'qemu+ssh://a/system?known_hosts=" + junk + "/none&keyfile=" + junk + "/clientkey.pem'}":       "known_hosts cannot be read",
-		"{name: a, uri: 'qemu+ssh://a/system?known_hosts=" + junk + "/cacert.pem&keyfile=" + junk + "/clientkey.pem'}": "no private key",
-		"{name: a, uri: 'qemu:///system'},\n{name: A, uri: 'qemu:///system?socket=/b'}":                                "f:2: hosts[1].name: line 1 has this name too",
-		"{name: a, uri: 'qemu:///system'},\n{name: b, uri: 'qemu+unix:///system'}":                                     "line 1 leads to this host too",
+		overSSH("/none"):                                              "known_hosts cannot be read",
+		overSSH("/cacert.pem"):                                        "no private key",
+		first + "{name: A, uri: 'qemu:///system?socket=/b'}":          "f:2: hosts[1].name: line 1 has this name too",
+		first + "{name: b, uri: 'qemu+unix:///system'}":               "line 1 leads to this host too",
 	} {
 		_, err := open("hosts: [" + hosts + "]")
 		if assert.ErrorContains(t, err, want, hosts) {
@@ -140,12 +146,13 @@ func TestTLSVerifiesBothSidesAndRotates(t *testing.T) {
 
 // serveSSH lets one key in as the user ccm, and forwards to sockets as OpenSSH does.
 func serveSSH(t *testing.T, authorized ssh.PublicKey, hostKeys ...ssh.Signer) (address string) {
-	settings := &ssh.ServerConfig{PublicKeyCallback: func(client ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
+	settings := &ssh.ServerConfig{}
+	settings.PublicKeyCallback = func(client ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
 		if client.User() != "ccm" || string(key.Marshal()) != string(authorized.Marshal()) {
 			return nil, errors.New("not authorized")
 		}
 		return &ssh.Permissions{}, nil
-	}}
+	}
 	for _, key := range hostKeys {
 		settings.AddHostKey(key)
 	}
@@ -208,16 +215,18 @@ func TestSSHVerifiesTheHostsKey(t *testing.T) {
 	require.NoError(t, err)
 	address := serveSSH(t, userKey.PublicKey(), preferredKey, hostKey)
 	known := knownhosts.Line([]string{address}, hostKey.PublicKey())
+	mistaken := knownhosts.Line([]string{address}, strangersKey.PublicKey())
 
 	for name, c := range map[string]struct{ key, knownHosts, socket, want string }{
 		"all is well":         {userFile, known, host.Socket(), ""},
 		"an unknown host":     {userFile, "", host.Socket(), "not in known_hosts"},
-		"another host key":    {userFile, knownhosts.Line([]string{address}, strangersKey.PublicKey()), host.Socket(), "not in known_hosts"},
+		"another host key":    {userFile, mistaken, host.Socket(), "not in known_hosts"},
 		"an unauthorized key": {strangersFile, known, host.Socket(), "authorized_keys"},
 		"another socket":      {userFile, known, host.Home + "/none", "cannot reach libvirt's socket"},
 	} {
 		folder := writeFiles(t, map[string]string{"key": c.key, "known_hosts": c.knownHosts})
-		uri := fmt.Sprintf("test+ssh://ccm@%s/default?socket=%s&keyfile=%s/key&known_hosts=%[3]s/known_hosts", address, c.socket, folder)
+		uri := fmt.Sprintf("test+ssh://ccm@%s/default?socket=%s&keyfile=%s/key&known_hosts=%[3]s/known_hosts",
+			address, c.socket, folder)
 		if err := listErr(t, mustOpen(t, "hosts: [{name: a, uri: '%s'}]", uri)); c.want == "" {
 			assert.NoError(t, err, name)
 		} else {

@@ -21,7 +21,8 @@ const (
 	smallestPacket, largestPacket = 28, 32<<20 + 4
 )
 
-// connection is one to a daemon. The library's calls take no context, so closing it is the only way to end them.
+// connection is one connection to a daemon. The library's calls take no context,
+// so closing the connection is the only way to end them.
 type connection struct {
 	api        *golibvirt.Libvirt
 	instrument core.Instrument
@@ -51,7 +52,7 @@ func (c *connection) open(ctx context.Context, to *access) error {
 	if err != nil {
 		return err
 	}
-	// A polite goodbye by TLS or SSH could wait for a peer that is dead.
+	// We close the raw socket, because closing TLS or SSH in an orderly way could wait for a peer that is dead.
 	context.AfterFunc(c.lifetime, func() { dialled.Close() }) //nolint:gosec // Nothing is left to do if that fails.
 	stream := dialled
 	if to.handshake != nil {
@@ -59,7 +60,8 @@ func (c *connection) open(ctx context.Context, to *access) error {
 			return err
 		}
 	}
-	c.api = golibvirt.NewWithDialer(dialers.NewAlreadyConnected(&packets{Conn: stream, buffered: bufio.NewReader(stream), lost: c.close}))
+	checked := &packets{Conn: stream, buffered: bufio.NewReader(stream), lost: c.close}
+	c.api = golibvirt.NewWithDialer(dialers.NewAlreadyConnected(checked))
 	return c.api.ConnectToURI(golibvirt.ConnectURI(to.uri))
 }
 

@@ -18,7 +18,7 @@ type report struct {
 	domains domains
 }
 
-// liveliness orders the states. The liveliest copy of a domain speaks for the VM.
+// liveliness orders the states. If several hosts have a domain, the VM gets the state of the liveliest copy.
 var liveliness = []core.State{core.Stopped, core.Unknown, core.Suspended, core.Changing, core.Running}
 
 func (d domain) rank() int {
@@ -48,7 +48,7 @@ func leading(reports []*report, id golibvirt.UUID) (best *report) {
 	return best
 }
 
-// describe puts together the copies that the hosts have of one domain. The host is the leading one.
+// describe makes one VM of the copies that the hosts have of a domain. host is the report that leading has chosen.
 func (d *driver) describe(reports []*report, host *report, id golibvirt.UUID) core.VM {
 	best := host.domains[id]
 	vm := core.VM{
@@ -72,13 +72,14 @@ func (d *driver) describe(reports []*report, host *report, id golibvirt.UUID) co
 		vm.State = best.state
 		vm.Idle = best.idle
 		vm.Failed = best.crashed
-		// Of two guests that run, there is no telling which to ask.
+		// If the domain runs on two hosts, we cannot tell which guest to ask.
 		vm.GuestAgent = best.booted && best.hasGuestFacts && running < 2
 	}
 	return vm
 }
 
-// outage names the first host that is down, or returns nil. It is a PartialError unless all are.
+// outage returns an error that names the first host that is down, or nil if none is.
+// The error is a PartialError unless all hosts are down.
 func outage(reports []*report) error {
 	down := slices.DeleteFunc(slices.Clone(reports), func(r *report) bool { return r.failure == nil })
 	if len(down) == 0 {

@@ -11,7 +11,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// domains are those of one host.
+// domains holds the domains of one host, by UUID.
 type domains map[golibvirt.UUID]domain
 
 // domain is what one host says of a domain.
@@ -52,7 +52,7 @@ func readDomain(api *golibvirt.Libvirt, id golibvirt.UUID) (domain, error) {
 	if d.state != core.Stopped {
 		return d, nil
 	}
-	// A managed save outlives its reason, which a restart of the daemon forgets.
+	// After a restart the daemon no longer gives "saved" as the reason, so we ask for the saved image itself.
 	saved, err := api.DomainHasManagedSaveImage(handle, 0)
 	if saved != 0 {
 		d.activity = activity{state: core.Suspended}
@@ -88,8 +88,8 @@ func whenPaused(reason golibvirt.DomainPausedReason) activity {
 	}
 }
 
-// whenShutOff heeds neither on_crash and on_poweroff, which act inside a QEMU that lives,
-// nor autostart, which is over before the daemon accepts a client.
+// whenShutOff need not look at the domain's restart settings. on_crash and on_poweroff act inside a QEMU
+// that is still running, and autostart is over before the daemon accepts a client.
 func whenShutOff(reason golibvirt.DomainShutoffReason) activity {
 	switch reason {
 	case golibvirt.DomainShutoffSaved:
@@ -112,23 +112,26 @@ func readDefinition(api *golibvirt.Libvirt, handle golibvirt.Domain) (*libvirtxm
 	}
 	var definition libvirtxml.Domain
 	if definition.Unmarshal(text) != nil {
-		return nil, refusal(fmt.Sprintf("the XML of the domain %s cannot be read; look at it with virsh dumpxml", uuidText(handle.UUID)))
+		return nil, refusal(fmt.Sprintf("the XML of the domain %s cannot be read; look at it with virsh dumpxml",
+			uuidText(handle.UUID)))
 	}
 	definition.Devices = cmp.Or(definition.Devices, &libvirtxml.DomainDeviceList{})
 	return &definition, nil
 }
 
-// instanceTypeOf has the form that Proxmox VE's Nodes have. The daemon gives memory in KiB.
+// instanceTypeOf returns a name in the same form as on Proxmox VE. The daemon gives memory in KiB.
 func instanceTypeOf(definition *libvirtxml.Domain) string {
 	if definition.VCPU == nil || definition.Memory == nil {
 		return ""
 	}
-	return fmt.Sprintf("%dVCPU-%dGB", cmp.Or(definition.VCPU.Current, definition.VCPU.Value), definition.Memory.Value>>20)
+	cpus := cmp.Or(definition.VCPU.Current, definition.VCPU.Value)
+	return fmt.Sprintf("%dVCPU-%dGB", cpus, definition.Memory.Value>>20)
 }
 
 func hasAgentChannel(definition *libvirtxml.Domain) bool {
 	return slices.ContainsFunc(definition.Devices.Channels, func(channel libvirtxml.DomainChannel) bool {
-		return channel.Target != nil && channel.Target.VirtIO != nil && channel.Target.VirtIO.Name == "org.qemu.guest_agent.0"
+		target := channel.Target
+		return target != nil && target.VirtIO != nil && target.VirtIO.Name == "org.qemu.guest_agent.0"
 	})
 }
 

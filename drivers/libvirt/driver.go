@@ -25,7 +25,8 @@ const (
 
 type driver struct {
 	region string
-	// answered holds, by UUID, the ID of the run of a domain in which its agent has given addresses.
+	// answered holds, by UUID, the domain ID under which the guest agent last gave addresses.
+	// A domain gets a new ID at each start.
 	answered sync.Map
 	// roster is read without the lock, as the core may ask for it while a call to its sink waits.
 	roster atomic.Pointer[roster]

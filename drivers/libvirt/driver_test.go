@@ -30,11 +30,16 @@ func TestADomainIsFollowedThroughItsLife(t *testing.T) {
 	api, web := l.kvm2.API, l.kvm2.run("web", webUUID)
 	l.await(webRef, "web Running on kvm2")
 	assert.Equal(t, core.VM{
-		Ref: webRef, ProviderID: "libvirt://" + webUUID, Name: "web", UUID: webUUID, State: core.Running, Booted: true, GuestAgent: true,
+		Ref: webRef, ProviderID: "libvirt://" + webUUID, Name: "web", UUID: webUUID,
+		State: core.Running, Booted: true, GuestAgent: true,
 		InstanceType: "4VCPU-8GB", Host: "kvm2", Zone: "b", Region: "lab",
 		Server: l.Servers(scope)[1], Copies: []core.Copy{{Host: "kvm2", State: core.Running}},
 	}, l.get(webRef))
 
+	rename := func(d golibvirt.Domain) error {
+		_, err := api.DomainRename(d, []string{"www"}, 0)
+		return err
+	}
 	for _, step := range []struct {
 		act  func(golibvirt.Domain) error
 		want string
@@ -44,7 +49,7 @@ func TestADomainIsFollowedThroughItsLife(t *testing.T) {
 		{func(d golibvirt.Domain) error { return api.DomainManagedSave(d, 0) }, "web Suspended on kvm2"},
 		{api.DomainCreate, "web Running on kvm2"},
 		{api.DomainDestroy, "web Stopped on kvm2"},
-		{func(d golibvirt.Domain) error { _, err := api.DomainRename(d, []string{"www"}, 0); return err }, "www Stopped on kvm2"},
+		{rename, "www Stopped on kvm2"},
 	} {
 		require.NoError(t, step.act(web))
 		assert.Equal(t, step.want, summary(l.get(webRef)))
@@ -107,7 +112,8 @@ func TestAReadOnlyConnectionGivesAllButTheAgent(t *testing.T) {
 	leased, err := l.GuestAddresses(t.Context(), l.get(webRef))
 	require.NoError(t, err)
 	require.Len(t, leased, 1)
-	assert.Equal(t, core.Address{IP: leased[0].IP, PrefixLength: 24, Network: "default", Device: "eth0", Primary: true}, leased[0])
+	want := core.Address{IP: leased[0].IP, PrefixLength: 24, Network: "default", Device: "eth0", Primary: true}
+	assert.Equal(t, want, leased[0])
 	assert.True(t, netip.MustParsePrefix("192.168.122.0/24").Contains(leased[0].IP))
 
 	noLeases, err := l.kvm1.Define("other", otherUUID, "")

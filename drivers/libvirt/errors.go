@@ -30,12 +30,12 @@ func onHost(name string, err error) error { return fmt.Errorf("host %q: %w", nam
 // explain names the cause and the fix.
 func explain(err error) error {
 	_, isRefusal := errors.AsType[refusal](err)
-	_, isPastLimit := errors.AsType[limit.Error](err)
 	reported, fromDaemon := errors.AsType[golibvirt.Error](err)
 	switch {
-	case err == nil, isRefusal, isPastLimit, errors.Is(err, errConnectionLost):
+	case err == nil, isRefusal, limit.Exceeded(err), errors.Is(err, errConnectionLost):
 	case isDenied(err):
-		err = fmt.Errorf("%w: libvirt says %.200q; use its read-write socket, and check its access rules", core.ErrDenied, reported.Message)
+		err = fmt.Errorf("%w: libvirt says %.200q; use its read-write socket, and check its access rules",
+			core.ErrDenied, reported.Message)
 	case fromDaemon:
 		err = transport.Error{Message: fmt.Sprintf("libvirt says %.200q", reported.Message), Causes: []error{err}}
 	case errors.Is(err, fs.ErrPermission):
@@ -46,9 +46,11 @@ func explain(err error) error {
 	return err
 }
 
-// isDenied is true for a read-only connection's question to a guest agent, among others.
+// isDenied reports whether libvirt refused for lack of rights, as when a read-only connection asks a guest agent.
 func isDenied(err error) bool {
-	denials := []golibvirt.ErrorNumber{golibvirt.ErrOperationDenied, golibvirt.ErrAccessDenied, golibvirt.ErrAuthFailed}
 	reported, ok := errors.AsType[golibvirt.Error](err)
-	return ok && slices.Contains(denials, golibvirt.ErrorNumber(reported.Code)) //nolint:gosec // An error number is small.
+	denials := []uint32{
+		uint32(golibvirt.ErrOperationDenied), uint32(golibvirt.ErrAccessDenied), uint32(golibvirt.ErrAuthFailed),
+	}
+	return ok && slices.Contains(denials, reported.Code)
 }

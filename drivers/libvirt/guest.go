@@ -53,7 +53,9 @@ func (d *driver) GuestAddresses(ctx context.Context, vm core.VM) ([]core.Address
 	})
 }
 
-func askGuest[T any](ctx context.Context, d *driver, vm core.VM, ask func(*golibvirt.Libvirt, golibvirt.Domain) (T, error)) (none T, _ error) {
+func askGuest[T any](ctx context.Context, d *driver, vm core.VM,
+	ask func(*golibvirt.Libvirt, golibvirt.Domain) (T, error),
+) (none T, _ error) {
 	id, err := idOf(vm.Ref)
 	if err != nil {
 		return none, err
@@ -82,7 +84,7 @@ func addressesOf(devices []golibvirt.DomainInterface, definition *libvirtxml.Dom
 			networkByMAC[strings.ToLower(nic.MAC.Address)] = networkOf(nic)
 		}
 	}
-	// A device of the host may be a NIC whose MAC the definition does not give.
+	// A passed-through device may be a NIC whose MAC the definition does not give.
 	allKnown := len(networkByMAC) > 0 && len(definition.Devices.Hostdevs) == 0
 	for _, device := range devices {
 		network, isNIC := networkByMAC[strings.ToLower(strings.Join(device.Hwaddr, ""))]

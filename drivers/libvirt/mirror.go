@@ -65,8 +65,8 @@ func (d *driver) sawDomain(h *host, id golibvirt.UUID, found domains) {
 	}
 }
 
-// touch marks the domains on which a change to a host bears: its own, and those that might be running there.
-// The lock is held, as for all that follows.
+// touch marks as due the domains that a change to a host affects: its own, and those that might be running there.
+// The caller holds the lock, as it does for the rest of this file.
 func (d *driver) touch(h *host) {
 	if m := d.mirror; m != nil {
 		maps.Copy(m.due, sets.KeySet(h.domains))
@@ -74,7 +74,8 @@ func (d *driver) touch(h *host) {
 	}
 }
 
-// mirrors reports whether a watch has tried every host. Until then a domain that is off on one may run on another.
+// mirrors reports whether a watch runs and has tried every host. Nothing is published before that,
+// because a domain that is off on one host may be running on another.
 func (d *driver) mirrors() bool {
 	return d.mirror != nil && !slices.ContainsFunc(d.hosts, func(h *host) bool { return !h.followed })
 }

@@ -50,13 +50,13 @@ func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 	return d.describe(reports, host, id), nil
 }
 
-// answer is a host's to one read.
+// answer is what one host said to one read.
 type answer struct {
 	found   domains
 	failure error
 }
 
-// askEachHost does not wait for a host that the watch knows to be down.
+// askEachHost asks all hosts at once. It does not wait for a host that the watch knows to be down.
 func (d *driver) askEachHost(ctx context.Context, ask func(*connection) (domains, error)) map[*host]*answer {
 	answers := map[*host]*answer{}
 	var asking sync.WaitGroup
@@ -80,8 +80,8 @@ func (d *driver) askEachHost(ctx context.Context, ask func(*connection) (domains
 	return answers
 }
 
-// takeIn returns a report for each host that there is now, so one that was added meanwhile counts as down.
-// Forget drops the domains that were asked for. The lock is held.
+// takeIn keeps the answers, and returns a report for each host. A host that was added during the read
+// counts as down. forget drops the domains that the answers replace. The caller holds the lock.
 func (d *driver) takeIn(answers map[*host]*answer, forget func(known domains)) (reports []*report) {
 	for _, h := range d.hosts {
 		a := cmp.Or(answers[h], &answer{failure: errUnread})

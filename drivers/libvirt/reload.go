@@ -46,7 +46,7 @@ func (d *driver) ReloadHosts(from core.Driver) (changed bool) {
 	return true
 }
 
-// hostAt returns nil if no host has the server. The lock is held.
+// hostAt returns the host that has a server, or nil. The caller holds the lock.
 func (d *driver) hostAt(server string) *host {
 	if i := slices.IndexFunc(d.hosts, func(h *host) bool { return h.server == server }); i >= 0 {
 		return d.hosts[i]
@@ -54,7 +54,8 @@ func (d *driver) hostAt(server string) *host {
 	return nil
 }
 
-// Probe passes if a host accepts the credentials and none refuses them, so that one which is down holds up no rotation.
+// Probe passes if one host accepts the credentials and none refuses them.
+// So a host that is down does not hold up a rotation.
 func (d *driver) Probe(ctx context.Context, _ core.Scope) error {
 	var connecting sync.WaitGroup
 	d.mu.Lock()

@@ -16,14 +16,21 @@ import (
 const systemSocket = "/var/run/libvirt/libvirt-sock"
 
 // parameters holds, for each transport, those of libvirt's URI parameters that we read.
-var parameters = map[string][]string{"unix": {"socket"}, "tls": {"pkipath"}, "ssh": {"socket", "keyfile", "known_hosts"}}
+var parameters = map[string][]string{
+	"unix": {"socket"},
+	"tls":  {"pkipath"},
+	"ssh":  {"socket", "keyfile", "known_hosts"},
+}
+
+// handshake turns a connection that was dialled into one to the daemon.
+type handshake func(net.Conn) (net.Conn, error)
 
 // access is the way to one daemon, with the credentials for it.
 type access struct {
 	// network and address are dialled. With ssh, socket is the daemon's on the far side.
 	network, address, socket string
-	// handshake turns the dialled connection into one to the daemon. It is nil if there is nothing to do.
-	handshake func(net.Conn) (net.Conn, error)
+	// handshake is nil for a local socket, which needs none.
+	handshake handshake
 	// uri is the daemon's own name for its hypervisor, such as qemu:///system.
 	uri string
 }
@@ -36,11 +43,12 @@ func (a access) server() string {
 	return strings.ToLower(a.address) + a.socket + " " + a.uri
 }
 
-// readURI reads the files that the URI names too. Its errors quote nothing, as a URI may hold a password.
+// readURI parses a URI, and reads the files that it names. Its errors do not quote it, as it may hold a password.
 func readURI(file *config.File, text string) (a access, err error) {
 	uri, err := url.Parse(text)
 	if err != nil || uri.Scheme == "" || uri.Path == "" {
-		return a, errors.New("write a connection URI, such as qemu+tls://kvm1.example.com/system or qemu+unix:///system")
+		return a, errors.New("write a connection URI, " +
+			"such as qemu+tls://kvm1.example.com/system or qemu+unix:///system")
 	}
 	hypervisor, transport, _ := strings.Cut(uri.Scheme, "+")
 	// As in libvirt, a URI that names no transport is local, or else uses TLS.
@@ -64,9 +72,11 @@ func readURI(file *config.File, text string) (a access, err error) {
 			a.handshake, err = tlsHandshake(file, uri.Hostname(), query.Get("pkipath"))
 		}
 	default:
-		a.network, a.address, a.socket = "tcp", net.JoinHostPort(uri.Hostname(), cmp.Or(uri.Port(), "22")), socket
+		a.network, a.address = "tcp", net.JoinHostPort(uri.Hostname(), cmp.Or(uri.Port(), "22"))
+		a.socket = socket
 		if !file.Offline {
-			a.handshake, err = sshHandshake(file, a, cmp.Or(uri.User.Username(), "root"), query.Get("keyfile"), query.Get("known_hosts"))
+			user := cmp.Or(uri.User.Username(), "root")
+			a.handshake, err = sshHandshake(file, a, user, query.Get("keyfile"), query.Get("known_hosts"))
 		}
 	}
 	return a, err
@@ -77,7 +87,8 @@ func checkURI(uri *url.URL, transport string) error {
 	_, hasPassword := uri.User.Password()
 	switch {
 	case parameters[transport] == nil:
-		return errors.New("hyperccm connects only by +unix, +tls or +ssh, which show who is at the other end; choose one of them")
+		return errors.New("hyperccm connects only by +unix, +tls or +ssh, which show who is at the other end; " +
+			"choose one of them")
 	case hasPassword:
 		return errors.New("a password is not supported; remove it, and use a key or a certificate")
 	case transport == "unix" && uri.Host != "":
@@ -93,7 +104,8 @@ func checkURI(uri *url.URL, transport string) error {
 	}
 	for name := range query {
 		if !slices.Contains(parameters[transport], name) {
-			return fmt.Errorf("+%s takes no parameters but %s; remove the others", transport, strings.Join(parameters[transport], ", "))
+			return fmt.Errorf("+%s takes no parameters but %s; remove the others",
+				transport, strings.Join(parameters[transport], ", "))
 		}
 	}
 	return nil

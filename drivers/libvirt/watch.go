@@ -51,7 +51,8 @@ func (d *driver) keepFollowing(ctx context.Context, h *host) {
 	}, reconnectPause, 1, true)
 }
 
-// follow returns when the connection is lost. Its events are lost with it, so each starts with a list.
+// follow keeps one host current until its connection is lost. Events are lost
+// while there is no connection, so each new one starts with a list.
 func (d *driver) follow(ctx context.Context, h *host) (err error) {
 	c, err := h.reads.open(ctx)
 	if err != nil {

@@ -31,7 +31,7 @@ func (t *text) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// number returns 0 for what is none.
+// number returns the text as a whole number, or 0 if it is not a number or is out of range.
 func (t text) number() int {
 	value, err := strconv.ParseFloat(string(t), 64)
 	if err != nil || !(value >= 0 && value < 1<<53) {
@@ -105,7 +105,7 @@ func (api *client) hostRows(ctx context.Context) ([]resource, error) {
 	return get[limit.List[resource]](ctx, api, call{path: "/cluster/resources?type=node"})
 }
 
-// configCall leaves out pending edits, which the guest has not seen yet.
+// configCall asks for the current config. That leaves out pending edits, which the guest has not seen yet.
 func configCall(host, vmid string) call {
 	return call{path: vmPath(host, vmid, "/config?current=1"), host: host, needs: auditVM, metric: "getVMConfig"}
 }
@@ -120,8 +120,8 @@ var (
 	macPattern = regexp.MustCompile(`(?i)[0-9a-f]{2}(:[0-9a-f]{2}){5}`)
 )
 
-// macs returns those of a VM's NICs, in lower case. It returns none for a VM that has a
-// device of its host, as that may be a NIC whose MAC the config does not give.
+// macs returns the MAC addresses of a VM's NICs, in lower case. It returns none for a VM that has a
+// passed-through device, as that may be a NIC whose MAC the config does not give.
 func (api *client) macs(ctx context.Context, host, vmid string) (sets.Set[string], error) {
 	config, err := get[map[string]text](ctx, api, configCall(host, vmid))
 	macs := sets.New[string]()
@@ -136,7 +136,8 @@ func (api *client) macs(ctx context.Context, host, vmid string) (sets.Set[string
 	return macs, err
 }
 
-// status needs both pveproxy and pvedaemon on the host, so its success shows that the host is well.
+// status reads a VM's state. The call needs both pveproxy and pvedaemon on the VM's host,
+// so its success also shows that the host is well.
 func (api *client) status(ctx context.Context, host, vmid string) (vmStatus, error) {
 	status, err := get[vmStatus](ctx, api, call{
 		path: vmPath(host, vmid, "/status/current"), host: host, needs: auditVM, metric: "getVmState",
@@ -147,7 +148,7 @@ func (api *client) status(ctx context.Context, host, vmid string) (vmStatus, err
 	return status, err
 }
 
-// isFree reports whether no guest has the VMID. Unlike a list, it heeds no ACL.
+// isFree reports whether no guest has the VMID. Unlike a list, the answer does not depend on any ACL.
 func (api *client) isFree(ctx context.Context, vmid string) (bool, error) {
 	offered, err := get[text](ctx, api, call{path: "/cluster/nextid?vmid=" + vmid})
 	switch {
@@ -159,8 +160,8 @@ func (api *client) isFree(ctx context.Context, vmid string) (bool, error) {
 	return err == nil, err
 }
 
-// isQuorate asks the host that answers. It does not ask /cluster/status, which
-// looks the same on a host that started without corosync as on a lone one.
+// isQuorate reports whether the host that answers has quorum. It does not use /cluster/status,
+// which looks the same on a host that started without corosync as on a cluster of one host.
 func (api *client) isQuorate(ctx context.Context) (bool, error) {
 	rows, err := get[limit.List[struct{ Type, Quorate text }]](ctx, api, call{path: "/cluster/ha/status/current"})
 	if err != nil {

@@ -21,16 +21,17 @@ import (
 
 const (
 	connectTimeout = 3 * time.Second
-	// callTimeout outlasts the 3 s of a refused login and the 8 s of a silent guest.
+	// callTimeout is longer than the 3 s that a refused login takes, and the 8 s that a silent guest takes.
 	callTimeout = 9 * time.Second
-	// hostDownFor is how long calls to a host fail at once, after it could not be reached. Each would hold a worker for seconds.
+	// hostDownFor is how long calls to a host fail at once, after it could not be reached.
+	// Each of them would otherwise hold an API worker for seconds.
 	hostDownFor = 10 * time.Second
 
-	// A host has three API workers, and a silent guest holds one for seconds. We
-	// leave one worker to others, and one of ours free of guests.
+	// A host has three API workers, and a silent guest holds one for seconds. We use at most two,
+	// so that one is left for other clients, and only one of the two for guests.
 	callsPerHost      = 2
 	guestCallsPerHost = 1
-	// callsPerCluster spares the host that forwards them all.
+	// callsPerCluster protects the host that we call, which forwards every call to the other hosts.
 	callsPerCluster = 8
 )
 
@@ -38,7 +39,7 @@ const (
 type client struct {
 	endpoints []string
 	access    atomic.Pointer[access]
-	// turn counts the moves to the next endpoint. While it stands still, one endpoint gives all answers.
+	// turn counts the moves to the next endpoint. As long as it does not change, one endpoint gives all answers.
 	turn atomic.Int64
 
 	forwarded *semaphore.Weighted
@@ -48,7 +49,7 @@ type client struct {
 	down map[string]hostFailure
 }
 
-// access is what a rotation replaces: whom we trust, and who we are.
+// access is what a rotation replaces: the client that trusts the server, and our credentials.
 type access struct {
 	http        *http.Client
 	credentials credentials
@@ -87,11 +88,16 @@ func newClient(endpoints []string, tlsConfig *tls.Config, credentials credential
 		MaxIdleConnsPerHost: callsPerCluster,
 		IdleConnTimeout:     4 * time.Second, // The server hangs up after 5 s.
 	}
-	// An unverified connection is not sent through a proxy, as with the CCM that we replace.
+	// An unverified connection does not go through a proxy, as in proxmox-cloud-controller-manager.
 	if !tlsConfig.InsecureSkipVerify {
 		transport.Proxy = http.ProxyFromEnvironment
 	}
-	api := &client{endpoints: endpoints, forwarded: semaphore.NewWeighted(callsPerCluster), hosts: map[string]hostLimits{}, down: map[string]hostFailure{}}
+	api := &client{
+		endpoints: endpoints,
+		forwarded: semaphore.NewWeighted(callsPerCluster),
+		hosts:     map[string]hostLimits{},
+		down:      map[string]hostFailure{},
+	}
 	api.access.Store(&access{credentials: credentials, http: &http.Client{
 		Transport: instrument(limit.Bodies(transport, answerLimit)),
 		// A redirect leads to a login page, and would take the credentials along.
@@ -142,10 +148,11 @@ func (api *client) limitsOf(c call) []*semaphore.Weighted {
 	defer api.mu.Unlock()
 	host, ok := api.hosts[c.host]
 	if !ok {
-		host = hostLimits{calls: semaphore.NewWeighted(callsPerHost), guestCalls: semaphore.NewWeighted(guestCallsPerHost)}
+		host.calls = semaphore.NewWeighted(callsPerHost)
+		host.guestCalls = semaphore.NewWeighted(guestCallsPerHost)
 		api.hosts[c.host] = host
 	}
-	if c.guest { // The core bounds their total.
+	if c.guest { // The core limits the calls to all guests together, so these take no slot of the cluster.
 		return []*semaphore.Weighted{host.guestCalls, host.calls}
 	}
 	return []*semaphore.Weighted{host.calls, api.forwarded}
@@ -188,7 +195,7 @@ func decode(body []byte, data any) error {
 		return errNotProxmox
 	}
 	err := json.Unmarshal(*envelope.Data, data)
-	if err != nil && !isPastLimit(err) {
+	if err != nil && !limit.Exceeded(err) {
 		return errNotProxmox
 	}
 	return err

@@ -13,7 +13,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// dueConfigs returns by host the VMs whose config is to be read, with the stopped ones last.
+// dueConfigs returns, for each host, the VMs whose config is to be read. The stopped ones come last.
 func (r *region) dueConfigs() map[string][]string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -63,7 +63,7 @@ func (r *region) readConfigs(ctx context.Context, byHost map[string][]string, de
 	group.Wait()
 }
 
-// ensureConfig reads a listed VM's config if there is cause to, or the last read began before since.
+// ensureConfig reads a listed VM's config if the one that we have is stale, or was read before since.
 func (r *region) ensureConfig(ctx context.Context, vmid string, since time.Time) error {
 	m, listed := r.snapshot(vmid)
 	if !listed {
@@ -100,7 +100,9 @@ func (r *region) readConfig(ctx context.Context, host, vmid string) (vmConfig, e
 		}
 		r.hostsDown[host], m.unreadable = time.Now(), true
 	default:
-		m.stale, m.unreadable, m.failedAt = true, true, time.Now()
+		m.stale = true
+		m.unreadable = true
+		m.failedAt = time.Now()
 	}
 	if err == nil {
 		delete(r.hostsDown, host)

@@ -1,7 +1,6 @@
 package proxmox
 
 import (
-	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -22,7 +21,8 @@ func TestAListIsServedBeforeEveryConfigIsRead(t *testing.T) {
 		l.Seed(pvesim.Guest{Status: status, SMBIOS: "uuid=" + someUUID})
 	}
 	vms := l.list()
-	assert.Equal(t, []bool{true, false, false, true}, []bool{vms[100].UUIDQueued, vms[101].UUIDQueued, vms[102].UUIDQueued, vms[103].UUIDQueued})
+	assert.Equal(t, []bool{true, false, false, true},
+		[]bool{vms[100].UUIDQueued, vms[101].UUIDQueued, vms[102].UUIDQueued, vms[103].UUIDQueued})
 
 	var group sync.WaitGroup
 	for range 5 {
@@ -38,7 +38,10 @@ func TestAListIsServedBeforeEveryConfigIsRead(t *testing.T) {
 }
 
 func TestVMsThatCannotBeReadShareOneList(t *testing.T) {
-	for name, lag := range map[string]time.Duration{"the list shows the host offline": 0, "the list does not show that yet": time.Hour} {
+	for name, lag := range map[string]time.Duration{
+		"the list shows the host offline": 0,
+		"the list does not show that yet": time.Hour,
+	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLab(t, pvesim.Options{Version: 9, Lag: lag}, withToken)
 			for range 30 {
@@ -59,7 +62,9 @@ func TestVMsThatCannotBeReadShareOneList(t *testing.T) {
 }
 
 func TestAnAnswerPastItsLimitIsRefusedByName(t *testing.T) {
-	const agentResult = `{"data":{"result":[%s{}]}}`
+	const devices = "/network-get-interfaces"
+	rows := func(count int) string { return "[" + strings.Repeat("{},", count) + "{}]" }
+	agentRows := func(count int) string { return `{"data":{"result":` + rows(count) + "}}" }
 	for name, c := range map[string]struct {
 		path, body string
 		// length is announced in place of the body's own.
@@ -67,9 +72,9 @@ func TestAnAnswerPastItsLimitIsRefusedByName(t *testing.T) {
 		want   string
 	}{
 		"a list of 100 MB":          {"/resources", "{", 100e6, "the answer has 95.4 MiB, and the limit is 64 MiB"},
-		"a list of countless rows":  {"/resources", `{"data":[` + strings.Repeat("{},", 150_000) + "{}]}", 0, "more than 100000 items"},
-		"a guest that goes on":      {"/network-get-interfaces", fmt.Sprintf(agentResult, strings.Repeat("{},", 1e6)), 0, "more than 2 MiB, and the limit is 2 MiB"},
-		"countless empty devices":   {"/network-get-interfaces", fmt.Sprintf(agentResult, strings.Repeat("{},", 150_000)), 0, "more than 100000 items"},
+		"a list of countless rows":  {"/resources", `{"data":` + rows(150_000) + "}", 0, "more than 100000 items"},
+		"a guest that goes on":      {devices, agentRows(1e6), 0, "more than 2 MiB, and the limit is 2 MiB"},
+		"countless empty devices":   {devices, agentRows(150_000), 0, "more than 100000 items"},
 		"a guest hostname of 10 MB": {"/get-host-name", "{", 10e6, "the answer has 9.5 MiB, and the limit is 2 MiB"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -89,7 +94,8 @@ func TestAnAnswerPastItsLimitIsRefusedByName(t *testing.T) {
 			_, listErr := l.driver.List(t.Context(), "lab")
 			_, addressErr := l.driver.GuestAddresses(t.Context(), vm)
 			_, nameErr := l.driver.GuestHostname(t.Context(), vm)
-			for path, err := range map[string]error{"/resources": listErr, "/network-get-interfaces": addressErr, "/get-host-name": nameErr} {
+			errs := map[string]error{"/resources": listErr, devices: addressErr, "/get-host-name": nameErr}
+			for path, err := range errs {
 				if path == c.path {
 					require.ErrorContains(t, err, c.want)
 				} else {

@@ -30,8 +30,7 @@ type pass struct{ tokenID, tokenSecret, ticket string }
 
 type credentials interface {
 	pass(ctx context.Context, api *client) (pass, error)
-	// refused hears that the server took a pass for invalid, and reports whether
-	// a second try could do better.
+	// refused is called when the server rejects a pass. It reports whether a second try could succeed.
 	refused(pass) bool
 }
 
@@ -46,7 +45,7 @@ func (token) refused(pass) bool { return false }
 // tokenPart is a value from the cloud-config, or from a file that it names.
 type tokenPart struct {
 	key, path, value string
-	// err says why the file gave none.
+	// err says why the file gave no value.
 	err error
 }
 
@@ -58,7 +57,8 @@ func (p *tokenPart) read(file *config.File) error {
 	if fields := strings.Fields(cloudconfig.Text(data)); len(fields) == 1 {
 		p.value = fields[0]
 	} else {
-		p.err = fmt.Errorf("%s_file cannot be used: %w", p.key, cmp.Or(err, errors.New("it must hold the one value and nothing else")))
+		err = cmp.Or(err, errors.New("it must hold the one value and nothing else"))
+		p.err = fmt.Errorf("%s_file cannot be used: %w", p.key, err)
 	}
 	return p.err
 }

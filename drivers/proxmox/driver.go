@@ -47,9 +47,13 @@ var (
 	_ core.VIPReporter    = (*driver)(nil)
 )
 
-// Traits says that a new VM gets the lowest free VMID.
+// Traits says that IDs are reused, because a new VM gets the lowest free VMID.
 func (d *driver) Traits() core.Traits {
-	return core.Traits{ScopeKind: "region", ReusesIDs: true, Hidden: "The token sees only the VMs on which it has VM.Audit, so check its ACL and the VM's pool."}
+	return core.Traits{
+		ScopeKind: "region",
+		ReusesIDs: true,
+		Hidden:    "The token sees only the VMs on which it has VM.Audit, so check its ACL and the VM's pool.",
+	}
 }
 
 func (d *driver) Scopes() []core.Scope { return slices.Sorted(maps.Keys(d.regions)) }
@@ -75,7 +79,8 @@ func uuidOf(providerID string) string {
 // Locate reads the VMID and the region that proxmox-cloud-controller-manager leaves on a Node.
 func (d *driver) Locate(providerID string, labels, annotations map[string]string) core.Clue {
 	clue := core.Clue{UUID: uuidOf(providerID)}
-	region, vmid := core.Scope(cmp.Or(labels[regionLabel], labels[v1.LabelTopologyRegion])), annotations[instanceIDAnnotation]
+	region := core.Scope(cmp.Or(labels[regionLabel], labels[v1.LabelTopologyRegion]))
+	vmid := annotations[instanceIDAnnotation]
 	if d.regions[region] != nil && vmidPattern.MatchString(vmid) {
 		clue.Ref = core.Ref{Scope: region, ID: vmid}
 	}
@@ -123,12 +128,13 @@ func (d *driver) NonVMs(scope core.Scope) (containers []core.NonVM) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, vmid := range slices.Sorted(maps.Keys(r.containers)) {
-		containers = append(containers, core.NonVM{Ref: core.Ref{Scope: scope, ID: vmid}, Name: r.containers[vmid], Kind: "an LXC container"})
+		ref := core.Ref{Scope: scope, ID: vmid}
+		containers = append(containers, core.NonVM{Ref: ref, Name: r.containers[vmid], Kind: "an LXC container"})
 	}
 	return containers
 }
 
-// Complete reads the VM's config again, as its VMID may have changed hands since.
+// Complete reads the VM's config again, as another VM may have taken its VMID since the last read.
 func (d *driver) Complete(ctx context.Context, vm core.VM, since time.Time) (core.VM, error) {
 	r, err := d.region(vm.Ref.Scope)
 	if err != nil {
@@ -137,7 +143,7 @@ func (d *driver) Complete(ctx context.Context, vm core.VM, since time.Time) (cor
 	return r.complete(ctx, vm, since)
 }
 
-// Probe asks for the credentials' own permissions, as a list would only come back empty without them.
+// Probe asks which permissions the credentials hold. A list would not fail without them, but come back empty.
 func (d *driver) Probe(ctx context.Context, scope core.Scope) error {
 	r, err := d.region(scope)
 	if err != nil {

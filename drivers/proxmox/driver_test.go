@@ -152,17 +152,21 @@ func TestConformance(t *testing.T) {
 
 func TestProofOfDeletion(t *testing.T) {
 	const gone = "gone"
+	auditOnly := func(l lab, path string) { l.grant(map[string][]string{path: {"VM.Audit"}}) }
+	hide := func(l lab) { l.grant(map[string][]string{"/": everything, "/vms/100": {}}) }
+	migrate := func(l lab) { l.Edit(100, func(g *pvesim.Guest) { g.Host = "pve2" }) }
+	container := pvesim.Guest{Container: true, Host: "pve3"}
 	for name, c := range map[string]struct {
 		act  func(lab)
 		want string
 	}{
 		"deleted":                  {func(l lab) { l.Delete(100) }, gone},
-		"deleted, VM.Audit alone":  {func(l lab) { l.Delete(100); l.grant(map[string][]string{"/vms": {"VM.Audit"}}) }, gone},
-		"deleted, pool token":      {func(l lab) { l.Delete(100); l.grant(map[string][]string{"/pool/k8s": {"VM.Audit"}}) }, gone},
-		"now a container":          {func(l lab) { l.Delete(100); l.Create(pvesim.Guest{Container: true, Host: "pve3"}) }, gone},
-		"migrated":                 {func(l lab) { l.Edit(100, func(g *pvesim.Guest) { g.Host = "pve2" }) }, ""},
-		"moved off a dead host":    {func(l lab) { l.SetHostDown("pve3", 0); l.Edit(100, func(g *pvesim.Guest) { g.Host = "pve2" }) }, ""},
-		"hidden by NoAccess":       {func(l lab) { l.grant(map[string][]string{"/": everything, "/vms/100": {}}) }, "do not see it"},
+		"deleted, VM.Audit alone":  {func(l lab) { l.Delete(100); auditOnly(l, "/vms") }, gone},
+		"deleted, pool token":      {func(l lab) { l.Delete(100); auditOnly(l, "/pool/k8s") }, gone},
+		"now a container":          {func(l lab) { l.Delete(100); l.Create(container) }, gone},
+		"migrated":                 {migrate, ""},
+		"moved off a dead host":    {func(l lab) { l.SetHostDown("pve3", 0); migrate(l) }, ""},
+		"hidden by NoAccess":       {hide, "do not see it"},
 		"deleted, but no quorum":   {func(l lab) { l.Delete(100); l.SetQuorum(false) }, "no quorum"},
 		"stopped, but no quorum":   {func(l lab) { l.SetStatus(100, "stopped"); l.SetQuorum(false) }, "no quorum"},
 		"deleted, first host down": {func(l lab) { l.Delete(100); l.SetHostDown("pve1", 0) }, gone},
@@ -202,7 +206,8 @@ func TestStateAndType(t *testing.T) {
 		listed := l.list()[vmid]
 		live, err := l.get(vmid)
 		require.NoError(t, err)
-		assert.Equal(t, []any{c.state, c.state, c.kind}, []any{listed.State, live.State, listed.InstanceType}, "%+v", c.guest)
+		assert.Equal(t, []any{c.state, c.state, c.kind},
+			[]any{listed.State, live.State, listed.InstanceType}, "%+v", c.guest)
 	}
 }
 
@@ -211,14 +216,16 @@ func TestAConfigIsReadAgainOnlyWithCause(t *testing.T) {
 	for range 5 {
 		l.Seed(pvesim.Guest{Name: "vm", SMBIOS: "uuid=old", PendingSMBIOS: "uuid=pending"})
 	}
-	clone, restore := l.Seed(pvesim.Guest{Lock: "clone", SMBIOS: "uuid=clone"}), l.Seed(pvesim.Guest{Lock: "create", SMBIOS: "uuid=restored"})
+	clone := l.Seed(pvesim.Guest{Lock: "clone", SMBIOS: "uuid=clone"})
+	restore := l.Seed(pvesim.Guest{Lock: "create", SMBIOS: "uuid=restored"})
 	l.Seed(pvesim.Guest{Template: true})
 	l.Seed(pvesim.Guest{Container: true})
 	l.list()
 	vms := l.list()
 	require.Len(t, vms, 7)
 	assert.Equal(t, "old", vms[100].UUID)
-	assert.Equal(t, []bool{true, false, true, true}, []bool{vms[clone].UUIDUnread, vms[clone].UUIDDue, vms[restore].UUIDUnread, vms[restore].UUIDDue})
+	assert.Equal(t, []bool{true, false, true, true},
+		[]bool{vms[clone].UUIDUnread, vms[clone].UUIDDue, vms[restore].UUIDUnread, vms[restore].UUIDDue})
 	assert.Equal(t, 7, l.Requests("/config"))
 
 	l.SetStatus(100, "stopped")
@@ -230,7 +237,8 @@ func TestAConfigIsReadAgainOnlyWithCause(t *testing.T) {
 	l.Edit(clone, func(g *pvesim.Guest) { g.Lock = "" })
 	time.Sleep(1100 * time.Millisecond) // Uptime counts whole seconds.
 	vms = l.list()
-	assert.Equal(t, []string{"pending", "reused", "renamed", "pve2", "clone"}, []string{vms[100].UUID, vms[101].UUID, vms[102].Name, vms[103].Zone, vms[clone].UUID})
+	assert.Equal(t, []string{"pending", "reused", "renamed", "pve2", "clone"},
+		[]string{vms[100].UUID, vms[101].UUID, vms[102].Name, vms[103].Zone, vms[clone].UUID})
 	l.list()
 	assert.Equal(t, 7+4, l.Requests("/config"))
 }
@@ -343,7 +351,10 @@ func TestAnyFieldMayBeAbsentOrOfAnotherType(t *testing.T) {
 }
 
 func FuzzParseProviderID(f *testing.F) {
-	for _, seed := range []string{"proxmox://lab/100", "proxmox://" + someUUID, "proxmox:///100", "proxmox://lab/0100", "proxmox://lab/100/..", "proxmox://lab/"} {
+	for _, seed := range []string{
+		"proxmox://lab/100", "proxmox://" + someUUID, "proxmox:///100", "proxmox://lab/0100",
+		"proxmox://lab/100/..", "proxmox://lab/",
+	} {
 		f.Add(seed)
 	}
 	d := &driver{}

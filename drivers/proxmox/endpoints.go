@@ -11,6 +11,7 @@ import (
 	"os"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 var errEndpointChanged = errors.New(
@@ -55,7 +56,7 @@ func (api *client) exchange(ctx context.Context, c call, signed pass, data any) 
 		slow := callCtx.Err() != nil
 		cancel()
 		switch {
-		case isPastLimit(err):
+		case limit.Exceeded(err):
 			return explainTransport(err)
 		case notForwarded != nil && (slow || c.missedItsHost(status)):
 			return api.noteFailure(c.host, notForwarded)
@@ -83,7 +84,8 @@ func (api *client) exchange(ctx context.Context, c call, signed pass, data any) 
 	return failures[0] // Always the same one, so that the message does not keep changing.
 }
 
-// missedItsHost leaves out a guest's broken answer, for which its host is not to blame.
+// missedItsHost reports whether the endpoint could not forward the call to its host.
+// A guest's broken answer gives a similar status, but the host is not to blame for that.
 func (c call) missedItsHost(status int) bool {
 	return c.host != "" && (status == statusNoRoute || isForwardingFailure(status) && !c.guest)
 }
@@ -113,8 +115,8 @@ func readAnswer(c call, endpoint string, status int, body []byte, data any) erro
 	return err
 }
 
-// fromOneMember repeats a read until one endpoint has given all its answers, and the read has not found that
-// endpoint cut off. Else one host's quorum could vouch for another's stale answer. Each endpoint has one try.
+// fromOneMember repeats a read until a single endpoint has given all its answers and has not been found cut off.
+// Otherwise the quorum of one host could vouch for the stale answer of another. Each endpoint gets one try.
 func (api *client) fromOneMember(read func() error) error {
 	var doubt error
 	for end := api.turn.Load() + int64(len(api.endpoints)); ; {

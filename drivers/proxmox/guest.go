@@ -44,7 +44,8 @@ func (d *driver) GuestAddresses(ctx context.Context, vm core.VM) ([]core.Address
 	if err != nil {
 		return nil, err
 	}
-	// The MACs matter only if there is a choice, beside loopback. They are read each time, as a NIC may have been plugged in.
+	// The MACs matter only if the guest has several devices besides loopback.
+	// They are read each time, as a NIC may have been plugged in.
 	var macs sets.Set[string]
 	if len(slices.DeleteFunc(slices.Clone(devices), func(device guestDevice) bool { return device.Name == "lo" })) > 1 {
 		if macs, err = d.regions[vm.Ref.Scope].api.macs(ctx, vm.Host, vm.Ref.ID); err != nil {
@@ -58,7 +59,8 @@ func (d *driver) GuestAddresses(ctx context.Context, vm core.VM) ([]core.Address
 		for _, address := range device.Addresses {
 			if ip, err := netip.ParseAddr(string(address.IP)); err == nil && !ip.IsLinkLocalUnicast() {
 				addresses = append(addresses, core.Address{
-					IP: ip, PrefixLength: address.Prefix.number(), Device: string(device.Name), Primary: device.Name != "lo", ForeignMAC: foreign,
+					IP: ip, PrefixLength: address.Prefix.number(), Device: string(device.Name),
+					Primary: device.Name != "lo", ForeignMAC: foreign,
 				})
 			}
 		}
@@ -87,7 +89,7 @@ func askGuest[T any](ctx context.Context, d *driver, vm core.VM, command string)
 		return result, errGuestRefused
 	}
 	var none T
-	if err := json.Unmarshal(answer.Result, &result); isPastLimit(err) {
+	if err := json.Unmarshal(answer.Result, &result); limit.Exceeded(err) {
 		return none, err
 	} else if err != nil {
 		return none, errors.New("the guest agent's answer cannot be read")

@@ -26,7 +26,7 @@ const (
 type haGroups struct {
 	mu     sync.Mutex
 	byHost map[string][]haGroup
-	// err says why they have never been read.
+	// err says why the groups have never been read. It is nil once a read has succeeded.
 	err error
 	due time.Time
 }
@@ -34,8 +34,8 @@ type haGroups struct {
 // haGroup is a group, or a node-affinity rule.
 type haGroup struct {
 	name string
-	// vmids is nil for a group, or a rule that was one: those describe their hosts. Any
-	// other rule is about the VMs that it lists, and says nothing of their neighbours.
+	// vmids holds the VMs that a rule lists, as it says nothing about the other VMs on its hosts.
+	// It is nil for a group, and for a rule that was made from one: those apply to every VM on their hosts.
 	vmids sets.Set[string]
 }
 
@@ -49,8 +49,8 @@ type haEntry struct {
 	Disable   text `json:"disable"`
 }
 
-// refresh reads the groups if that is due. A failure keeps the last ones, and is
-// tried again at once where Nodes need them.
+// refresh reads the groups if that is due. After a failure the last ones are kept.
+// If there are none and Nodes need them, the next call tries again without a pause.
 func (h *haGroups) refresh(ctx context.Context, api *client, needed bool) {
 	h.mu.Lock()
 	due := time.Now().After(h.due)
@@ -144,7 +144,8 @@ func (r *region) place(vm *core.VM) {
 	if r.zoneIsHAGroup {
 		vm.Zone = ""
 		block := func(format string, args ...any) {
-			vm.Blocked = &core.Problem{Reason: "NoHAGroup", Message: "With features.ha_group, the zone is an HA group, but " + fmt.Sprintf(format, args...)}
+			message := "With features.ha_group, the zone is an HA group, but " + fmt.Sprintf(format, args...)
+			vm.Blocked = &core.Problem{Reason: "NoHAGroup", Message: message}
 		}
 		switch {
 		case len(groups) > 0:
@@ -152,7 +153,8 @@ func (r *region) place(vm *core.VM) {
 		case err != nil:
 			block("the groups cannot be read: %v, or turn that feature off.", err)
 		default:
-			block("host %q is in none. Add it to an HA group, or to a node-affinity rule that lists this VM, or turn that feature off.", vm.Host)
+			block("host %q is in none. Add it to an HA group, "+
+				"or to a node-affinity rule that lists this VM, or turn that feature off.", vm.Host)
 		}
 	}
 	vm.Labels = map[string]string{regionLabel: vm.Region}

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// bootSlack is more than the age of a host's statistics, by which the time of its boot seems to vary.
+	// bootSlack is how far a host's boot time may seem to move without a reboot.
+	// We work that time out from the uptime in its statistics, whose age varies.
 	bootSlack = time.Minute
 	// recheckBudget is how long a list waits for a host that failed before.
 	recheckBudget = 2 * time.Second
@@ -27,7 +28,7 @@ type host struct {
 	fenced bool
 }
 
-// isMember reports whether the host is in the cluster now. What any other says of its VMs may be out of date.
+// isMember reports whether the host is in the cluster now. If it is not, the rows of its VMs may be out of date.
 func (h host) isMember() bool { return h.row.isHost() && h.row.Status != "offline" }
 
 // updated returns the host with a new row.
@@ -109,14 +110,15 @@ func (r *region) describeHosts() []core.Host {
 	return hosts
 }
 
-// recheckHosts asks each member that failed a call for the status of one VM, as nothing else may ever call it again.
+// recheckHosts finds out whether the members that failed a call are well again, as no other call may ever go to them.
+// It asks each for the status of one VM.
 func (r *region) recheckHosts(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, recheckBudget)
 	defer cancel()
 	var group sync.WaitGroup
 	for name, vmid := range r.dueRechecks() {
 		group.Go(func() {
-			// The client notes every outcome but the end of our budget.
+			// The client notes every outcome itself, except that our budget ran out.
 			if _, err := r.api.status(ctx, name, vmid); err != nil && ctx.Err() != nil {
 				r.api.prolongFailure(name)
 			}

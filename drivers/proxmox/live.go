@@ -10,7 +10,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// fencedFor is how long a list stands for proof that a host is fenced, so that its VMs can share one.
+// fencedFor is how long one list counts as proof that a host is fenced, so that the reads of its VMs can share it.
 const fencedFor = time.Second
 
 // get reads one VM live, from a host that is not cut off.
@@ -52,7 +52,8 @@ func (r *region) find(ctx context.Context, vmid string) (core.VM, error) {
 	} else if free {
 		return core.VM{}, core.ErrGone
 	}
-	// Only a list shows where the VM is now. Failures that last share one, as an old list can only keep a Node.
+	// Only a list shows where the VM is now. Reads that keep failing share one list,
+	// which is safe because an old list can keep a Node but never delete one.
 	began := time.Now()
 	since := began
 	switch {

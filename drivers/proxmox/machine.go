@@ -18,11 +18,11 @@ var plainSKU = regexp.MustCompile(`^[a-zA-Z0-9_.-]+$`)
 type machine struct {
 	row    resource
 	config vmConfig
-	// configAt is when the read of config began; zero if there was none.
+	// configAt is when the read of config began. It is zero if there has been none.
 	configAt time.Time
-	// stale says that there is cause to read the config.
+	// stale says that the config is unread or may have changed, and so is due to be read.
 	stale bool
-	// unreadable says that the last try failed, or that its host is down.
+	// unreadable says that the last read of the config failed, or that the VM's host is down.
 	unreadable bool
 	failedAt   time.Time
 	// restored says that a restore was listed, and no config has been read since its end.
@@ -35,13 +35,13 @@ type machine struct {
 	reading *sync.Mutex
 }
 
-// update takes a new row, and notes whether it gives cause to read the config.
+// update takes a new row, and marks the config as stale if the row suggests that it has changed.
 func (m *machine) update(row resource, on host, now time.Time) {
 	old := m.row
 	m.row = row
 	standsStill := row.Node == old.Node && row.Uptime == old.Uptime && row.Uptime.number() > 0
 	m.leftOver = !on.isMember() || m.leftOver && standsStill
-	// A stopped HA guest gets to "recovery" too, but only a running one arms its host's watchdog.
+	// A stopped HA guest reaches "recovery" too, but only a running one arms the watchdog that fences its host.
 	// The row keeps the last status for five minutes, and we remember it from then on.
 	ranThere := row.Status == "running" || m.showsFencing && row.Node == old.Node
 	m.showsFencing = row.HAState == "recovery" && on.row.Status == "offline" && ranThere
@@ -56,9 +56,12 @@ func (m *machine) update(row resource, on host, now time.Time) {
 	// A VM is off while a backup is restored over it, and a new VM under an old VMID has no uptime yet.
 	interrupted := row.Uptime.number() < old.Uptime.number()
 
-	m.stale = m.stale || started || interrupted || m.isUnfinished() && row.Lock != m.config.Lock ||
-		old.Lock != row.Lock && (old.Lock == "create" || old.Lock == "rollback" || old.Lock == "suspended") ||
-		changed(old.Name, row.Name) && row.Name != m.config.Name || changed(old.MaxCPU, row.MaxCPU) || changed(old.MaxMem, row.MaxMem)
+	wasLockedForRewrite := old.Lock == "create" || old.Lock == "rollback" || old.Lock == "suspended"
+	unlocked := wasLockedForRewrite && old.Lock != row.Lock || m.isUnfinished() && row.Lock != m.config.Lock
+	renamed := changed(old.Name, row.Name) && row.Name != m.config.Name
+	resized := changed(old.MaxCPU, row.MaxCPU) || changed(old.MaxMem, row.MaxMem)
+
+	m.stale = m.stale || started || interrupted || unlocked || renamed || resized
 	if old.Node != row.Node {
 		m.failedAt = time.Time{} // The read may have failed only because the VM moved.
 	}
@@ -68,7 +71,9 @@ func (m *machine) setConfig(config vmConfig, began time.Time) {
 	if began.Before(m.configAt) {
 		return
 	}
-	m.config, m.configAt, m.stale, m.unreadable, m.failedAt = config, began, false, false, time.Time{}
+	m.config, m.configAt = config, began
+	m.stale, m.unreadable = false, false
+	m.failedAt = time.Time{}
 	m.restored = m.row.Lock == "create"
 }
 
@@ -79,7 +84,8 @@ func (m *machine) isTemplate() bool { return m.row.Template.isTrue() || m.config
 
 // describe reports a VM as its row and its config show it.
 func (r *region) describe(m *machine, on host) core.VM {
-	vmid, host, smbios := string(m.row.VMID), string(m.row.Node), properties(m.config.SMBIOS, "")
+	vmid, host := string(m.row.VMID), string(m.row.Node)
+	smbios := properties(m.config.SMBIOS, "")
 	vm := core.VM{
 		Ref:        core.Ref{Scope: r.name, ID: vmid},
 		ProviderID: providerIDPrefix + string(r.name) + "/" + vmid,
@@ -93,13 +99,14 @@ func (r *region) describe(m *machine, on host) core.VM {
 		// The task that starts a host's VMs leaves those of the HA manager alone.
 		StartsWithHost: m.config.OnBoot.isTrue() && (m.row.HAState == "" || m.row.HAState == "ignored"),
 	}
-	// A host that is back would seem to vouch for the statistics from before it left.
+	// Statistics from before a host left must not pass for current once it is back, so the state stays unknown.
 	if !m.leftOver || !on.isMember() {
 		vm.State, vm.Idle = stateOf(m.row, m.config)
 	}
-	// A tag has no value of its own.
+	// A Proxmox VE tag has no value, so each gets "true".
 	tags := map[string]string{}
-	for _, tag := range strings.FieldsFunc(string(m.row.Tags), func(r rune) bool { return r == ';' || r == ',' || r == ' ' }) {
+	isSeparator := func(r rune) bool { return r == ';' || r == ',' || r == ' ' }
+	for _, tag := range strings.FieldsFunc(string(m.row.Tags), isSeparator) {
 		tags[tag] = "true"
 	}
 	vm.NodeTags = r.labels.Pick(tags)
@@ -118,7 +125,8 @@ func (r *region) describe(m *machine, on host) core.VM {
 		vm.ProviderID, vm.Annotations = providerIDPrefix+vm.UUID, map[string]string{instanceIDAnnotation: vmid}
 		if uuidOf(vm.ProviderID) == "" {
 			vm.Blocked = &core.Problem{Reason: "NoUUID", Message: fmt.Sprintf(
-				"With features.provider: capmox, the providerID is the VM's UUID, and VM %s has none. Set its smbios1 UUID and restart it.", vmid)}
+				"With features.provider: capmox, the providerID is the VM's UUID, and VM %s has none. "+
+					"Set its smbios1 UUID and restart it.", vmid)}
 		}
 	}
 	r.place(&vm)

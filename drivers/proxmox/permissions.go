@@ -6,7 +6,7 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// CheckRights makes the call for real.
+// CheckRights finds out whether the credentials hold Sys.Audit, by reading the HA groups.
 func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 	r := d.regions[vm.Ref.Scope]
 	audit := core.Right{Name: "Sys.Audit", Loses: "HA groups, and the check for quorum"}

@@ -31,12 +31,12 @@ type verdict struct {
 	doubt *cutOffError
 	// thorough says that the quorum was asked for.
 	thorough bool
-	// lastHost says that the endpoint had quorum as the only host, although VMs of removed ones are left.
+	// lastHost says that the endpoint had quorum as the only host, although VMs of removed hosts are still listed.
 	lastHost bool
 }
 
-// checkMember fails if the endpoint in use is cut off, and else brings the hosts up to date.
-// Those who ask at once share one check.
+// checkMember fails if the endpoint in use is cut off, and otherwise brings the hosts up to date.
+// Callers that ask at the same time share one check.
 func (r *region) checkMember(ctx context.Context) error {
 	since := time.Now()
 	if err := r.listing.Acquire(ctx, 1); err != nil {
@@ -70,8 +70,8 @@ func (v verdict) err() error {
 	return v.doubt
 }
 
-// judge finishes and keeps the verdict on the endpoint that gave the rows. The quorum
-// decides where the credentials may read it, as votes need not follow the number of hosts.
+// judge decides whether the endpoint that gave the rows is cut off, and keeps the verdict. If the
+// credentials may read the quorum, that decides, because votes need not follow the number of hosts.
 func (r *region) judge(ctx context.Context, rows []resource, turn int64, v verdict) error {
 	if !slices.ContainsFunc(rows, resource.isHost) {
 		return errNotProxmox
@@ -124,7 +124,8 @@ func (r *region) signOfIsolation(rows []resource) string {
 	return ""
 }
 
-// hasGuestsBeyond reports whether a guest is on another host: by the rows or, if they lack it, by earlier ones.
+// hasGuestsBeyond reports whether any guest is on another host than this one.
+// A VM that the rows lack counts as being where it was last seen.
 func (r *region) hasGuestsBeyond(host text, rows []resource) bool {
 	hostOf := r.placements()
 	for _, row := range rows {
@@ -140,7 +141,7 @@ func (r *region) hasGuestsBeyond(host text, rows []resource) bool {
 	return false
 }
 
-// movesOrDropsVMs reports whether a list would undo something that is known, as a stale one does.
+// movesOrDropsVMs reports whether a list moves or lacks a VM that we know, as a stale list would.
 func (r *region) movesOrDropsVMs(rows []resource) bool {
 	hostOf := r.placements()
 	for _, row := range rows {

@@ -31,7 +31,9 @@ func readShared(t *testing.T, path string) []byte {
 }
 
 func TestEverySampleLoads(t *testing.T) {
-	for name, warnings := range map[string]int{"token": 0, "capmox": 0, "guest-addresses": 0, "ignored-keys": 4, "multi-region": 2} {
+	for name, warnings := range map[string]int{
+		"token": 0, "capmox": 0, "guest-addresses": 0, "ignored-keys": 4, "multi-region": 2,
+	} {
 		backend, got, err := open(string(readShared(t, "samples/proxmox/"+name+".yaml")))
 		require.NoError(t, err, name)
 		assert.Len(t, got, warnings, name)
@@ -45,7 +47,8 @@ func TestRecordedResponses(t *testing.T) {
 	for suffix, name := range map[string]string{
 		"/ticket": "access-ticket", "/resources": "cluster-resources", "/permissions": "access-permissions",
 		"/config": "qemu-config-during-clone", "/100/status/current": "qemu-status-current",
-		"/100/agent/network-get-interfaces": "guest-interfaces-linux", "/102/agent/network-get-interfaces": "guest-interfaces-windows",
+		"/100/agent/network-get-interfaces": "guest-interfaces-linux",
+		"/102/agent/network-get-interfaces": "guest-interfaces-windows",
 		"/200/agent/network-get-interfaces": "guest-error-with-status-200",
 	} {
 		bodies[suffix] = readShared(t, "data/proxmox/"+name+".json")
@@ -62,7 +65,8 @@ func TestRecordedResponses(t *testing.T) {
 
 	vms := l.list()
 	assert.NotContains(t, vms, 101, "a template")
-	assert.Equal(t, []any{"server1", "node2", core.Running, true}, []any{vms[100].Name, vms[100].Zone, vms[100].State, vms[100].UUIDUnread})
+	assert.Equal(t, []any{"server1", "node2", core.Running, true},
+		[]any{vms[100].Name, vms[100].Zone, vms[100].State, vms[100].UUIDUnread})
 	assert.Equal(t, core.Stopped, vms[102].State)
 	assert.WithinDuration(t, time.Now().Add(-874373*time.Second), l.host("node2").Since, time.Minute)
 	live, err := l.get(100)
@@ -143,7 +147,8 @@ func TestDriverAndSimulatorFitTheSchema(t *testing.T) {
 				assert.Contains(t, endpoints[key].Parameters.Properties, parameter, key)
 			}
 			var body struct{ Data any }
-			if assert.Contains(t, endpoints, key) && answer.Code == http.StatusOK && assert.NoError(t, json.Unmarshal(answer.Body.Bytes(), &body)) {
+			answered := assert.Contains(t, endpoints, key) && answer.Code == http.StatusOK
+			if answered && assert.NoError(t, json.Unmarshal(answer.Body.Bytes(), &body)) {
 				endpoints[key].Returns.check(t, key, body.Data)
 			}
 			w.WriteHeader(answer.Code)
@@ -151,7 +156,10 @@ func TestDriverAndSimulatorFitTheSchema(t *testing.T) {
 		})
 
 		l.list()
-		l.Seed(pvesim.Guest{Name: "a", SMBIOS: "uuid=" + someUUID, Cores: 2, MemoryMiB: 1024, Agent: pvesim.AgentRunning, HAState: "started", Lock: "backup"})
+		l.Seed(pvesim.Guest{
+			Name: "a", SMBIOS: "uuid=" + someUUID, Cores: 2, MemoryMiB: 1024,
+			Agent: pvesim.AgentRunning, HAState: "started", Lock: "backup",
+		})
 		vm := l.list()[100]
 		_, hostnameErr := l.driver.GuestHostname(t.Context(), vm)
 		_, addressErr := l.driver.GuestAddresses(t.Context(), vm)

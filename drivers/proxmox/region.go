@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// configBudget is how long a list goes on starting reads of configs. The core has the rest read in the background.
+	// configBudget is how long a list goes on starting reads of configs.
+	// The core asks for the remaining ones in the background.
 	configBudget = 500 * time.Millisecond
 	// failedFor is how long a host or a config that could not be read is left alone.
 	failedFor = 20 * time.Second
@@ -27,8 +28,8 @@ type features struct {
 	labels        core.LabelPolicy
 }
 
-// region is one cluster, and what has been read of it. Its list of resources has
-// no UUIDs, so each VM's config is read once and kept until there is cause.
+// region is one cluster, and what has been read of it. Its list of resources has no UUIDs,
+// so each VM's config is read once, and kept until the list suggests that it has changed.
 type region struct {
 	features
 	name core.Scope
@@ -44,7 +45,7 @@ type region struct {
 	hosts    map[string]host
 	// sampleVMs holds one VMID for each host that has VMs.
 	sampleVMs map[string]string
-	// containers holds the containers' names by their VMIDs, and listedAt is when the list began that showed both.
+	// containers holds the containers' names by their VMIDs. listedAt is when the last whole list began.
 	containers map[string]string
 	listedAt   time.Time
 	// hostsDown holds when each host last failed to answer.
@@ -80,7 +81,7 @@ func (r *region) list(ctx context.Context) ([]core.VM, error) {
 }
 
 // listRunning returns what even a host that is cut off knows first hand: which VMs run on the hosts that it
-// hears from. So new Nodes still join a cluster that has quorum with half of its hosts, and cannot show that.
+// hears from. So new Nodes can still join when half of the hosts are down and we may not read the quorum.
 func (r *region) listRunning(ctx context.Context, doubt *cutOffError) ([]core.VM, error) {
 	running := r.mergeRunning(doubt.rows)
 	if running.Len() == 0 {
@@ -91,7 +92,7 @@ func (r *region) listRunning(ctx context.Context, doubt *cutOffError) ([]core.VM
 	return vms, core.PartialError{Cause: doubt}
 }
 
-// describeAll first reads what a list leaves out.
+// describeAll reads the configs and the HA groups, which a list leaves out, and then describes every VM.
 func (r *region) describeAll(ctx context.Context) []core.VM {
 	due := r.dueConfigs()
 	r.ha.refresh(ctx, r.api, r.zoneIsHAGroup)
@@ -127,7 +128,7 @@ func (r *region) refresh(ctx context.Context, since time.Time) error {
 	if err != nil {
 		return err
 	}
-	// A list that looks sound and undoes nothing costs no further call.
+	// The quorum costs a further call, so it is asked for only after a doubt, or if the list moves or drops a VM.
 	thorough := last.doubt != nil || r.movesOrDropsVMs(rows)
 	if err := r.judge(ctx, rows, turn, verdict{began: began, thorough: thorough}); err != nil {
 		return err
@@ -136,7 +137,7 @@ func (r *region) refresh(ctx context.Context, since time.Time) error {
 	return nil
 }
 
-// mergeList takes in a list.
+// mergeList replaces the VMs, containers and hosts with those of a whole list.
 func (r *region) mergeList(rows []resource, began time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -222,6 +223,7 @@ func (r *region) explainEmptyList(ctx context.Context) error {
 	if err != nil || allowed {
 		return err
 	}
-	return errors.New("the credentials see no VM, as they hold VM.Audit nowhere; a token with privilege separation needs " +
-		"an ACL of its own: pveum acl modify /vms --tokens <token_id> --roles <role>")
+	return errors.New("the credentials see no VM, as they hold VM.Audit nowhere; " +
+		"a token with privilege separation needs an ACL of its own: " +
+		"pveum acl modify /vms --tokens <token_id> --roles <role>")
 }

@@ -14,7 +14,9 @@ import (
 // Client has no deadlines and panics on absent fields, its Login keeps stale
 // tickets, and its Debug logs secrets. A Session is not safe to change while in
 // use, so each request has its own.
-func send(ctx context.Context, httpClient *http.Client, target string, form url.Values, signed pass) (status int, body []byte, err error) {
+func send(ctx context.Context, httpClient *http.Client, target string, form url.Values,
+	signed pass,
+) (status int, body []byte, err error) {
 	session, err := telmate.NewSession(target, httpClient, "", nil)
 	if err != nil {
 		return 0, nil, err
@@ -24,7 +26,8 @@ func send(ctx context.Context, httpClient *http.Client, target string, form url.
 		session.SetAPIToken(signed.tokenID, signed.tokenSecret)
 	}
 
-	method, headers, content := http.MethodGet, http.Header{}, io.Reader(nil)
+	method, headers := http.MethodGet, http.Header{}
+	var content io.Reader
 	if form != nil {
 		method, content = http.MethodPost, strings.NewReader(form.Encode())
 		headers.Set("Content-Type", "application/x-www-form-urlencoded")

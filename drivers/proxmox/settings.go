@@ -87,23 +87,26 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		file.Errorf("clusters", "list at least one cluster, with its url, region and credentials")
 	}
 	if len(s.Clusters) > maxClusters {
-		file.Errorf("clusters", "there are %d, and the limit is %d; split them between backends", len(s.Clusters), maxClusters)
+		file.Errorf("clusters", "there are %d, and the limit is %d; split them between backends",
+			len(s.Clusters), maxClusters)
 		s.Clusters = nil
 	}
 	firstWith := map[string]string{}
 	for i, cluster := range s.Clusters {
 		key := fmt.Sprintf("clusters[%d]", i)
 		if first, repeated := firstWith[cluster.Region]; repeated && cluster.Region != "" {
-			file.Errorf(key+".region", "line %d has this region too; give each cluster its own, and list more hosts of one cluster under fallback_urls",
-				file.Line(first))
+			file.Errorf(key+".region", "line %d has this region too; give each cluster its own, "+
+				"and list more hosts of one cluster under fallback_urls", file.Line(first))
 		} else if cluster.Region == "" || len(content.IsLabelValue(cluster.Region)) > 0 {
-			file.Errorf(key+".region", "name the cluster with up to 63 letters, digits, dots, dashes and underscores; it becomes a label")
+			file.Errorf(key+".region",
+				"name the cluster with up to 63 letters, digits, dots, dashes and underscores; it becomes a label")
 		}
 		firstWith[cluster.Region] = key + ".region"
-		api := newClient(cluster.endpoints(file, key), cluster.tls(file, key), cluster.credentials(file, key), instrument)
+		endpoints := cluster.endpoints(file, key)
+		api := newClient(endpoints, cluster.tls(file, key), cluster.credentials(file, key), instrument)
 		file.Claim(key+".region", "proxmox region "+cluster.Region)
-		if len(api.endpoints) > 0 {
-			file.Claim(key+".url", "proxmox "+api.endpoints[0])
+		if len(endpoints) > 0 {
+			file.Claim(key+".url", "proxmox "+endpoints[0])
 		}
 		d.regions[core.Scope(cluster.Region)] = newRegion(core.Scope(cluster.Region), api, features)
 	}
@@ -126,7 +129,8 @@ func (n networkSettings) apply(file *config.File, policy *core.AddressPolicy) {
 
 	external, negated := parseRanges(file, key+"external_ip_cidrs", n.ExternalIPCIDRs)
 	if len(negated) > 0 {
-		file.Warnf(key+"external_ip_cidrs", "entries with `!` are ignored here; to drop a range, put it in ip_sort_order")
+		file.Warnf(key+"external_ip_cidrs",
+			"entries with `!` are ignored here; to drop a range, put it in ip_sort_order")
 	}
 	preferred, removed := parseRanges(file, key+"ip_sort_order", n.IPSortOrder)
 	policy.External = append(policy.External, external...)
@@ -135,7 +139,8 @@ func (n networkSettings) apply(file *config.File, policy *core.AddressPolicy) {
 }
 
 func parseRanges(file *config.File, key string, lists []string) (plain, negated []core.CIDR) {
-	for i, entry := range strings.FieldsFunc(strings.Join(lists, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+	isSeparator := func(r rune) bool { return r == ',' || unicode.IsSpace(r) }
+	for i, entry := range strings.FieldsFunc(strings.Join(lists, ","), isSeparator) {
 		text, isNegated := strings.CutPrefix(entry, "!")
 		var cidr core.CIDR
 		switch err := cidr.UnmarshalText([]byte(text)); {
@@ -155,12 +160,14 @@ func (c clusterSettings) endpoints(file *config.File, key string) []string {
 	var endpoints []string
 	for i, text := range append([]string{c.URL}, c.FallbackURLs...) {
 		parsed, err := url.Parse(strings.TrimSpace(text))
-		if err != nil || parsed.Host == "" || parsed.User != nil || parsed.Scheme != "https" && parsed.Scheme != "http" {
+		isHTTP := err == nil && (parsed.Scheme == "https" || parsed.Scheme == "http")
+		if !isHTTP || parsed.Host == "" || parsed.User != nil {
 			urlKey := key + ".url"
 			if i > 0 {
 				urlKey = fmt.Sprintf("%s.fallback_urls[%d]", key, i-1)
 			}
-			file.Errorf(urlKey, "write the address of a Proxmox VE host, with no login in it, such as https://pve.example.com:8006")
+			file.Errorf(urlKey, "write the address of a Proxmox VE host, with no login in it, "+
+				"such as https://pve.example.com:8006")
 			continue
 		}
 		// A URL copied from the web interface has a fragment.
@@ -172,7 +179,10 @@ func (c clusterSettings) endpoints(file *config.File, key string) []string {
 }
 
 func (c clusterSettings) tls(file *config.File, key string) *tls.Config {
-	settings := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.Insecure} //nolint:gosec // The operator's choice.
+	settings := &tls.Config{
+		MinVersion:         tls.VersionTLS12,
+		InsecureSkipVerify: c.Insecure, //nolint:gosec // This is the operator's choice.
+	}
 	authority, authorityKey := []byte(c.CAData), key+".ca_data"
 	switch {
 	case c.CAFile == "" && c.CAData == "":
@@ -207,7 +217,8 @@ func (c clusterSettings) credentials(file *config.File, key string) credentials 
 	hasToken := c.TokenID+c.TokenIDFile+c.TokenSecret+c.TokenSecretFile != ""
 	switch hasLogin := c.Username+c.Password != ""; {
 	case hasToken == hasLogin:
-		file.Errorf(key, "give one kind of credentials: token_id and token_secret, their _file forms, or username and password")
+		file.Errorf(key, "give one kind of credentials: "+
+			"token_id and token_secret, their _file forms, or username and password")
 	case hasLogin && (!strings.Contains(c.Username, "@") || c.Password == ""):
 		file.Errorf(key+".username", "write it with its realm, as user@pve, and give its password")
 	case hasLogin:

@@ -4,6 +4,7 @@ package limit
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -29,6 +30,12 @@ func (e Error) Error() string { return string(e) }
 
 // NonRetriable tells Azure's SDK not to try again.
 func (Error) NonRetriable() {}
+
+// Exceeded reports whether an error comes from one of the limits.
+func Exceeded(err error) bool {
+	_, exceeded := errors.AsType[Error](err)
+	return exceeded
+}
 
 // Bodies refuses each answer that is larger than bytesFor allows. Zero is no limit, as for a watch.
 func Bodies(next http.RoundTripper, bytesFor func(*http.Request) int64) http.RoundTripper {

@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// nobody runs the daemon in place of root, for whom it would be the machine's own.
+// nobody is the user that runs the daemon when we are root. Run by root, it would be the machine's system daemon.
 const nobody = 65534
 
 // Daemon is one host.
@@ -71,9 +71,11 @@ func Start(uri golibvirt.ConnectURI, pki *PKI, address netip.AddrPort) (_ *Daemo
 	}
 	if pki != nil {
 		d.args = append(d.args, "--listen")
-		files["ca.pem"], files["cert.pem"], files["key.pem"] = pki.Authority, pki.Server.Certificate, pki.Server.Key
+		files["ca.pem"] = pki.Authority
+		files["cert.pem"], files["key.pem"] = pki.Server.Certificate, pki.Server.Key
 		files[settings] += fmt.Sprintf(
-			"listen_addr = \"%s\"\ntls_port = \"%d\"\nca_file = \"%s/ca.pem\"\ncert_file = \"%[3]s/cert.pem\"\nkey_file = \"%[3]s/key.pem\"\n",
+			"listen_addr = \"%s\"\ntls_port = \"%d\"\n"+
+				"ca_file = \"%s/ca.pem\"\ncert_file = \"%[3]s/cert.pem\"\nkey_file = \"%[3]s/key.pem\"\n",
 			address.Addr(), address.Port(), home)
 	}
 	for name, content := range files {
@@ -109,7 +111,8 @@ func (d *Daemon) run() error {
 	}
 	defer log.Close()
 	d.command = exec.CommandContext(context.Background(), d.args[0], d.args[1:]...)
-	d.command.Stdout, d.command.Stderr, d.command.Dir = log, log, d.Home
+	d.command.Stdout, d.command.Stderr = log, log
+	d.command.Dir = d.Home
 	d.command.Env = []string{"HOME=" + d.Home, "XDG_RUNTIME_DIR=" + d.Home, "PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
 	// A Ctrl-C in the demo reaches the demo alone, which then stops things in order.
 	d.command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

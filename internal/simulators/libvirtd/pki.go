@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 )
 
-// KeyPair is in PEM.
+// KeyPair is a certificate and its key, both in PEM.
 type KeyPair struct{ Certificate, Key string }
 
 // PKI is an authority, with a certificate for a daemon and one for its client.
@@ -24,7 +24,7 @@ type PKI struct {
 	Server, Client KeyPair
 }
 
-// NewPKI makes one for a daemon that is reached at this address.
+// NewPKI makes the certificates for a daemon that is reached at this address.
 func NewPKI(address string) (*PKI, error) {
 	authorityKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -42,8 +42,13 @@ func NewPKI(address string) (*PKI, error) {
 			return KeyPair{}, err
 		}
 		signed, signErr := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-			Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.ParseIP(address)}, NotBefore: since, NotAfter: since.Add(48 * time.Hour),
-			KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment, ExtKeyUsage: []x509.ExtKeyUsage{usage}, BasicConstraintsValid: true,
+			Subject:               pkix.Name{CommonName: name},
+			IPAddresses:           []net.IP{net.ParseIP(address)},
+			NotBefore:             since,
+			NotAfter:              since.Add(48 * time.Hour),
+			KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment,
+			ExtKeyUsage:           []x509.ExtKeyUsage{usage},
+			BasicConstraintsValid: true,
 		}, authority, key.Public(), authorityKey)
 		encodedKey, err := keyutil.MarshalPrivateKeyToPEM(key)
 		return KeyPair{Certificate: encode(signed), Key: string(encodedKey)}, errors.Join(signErr, err)
@@ -59,5 +64,7 @@ func encode(certificate []byte) string {
 
 // ClientFiles returns what a client needs, by the names that the files have in a pkipath.
 func (p *PKI) ClientFiles() map[string]string {
-	return map[string]string{"cacert.pem": p.Authority, "clientcert.pem": p.Client.Certificate, "clientkey.pem": p.Client.Key}
+	return map[string]string{
+		"cacert.pem": p.Authority, "clientcert.pem": p.Client.Certificate, "clientkey.pem": p.Client.Key,
+	}
 }

@@ -102,7 +102,7 @@ func (p *Proxy) serve(client net.Conn) {
 	}()
 	p.forward(client, daemon, func(packet []byte) {
 		p.calls.Add(1)
-		// The fourth word of a packet is its procedure. That which opens a connection ends in its flags.
+		// The fourth word of a packet is its procedure. The packet that opens a connection ends in its flags.
 		const procedureOpen, flagReadOnly = 1, 1
 		if Fault(p.fault.Load()) == ReadOnly && binary.BigEndian.Uint32(packet[12:]) == procedureOpen {
 			packet[len(packet)-1] |= flagReadOnly

@@ -86,7 +86,8 @@ func (c *Cluster) may(a *Account, where, privilege string) bool {
 	if found && len(privileges) == 0 {
 		return false
 	}
-	if vmid, err := strconv.Atoi(strings.TrimPrefix(where, "/vms/")); err == nil && c.vms[vmid] != nil && c.vms[vmid].Pool != "" {
+	vmid, _ := strconv.Atoi(strings.TrimPrefix(where, "/vms/")) // Any other path gives 0, which no guest has.
+	if c.vms[vmid] != nil && c.vms[vmid].Pool != "" {
 		privileges = slices.Concat(privileges, a.ACL["/pool/"+c.vms[vmid].Pool])
 	}
 	return slices.Contains(privileges, privilege)

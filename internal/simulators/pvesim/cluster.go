@@ -3,7 +3,7 @@
 // in the reason phrase, three workers a host, VMIDs that are used again, and
 // hosts that go on answering when they are cut off.
 //
-// It is for tests and demos of any program that calls this platform, and is not linked into the product.
+// It is for tests and the demo, and is not linked into the product.
 package pvesim
 
 import (
@@ -12,7 +12,6 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -83,7 +82,8 @@ func (c *Cluster) URL(host string) string { return c.hosts[host].server.URL }
 
 // Authority returns the certificate to trust, in PEM.
 func (c *Cluster) Authority() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.hosts[c.options.Hosts[0]].server.Certificate().Raw})
+	certificate := c.hosts[c.options.Hosts[0]].server.Certificate()
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})
 }
 
 // AwaitStatistics returns once lists show every change so far.
@@ -101,7 +101,9 @@ func (c *Cluster) Intercept(interceptor Interceptor) { c.locked(func() { c.inter
 // Requests counts the requests so far whose "METHOD URI" holds the text.
 func (c *Cluster) Requests(text string) (count int) {
 	c.locked(func() {
-		count = len(slices.DeleteFunc(slices.Clone(c.requests), func(request string) bool { return !strings.Contains(request, text) }))
+		for _, request := range c.requests {
+			count += flag(strings.Contains(request, text))
+		}
 	})
 	return count
 }

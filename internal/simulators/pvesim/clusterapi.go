@@ -75,7 +75,9 @@ func guestRow(v *vm, seenAt time.Time) object {
 	if v.Container {
 		kind = "lxc"
 	}
-	row := object{"id": fmt.Sprintf("%s/%d", kind, v.VMID), "type": kind, "vmid": v.VMID, "node": v.Host, "status": "unknown"}
+	row := object{
+		"id": fmt.Sprintf("%s/%d", kind, v.VMID), "type": kind, "vmid": v.VMID, "node": v.Host, "status": "unknown",
+	}
 	if v.Lock != "" {
 		row["lock"] = v.Lock
 	}
@@ -87,8 +89,12 @@ func guestRow(v *vm, seenAt time.Time) object {
 	}
 
 	if s := v.statisticsAt(seenAt); s != nil {
-		row["status"], row["name"], row["template"] = s.Status, cmp.Or(s.Name, "VM "+strconv.Itoa(s.VMID)), flag(s.Template)
-		row["maxcpu"], row["maxmem"], row["uptime"] = cmp.Or(s.Cores, 1), cmp.Or(s.MemoryMiB, 512)<<20, 0
+		row["status"] = s.Status
+		row["name"] = cmp.Or(s.Name, "VM "+strconv.Itoa(s.VMID))
+		row["template"] = flag(s.Template)
+		row["maxcpu"] = cmp.Or(s.Cores, 1)
+		row["maxmem"] = cmp.Or(s.MemoryMiB, 512) << 20
+		row["uptime"] = 0
 		if s.Status != "stopped" {
 			row["uptime"] = int(seenAt.Sub(s.booted).Seconds())
 		}
@@ -106,7 +112,9 @@ func (c *Cluster) nextID(r request) (any, *failure) {
 	if taken {
 		complaint = fmt.Sprintf("VM %d already exists", vmid)
 	}
-	return nil, &failure{status: http.StatusBadRequest, reason: "Parameter verification failed.", errors: object{"vmid": complaint}}
+	return nil, &failure{
+		status: http.StatusBadRequest, reason: "Parameter verification failed.", errors: object{"vmid": complaint},
+	}
 }
 
 // status has no row for the cluster on a host that started without corosync, just as on a lone one.
@@ -147,7 +155,7 @@ func (c *Cluster) haStatus(r request) (any, *failure) {
 
 func (c *Cluster) groups(request) (any, *failure) {
 	if c.options.Version >= 9 {
-		return nil, &failure{status: http.StatusInternalServerError, reason: "cannot index groups: ha groups have been migrated to rules"}
+		return nil, internalError("cannot index groups: ha groups have been migrated to rules")
 	}
 	rows := []object{}
 	for name, hosts := range c.haGroups {
@@ -168,21 +176,29 @@ type HARule struct {
 // AddHARule adds a rule.
 func (c *Cluster) AddHARule(rule HARule) { c.locked(func() { c.haRules = append(c.haRules, rule) }) }
 
-// rules always has two that place no host.
+func nodeAffinity(name string, hosts []string, vmid int) object {
+	return object{
+		"rule": name, "type": "node-affinity", "nodes": strings.Join(hosts, ","), "resources": fmt.Sprint("vm:", vmid),
+	}
+}
+
+// rules always includes two that a client must ignore: one is not about hosts, and one is disabled.
 func (c *Cluster) rules(request) (any, *failure) {
+	disabled := nodeAffinity("abandoned", c.options.Hosts, 100)
+	disabled["disable"] = 1
 	rows := []object{
 		{"rule": "apart", "type": "resource-affinity", "affinity": "negative", "resources": "vm:100,vm:101"},
-		{"rule": "abandoned", "type": "node-affinity", "nodes": strings.Join(c.options.Hosts, ","), "resources": "vm:100", "disable": 1},
+		disabled,
 	}
 	for _, rule := range c.haRules {
-		row := object{"rule": rule.Name, "type": "node-affinity", "nodes": strings.Join(rule.Hosts, ","), "resources": fmt.Sprint("vm:", rule.VMID)}
+		row := nodeAffinity(rule.Name, rule.Hosts, rule.VMID)
 		if rule.Negative {
 			row["affinity"] = "negative"
 		}
 		rows = append(rows, row)
 	}
 	for name, hosts := range c.haGroups {
-		rows = append(rows, object{"rule": "ha-group-" + name, "type": "node-affinity", "nodes": strings.Join(hosts, ","), "resources": "vm:100"})
+		rows = append(rows, nodeAffinity("ha-group-"+name, hosts, 100))
 	}
 	return rows, nil
 }

@@ -105,7 +105,8 @@ func (v *vm) edit(change func(*Guest)) {
 	v.Addresses = maps.Clone(v.Addresses)
 	change(&v.Guest)
 	if wasStopped && v.Status != "stopped" {
-		v.booted, v.SMBIOS, v.PendingSMBIOS = time.Now(), cmp.Or(v.PendingSMBIOS, v.SMBIOS), ""
+		v.booted = time.Now()
+		v.SMBIOS, v.PendingSMBIOS = cmp.Or(v.PendingSMBIOS, v.SMBIOS), ""
 	}
 	v.history = append(v.history, sample{at: time.Now(), booted: v.booted, Guest: v.Guest})
 }

@@ -20,7 +20,8 @@ func (c *Cluster) vmOf(r request) (*vm, *failure) {
 	if v := c.guestsKnownTo(r.PathValue("node"))[vmid]; v != nil && v.Host == r.PathValue("node") && !v.Container {
 		return v, nil
 	}
-	return nil, internalError("Configuration file 'nodes/%s/qemu-server/%d.conf' does not exist", r.PathValue("node"), vmid)
+	return nil, internalError("Configuration file 'nodes/%s/qemu-server/%d.conf' does not exist",
+		r.PathValue("node"), vmid)
 }
 
 // nicMAC is in capitals in a config, and in lower case in a guest's answer.
@@ -97,7 +98,8 @@ func (c *Cluster) askGuest(r request, answer func(*vm) any) (any, *failure) {
 		failed.stall = true
 		return nil, failed
 	case v.Agent == AgentRefusing:
-		return object{"result": object{"error": object{"class": "CommandDisabled", "desc": "The command has been disabled"}}}, nil
+		refusal := object{"class": "CommandDisabled", "desc": "The command has been disabled"}
+		return object{"result": object{"error": refusal}}, nil
 	}
 	return object{"result": answer(v)}, nil
 }

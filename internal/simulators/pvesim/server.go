@@ -70,7 +70,8 @@ func (c *Cluster) handler(entry string) http.Handler {
 		})
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		c.respond(w, nil, &failure{status: http.StatusNotImplemented, reason: fmt.Sprintf("Method '%s %s' not implemented", r.Method, r.URL.Path)})
+		reason := fmt.Sprintf("Method '%s %s' not implemented", r.Method, r.URL.Path)
+		c.respond(w, nil, &failure{status: http.StatusNotImplemented, reason: reason})
 	})
 	api := http.StripPrefix("/api2/json", mux)
 
@@ -83,7 +84,8 @@ func (c *Cluster) handler(entry string) http.Handler {
 		case down:
 			panic(http.ErrAbortHandler)
 		case len(r.TransferEncoding) > 0:
-			c.respond(w, nil, &failure{status: http.StatusNotImplemented, reason: "chunked transfer encoding not supported"})
+			const reason = "chunked transfer encoding not supported"
+			c.respond(w, nil, &failure{status: http.StatusNotImplemented, reason: reason})
 		case intercept != nil:
 			intercept(w, r, api)
 		default:
@@ -132,12 +134,13 @@ func (c *Cluster) admit(route route, r *request) (target *host, failed *failure)
 		where, name = "/vms/"+r.PathValue("vmid"), r.PathValue("node")
 	}
 	if route.privilege != "" && !c.may(r.account, where, route.privilege) {
-		return nil, &failure{status: http.StatusForbidden, reason: fmt.Sprintf("Permission check failed (%s, %s)", where, route.privilege)}
+		reason := fmt.Sprintf("Permission check failed (%s, %s)", where, route.privilege)
+		return nil, &failure{status: http.StatusForbidden, reason: reason}
 	}
 	target = c.hosts[name]
 	switch {
 	case target == nil || target.removed:
-		return nil, &failure{status: http.StatusInternalServerError, reason: fmt.Sprintf("hostname lookup '%s' failed", name)}
+		return nil, internalError("hostname lookup '%s' failed", name)
 	case !target.answers():
 		return nil, &failure{status: 595, reason: "No route to host", stall: true, noBody: true}
 	case route.daemon && (entry.daemonDown || target.daemonDown):
@@ -173,7 +176,8 @@ func (c *Cluster) respond(w http.ResponseWriter, data any, failed *failure) {
 		return
 	}
 	defer connection.Close()
-	_, _ = fmt.Fprintf(connection, "HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n%s",
+	_, _ = fmt.Fprintf(connection,
+		"HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n%s",
 		failed.status, failed.reason, contentType, body.Len(), &body)
 }
 
