@@ -16,20 +16,27 @@ import (
 )
 
 // balancer serves LoadBalancer Services, by applying what package plan wants.
-// All that it remembers only saves calls, or is lost without harm.
+// What it remembers between rounds only saves calls, or can be lost without harm.
 type balancer struct {
 	*connection
 	config         plan.Config
 	machinesAtOnce int
-	// zones is nil until the region's are known.
+	// zones is nil until the region's availability zones have been read.
 	zones []string
 	// suspects are the Services whose part of a shared write ARM refused last time.
 	suspects sets.Set[types.UID]
-	// nodes holds the Node that each IP configuration was seen with, and unmarked the
-	// members of pools whose NICs lack our mark. Both go by IDs in lower case.
-	nodes    map[string]string
+	// nodes holds the Node that each IP configuration was seen with, by its ID in lower case.
+	nodes map[string]string
+	// unmarked holds the IP configurations in pools whose NICs lack our tag, in lower case too.
 	unmarked sets.Set[string]
 	writes   core.WriteHistory
+}
+
+func newBalancer(conn *connection, config plan.Config, machinesAtOnce int) *balancer {
+	return &balancer{
+		connection: conn, config: config, machinesAtOnce: machinesAtOnce,
+		nodes: map[string]string{}, writes: core.NewWriteHistory(),
+	}
 }
 
 // round is one call of Balance.
@@ -39,24 +46,22 @@ type round struct {
 	rest      *rest
 	balancers [2]*document[plan.LoadBalancer]
 	security  *document[plan.SecurityGroup]
-	// all holds every Service. Of those, services are the ones that nothing has failed for yet, and held the others.
+	// all holds every Service. Of those, held are set aside because of a failure, and services are the rest.
 	all, services, held []*plan.Service
 	outcomes            map[types.UID]core.Outcome
 	// refused are the next round's suspects.
 	refused sets.Set[types.UID]
 }
 
-// Balance orders its writes so that it can be killed between any two. What is made
-// is tagged or named for its Service from the start, and what leads to a resource
-// goes only after that resource has.
+// Balance orders its writes so that the process can be killed between any two. A resource is
+// tagged or named for its Service from the start, and whatever would lead a later round to it
+// is removed only after the resource itself.
 func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UID]core.Outcome {
-	r := &round{
-		balancer: b, World: plan.World{Config: b.config, Cluster: demand.ClusterName, Owner: demand.Owner, Members: demand.Members},
-		outcomes: map[types.UID]core.Outcome{}, refused: sets.New[types.UID](),
-	}
+	world := plan.World{Config: b.config, Cluster: demand.ClusterName, Owner: demand.Owner, Members: demand.Members}
+	r := &round{balancer: b, World: world, outcomes: map[types.UID]core.Outcome{}, refused: sets.New[types.UID]()}
 	defer func() { b.suspects = r.refused }()
 	r.take(demand)
-	// A cluster with no such Service needs no permission for any of this.
+	// A cluster without LoadBalancer Services makes no call here, and so needs no rights for them.
 	if len(r.all) == 0 {
 		return nil
 	}
@@ -70,8 +75,8 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 	r.readPublicIPs(ctx)
 	r.validate()
 	r.claimPublicIPs(ctx)
-	// What has an address is secured before its rules change: no port may go live under
-	// an older, wider rule, and a frontend that is gone no longer shows its address.
+	// A Service that has an address gets its security rules before its load balancing rules change. Otherwise a
+	// port could go live under an older, wider rule, and a deleted frontend would no longer show its address.
 	r.syncSecurityGroup(ctx, slices.DeleteFunc(slices.Clone(r.services), func(s *plan.Service) bool {
 		_, complete := r.Addresses(s)
 		return !complete
@@ -114,11 +119,11 @@ func (r *round) take(demand core.Demand) {
 }
 
 func (r *round) read(ctx context.Context) error {
-	clients, err := r.clients(ctx)
+	arm, err := r.client(ctx)
 	if err != nil {
 		return explain(err)
 	}
-	r.rest = new(*clients.rest)
+	r.rest = new(*arm)
 	r.rest.observer = newObserver(r.writes)
 	for side := range r.balancers {
 		if r.balancers[side], err = read[plan.LoadBalancer](ctx, r.rest, r.BalancerID(plan.Side(side))); err != nil {
@@ -138,7 +143,8 @@ func (r *round) read(ctx context.Context) error {
 func (r *round) hold(s *plan.Service, err error) {
 	if err != nil && slices.Contains(r.services, s) {
 		if s.PrivateLink != "" && isRefusal(err) {
-			err = fmt.Errorf("%w; its Private Link service %q keeps the frontend in use, and hyperccm does not manage that, so delete it in Azure", err, s.PrivateLink)
+			err = fmt.Errorf("%w; its Private Link service %q keeps the frontend in use, "+
+				"and hyperccm does not manage that, so delete it in Azure", err, s.PrivateLink)
 		}
 		r.dropService(s, core.Outcome{Err: err})
 	}
@@ -180,16 +186,22 @@ func (r *round) validate() {
 	}
 	for _, s := range r.services {
 		if note := r.NoteFirst(s); note != "" {
-			r.dropService(s, core.Outcome{Balance: core.Balance{Annotations: map[string]string{plan.GroupsAnnotation: note}, Pending: "Its public IP is about to be made."}})
+			r.dropService(s, core.Outcome{Balance: core.Balance{
+				Annotations: map[string]string{plan.GroupsAnnotation: note},
+				Pending:     "Its public IP is about to be made.",
+			}})
 		}
 	}
 }
 
-// share has the Services share one write. If that fails, each gets its own, so that a
-// value which ARM refuses costs only its own Service, and one with no change is not blamed.
-// After a refusal, relent may make a Service ask for less, and reports whether it did.
-func (r *round) share(services []*plan.Service, fallBack func(*plan.Service, error) bool, write func([]*plan.Service) error) {
-	accepted := slices.DeleteFunc(slices.Clone(services), func(s *plan.Service) bool { return r.suspects.Has(s.UID) || r.refused.Has(s.UID) })
+// share makes one write for all the Services. If that fails, it writes for one after another, so that
+// a value which ARM refuses costs only its own Service, and a Service with no change is not blamed.
+// After a refusal, fallBack may make the Service ask for less, and reports whether it did.
+func (r *round) share(
+	services []*plan.Service, fallBack func(*plan.Service, error) bool, write func([]*plan.Service) error,
+) {
+	isSuspect := func(s *plan.Service) bool { return r.suspects.Has(s.UID) || r.refused.Has(s.UID) }
+	accepted := slices.DeleteFunc(slices.Clone(services), isSuspect)
 	if write(accepted) != nil {
 		accepted = nil
 	}
@@ -221,14 +233,15 @@ func (r *round) balance(ctx context.Context, side plan.Side) {
 		if err := r.emptyPools(ctx, side, r.Balancer(side, services).Retired); err != nil {
 			return err
 		}
-		return lb.update(ctx, func(present plan.Resource[plan.LoadBalancer]) (plan.Resource[plan.LoadBalancer], bool, error) {
+		return lb.update(ctx, func(present loadBalancer) (loadBalancer, bool, error) {
 			r.Balancers[side] = present
 			planned := r.Balancer(side, services)
 			for s, err := range planned.Refused {
 				r.hold(s, err)
 			}
-			// One that has failed is written again only for the sake of a Service on it.
-			lb.failed = lb.failed && slices.ContainsFunc(services, func(s *plan.Service) bool { return !s.Leaving && s.Side == side })
+			// A load balancer that has failed is written again only for the sake of a Service on it.
+			isOnIt := func(s *plan.Service) bool { return !s.Leaving && s.Side == side }
+			lb.failed = lb.failed && slices.ContainsFunc(services, isOnIt)
 			return planned.Wanted, planned.Unwanted, nil
 		})
 	})
@@ -247,19 +260,20 @@ func (r *round) syncSecurityGroup(ctx context.Context, services []*plan.Service)
 	}
 	dropTags := func(s *plan.Service, refusal error) bool { return s.DropNewTags(r.security.Properties, refusal) }
 	r.share(services, dropTags, func(services []*plan.Service) error {
-		return r.security.update(ctx, func(present plan.Resource[plan.SecurityGroup]) (plan.Resource[plan.SecurityGroup], bool, error) {
+		return r.security.update(ctx, func(present securityGroup) (securityGroup, bool, error) {
 			if present.Exists() {
 				wanted, err := r.Security(present, services)
 				return wanted, false, err
 			} else if slices.ContainsFunc(services, (*plan.Service).NeedsSecurityRules) {
-				return present, false, withResource(r.SecurityGroup, plainError("it does not exist; check securityGroupName and securityGroupResourceGroup"))
+				const missing plainError = "it does not exist; check securityGroupName and securityGroupResourceGroup"
+				return present, false, withResource(r.SecurityGroup, missing)
 			}
 			return present, false, nil
 		})
 	})
 }
 
-// readSecurityGroup reads it once in a round.
+// readSecurityGroup reads the security group, unless this round has already.
 func (r *round) readSecurityGroup(ctx context.Context) error {
 	if r.security != nil {
 		return nil
@@ -275,16 +289,18 @@ func (r *round) outcomeOf(s *plan.Service, pool poolStatus) core.Outcome {
 	if s.Leaving {
 		return core.Outcome{}
 	}
-	balance := core.Balance{
-		Annotations: map[string]string{plan.GroupsAnnotation: r.GroupsNote(s)},
-		Warning:     strings.Join(slices.Concat(s.Warnings, r.rest.observer.warnings()), " "),
-		Object:      describeID(r.BalancerID(s.Side)),
-	}
+	warnings := slices.Concat(s.Warnings, r.rest.observer.warnings())
 	if pool.err != nil {
-		balance.Warning = strings.TrimSpace(fmt.Sprintf("%s Not every Node is in the backend pool: %v", balance.Warning, pool.err))
+		warnings = append(warnings, "Not every Node is in the backend pool: "+pool.err.Error())
 	}
 	if pool.empty {
-		balance.Warning = strings.TrimSpace(balance.Warning + " No Node can be put into the backend pool, so no traffic arrives; `hyperccm nodes` shows whether their VMs are known.")
+		warnings = append(warnings, "No Node can be put into the backend pool, so no traffic arrives; "+
+			"`hyperccm nodes` shows whether their VMs are known.")
+	}
+	balance := core.Balance{
+		Annotations: map[string]string{plan.GroupsAnnotation: r.GroupsNote(s)},
+		Warning:     strings.Join(warnings, " "),
+		Object:      describeID(r.BalancerID(s.Side)),
 	}
 	if pool.unfinished {
 		balance.Pending = "Nodes are still being added to the backend pool, or taken out."
@@ -299,7 +315,8 @@ func (r *round) outcomeOf(s *plan.Service, pool poolStatus) core.Outcome {
 	}
 	balance.Status = &v1.LoadBalancerStatus{}
 	for _, address := range append(addresses, s.Additional...) {
-		balance.Status.Ingress = append(balance.Status.Ingress, v1.LoadBalancerIngress{IP: address.String(), IPMode: new(v1.LoadBalancerIPModeVIP)})
+		ingress := v1.LoadBalancerIngress{IP: address.String(), IPMode: new(v1.LoadBalancerIPModeVIP)}
+		balance.Status.Ingress = append(balance.Status.Ingress, ingress)
 	}
 	return core.Outcome{Balance: balance}
 }

@@ -38,9 +38,12 @@ type site struct {
 
 func newSite(t *testing.T, options armsim.Options, keys string) *site {
 	l := newLab(t, options)
-	require.NoError(t, l.Put(armsim.NetworkID(group, "virtualNetworks", "vnet"), `{"location": "westeurope", "properties": {"subnets": [{"name": "nodes", "properties": {"addressPrefix": "10.1.0.0/24"}}]}}`))
-	require.NoError(t, l.Put(armsim.NetworkID(group, "networkSecurityGroups", "nsg"), `{"location": "westeurope", "properties": {}}`))
-	backend, _, err := open(minimal("resourceManagerEndpoint: "+l.URL()+"\nlocation: westeurope\nvnetName: vnet\nsubnetName: nodes\nsecurityGroupName: nsg\n"+withSecret+"\n"+keys), l.Transport())
+	require.NoError(t, l.Put(armsim.NetworkID(group, "virtualNetworks", "vnet"), `{"location": "westeurope",
+		"properties": {"subnets": [{"name": "nodes", "properties": {"addressPrefix": "10.1.0.0/24"}}]}}`))
+	securityGroupID := armsim.NetworkID(group, "networkSecurityGroups", "nsg")
+	require.NoError(t, l.Put(securityGroupID, `{"location": "westeurope", "properties": {}}`))
+	keys = "location: westeurope\nvnetName: vnet\nsubnetName: nodes\nsecurityGroupName: nsg\n" + keys
+	backend, _, err := open(minimal("resourceManagerEndpoint: "+l.URL()+"\n"+withSecret+"\n"+keys), l.Transport())
 	require.NoError(t, err)
 	l.driver = backend.Driver.(*driver)
 	l.driver.sleep = func(ctx context.Context, d time.Duration) error {
@@ -51,13 +54,19 @@ func newSite(t *testing.T, options armsim.Options, keys string) *site {
 }
 
 func (s *site) addVM(kind armsim.Kind, ip string) string {
-	return s.Seed(armsim.VM{Kind: kind, Group: group, Set: "set", Name: "vm-" + ip, Zone: "1", NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: ip}}}}})
+	return s.Seed(armsim.VM{Kind: kind, Group: group, Set: "set", Name: "vm-" + ip, Zone: "1", NICs: oneNIC(ip, "")})
 }
 
 func newService(number int) *v1.Service {
 	return &v1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: fmt.Sprint("web-", number), UID: types.UID(strings.Repeat(fmt.Sprint(number), 32))},
-		Spec:       v1.ServiceSpec{IPFamilies: []v1.IPFamily{v1.IPv4Protocol}, Ports: []v1.ServicePort{{Protocol: v1.ProtocolTCP, Port: 80, NodePort: int32(30000 + number)}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "ns", Name: fmt.Sprint("web-", number),
+			UID: types.UID(strings.Repeat(fmt.Sprint(number), 32)),
+		},
+		Spec: v1.ServiceSpec{
+			IPFamilies: []v1.IPFamily{v1.IPv4Protocol},
+			Ports:      []v1.ServicePort{{Protocol: v1.ProtocolTCP, Port: 80, NodePort: int32(30000 + number)}},
+		},
 	}
 }
 
@@ -66,7 +75,9 @@ func (s *site) balance(services ...*v1.Service) (outcomes []core.Outcome) {
 	demand := core.Demand{ClusterName: "c", Services: services}
 	vms, _ := s.list() // A list that fails in part still gives VMs.
 	for _, vm := range vms {
-		demand.Members = append(demand.Members, core.Member{Name: vm.Name, VM: &vm, IPs: []netip.Addr{vm.Addresses[0].IP}, Excluded: s.excluded})
+		demand.Members = append(demand.Members, core.Member{
+			Name: vm.Name, VM: &vm, IPs: []netip.Addr{vm.Addresses[0].IP}, Excluded: s.excluded,
+		})
 	}
 	all := s.balancer.Balance(s.t.Context(), demand)
 	for _, service := range services {
@@ -91,7 +102,8 @@ func TestAFailedPublicIPIsWrittenAgain(t *testing.T) {
 	s.serve(first)
 	before := first.Status.LoadBalancer
 	s.MarkFailed(armsim.NetworkID(group, "publicIPAddresses", s.Names(group, "publicIPAddresses")[0]))
-	assert.ErrorContains(t, s.balance(second)[0].Err, "is not in Succeeded state", "one that is not ours to mend is reported in ARM's words")
+	assert.ErrorContains(t, s.balance(second)[0].Err, "is not in Succeeded state",
+		"one that is not ours to mend is reported in ARM's words")
 	s.serve(first, second)
 	assert.Equal(t, before, first.Status.LoadBalancer)
 }
@@ -151,7 +163,8 @@ func TestAWriteThatEndsBadlyThroughNoFaultOfItsOwnIsRepeated(t *testing.T) {
 
 func TestAValueThatFailsLateIsTakenOutAgain(t *testing.T) {
 	s := newSite(t, armsim.Options{}, "")
-	good, bad, later := newService(1), newService(2), newService(3)
+	good, later := newService(1), newService(3)
+	bad := newService(2)
 	s.serve(good)
 	s.Intercept(func(w http.ResponseWriter, r *http.Request, arm http.Handler) {
 		body, _ := io.ReadAll(r.Body)
@@ -186,7 +199,9 @@ func TestStandaloneVMsAreServedByARoleThatCannotListScaleSets(t *testing.T) {
 	s.serve(newService(1))
 	assert.Equal(t, []string{"10.1.0.10"}, s.Members(publicPool))
 
-	unknown := s.balancer.Balance(t.Context(), core.Demand{ClusterName: "other", Services: []*v1.Service{newService(2)}, Members: []core.Member{{Name: "unseen"}}})
+	unknown := s.balancer.Balance(t.Context(), core.Demand{
+		ClusterName: "other", Services: []*v1.Service{newService(2)}, Members: []core.Member{{Name: "unseen"}},
+	})
 	assert.Contains(t, unknown[newService(2).UID].Warning, "No Node can be put into the backend pool")
 }
 
@@ -195,11 +210,13 @@ func TestMachinesThatCannotJoinAreSkipped(t *testing.T) {
 	taken, _ := s.addVM(armsim.Standalone, "10.1.0.10"), s.addVM(armsim.Uniform, "10.1.0.11")
 	s.SetPower(s.addVM(armsim.Uniform, "10.1.0.12"), "deallocated")
 	s.Edit(s.addVM(armsim.Uniform, "10.1.0.13"), func(vm *armsim.VM) { vm.Provisioning = "Deleting" })
-	require.NoError(t, s.balancer.Balance(t.Context(), core.Demand{ClusterName: "other", Services: []*v1.Service{newService(2)}})[newService(2).UID].Err)
+	another := core.Demand{ClusterName: "other", Services: []*v1.Service{newService(2)}}
+	require.NoError(t, s.balancer.Balance(t.Context(), another)[newService(2).UID].Err)
 	require.NoError(t, s.Join(taken, armsim.NetworkID(group, "loadBalancers", "other")+"/backendAddressPools/other"))
 	s.serve(newService(1))
 	assert.Equal(t, []string{"10.1.0.11"}, s.Members(publicPool))
-	assert.False(t, slices.ContainsFunc(s.Writes(), func(w armsim.Write) bool { return w.Code != "" }), "%+v", s.Writes())
+	isRefused := func(w armsim.Write) bool { return w.Code != "" }
+	assert.False(t, slices.ContainsFunc(s.Writes(), isRefused), "%+v", s.Writes())
 }
 
 func TestAPoolKeepsItsNodesWhenAllAreExcluded(t *testing.T) {
@@ -232,7 +249,8 @@ func TestTheModelOfAFlexSetJoinsThePool(t *testing.T) {
 	s.serve(web)
 	s.addVM(armsim.Flex, "10.1.0.11")
 	assert.Equal(t, []string{"10.1.0.10", "10.1.0.11"}, s.Members(publicPool), "a new VM starts in the pool")
-	require.NoError(t, s.balancer.Balance(t.Context(), core.Demand{ClusterName: "c", Leaving: []*v1.Service{web}})[web.UID].Err)
+	outcomes := s.balancer.Balance(t.Context(), core.Demand{ClusterName: "c", Leaving: []*v1.Service{web}})
+	require.NoError(t, outcomes[web.UID].Err)
 	assert.Empty(t, s.Names(group, "loadBalancers"))
 }
 

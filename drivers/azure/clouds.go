@@ -27,27 +27,34 @@ type cloudSettings struct {
 
 type apiVersions struct{ vms, sets, network string }
 
-// versions are no newer than those that cloud-provider-azure sends to the same cloud, and so are known to be served there.
+// versions returns the API versions to send. The defaults are no newer than those that
+// cloud-provider-azure sends to the same cloud, and so are known to be served there.
 func (s cloudSettings) versions() apiVersions {
 	usual := apiVersions{vms: "2025-04-01", sets: "2025-04-01", network: "2025-03-01"}
 	if s.isLimitedStack() {
 		usual = apiVersions{vms: "2017-12-01", sets: "2019-07-01", network: "2018-11-01"}
 	}
-	return apiVersions{vms: cmp.Or(s.ComputeAPIVersion, usual.vms), sets: cmp.Or(s.ComputeAPIVersion, usual.sets), network: cmp.Or(s.NetworkAPIVersion, usual.network)}
+	return apiVersions{
+		vms:     cmp.Or(s.ComputeAPIVersion, usual.vms),
+		sets:    cmp.Or(s.ComputeAPIVersion, usual.sets),
+		network: cmp.Or(s.NetworkAPIVersion, usual.network),
+	}
 }
 
 // isLimitedStack is true for an Azure Stack Hub, with its old API versions and no zones.
 func (s cloudSettings) isLimitedStack() bool { return s.isStack() && !s.DisableAzureStackCloud }
 
-// endpoints is where one cloud is.
+// endpoints are the URLs of one cloud, and the audience of its tokens.
 type endpoints struct{ login, manager, audience string }
 
 var (
-	public, china, government = endpointsOf(cloud.AzurePublic), endpointsOf(cloud.AzureChina), endpointsOf(cloud.AzureGovernment)
+	public     = endpointsOf(cloud.AzurePublic)
+	government = endpointsOf(cloud.AzureGovernment)
 
 	knownClouds = map[string]endpoints{
-		"": public, "azurepubliccloud": public, "azurecloud": public, "azurechinacloud": china,
+		"": public, "azurepubliccloud": public, "azurecloud": public,
 		"azureusgovernment": government, "azureusgovernmentcloud": government,
+		"azurechinacloud": endpointsOf(cloud.AzureChina),
 	}
 )
 
@@ -59,7 +66,9 @@ func endpointsOf(known cloud.Configuration) endpoints {
 func (e endpoints) configuration() cloud.Configuration {
 	return cloud.Configuration{
 		ActiveDirectoryAuthorityHost: e.login,
-		Services:                     map[cloud.ServiceName]cloud.ServiceConfiguration{cloud.ResourceManager: {Endpoint: e.manager, Audience: e.audience}},
+		Services: map[cloud.ServiceName]cloud.ServiceConfiguration{
+			cloud.ResourceManager: {Endpoint: e.manager, Audience: e.audience},
+		},
 	}
 }
 
@@ -67,7 +76,8 @@ func (e endpoints) valid() bool { return isURL(e.manager) && isURL(e.login) && e
 
 func isURL(text string) bool {
 	parsed, err := url.Parse(text)
-	return err == nil && parsed.Host != "" && parsed.User == nil && (parsed.Scheme == "https" || parsed.Scheme == "http")
+	return err == nil && parsed.Host != "" && parsed.User == nil &&
+		(parsed.Scheme == "https" || parsed.Scheme == "http")
 }
 
 // resolver finds a cloud's endpoints, which may take a call.
@@ -75,8 +85,8 @@ type resolver func(context.Context, *http.Client) (endpoints, error)
 
 func (s cloudSettings) isStack() bool { return strings.EqualFold(s.Cloud, "AzureStackCloud") }
 
-// resolver also returns the URL of the resource manager that the cloud-config leads to. It never
-// falls back on the public cloud, which would send it credentials that were meant for another.
+// resolver returns how to find the cloud, and the URL of its resource manager. It never falls back
+// on the public cloud, which would be sent credentials that were meant for another.
 func (s cloudSettings) resolver(file *config.File) (_ resolver, manager string) {
 	found, known := knownClouds[strings.ToLower(strings.TrimSpace(s.Cloud))]
 	switch environment := file.Getenv("AZURE_ENVIRONMENT_FILEPATH"); {
@@ -94,7 +104,8 @@ func (s cloudSettings) resolver(file *config.File) (_ resolver, manager string) 
 	case s.isStack():
 		file.Errorf("cloud", "AzureStackCloud needs resourceManagerEndpoint, or a file in AZURE_ENVIRONMENT_FILEPATH")
 	case !known:
-		file.Errorf("cloud", "no such cloud; write AzurePublicCloud, AzureChinaCloud, AzureUSGovernmentCloud or AzureStackCloud")
+		file.Errorf("cloud",
+			"no such cloud; write AzurePublicCloud, AzureChinaCloud, AzureUSGovernmentCloud or AzureStackCloud")
 	}
 	return func(context.Context, *http.Client) (endpoints, error) { return found, nil }, found.manager
 }
@@ -115,9 +126,14 @@ func readEnvironment(file *config.File, path string) (endpoints, error) {
 	}
 	var environment struct{ ResourceManagerEndpoint, TokenAudience, ActiveDirectoryEndpoint string }
 	err = json.Unmarshal([]byte(cloudconfig.Text(data)), &environment)
-	found := endpoints{login: environment.ActiveDirectoryEndpoint, manager: environment.ResourceManagerEndpoint, audience: environment.TokenAudience}
+	found := endpoints{
+		login:    environment.ActiveDirectoryEndpoint,
+		manager:  environment.ResourceManagerEndpoint,
+		audience: environment.TokenAudience,
+	}
 	if err != nil || !found.valid() {
-		return endpoints{}, errors.New("it must be JSON with resourceManagerEndpoint, tokenAudience and activeDirectoryEndpoint")
+		return endpoints{}, errors.New(
+			"it must be JSON with resourceManagerEndpoint, tokenAudience and activeDirectoryEndpoint")
 	}
 	return found, nil
 }
@@ -126,7 +142,8 @@ func readEnvironment(file *config.File, path string) (endpoints, error) {
 // one that is named or else for itself.
 func (s cloudSettings) discover(ctx context.Context, client *http.Client) (endpoints, error) {
 	base := strings.TrimRight(s.ResourceManagerEndpoint, "/")
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, base+"/metadata/endpoints?api-version=2019-05-01", nil)
+	address := base + "/metadata/endpoints?api-version=2019-05-01"
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return endpoints{}, explain(err)
 	}
@@ -143,18 +160,21 @@ func (s cloudSettings) discover(ctx context.Context, client *http.Client) (endpo
 		}
 	}
 	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&clouds) != nil {
-		return endpoints{}, fmt.Errorf("resourceManagerEndpoint gives no list of clouds (%d); check that URL", response.StatusCode)
+		return endpoints{}, fmt.Errorf("resourceManagerEndpoint gives no list of clouds (%d); check that URL",
+			response.StatusCode)
 	}
 
 	var found endpoints
 	for _, c := range clouds {
 		named := strings.EqualFold(c.Name, s.Cloud)
-		if itself := strings.EqualFold(strings.TrimRight(c.ResourceManager, "/"), base); len(c.Authentication.Audiences) > 0 && (named || itself && !found.valid()) {
-			found = endpoints{login: c.Authentication.LoginEndpoint, manager: c.ResourceManager, audience: c.Authentication.Audiences[0]}
+		itself := strings.EqualFold(strings.TrimRight(c.ResourceManager, "/"), base)
+		if login := c.Authentication; len(login.Audiences) > 0 && (named || itself && !found.valid()) {
+			found = endpoints{login: login.LoginEndpoint, manager: c.ResourceManager, audience: login.Audiences[0]}
 		}
 	}
 	if !found.valid() {
-		return endpoints{}, errors.New("resourceManagerEndpoint describes neither itself nor a cloud of the name in `cloud`; check both")
+		return endpoints{}, errors.New(
+			"resourceManagerEndpoint describes neither itself nor a cloud of the name in `cloud`; check both")
 	}
 	return found, nil
 }

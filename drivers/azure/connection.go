@@ -13,7 +13,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
@@ -21,14 +20,7 @@ import (
 
 const callTimeout = 30 * time.Second
 
-// clients are the SDK's, for one subscription.
-type clients struct {
-	vms  *armcompute.VirtualMachinesClient
-	sets *armcompute.VirtualMachineScaleSetsClient
-	rest *rest
-}
-
-// connection makes the clients at their first use, as finding the cloud may take a call.
+// connection makes the client at its first use, as finding the cloud may take a call.
 type connection struct {
 	subscription string
 	resolve      resolver
@@ -42,10 +34,10 @@ type connection struct {
 
 	mu            sync.Mutex
 	newCredential credentialMaker
-	made          *clients
+	made          *rest
 }
 
-func newConnection(subscription string, resolve resolver, newCredential credentialMaker, versions apiVersions, rates rateSettings, instrument core.Instrument) *connection {
+func newHTTPClient(instrument core.Instrument) *http.Client {
 	transport := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
@@ -53,13 +45,11 @@ func newConnection(subscription string, resolve resolver, newCredential credenti
 		MaxIdleConnsPerHost: 16,
 		IdleConnTimeout:     90 * time.Second,
 	}
-	return &connection{
-		subscription: subscription, resolve: resolve, newCredential: newCredential, versions: versions, quota: newQuota(), rateLimits: newRateLimits(rates), sleep: sleep,
-		http: &http.Client{Transport: limit.Bodies(instrument(transport), func(*http.Request) int64 { return limit.Answer }), Timeout: callTimeout},
-	}
+	answerLimit := func(*http.Request) int64 { return limit.Answer }
+	return &http.Client{Transport: limit.Bodies(instrument(transport), answerLimit), Timeout: callTimeout}
 }
 
-func (c *connection) clients(ctx context.Context) (*clients, error) {
+func (c *connection) client(ctx context.Context) (*rest, error) {
 	c.mu.Lock()
 	made := c.made
 	c.mu.Unlock()
@@ -75,25 +65,31 @@ func (c *connection) clients(ctx context.Context) (*clients, error) {
 	defer c.mu.Unlock()
 	if c.made == nil {
 		if c.made, err = c.connect(where); err != nil {
-			return nil, errors.New("the credentials cannot be set up; check that the login endpoint is https, and that a certificate's key is RSA")
+			return nil, errors.New("the credentials cannot be set up; " +
+				"check that the login endpoint is https, and that a certificate's key is RSA")
 		}
 	}
 	return c.made, nil
 }
 
-// rotate has the next call make its clients with another connection's credentials.
+// rotate makes the next call use the credentials of another connection.
 func (c *connection) rotate(from *connection) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.newCredential, c.made = from.newCredential, nil
 }
 
-func (c *connection) connect(where endpoints) (*clients, error) {
+func (c *connection) connect(where endpoints) (*rest, error) {
 	base := azcore.ClientOptions{
 		Cloud:     where.configuration(),
 		Transport: c.http,
-		// 429 is not retried here: the quota policy has calls share that wait.
-		Retry: policy.RetryOptions{MaxRetries: 1, RetryDelay: 200 * time.Millisecond, MaxRetryDelay: 2 * time.Second, StatusCodes: []int{408, 500, 502, 503, 504}},
+		// A 429 is not retried here, because the quota policy makes all calls share that wait.
+		Retry: policy.RetryOptions{
+			MaxRetries:    1,
+			RetryDelay:    200 * time.Millisecond,
+			MaxRetryDelay: 2 * time.Second,
+			StatusCodes:   []int{408, 500, 502, 503, 504},
+		},
 	}
 	credential, err := c.newCredential(base)
 	if err != nil {
@@ -106,31 +102,22 @@ func (c *connection) connect(where endpoints) (*clients, error) {
 	base.PerCallPolicies = []policy.Policy{sameHost(manager.Host)}
 	base.PerRetryPolicies = []policy.Policy{c.rateLimits, c.quota}
 	base.InsecureAllowCredentialWithHTTP = manager.Scheme == "http"
-	options := func(version string) *arm.ClientOptions {
-		options := &arm.ClientOptions{ClientOptions: base, DisableRPRegistration: true}
-		options.APIVersion = version
-		return options
-	}
-
-	var made clients
-	var errs [3]error
-	credential = explainedCredential{credential}
-	made.vms, errs[0] = armcompute.NewVirtualMachinesClient(c.subscription, credential, options(c.versions.vms))
-	made.sets, errs[1] = armcompute.NewVirtualMachineScaleSetsClient(c.subscription, credential, options(c.versions.sets))
-	made.rest = &rest{versions: c.versions, sleep: c.sleep}
-	made.rest.client, errs[2] = arm.NewClient("hyperccm", "v1.0.0", credential, options(""))
-	if err := errors.Join(errs[:]...); err != nil {
+	options := &arm.ClientOptions{ClientOptions: base, DisableRPRegistration: true}
+	client, err := arm.NewClient("hyperccm", "v1.0.0", explainedCredential{credential}, options)
+	if err != nil {
 		return nil, err
 	}
-	return &made, nil
+	return &rest{client: client, versions: c.versions, sleep: c.sleep}, nil
 }
 
 // sameHost keeps a list's nextLink from taking the token elsewhere.
 type sameHost string
 
 func (host sameHost) Do(request *policy.Request) (*http.Response, error) {
-	if !strings.EqualFold(strings.TrimSuffix(request.Raw().URL.Host, ":443"), strings.TrimSuffix(string(host), ":443")) {
-		return nil, plainError("a list's next page is on another host than the resource manager; check any proxy between")
+	asked := strings.TrimSuffix(request.Raw().URL.Host, ":443")
+	if !strings.EqualFold(asked, strings.TrimSuffix(string(host), ":443")) {
+		return nil, plainError("a list's next page is on another host than the resource manager; " +
+			"check any proxy between")
 	}
 	return request.Next()
 }

@@ -27,24 +27,35 @@ type document[P any] struct {
 	plan.Resource[P]
 	rest *rest
 	id   string
-	// whole is its JSON, with all that Resource leaves out.
+	// whole is the resource's JSON, with all that Resource leaves out.
 	whole []byte
-	// failed says that its last operation did, so that it is not as it claims to be.
+	// failed says that the resource's last operation failed, so it may not be as its JSON claims.
 	failed bool
-	// broken is a failure that no other write would escape. Every change gets it.
+	// broken is a failure that any further write would meet too. update returns it in place of writing.
 	broken error
 }
+
+// A planner returns what a resource should become, or that it is to be deleted.
+type planner[P any] func(present plan.Resource[P]) (wanted plan.Resource[P], remove bool, err error)
+
+// These are the resources that the driver writes.
+type (
+	loadBalancer  = plan.Resource[plan.LoadBalancer]
+	securityGroup = plan.Resource[plan.SecurityGroup]
+	address       = plan.Resource[plan.PublicIP]
+	routeTable    = plan.Resource[plan.RouteTable]
+)
 
 func read[P any](ctx context.Context, r *rest, id string) (*document[P], error) {
 	d := &document[P]{rest: r, id: id}
 	return d, d.reload(ctx)
 }
 
-// reload waits out a running operation, such as one of ours from before a restart.
-// A machine may be updating for as long as it boots, and is not waited for.
+// reload reads the resource again. It waits out a running operation, such as one of ours from before
+// a restart. It does not wait for a machine, which may be updating for as long as it boots.
 func (d *document[P]) reload(ctx context.Context) error {
 	var failure error
-	waited := wait.PollUntilContextTimeout(ctx, pollPause, operationTimeout, true, func(ctx context.Context) (bool, error) {
+	isSettled := func(ctx context.Context) (bool, error) {
 		var state string
 		whole, err := d.rest.get(ctx, d.id)
 		failure = err
@@ -52,33 +63,37 @@ func (d *document[P]) reload(ctx context.Context) error {
 			state, failure = d.take(whole)
 		}
 		return isCompute(d.id) || state != "Updating" && state != plan.Deleting, nil
-	})
+	}
+	waited := wait.PollUntilContextTimeout(ctx, pollPause, operationTimeout, true, isSettled)
 	if failure == nil && waited != nil {
 		failure = errContended
 	}
 	return withResource(d.id, failure)
 }
 
-// take makes an answer the document, and returns its provisioning state.
+// take stores an answer as the document, and returns the resource's provisioning state.
 func (d *document[P]) take(whole []byte) (string, error) {
 	var state plan.Resource[struct{ ProvisioningState string }]
-	d.Resource, d.whole, d.failed = plan.Resource[P]{ID: d.id}, whole, false
+	d.Resource = plan.Resource[P]{ID: d.id}
+	d.whole, d.failed = whole, false
 	if whole == nil {
 		return "", nil
 	}
-	if json.Unmarshal(whole, &d.Resource) != nil || json.Unmarshal(whole, &state) != nil || !strings.EqualFold(state.ID, d.id) {
+	decoded := json.Unmarshal(whole, &d.Resource) == nil && json.Unmarshal(whole, &state) == nil
+	if !decoded || !strings.EqualFold(state.ID, d.id) {
 		return "", errNotARM
 	}
 	if !d.Exists() {
-		return "", plainError("it has no ETag, without which no update is safe; raise computeAPIVersion or networkAPIVersion")
+		return "", plainError("it has no ETag, without which no update is safe; " +
+			"raise computeAPIVersion or networkAPIVersion")
 	}
 	d.failed = state.Properties.ProvisioningState == plan.Failed && !isCompute(d.id)
 	return state.Properties.ProvisioningState, nil
 }
 
-// update makes the resource what change makes of it, or deletes it. It writes nothing
-// if that is no change. If another writer came first, change is asked again.
-func (d *document[P]) update(ctx context.Context, change func(plan.Resource[P]) (wanted plan.Resource[P], remove bool, err error)) error {
+// update writes or deletes the resource as change says, and sends nothing if it is so already.
+// If another writer came first, it reads the resource again and asks change again.
+func (d *document[P]) update(ctx context.Context, change planner[P]) error {
 	var lost error
 	for try := range mostTries {
 		wanted, remove, err := change(d.Resource)
@@ -87,7 +102,8 @@ func (d *document[P]) update(ctx context.Context, change func(plan.Resource[P]) 
 		}
 		before, _ := json.Marshal(d.Resource) // These types always encode.
 		after, _ := json.Marshal(wanted)
-		if remove && !d.Exists() || !remove && !d.failed && bytes.Equal(before, after) {
+		isUpToDate := !d.failed && bytes.Equal(before, after)
+		if remove && !d.Exists() || !remove && isUpToDate {
 			return nil
 		} else if d.broken != nil {
 			return d.broken

@@ -26,9 +26,8 @@ const errNotARM plainError = "the answer is not that of Azure Resource Manager; 
 type driver struct {
 	*connection
 	// server names the resource manager.
-	server       string
-	subscription string
-	// home is the configured resource group.
+	server string
+	// home is the scope of the configured resource group.
 	home core.Scope
 	// zoneless says that the cloud has fault domains only.
 	zoneless bool
@@ -43,7 +42,7 @@ var (
 	_ core.VIPReporter  = (*driver)(nil)
 )
 
-// Traits leaves a little of the 12 reads a minute that ARM allows for one VM.
+// Traits paces the reads of one VM a little below the 12 a minute that ARM allows.
 func (d *driver) Traits() core.Traits {
 	return core.Traits{
 		ScopeKind: "resource group", OpenScopes: true, ScopePrefix: d.subscription + "/", CallPause: 6 * time.Second,
@@ -55,15 +54,16 @@ func (d *driver) Scopes() []core.Scope { return []core.Scope{d.home} }
 
 func (d *driver) VIPAnnotation() string { return kubevip.Addresses }
 
-// Servers tells clouds apart, as a subscription's ID is unique only within one.
+// Servers names the cloud, because a subscription's ID is unique only within one.
 func (d *driver) Servers(core.Scope) []string { return []string{d.server} }
 
-// parsed maps providerIDs to their Refs. The core parses each Node's for every decision, and
-// the SDK's parser is slow. There is room for twice the Nodes that Kubernetes supports.
+// parsed caches the Refs of providerIDs, because the core parses a Node's for every decision.
+// It has room for twice the Nodes that Kubernetes supports.
 var parsed = lru.New(10_000)
 
 func (d *driver) Parse(providerID string) (core.Ref, bool) {
-	if len(providerID) < len(providerIDPrefix) || !strings.EqualFold(providerID[:len(providerIDPrefix)], providerIDPrefix) {
+	prefix := providerID[:min(len(providerID), len(providerIDPrefix))]
+	if !strings.EqualFold(prefix, providerIDPrefix) {
 		return core.Ref{}, false
 	}
 	if cached, found := parsed.Get(providerID); found {
@@ -79,19 +79,19 @@ func (d *driver) Parse(providerID string) (core.Ref, bool) {
 
 // Locate reads the label of a Node whose VM is in another group.
 func (d *driver) Locate(_ string, labels, _ map[string]string) core.Clue {
-	if group := labels[plan.GroupLabel]; validName.MatchString(group) {
+	if group := labels[plan.GroupLabel]; plan.ValidName(group) {
 		return core.Clue{Ref: core.Ref{Scope: scopeOf(d.subscription, group)}}
 	}
 	return core.Clue{}
 }
 
-// reach returns the clients for a scope, and its group.
-func (d *driver) reach(ctx context.Context, scope core.Scope) (*clients, string, error) {
+// reach returns the client for a scope, and the name of its resource group.
+func (d *driver) reach(ctx context.Context, scope core.Scope) (*rest, string, error) {
 	subscription, group, _ := strings.Cut(string(scope), "/")
 	if subscription != d.subscription {
 		return nil, "", fmt.Errorf("the cloud-config names subscription %s; check subscriptionId", d.subscription)
 	}
-	arm, err := d.clients(ctx)
+	arm, err := d.client(ctx)
 	return arm, group, err
 }
 
@@ -101,32 +101,30 @@ func (d *driver) Probe(ctx context.Context, scope core.Scope) error {
 	if err != nil {
 		return err
 	}
-	if _, err := arm.vms.NewListPager(group, nil).NextPage(ctx); err != nil {
-		return explain(err)
+	body, err := arm.fetch(ctx, arm.url(d.inCompute(group, "virtualMachines")))
+	if err == nil {
+		err = json.Unmarshal(body, &struct{}{})
 	}
-	return nil
+	return explain(err)
 }
 
 func (d *driver) Rotate(_ core.Scope, from core.Driver) { d.rotate(from.(*driver).connection) }
 
-// Get leaves the addresses out, as nothing that needs a live read needs them.
+// Get reads one VM live. It leaves the addresses out, as no decision on a live read needs them.
 func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 	arm, group, err := d.reach(ctx, ref.Scope)
 	if err != nil {
 		return core.VM{}, err
 	}
 	set, instanceID, uniform := strings.Cut(ref.ID, "/")
-	id := d.collection(group, "Microsoft.Compute/virtualMachines/"+ref.ID)
+	id := d.inCompute(group, "virtualMachines/"+ref.ID)
 	if uniform {
 		id = d.inSet(group, set, "virtualMachines/"+instanceID)
 	}
 	var found machine
-	body, err := arm.rest.fetch(ctx, arm.rest.url(id)+withState)
-	if err == nil && json.Unmarshal(body, &found) != nil {
-		err = errNotARM
-	}
+	err = arm.decode(ctx, arm.url(id)+withState, &found)
 	if uniform && hasCode(err, "NotFound", "ResourceNotFound") {
-		if doubt := checkUniform(ctx, arm, group, set); doubt != nil {
+		if doubt := d.checkUniform(ctx, arm, group, set); doubt != nil {
 			return core.VM{}, doubt
 		}
 	}
@@ -143,16 +141,18 @@ func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 	}
 }
 
-// checkUniform guards against an ID in the Uniform form whose set is a Flex one.
-// Its members are not found that way, though they exist.
-func checkUniform(ctx context.Context, arm *clients, group, name string) error {
-	response, err := arm.sets.Get(ctx, group, name, nil)
+// checkUniform fails for an ID in the Uniform form whose set is a Flex one. ARM does not find
+// the members of such a set by that ID, though they exist.
+func (d *driver) checkUniform(ctx context.Context, arm *rest, group, name string) error {
+	var set scaleSet
+	err := arm.decode(ctx, arm.url(d.inCompute(group, "virtualMachineScaleSets/"+name)), &set)
 	switch {
 	case provesAbsent(err):
 	case err != nil:
 		return explain(err)
-	case !isUniform(&response.VirtualMachineScaleSet):
-		return errors.New("its providerID has the form for a Uniform scale set, but the set is Flexible; register the Node again")
+	case !set.isUniform():
+		return errors.New("its providerID has the form for a Uniform scale set, but the set is Flexible; " +
+			"register the Node again")
 	}
 	return nil
 }

@@ -30,7 +30,8 @@ var withSecret = fmt.Sprintf("aadClientSecret: %q", armsim.Secret)
 // TestMain keeps the machine's own Azure settings out.
 func TestMain(m *testing.M) {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AZURE_") || strings.HasPrefix(name, "IDENTITY_") {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "AZURE_") || strings.HasPrefix(name, "IDENTITY_") {
 			_ = os.Unsetenv(name)
 		}
 	}
@@ -50,7 +51,13 @@ func open(text string, transport http.RoundTripper) (core.Backend, []string, err
 type noNetwork struct{ http.RoundTripper }
 
 func minimal(more string) string {
-	return fmt.Sprintf("tenantId: %s\nsubscriptionId: %s\naadClientId: %s\nresourceGroup: %s\n%s\n", armsim.Tenant, armsim.Subscription, armsim.ClientID, group, more)
+	return fmt.Sprintf("tenantId: %s\nsubscriptionId: %s\naadClientId: %s\nresourceGroup: %s\n%s\n",
+		armsim.Tenant, armsim.Subscription, armsim.ClientID, group, more)
+}
+
+// oneNIC returns the NICs of a VM with one private address, and a public one unless that is empty.
+func oneNIC(private, public string) []armsim.NIC {
+	return []armsim.NIC{{IPs: []armsim.IP{{Private: private, Public: public}}}}
 }
 
 type lab struct {
@@ -102,7 +109,8 @@ func (p platform) Suspend(name string) { p.Hibernate(p.ids[name]) }
 func (p platform) Delete(name string)  { p.Cloud.Delete(p.ids[name]) }
 
 func (p platform) Create(m drivertest.Machine) string {
-	id := p.Cloud.Create(armsim.VM{Kind: p.kind, Group: group, Set: "pool", Name: m.Name, VMID: m.UUID, NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: m.IP.String()}}}}})
+	nics := oneNIC(m.IP.String(), "")
+	id := p.Cloud.Create(armsim.VM{Kind: p.kind, Group: group, Set: "pool", Name: m.Name, VMID: m.UUID, NICs: nics})
 	p.Edit(id, func(vm *armsim.VM) { vm.Name = m.Name })
 	p.ids[m.Name] = id
 	return "azure://" + strings.Replace(id, group, strings.ToLower(group), 1)
@@ -130,11 +138,13 @@ func (p platform) Faults() (faults []drivertest.Fault) {
 }
 
 func TestConformance(t *testing.T) {
-	for name, kind := range map[string]armsim.Kind{"Standalone": armsim.Standalone, "Flex": armsim.Flex, "Uniform": armsim.Uniform} {
+	kinds := map[string]armsim.Kind{"Standalone": armsim.Standalone, "Flex": armsim.Flex, "Uniform": armsim.Uniform}
+	for name, kind := range kinds {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			drivertest.Run(t, func(t *testing.T) drivertest.Platform {
-				return platform{lab: newLab(t, armsim.Options{PageSize: 1, Lag: 100 * time.Millisecond}), kind: kind, ids: map[string]string{}}
+				l := newLab(t, armsim.Options{PageSize: 1, Lag: 100 * time.Millisecond})
+				return platform{lab: l, kind: kind, ids: map[string]string{}}
 			})
 		})
 	}
@@ -218,7 +228,7 @@ func TestOne429PausesEveryCall(t *testing.T) {
 
 func TestAddressesSurviveWhatCannotBeRead(t *testing.T) {
 	l := newLab(t, armsim.Options{})
-	l.Seed(armsim.VM{Group: group, Name: "vm", NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: "10.0.0.4", Public: "203.0.113.4"}}}}})
+	l.Seed(armsim.VM{Group: group, Name: "vm", NICs: oneNIC("10.0.0.4", "203.0.113.4")})
 	listUnder := func(fault armsim.Interceptor) core.VM {
 		l.Intercept(func(w http.ResponseWriter, r *http.Request, arm http.Handler) {
 			if strings.HasSuffix(r.URL.Path, "/publicIPAddresses") {
@@ -243,9 +253,11 @@ func TestAnyFieldMayBeAbsent(t *testing.T) {
 	id := "/subscriptions/" + armsim.Subscription + "/resourceGroups/" + group + "/providers/Microsoft."
 	l.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		fmt.Fprintf(w, `{"value": [null, {}, {"name": "set"}, {"id": "%sCompute/virtualMachines/bare"},
-			{"id": "%[1]sCompute/virtualMachines/holes", "zones": [null], "properties": {"osProfile": {}, "instanceView": {"statuses": [null, {}]},
+			{"id": "%[1]sCompute/virtualMachines/holes", "zones": [null],
+			"properties": {"osProfile": {}, "instanceView": {"statuses": [null, {}]},
 				"networkProfile": {"networkInterfaces": [null, {}, {"id": "%[1]sNetwork/networkInterfaces/nic"}]}}},
-			{"id": "%[1]sNetwork/networkInterfaces/nic", "properties": {"ipConfigurations": [null, {}, {"properties": {"privateIPAddress": "10.0.0.4", "publicIPAddress": {}}}]}}]}`, id)
+			{"id": "%[1]sNetwork/networkInterfaces/nic", "properties": {"ipConfigurations": [null, {},
+			{"properties": {"privateIPAddress": "10.0.0.4", "publicIPAddress": {}}}]}}]}`, id)
 	})
 	vms, err := l.list()
 	require.NoError(t, err)
@@ -274,9 +286,14 @@ func TestEveryKindOfCredential(t *testing.T) {
 	const managed = "aadClientSecret: msi\nuseManagedIdentityExtension: true\n"
 
 	for name, c := range map[string]struct{ keys, variable, value, request string }{
-		"certificate":        {keys: "aadClientCertPath: " + write(t, bundle)},
-		"workload":           {keys: managed + "useFederatedWorkloadIdentityExtension: true\naadFederatedTokenFile: " + tokenFile, request: "/oauth2/"},
-		"workload from env":  {keys: "aadClientSecret: wrong", variable: "AZURE_FEDERATED_TOKEN_FILE", value: tokenFile},
+		"certificate": {keys: "aadClientCertPath: " + write(t, bundle)},
+		"workload": {
+			keys:    managed + "useFederatedWorkloadIdentityExtension: true\naadFederatedTokenFile: " + tokenFile,
+			request: "/oauth2/",
+		},
+		"workload from env": {
+			keys: "aadClientSecret: wrong", variable: "AZURE_FEDERATED_TOKEN_FILE", value: tokenFile,
+		},
 		"secret from env":    {keys: "aadClientSecret: wrong", variable: "AZURE_CLIENT_SECRET", value: armsim.Secret},
 		"system identity":    {keys: managed, request: "/identity/token"},
 		"identity by client": {keys: managed + "userAssignedIdentityID: abc", request: "client_id=abc"},
@@ -301,7 +318,8 @@ func TestAzureStackEnvironmentFile(t *testing.T) {
 	l := newLab(t, armsim.Options{})
 	id := l.Seed(armsim.VM{Group: group, Name: "vm", Zone: "2", FaultDomain: 1})
 	t.Setenv("AZURE_ENVIRONMENT_FILEPATH", write(t,
-		fmt.Sprintf(`{"resourceManagerEndpoint": %q, "activeDirectoryEndpoint": %[1]q, "tokenAudience": %q}`, l.URL(), armsim.Audience)))
+		fmt.Sprintf(`{"resourceManagerEndpoint": %q, "activeDirectoryEndpoint": %[1]q, "tokenAudience": %q}`,
+			l.URL(), armsim.Audience)))
 	for keys, zone := range map[string]string{"": "1", "disableAzureStackCloud: true": "westeurope-2"} {
 		vm, err := l.with(withSecret + "\ncloud: AzureStackCloud\n" + keys).get(id)
 		require.NoError(t, err)
@@ -312,9 +330,12 @@ func TestAzureStackEnvironmentFile(t *testing.T) {
 
 func TestSettings(t *testing.T) {
 	for name, host := range map[string]string{
-		"AZUREPUBLICCLOUD": "management.azure.com", "AzureChinaCloud": "management.chinacloudapi.cn", "azureusgovernment": "management.usgovcloudapi.net",
+		"AZUREPUBLICCLOUD":  "management.azure.com",
+		"AzureChinaCloud":   "management.chinacloudapi.cn",
+		"azureusgovernment": "management.usgovcloudapi.net",
 	} {
-		backend, warnings, err := open(minimal(withSecret+"\nCLOUD: "+name+"\nnodeInstanceNotFoundGracePeriodInSeconds: 600\nvmCacheTTLInSeconds: 1\ntennantId: x"), nil)
+		const keys = "\nnodeInstanceNotFoundGracePeriodInSeconds: 600\nvmCacheTTLInSeconds: 1\ntennantId: x"
+		backend, warnings, err := open(minimal(withSecret+"\nCLOUD: "+name+keys), nil)
 		require.NoError(t, err)
 		where, err := backend.Driver.(*driver).resolve(t.Context(), nil)
 		require.NoError(t, err)
@@ -329,9 +350,10 @@ func TestSettings(t *testing.T) {
 		minimal(withSecret + "\nTenantID: x"):            "f:6: TenantID: also set on line 1",
 		minimal(""):                                      "aadClientSecret: give this",
 		minimal("aadClientCertPath: SECRET"):             "f:5: aadClientCertPath: cannot be read",
-		minimal("aadMSIDataPlaneIdentityPath: SECRET"):   "f:5: aadMSIDataPlaneIdentityPath: this kind of identity is not supported",
 		"subscriptionId: SECRET":                         "f:1: subscriptionId: write the ID",
 		"tenantId: x":                                    "resourceGroup: write the name",
+		minimal("aadMSIDataPlaneIdentityPath: SECRET"): "f:5: aadMSIDataPlaneIdentityPath: " +
+			"this kind of identity is not supported",
 	} {
 		if _, _, err := open(text, nil); assert.ErrorContains(t, err, want) {
 			assert.NotContains(t, err.Error(), "SECRET")
@@ -341,7 +363,10 @@ func TestSettings(t *testing.T) {
 
 func FuzzParseProviderID(f *testing.F) {
 	const start = "azure:///subscriptions/" + armsim.Subscription + "/resourceGroups/RG/providers/Microsoft.Compute/"
-	for _, rest := range []string{"virtualMachines/a", "virtualMachineScaleSets/s/virtualMachines/s_3", "virtualMachines/..", "virtualMachines/a?b"} {
+	for _, rest := range []string{
+		"virtualMachines/a", "virtualMachineScaleSets/s/virtualMachines/s_3", "virtualMachines/..",
+		"virtualMachines/a?b",
+	} {
 		f.Add(start + rest)
 	}
 	d := &driver{}

@@ -30,8 +30,8 @@ type identitySettings struct {
 // credentialMaker is called once the cloud's endpoints are known.
 type credentialMaker func(azcore.ClientOptions) (azcore.TokenCredential, error)
 
-// credential picks the first kind that is set, in cloud-provider-azure's order.
-// Instance discovery is off, as it would call the public cloud about any other.
+// credential picks the first kind of identity that is set, in cloud-provider-azure's order.
+// Instance discovery is off, because it would ask the public cloud about the login of any other cloud.
 func (s identitySettings) credential(file *config.File) credentialMaker {
 	if s.UseManagedIdentity && !s.UseWorkloadIdentity {
 		return s.managedIdentity
@@ -46,7 +46,8 @@ func (s identitySettings) credential(file *config.File) credentialMaker {
 	switch {
 	case s.UseWorkloadIdentity:
 		if s.FederatedTokenFile == "" {
-			file.Errorf("aadFederatedTokenFile", "workload identity needs the path of its token, here or in AZURE_FEDERATED_TOKEN_FILE")
+			file.Errorf("aadFederatedTokenFile",
+				"workload identity needs the path of its token, here or in AZURE_FEDERATED_TOKEN_FILE")
 		}
 		return func(options azcore.ClientOptions) (azcore.TokenCredential, error) {
 			return azidentity.NewClientAssertionCredential(s.TenantID, s.ClientID, s.federatedToken(file),
@@ -61,9 +62,11 @@ func (s identitySettings) credential(file *config.File) credentialMaker {
 	case s.CertificatePath != "":
 		return s.certificate(file)
 	case s.DataPlanePath != "":
-		file.Errorf("aadMSIDataPlaneIdentityPath", "this kind of identity is not supported; use a workload or managed identity, a secret or a certificate")
+		file.Errorf("aadMSIDataPlaneIdentityPath", "this kind of identity is not supported; "+
+			"use a workload or managed identity, a secret or a certificate")
 	default:
-		file.Errorf("aadClientSecret", "give this, aadClientCertPath, useManagedIdentityExtension or useFederatedWorkloadIdentityExtension")
+		file.Errorf("aadClientSecret",
+			"give this, aadClientCertPath, useManagedIdentityExtension or useFederatedWorkloadIdentityExtension")
 	}
 	return nil
 }
@@ -93,10 +96,13 @@ func (s identitySettings) certificate(file *config.File) credentialMaker {
 	}
 	chain, key, err := azidentity.ParseCertificates(data, []byte(s.CertificatePassword))
 	if err != nil {
-		file.Errorf("aadClientCertPath", "this must hold a certificate and its RSA key, as PEM or as PKCS#12 with aadClientCertPassword")
+		file.Errorf("aadClientCertPath",
+			"this must hold a certificate and its RSA key, as PEM or as PKCS#12 with aadClientCertPassword")
 	}
 	return func(options azcore.ClientOptions) (azcore.TokenCredential, error) {
 		return azidentity.NewClientCertificateCredential(s.TenantID, s.ClientID, chain, key,
-			&azidentity.ClientCertificateCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true, SendCertificateChain: true})
+			&azidentity.ClientCertificateCredentialOptions{
+				ClientOptions: options, DisableInstanceDiscovery: true, SendCertificateChain: true,
+			})
 	}
 }

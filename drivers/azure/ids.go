@@ -4,67 +4,59 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
 	"github.com/google/uuid"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 )
 
-const (
-	providerIDPrefix = "azure://"
-
-	managedLabel = "kubernetes.azure.com/managed"
-
-	namePattern = `[\p{L}\p{N}_(][\p{L}\p{N}_.()-]*`
-)
+const providerIDPrefix = "azure://"
 
 var (
-	// validName fits the name of a resource group, a VM or a scale set.
-	validName = regexp.MustCompile(`^` + namePattern + `$`)
-	// instanceName finds the instance ID of a Uniform instance, which may follow its set's name.
-	instanceName = regexp.MustCompile(`^(?:` + namePattern + `_)?([0-9]+)$`)
-
-	vmTypes       = inGroup("virtualMachines")
-	instanceTypes = inGroup("virtualMachineScaleSets", "virtualMachineScaleSets/virtualMachines")
+	// machineID captures the subscription, the group, the Uniform scale set if there is one, and the VM.
+	// The SDK's parser would take stray slashes too, and allocates several kilobytes for each ID.
+	machineID = regexp.MustCompile(`(?i)^/subscriptions/([^/]+)/resourceGroups/([^/]+)/providers/Microsoft\.Compute` +
+		`(?:/virtualMachineScaleSets/([^/]+))?/virtualMachines/([^/]+)$`)
+	// instanceName captures the instance ID of a Uniform instance, which may follow its set's name.
+	instanceName = regexp.MustCompile(`^(?:.+_)?([0-9]+)$`)
 )
 
-// inGroup returns the types of a Compute resource and of all its parents, from the top down.
-func inGroup(names ...string) []arm.ResourceType {
-	types := []arm.ResourceType{arm.TenantResourceType, arm.SubscriptionResourceType, arm.ResourceGroupResourceType}
-	for _, name := range names {
-		types = append(types, arm.NewResourceType("Microsoft.Compute", name))
-	}
-	return types
-}
-
-// scopeOf includes the subscription, so that a change of it shows against a Node's record.
+// scopeOf returns the scope of a resource group. It includes the subscription, so that a Node's
+// record shows when the cloud-config has moved to another one.
 func scopeOf(subscription, group string) core.Scope {
 	return core.Scope(strings.ToLower(subscription + "/" + group))
 }
 
 // refOf reads the ARM ID of a VM. Its Ref's ID is the name or, in a Uniform scale
 // set, `<set>/<instance ID>`. ARM spells one ID in several ways.
-func refOf(text string) (core.Ref, bool) {
-	id, ok := plan.ParseID(text)
-	// The parser skips stray slashes and takes any name, but these names go into the URLs that we call.
-	if !ok || !strings.EqualFold(id.String(), text) || uuid.Validate(id.SubscriptionID) != nil || !validName.MatchString(id.ResourceGroupName) {
+func refOf(id string) (core.Ref, bool) {
+	parts := machineID.FindStringSubmatch(id)
+	if parts == nil {
 		return core.Ref{}, false
 	}
-	scope := scopeOf(id.SubscriptionID, id.ResourceGroupName)
-	if isOfType(id, instanceTypes) && validName.MatchString(id.Parent.Name) {
-		if instance := instanceName.FindStringSubmatch(id.Name); instance != nil {
-			return core.Ref{Scope: scope, ID: strings.ToLower(id.Parent.Name) + "/" + instance[1]}, true
+	subscription, group := parts[1], parts[2]
+	set, name := parts[3], parts[4]
+	// These names go into the URLs that we call.
+	if uuid.Validate(subscription) != nil || !plan.ValidName(group) || !plan.ValidName(name) {
+		return core.Ref{}, false
+	}
+	if set != "" {
+		instance := instanceName.FindStringSubmatch(name)
+		if instance == nil || !plan.ValidName(set) {
+			return core.Ref{}, false
 		}
+		name = set + "/" + instance[1]
 	}
-	if isOfType(id, vmTypes) && validName.MatchString(id.Name) {
-		return core.Ref{Scope: scope, ID: strings.ToLower(id.Name)}, true
-	}
-	return core.Ref{}, false
+	return core.Ref{Scope: scopeOf(subscription, group), ID: strings.ToLower(name)}, true
 }
 
-func isOfType(id *arm.ResourceID, types []arm.ResourceType) bool {
-	return id.ValidateResourceTypeChain(types) == nil
+// providerIDOf takes an ID that refOf accepts. It lower-cases only the group, and keeps
+// ARM's spelling of the rest, as Cluster API needs the very same text.
+func providerIDOf(id string) string {
+	const group = 4 // As in /subscriptions/<subscription>/resourceGroups/<group>.
+	parts := strings.Split(id, "/")
+	parts[group] = strings.ToLower(parts[group])
+	return providerIDPrefix + strings.Join(parts, "/")
 }
 
 // belowProvider returns the end of an ID or a collection's path, from the kind of resource on.
@@ -74,11 +66,13 @@ func belowProvider(path string) string {
 	return rest
 }
 
-// providerIDOf takes an ID that refOf accepts. It lower-cases only the group, and does not let
-// the parser spell the rest anew, as Cluster API needs the very same text.
-func providerIDOf(id string) string {
-	const group = 4 // As in /subscriptions/<subscription>/resourceGroups/<group>.
-	parts := strings.Split(id, "/")
-	parts[group] = strings.ToLower(parts[group])
-	return providerIDPrefix + strings.Join(parts, "/")
+func lastPart(id string) string { return id[strings.LastIndex(id, "/")+1:] }
+
+// inCompute returns the path of a Compute resource or collection in one of the subscription's groups.
+func (c *connection) inCompute(group, rest string) string {
+	return plan.GroupID(c.subscription, group) + "/providers/Microsoft.Compute/" + rest
+}
+
+func (c *connection) inSet(group, set, rest string) string {
+	return c.inCompute(group, "virtualMachineScaleSets/"+set+"/"+rest)
 }

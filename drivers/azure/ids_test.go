@@ -46,6 +46,7 @@ func TestOnlyTheIDOfAVMHasARef(t *testing.T) {
 }
 
 func TestAProviderIDKeepsARMsSpellingOfAllButTheGroup(t *testing.T) {
-	const start, end = "/subscriptions/" + armsim.Subscription + "/resourcegroups/", "/providers/Microsoft.Compute/virtualMachines/My-RG"
+	const start = "/subscriptions/" + armsim.Subscription + "/resourcegroups/"
+	const end = "/providers/Microsoft.Compute/virtualMachines/My-RG"
 	assert.Equal(t, "azure://"+start+"my-rg"+end, providerIDOf(start+"My-RG"+end))
 }

@@ -23,11 +23,15 @@ import (
 
 func TestAListPastItsLimitIsRefusedByName(t *testing.T) {
 	for want, answer := range map[string]func(w http.ResponseWriter, self string){
-		"has no end": func(w http.ResponseWriter, self string) { fmt.Fprintf(w, `{"value": [], "nextLink": %q}`, self) },
+		"has no end": func(w http.ResponseWriter, self string) {
+			fmt.Fprintf(w, `{"value": [], "nextLink": %q}`, self)
+		},
 		"more than 100000 items": func(w http.ResponseWriter, _ string) {
 			fmt.Fprintf(w, `{"value": [%s{}]}`, strings.Repeat("{},", 100_000))
 		},
-		"the answer has 95.4 MiB, and the limit is 64 MiB": func(w http.ResponseWriter, _ string) { w.Header().Set("Content-Length", "100000000") },
+		"the answer has 95.4 MiB, and the limit is 64 MiB": func(w http.ResponseWriter, _ string) {
+			w.Header().Set("Content-Length", "100000000")
+		},
 	} {
 		l := newLab(t, armsim.Options{})
 		l.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) { answer(w, l.URL()+r.RequestURI) })
@@ -39,7 +43,8 @@ func TestAListPastItsLimitIsRefusedByName(t *testing.T) {
 func TestAPipeInPlaceOfTheFederatedTokenIsRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "token")
 	require.NoError(t, syscall.Mkfifo(path, 0o600))
-	_, err := newLab(t, armsim.Options{}).with("useFederatedWorkloadIdentityExtension: true\naadFederatedTokenFile: " + path).list()
+	keys := "useFederatedWorkloadIdentityExtension: true\naadFederatedTokenFile: " + path
+	_, err := newLab(t, armsim.Options{}).with(keys).list()
 	require.ErrorContains(t, err, "token file")
 }
 
@@ -53,10 +58,14 @@ func (u *urlRecorder) Do(request *http.Request) (*http.Response, error) {
 
 // The driver builds these URLs itself, to spare the SDK's slow decoding.
 func TestReadsAskForWhatTheSDKWould(t *testing.T) {
-	l, ctx, name := newLab(t, armsim.Options{}), t.Context(), strings.ToLower(group)
+	l := newLab(t, armsim.Options{})
+	ctx, name := t.Context(), strings.ToLower(group)
 	var ours, theirs urlRecorder
-	nics := []armsim.NIC{{IPs: []armsim.IP{{Private: "10.0.0.4", Public: "203.0.113.4"}}}}
-	ids := []string{l.Seed(armsim.VM{Group: group, Name: "vm", NICs: nics}), l.Seed(armsim.VM{Kind: armsim.Uniform, Group: group, Set: "set", NICs: nics})}
+	nics := oneNIC("10.0.0.4", "203.0.113.4")
+	ids := []string{
+		l.Seed(armsim.VM{Group: group, Name: "vm", NICs: nics}),
+		l.Seed(armsim.VM{Kind: armsim.Uniform, Group: group, Set: "set", NICs: nics}),
+	}
 	requests := make(chan *http.Request, 100)
 	l.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		requests <- r
@@ -72,22 +81,28 @@ func TestReadsAskForWhatTheSDKWould(t *testing.T) {
 		_, _ = ours.Do(<-requests) //nolint:bodyclose // There is none.
 	}
 
-	options := &arm.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: &theirs, Retry: policy.RetryOptions{MaxRetries: -1}}}
+	options := &arm.ClientOptions{
+		ClientOptions: azcore.ClientOptions{Transport: &theirs, Retry: policy.RetryOptions{MaxRetries: -1}},
+	}
 	older := *options
 	older.APIVersion = l.driver.versions.vms
 	compute, err := armcompute.NewClientFactory(armsim.Subscription, &fake.TokenCredential{}, &older)
 	require.NoError(t, err)
 	network, err := armnetwork.NewClientFactory(armsim.Subscription, &fake.TokenCredential{}, options)
 	require.NoError(t, err)
-	vms, instances, view := compute.NewVirtualMachinesClient(), compute.NewVirtualMachineScaleSetVMsClient(), new(armcompute.InstanceViewTypesInstanceView)
+	vms, instances := compute.NewVirtualMachinesClient(), compute.NewVirtualMachineScaleSetVMsClient()
+	interfaces, publicIPs := network.NewInterfacesClient(), network.NewPublicIPAddressesClient()
+	view := new(armcompute.InstanceViewTypesInstanceView)
 	_, _ = vms.NewListPager(name, nil).NextPage(ctx)
 	_, _ = vms.Get(ctx, name, "vm", &armcompute.VirtualMachinesClientGetOptions{Expand: view})
 	_, _ = compute.NewVirtualMachineScaleSetsClient().NewListPager(name, nil).NextPage(ctx)
-	_, _ = instances.NewListPager(name, "set", &armcompute.VirtualMachineScaleSetVMsClientListOptions{Expand: new("instanceView")}).NextPage(ctx)
-	_, _ = instances.Get(ctx, name, "set", filepath.Base(ids[1]), &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: view})
-	_, _ = network.NewInterfacesClient().NewListPager(name, nil).NextPage(ctx)
-	_, _ = network.NewInterfacesClient().NewListVirtualMachineScaleSetNetworkInterfacesPager(name, "set", nil).NextPage(ctx)
-	_, _ = network.NewPublicIPAddressesClient().NewListPager(name, nil).NextPage(ctx)
-	_, _ = network.NewPublicIPAddressesClient().NewListVirtualMachineScaleSetPublicIPAddressesPager(name, "set", nil).NextPage(ctx)
+	listOptions := &armcompute.VirtualMachineScaleSetVMsClientListOptions{Expand: new("instanceView")}
+	_, _ = instances.NewListPager(name, "set", listOptions).NextPage(ctx)
+	getOptions := &armcompute.VirtualMachineScaleSetVMsClientGetOptions{Expand: view}
+	_, _ = instances.Get(ctx, name, "set", filepath.Base(ids[1]), getOptions)
+	_, _ = interfaces.NewListPager(name, nil).NextPage(ctx)
+	_, _ = interfaces.NewListVirtualMachineScaleSetNetworkInterfacesPager(name, "set", nil).NextPage(ctx)
+	_, _ = publicIPs.NewListPager(name, nil).NextPage(ctx)
+	_, _ = publicIPs.NewListVirtualMachineScaleSetPublicIPAddressesPager(name, "set", nil).NextPage(ctx)
 	assert.ElementsMatch(t, theirs.uris, ours.uris)
 }

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
 const (
@@ -19,22 +18,24 @@ const (
 	withState = "&%24expand=instanceView"
 )
 
-// List takes at most four lists for the group, and three for each Uniform scale set.
+// List makes at most four lists for the group, and three for each Uniform scale set.
 func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) {
 	arm, group, err := d.reach(ctx, scope)
 	if err != nil {
 		return nil, err
 	}
-	plain, err := readPages[machine](ctx, arm.rest, arm.rest.url(d.collection(group, "Microsoft.Compute/virtualMachines")))
-	// The configured group may be misspelt. Any other comes from a Node.
+	plain, err := readPages[machine](ctx, arm, arm.url(d.inCompute(group, "virtualMachines")))
+	// The configured group may be misspelt, so its absence is an error. Any other group comes from a Node.
 	if hasCode(err, groupNotFound) && scope != d.home {
 		return nil, nil
 	} else if err != nil {
 		return nil, explain(err)
 	}
-	// A role that may not list scale sets still sees the standalone VMs.
-	sets, err := uniformSets(ctx, arm, group)
+	sets, err := readPages[scaleSet](ctx, arm, arm.url(d.inCompute(group, "virtualMachineScaleSets")))
+	// The members of Flex sets have been listed as ordinary VMs.
+	sets = slices.DeleteFunc(sets, func(set scaleSet) bool { return !set.isUniform() || set.Name == "" })
 	parts, failures := make([][]core.VM, len(sets)+1), make([]error, len(sets)+1)
+	// A role that may not list scale sets still sees the standalone VMs.
 	if isDenied(err) {
 		failures[len(sets)] = fmt.Errorf("the scale sets: %w", explain(err))
 	} else if err != nil {
@@ -43,16 +44,17 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 	var tasks errgroup.Group
 	tasks.SetLimit(setsAtOnce)
 	tasks.Go(func() error {
-		parts[len(sets)] = d.withAddresses(ctx, scope, plain, d.groupNetwork(arm.rest))
+		parts[len(sets)] = d.withAddresses(ctx, scope, plain, d.groupNetwork(arm))
 		return nil
 	})
 	for i, set := range sets {
 		tasks.Go(func() error {
-			instances, err := readPages[machine](ctx, arm.rest, arm.rest.url(d.inSet(group, set, "virtualMachines"))+withState)
+			url := arm.url(d.inSet(group, set.Name, "virtualMachines")) + withState
+			instances, err := readPages[machine](ctx, arm, url)
 			if err == nil {
-				parts[i] = d.withAddresses(ctx, scope, instances, d.setNetwork(arm.rest, set))
+				parts[i] = d.withAddresses(ctx, scope, instances, d.setNetwork(arm, set.Name))
 			} else if !provesAbsent(err) { // The list of sets keeps a deleted one for a while.
-				failures[i] = fmt.Errorf("scale set %q: %w", set, explain(err))
+				failures[i] = fmt.Errorf("scale set %q: %w", set.Name, explain(err))
 			}
 			return nil
 		})
@@ -62,38 +64,6 @@ func (d *driver) List(ctx context.Context, scope core.Scope) ([]core.VM, error) 
 		return slices.Concat(parts...), core.PartialError{Cause: err}
 	}
 	return slices.Concat(parts...), nil
-}
-
-// uniformSets leaves out the Flex sets, whose members are listed as ordinary VMs.
-func uniformSets(ctx context.Context, arm *clients, group string) (names []string, _ error) {
-	pager := arm.sets.NewListPager(group, nil)
-	var limits limit.Pager
-	for pager.More() {
-		page, err := pager.NextPage(ctx)
-		if err != nil {
-			return nil, err
-		} else if page.Value == nil { // An empty page still has its `value`.
-			return nil, errNotARM
-		}
-		for _, set := range page.Value {
-			if set != nil && isUniform(set) && value(set.Name) != "" {
-				names = append(names, *set.Name)
-			}
-		}
-		if err := limits.Check(value(page.NextLink), len(names)); err != nil {
-			return nil, err
-		}
-	}
-	return names, nil
-}
-
-// collection returns the path of something in a group, given from its provider on.
-func (d *driver) collection(group, rest string) string {
-	return "/subscriptions/" + d.subscription + "/resourceGroups/" + group + "/providers/" + rest
-}
-
-func (d *driver) inSet(group, set, rest string) string {
-	return d.collection(group, "Microsoft.Compute/virtualMachineScaleSets/"+set+"/"+rest)
 }
 
 func (d *driver) withAddresses(ctx context.Context, scope core.Scope, machines []machine, network *network) []core.VM {
@@ -107,8 +77,9 @@ func (d *driver) withAddresses(ctx context.Context, scope core.Scope, machines [
 		vm.Addresses, err = network.addresses(ctx, m)
 		switch {
 		case errors.Is(err, core.ErrDenied):
-			vm.Warnings = []core.Problem{{Reason: "AddressesDenied", Message: "Some of the VM's addresses cannot be read: " + err.Error() + "."}}
-		case err != nil: // A part of them would take the rest off the Node.
+			message := "Some of the VM's addresses cannot be read: " + err.Error() + "."
+			vm.Warnings = []core.Problem{{Reason: "AddressesDenied", Message: message}}
+		case err != nil: // Reporting only some of the addresses would take the others off the Node.
 			vm.Addresses, vm.Awaiting = nil, "the VM's addresses ("+err.Error()+")"
 		}
 		vms = append(vms, vm)

@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
-
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
@@ -45,19 +43,17 @@ type nicReference struct {
 	Properties struct{ Primary bool }
 }
 
-// value returns what a pointer points at, or the zero value.
-func value[T any](pointer *T) (zero T) {
-	if pointer == nil {
-		return zero
-	}
-	return *pointer
+// scaleSet is the part of a scale set that hyperccm reads.
+type scaleSet struct {
+	Name       string
+	Properties struct{ OrchestrationMode string }
 }
 
-func isUniform(set *armcompute.VirtualMachineScaleSet) bool {
-	return value(value(set.Properties).OrchestrationMode) != armcompute.OrchestrationModeFlexible
+func (s scaleSet) isUniform() bool {
+	return s.Properties.OrchestrationMode != "Flexible"
 }
 
-// describe reports false for a machine with no usable ID.
+// describe returns a machine as the core sees it, without addresses. It reports false if the ID is not usable.
 func (d *driver) describe(m machine) (core.VM, bool) {
 	ref, ok := refOf(m.ID)
 	if !ok {
@@ -73,7 +69,7 @@ func (d *driver) describe(m machine) (core.VM, bool) {
 		Hostname:     cmp.Or(m.Properties.OSProfile.ComputerName, view.ComputerName),
 		InstanceType: cmp.Or(m.SKU.Name, m.Properties.HardwareProfile.VMSize),
 		Region:       regionName(m.Location),
-		Host:         strings.ToLower(host[strings.LastIndex(host, "/")+1:]),
+		Host:         strings.ToLower(lastPart(host)),
 		NodeTags:     d.labels.Pick(m.Tags),
 	}
 	vm.State, vm.Idle = m.state()
@@ -83,12 +79,13 @@ func (d *driver) describe(m machine) (core.VM, bool) {
 	if len(m.Zones) > 0 && m.Zones[0] != "" && !d.zoneless {
 		vm.Zone = vm.Region + "-" + m.Zones[0]
 	} else if view.PlatformFaultDomain != nil {
-		vm.Zone = strconv.Itoa(int(*view.PlatformFaultDomain)) // Bare, as the affinities of old volumes have it.
+		// The fault domain has no region before it, because the node affinities of old volumes have none.
+		vm.Zone = strconv.Itoa(int(*view.PlatformFaultDomain))
 	}
 	return vm, true
 }
 
-// state also reports whether a Changing VM is idle.
+// state returns the VM's state, and whether a Changing VM is idle.
 func (m machine) state() (_ core.State, idle bool) {
 	switch off := m.hasStatus("PowerState/stopped", "PowerState/deallocated"); {
 	case m.hasStatus("PowerState/running"):

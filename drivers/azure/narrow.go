@@ -15,9 +15,9 @@ func (r *round) narrow(ctx context.Context) {
 	}
 	for _, side := range []plan.Side{plan.Public, plan.Internal} {
 		lb := r.balancers[side]
-		// One that has failed is not written again only for this.
+		// A load balancer that has failed is written only if a rule must go.
 		lb.failed = false
-		err := lb.update(ctx, func(present plan.Resource[plan.LoadBalancer]) (plan.Resource[plan.LoadBalancer], bool, error) {
+		err := lb.update(ctx, func(present loadBalancer) (loadBalancer, bool, error) {
 			r.Balancers[side] = present
 			return r.WithoutUnaskedRules(side, r.held), false, nil
 		})
@@ -43,7 +43,7 @@ func (r *round) narrowSources(ctx context.Context, s *plan.Service, side plan.Si
 		return nil
 	}
 	write := func() error {
-		return r.security.update(ctx, func(present plan.Resource[plan.SecurityGroup]) (plan.Resource[plan.SecurityGroup], bool, error) {
+		return r.security.update(ctx, func(present securityGroup) (securityGroup, bool, error) {
 			wanted, err := r.Security(present, []*plan.Service{stands})
 			return wanted, false, err
 		})

@@ -36,27 +36,31 @@ type ipConfiguration struct {
 
 type publicIP struct {
 	ID string
-	// The address is empty until it is allocated.
+	// IPAddress is empty until Azure has allocated it.
 	Properties struct{ IPAddress string }
 }
 
+func (n nic) id() string      { return n.ID }
+func (p publicIP) id() string { return p.ID }
+
+// groupNetwork reads the network of standalone and Flex VMs.
 func (d *driver) groupNetwork(r *rest) *network {
-	return newNetwork(r, func(group, kind string) string { return r.url(d.collection(group, "Microsoft.Network/"+kind)) })
+	return newNetwork(r, func(group, kind string) string {
+		return r.url(plan.GroupID(d.subscription, group) + "/providers/Microsoft.Network/" + kind)
+	})
 }
 
-// setNetwork is for a Uniform scale set, which the group's lists leave out.
+// setNetwork reads the network of a Uniform scale set, which the group's lists leave out.
 func (d *driver) setNetwork(r *rest, set string) *network {
-	return newNetwork(r, func(group, kind string) string { return r.urlWith(d.inSet(group, set, kind), setNetworkVersion) })
+	return newNetwork(r, func(group, kind string) string {
+		return r.urlWith(d.inSet(group, set, kind), setNetworkVersion)
+	})
 }
 
 func newNetwork(r *rest, urlOf func(group, kind string) string) *network {
 	return &network{
-		nics: directory[nic]{idOf: func(n nic) string { return n.ID }, list: func(ctx context.Context, group string) ([]nic, error) {
-			return readPages[nic](ctx, r, urlOf(group, "networkInterfaces"))
-		}},
-		publicIPs: directory[publicIP]{idOf: func(p publicIP) string { return p.ID }, list: func(ctx context.Context, group string) ([]publicIP, error) {
-			return readPages[publicIP](ctx, r, urlOf(group, "publicIPAddresses"))
-		}},
+		nics:      directory[nic]{rest: r, urlOf: urlOf, kind: "networkInterfaces"},
+		publicIPs: directory[publicIP]{rest: r, urlOf: urlOf, kind: "publicIPAddresses"},
 	}
 }
 
@@ -71,19 +75,21 @@ func primaryFirst[T any](items []T, isPrimary func(T) bool) []T {
 // IP. The others are Pods' addresses under Azure CNI. With an error, it returns
 // what could be read.
 func (n *network) addresses(ctx context.Context, m machine) (addresses []core.Address, failure error) {
-	references := primaryFirst(m.Properties.NetworkProfile.NetworkInterfaces, func(r nicReference) bool { return r.Properties.Primary })
-	for i, reference := range references {
+	isPrimaryNIC := func(r nicReference) bool { return r.Properties.Primary }
+	isPrimary := func(c ipConfiguration) bool { return c.Properties.Primary }
+	for i, reference := range primaryFirst(m.Properties.NetworkProfile.NetworkInterfaces, isPrimaryNIC) {
 		found, err := n.nics.find(ctx, reference.ID)
 		failure = cmp.Or(failure, err)
 		taken := map[bool]bool{}
 		// A lone configuration may not say that it is the primary one.
-		for _, configuration := range primaryFirst(found.Properties.IPConfigurations, func(c ipConfiguration) bool { return c.Properties.Primary }) {
+		for _, configuration := range primaryFirst(found.Properties.IPConfigurations, isPrimary) {
 			private, err := netip.ParseAddr(configuration.Properties.PrivateIPAddress)
 			if err != nil || taken[private.Is4()] {
 				continue
 			}
 			taken[private.Is4()] = true
-			addresses = append(addresses, core.Address{IP: private, ID: found.ID + "/ipConfigurations/" + configuration.Name, Network: found.Name, Primary: i == 0})
+			id := found.ID + "/ipConfigurations/" + configuration.Name
+			addresses = append(addresses, core.Address{IP: private, ID: id, Network: found.Name, Primary: i == 0})
 			public, err := n.publicIPs.find(ctx, configuration.Properties.PublicIPAddress.ID)
 			failure = cmp.Or(failure, err)
 			if ip, err := netip.ParseAddr(public.Properties.IPAddress); err == nil {
@@ -94,35 +100,37 @@ func (n *network) addresses(ctx context.Context, m machine) (addresses []core.Ad
 	return addresses, failure
 }
 
-// directory looks resources up by ID, in any case.
-type directory[T any] struct {
-	list func(ctx context.Context, group string) ([]T, error)
-	idOf func(T) string
+// directory looks up the resources of one kind by ID, in any case.
+type directory[T interface{ id() string }] struct {
+	rest  *rest
+	urlOf func(group, kind string) string
+	kind  string
 
 	byID map[string]T
 	// listed holds the outcome for each group that was tried.
 	listed map[string]error
 }
 
-// find returns the zero value for an ID that is empty or not listed yet.
-func (d *directory[T]) find(ctx context.Context, id string) (T, error) {
+func (d *directory[T]) list(ctx context.Context, group string) ([]T, error) {
+	items, err := readPages[T](ctx, d.rest, d.urlOf(group, d.kind))
+	return items, explain(err)
+}
+
+// find returns the zero value for an ID that is empty, or that the list does not have yet.
+func (d *directory[T]) find(ctx context.Context, id string) (none T, _ error) {
+	if id == "" {
+		return none, nil
+	}
 	if d.byID == nil {
 		d.byID, d.listed = map[string]T{}, map[string]error{"": nil}
 	}
 	group := plan.GroupOf(id)
 	if _, tried := d.listed[group]; !tried {
 		items, err := d.list(ctx, group)
-		d.listed[group] = nil
-		if err != nil {
-			d.listed[group] = explain(err)
-		}
+		d.listed[group] = err
 		for _, item := range items {
-			d.byID[strings.ToLower(d.idOf(item))] = item
+			d.byID[strings.ToLower(item.id())] = item
 		}
-	}
-	if id == "" {
-		var none T
-		return none, nil
 	}
 	return d.byID[strings.ToLower(id)], d.listed[group]
 }

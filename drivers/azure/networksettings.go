@@ -76,90 +76,122 @@ func defaultNetworkSettings() networkSettings {
 	}
 }
 
-// serve gives a backend its balancer and router. What is wrong with these keys is
-// no error yet, as the Node controllers do without them.
-func (s settings) serve(backend *core.Backend, file *config.File, d *driver, group string) {
-	conn, tenant := d.connection, s.TenantID
-	var faults []error
-	refuse := func(key, why string) { faults = append(faults, file.Fault(key, why)) }
-	name := func(key, value, fallback string) string {
-		value = strings.TrimSpace(value)
-		if value != "" && !plan.ValidName(value) {
-			refuse(key, "write the resource's name alone")
+// serve gives a backend its balancer and router. A fault in these keys goes into NetworkErr
+// and does not fail Open, because the Node controllers do without them.
+func (s settings) serve(backend *core.Backend, file *config.File, conn *connection, group string) {
+	keys := &keyChecker{file: file}
+	s.refuseUnsupported(keys)
+	c := s.planConfig(keys, conn.subscription, group)
+	id := func(kind, key, name, groupKey, groupName string) string {
+		if name = keys.name(key, name); name == "" {
+			return ""
 		}
-		return cmp.Or(value, fallback)
+		return c.ID(cmp.Or(keys.name(groupKey, groupName), group), kind, name)
 	}
-	choice := func(key, value string, choices ...string) string {
-		value = strings.ToLower(strings.TrimSpace(value))
-		if value != "" && !slices.ContainsFunc(choices, func(c string) bool { return strings.EqualFold(c, value) }) {
-			refuse(key, "hyperccm supports only "+strings.Join(choices, " or "))
+	c.Network = id("virtualNetworks", "vnetName", s.Network, "vnetResourceGroup", s.NetworkGroup)
+	c.SecurityGroup = id("networkSecurityGroups",
+		"securityGroupName", s.SecurityName, "securityGroupResourceGroup", s.SecurityGroup)
+	table := id("routeTables", "routeTableName", s.RouteTable, "routeTableResourceGroup", s.RouteGroup)
+
+	backend.SharedBalancer = newBalancer(conn, c, cmp.Or(max(s.MachineBatch, 0), writesAtOnce))
+	if table != "" {
+		backend.Router = &router{connection: conn, config: c, table: table, former: sets.New[string]()}
+		backend.Routes = core.RouteSettings{
+			Batch: time.Duration(s.RouteBatch) * time.Second,
+			// As in cloud-provider-azure, a wait of 0 means the default.
+			Settle: time.Duration(cmp.Or(s.RouteWait, defaultNetworkSettings().RouteWait)) * time.Second,
 		}
-		return value
 	}
+	slices.SortFunc(keys.faults, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	backend.NetworkErr = errors.Join(keys.faults...)
+}
+
+func (s settings) refuseUnsupported(keys *keyChecker) {
+	isOtherTenant := s.NetworkTenant != "" && !strings.EqualFold(strings.TrimSpace(s.NetworkTenant), s.TenantID)
 	for key, present := range map[string]cloudconfig.Present{
-		"multipleStandardLoadBalancerConfigurations": s.Several, "serviceGatewayEnabled": s.Gateway,
-		"networkResourceTenantID": cloudconfig.Present(s.NetworkTenant != "" && !strings.EqualFold(strings.TrimSpace(s.NetworkTenant), tenant)),
-		"auxiliaryTokenProvider":  s.AuxiliaryToken, "extendedLocationName": s.EdgeName, "extendedLocationType": s.EdgeType,
+		"multipleStandardLoadBalancerConfigurations": s.Several,
+		"serviceGatewayEnabled":                      s.Gateway,
+		"networkResourceTenantID":                    cloudconfig.Present(isOtherTenant),
+		"auxiliaryTokenProvider":                     s.AuxiliaryToken,
+		"extendedLocationName":                       s.EdgeName,
+		"extendedLocationType":                       s.EdgeType,
 	} {
 		if present {
-			refuse(key, "hyperccm does not support this")
+			keys.refuse(key, "hyperccm does not support this")
 		}
 	}
-	choice("loadBalancerSku", s.SKU, "standard")
+	keys.choice("loadBalancerSku", s.SKU, "standard")
+}
 
-	preconfigured := choice("preConfiguredBackendPoolLoadBalancerTypes", s.Preconfigured, "internal", "external", "all")
+func (s settings) planConfig(keys *keyChecker, subscription, group string) plan.Config {
+	poolKind := keys.choice("loadBalancerBackendPoolConfigurationType", s.PoolKind, "nodeIPConfiguration", "nodeIP")
+	preconfigured := keys.choice("preConfiguredBackendPoolLoadBalancerTypes", s.Preconfigured,
+		"internal", "external", "all")
 	c := plan.Config{
-		Subscription: cmp.Or(strings.TrimSpace(s.NetworkSubscription), conn.subscription), Group: group, Location: regionName(s.Location),
-		BalancerName: name("loadBalancerName", s.BalancerName, ""), BalancerGroup: name("loadBalancerResourceGroup", s.BalancerGroup, group),
-		AllowedAddresses: s.Services.AllowedAddresses, AllowedGroups: s.Services.AllowedGroups,
-		Zoneless:           d.zoneless,
-		Subnet:             name("subnetName", s.Subnet, ""),
-		ControlPlaneServes: !s.ExcludeControlPlane, NoSNAT: s.NoSNAT,
-		PoolsByIP: choice("loadBalancerBackendPoolConfigurationType", s.PoolKind, "nodeIPConfiguration", "nodeIP") == "nodeip",
+		Subscription:       cmp.Or(strings.TrimSpace(s.NetworkSubscription), subscription),
+		Group:              group,
+		Location:           regionName(s.Location),
+		BalancerName:       keys.name("loadBalancerName", s.BalancerName),
+		BalancerGroup:      cmp.Or(keys.name("loadBalancerResourceGroup", s.BalancerGroup), group),
+		Subnet:             keys.name("subnetName", s.Subnet),
+		AllowedAddresses:   s.Services.AllowedAddresses,
+		AllowedGroups:      s.Services.AllowedGroups,
+		Zoneless:           s.isLimitedStack(),
+		ControlPlaneServes: !s.ExcludeControlPlane,
+		NoSNAT:             s.NoSNAT,
+		PoolsByIP:          poolKind == "nodeip",
 		Preconfigured: map[plan.Side]bool{
-			plan.Public: preconfigured == "external" || preconfigured == "all", plan.Internal: preconfigured == "internal" || preconfigured == "all",
+			plan.Public:   preconfigured == "external" || preconfigured == "all",
+			plan.Internal: preconfigured == "internal" || preconfigured == "all",
 		},
 	}
 	if uuid.Validate(c.Subscription) != nil && s.NetworkSubscription != "" {
-		refuse("networkResourceSubscriptionID", "write the ID of a subscription")
+		keys.refuse("networkResourceSubscriptionID", "write the ID of a subscription")
 	}
-	id := func(kind, key, value, groupKey, groupValue string) string {
-		value = name(key, value, "")
-		if value == "" {
-			return ""
-		}
-		return c.ID(name(groupKey, groupValue, group), kind, value)
-	}
-	c.Network = id("virtualNetworks", "vnetName", s.Network, "vnetResourceGroup", s.NetworkGroup)
-	c.SecurityGroup = id("networkSecurityGroups", "securityGroupName", s.SecurityName, "securityGroupResourceGroup", s.SecurityGroup)
-	if choice("clusterServiceLoadBalancerHealthProbeMode", s.ProbeMode, "servicenodeport", "shared") == "shared" {
+	if keys.choice("clusterServiceLoadBalancerHealthProbeMode", s.ProbeMode, "servicenodeport", "shared") == "shared" {
 		if s.ProbePort < 0 || s.ProbePort > 65535 {
-			refuse("clusterServiceSharedLoadBalancerHealthProbePort", "write a port number")
+			keys.refuse("clusterServiceSharedLoadBalancerHealthProbePort", "write a port number")
 		}
 		defaults := defaultNetworkSettings()
-		c.SharedProbe = plan.NewSharedProbe(int32(cmp.Or(s.ProbePort, defaults.ProbePort)), cmp.Or(s.ProbePath, defaults.ProbePath)) //nolint:gosec // Checked above.
+		port := int32(cmp.Or(s.ProbePort, defaults.ProbePort)) //nolint:gosec // Checked above.
+		c.SharedProbe = plan.NewSharedProbe(port, cmp.Or(s.ProbePath, defaults.ProbePath))
 	}
 	if tags, ok := plan.ParseTags(s.Tags); ok {
 		maps.Copy(tags, s.TagsMap)
 		c.Tags = tags
 	} else {
-		refuse("tags", "write pairs such as a=b,c=d")
+		keys.refuse("tags", "write pairs such as a=b,c=d")
 	}
-	for start := range strings.SplitSeq(s.SystemTags, ",") {
-		start = strings.TrimSpace(start)
-		if start != "" {
-			c.KeptTags = append(c.KeptTags, start)
+	for prefix := range strings.SplitSeq(s.SystemTags, ",") {
+		if prefix = strings.TrimSpace(prefix); prefix != "" {
+			c.KeptTags = append(c.KeptTags, prefix)
 		}
 	}
+	return c
+}
 
-	backend.SharedBalancer = &balancer{connection: conn, config: c, machinesAtOnce: cmp.Or(max(s.MachineBatch, 0), writesAtOnce), nodes: map[string]string{}, writes: core.NewWriteHistory()}
-	if table := id("routeTables", "routeTableName", s.RouteTable, "routeTableResourceGroup", s.RouteGroup); table != "" {
-		backend.Router = &router{connection: conn, config: c, table: table, former: sets.New[string]()}
-		// As in cloud-provider-azure, a wait of 0 means the default.
-		backend.Routes = core.RouteSettings{
-			Batch: time.Duration(s.RouteBatch) * time.Second, Settle: time.Duration(cmp.Or(s.RouteWait, defaultNetworkSettings().RouteWait)) * time.Second,
-		}
+// keyChecker collects what is wrong with the keys for Services and routes.
+type keyChecker struct {
+	file   *config.File
+	faults []error
+}
+
+func (k *keyChecker) refuse(key, why string) { k.faults = append(k.faults, k.file.Fault(key, why)) }
+
+// name returns the name of a resource, which may be empty.
+func (k *keyChecker) name(key, value string) string {
+	value = strings.TrimSpace(value)
+	if value != "" && !plan.ValidName(value) {
+		k.refuse(key, "write the resource's name alone")
 	}
-	slices.SortFunc(faults, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
-	backend.NetworkErr = errors.Join(faults...)
+	return value
+}
+
+// choice returns one of the choices in lower case, or "".
+func (k *keyChecker) choice(key, value string, choices ...string) string {
+	value = strings.ToLower(strings.TrimSpace(value))
+	if value != "" && !slices.ContainsFunc(choices, func(c string) bool { return strings.EqualFold(c, value) }) {
+		k.refuse(key, "hyperccm supports only "+strings.Join(choices, " or "))
+	}
+	return value
 }

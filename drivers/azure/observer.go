@@ -14,8 +14,8 @@ type observer struct {
 	history core.WriteHistory
 
 	mu sync.Mutex
-	// pretended holds what a dry run would have left of each resource, by its ID in lower case, so
-	// that the round's later steps build on the earlier ones. It is nil for one that would be deleted.
+	// pretended holds each resource as a dry run would have left it, by its ID in lower case, so that
+	// the round's later steps build on the earlier ones. The JSON is nil for a deleted resource.
 	pretended map[string][]byte
 	undone    []string
 }
@@ -37,7 +37,7 @@ func (o *observer) recordDryRun(id string, body []byte) {
 	o.pretended[strings.ToLower(id)] = body
 }
 
-// unsent returns a resource as a dry run has left it, and whether that has changed it.
+// unsent returns a resource as a dry run has left it. It reports false if no dry run has changed it.
 func (o *observer) unsent(id string) ([]byte, bool) {
 	if o == nil {
 		return nil, false
@@ -48,7 +48,8 @@ func (o *observer) unsent(id string) ([]byte, bool) {
 	return body, written
 }
 
-// wrote notes a write that keeps being undone. It is not held back, as only a poll repeats it.
+// wrote records a write, and notes a warning if someone keeps undoing it. Such a write is
+// not held back, because it is repeated only once in each poll.
 func (o *observer) wrote(written core.Change) {
 	if o == nil || len(written.Fields) == 0 {
 		return

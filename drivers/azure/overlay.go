@@ -50,7 +50,7 @@ func overlaidObject(whole, before, after map[string]any) map[string]any {
 		if _, stays := after[key]; stays {
 			continue
 		}
-		// To ARM, a list that is left out may mean "as it is".
+		// ARM may take a list that is left out to mean "as it is", so an empty one is sent.
 		if _, isList := old.([]any); isList {
 			whole[key] = []any{}
 		} else {
@@ -72,7 +72,8 @@ func itemWithSameName(list, item any) any {
 		return name
 	}
 	children, _ := list.([]any)
-	if i := slices.IndexFunc(children, func(child any) bool { return nameOf(child) == nameOf(item) }); i >= 0 && nameOf(item) != "" {
+	name := nameOf(item)
+	if i := slices.IndexFunc(children, func(child any) bool { return nameOf(child) == name }); i >= 0 && name != "" {
 		return children[i]
 	}
 	return nil

@@ -14,7 +14,6 @@ import (
 	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
-// The driver reads the pages of VMs itself, and has the SDK read those of scale sets.
 func TestAListWhoseLinksFormACycleIsRefusedAtOnce(t *testing.T) {
 	for _, collection := range []string{"/virtualmachines", "/virtualmachinescalesets"} {
 		l := newLab(t, armsim.Options{})

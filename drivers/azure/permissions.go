@@ -7,26 +7,24 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 )
 
-// CheckRights lists the NICs and public IPs of the VM's group, whose failure a
-// list of VMs survives.
+// CheckRights lists the NICs and public IPs of the VM's group. List succeeds without those rights,
+// so it would not show that they are missing.
 func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
-	nics, publicIPs := core.Right{Name: "read NICs", Loses: "addresses"}, core.Right{Name: "read public IPs", Loses: "ExternalIPs"}
+	nics := core.Right{Name: "read NICs", Loses: "addresses"}
+	publicIPs := core.Right{Name: "read public IPs", Loses: "ExternalIPs"}
 	arm, group, err := d.reach(ctx, vm.Ref.Scope)
 	if err != nil {
 		return []core.Right{{Name: nics.Name, Err: err}}
 	}
-	if _, err := d.groupNetwork(arm.rest).nics.list(ctx, group); err != nil {
-		nics.Err = explain(err)
-	}
-	if _, err := d.groupNetwork(arm.rest).publicIPs.list(ctx, group); err != nil {
-		publicIPs.Err = explain(err)
-	}
+	network := d.groupNetwork(arm)
+	_, nics.Err = network.nics.list(ctx, group)
+	_, publicIPs.Err = network.publicIPs.list(ctx, group)
 	return []core.Right{nics, publicIPs}
 }
 
@@ -34,60 +32,72 @@ func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 	const loses = "LoadBalancer Services"
 	c := b.config
-	group := func(subscription, name string) string {
-		return "/subscriptions/" + subscription + "/resourceGroups/" + name
-	}
-	onBalancer, onNetwork := []string{"read", "write", "delete", "backendAddressPools/join/action"}, []string{"subnets/join/action"}
+	onBalancer := []string{"read", "write", "delete", "backendAddressPools/join/action"}
+	onNetwork := []string{"subnets/join/action"}
 	if c.PoolsByIP {
-		onBalancer, onNetwork = []string{"read", "write", "delete", "backendAddressPools/read", "backendAddressPools/write"}, append(onNetwork, "joinLoadBalancer/action")
+		onBalancer = []string{"read", "write", "delete", "backendAddressPools/read", "backendAddressPools/write"}
+		onNetwork = append(onNetwork, "joinLoadBalancer/action")
 	}
-	results := []core.Right{
-		b.checkActions(ctx, "manage load balancers", loses, group(c.Subscription, c.BalancerGroup), "Microsoft.Network/loadBalancers/", onBalancer...),
-		b.checkActions(ctx, "manage public IPs", "public Services", group(c.Subscription, c.Group), "Microsoft.Network/publicIPAddresses/",
-			"read", "write", "delete", "join/action"),
-		{Name: "change the security group", Loses: "public Services", Err: plainError("the cloud-config has no `securityGroupName`")},
-		{Name: "join the virtual network", Loses: "internal Services", Err: plainError("the cloud-config has no `vnetName`")},
+
+	balancers := core.Right{Name: "manage load balancers", Loses: loses}
+	balancers.Err = b.checkActions(ctx, plan.GroupID(c.Subscription, c.BalancerGroup),
+		"Microsoft.Network/loadBalancers/", onBalancer...)
+
+	publicIPs := core.Right{Name: "manage public IPs", Loses: "public Services"}
+	publicIPs.Err = b.checkActions(ctx, plan.GroupID(c.Subscription, c.Group),
+		"Microsoft.Network/publicIPAddresses/", "read", "write", "delete", "join/action")
+
+	security := core.Right{Name: "change the security group", Loses: loses}
+	if c.SecurityGroup == "" {
+		security.Loses, security.Err = "public Services", plainError("the cloud-config has no `securityGroupName`")
+	} else {
+		security.Err = b.checkActions(ctx, c.SecurityGroup, "Microsoft.Network/networkSecurityGroups/", "read", "write")
 	}
-	if c.SecurityGroup != "" {
-		results[2] = b.checkActions(ctx, results[2].Name, loses, c.SecurityGroup, "Microsoft.Network/networkSecurityGroups/", "read", "write")
+
+	network := core.Right{Name: "join the virtual network", Loses: loses}
+	if c.Network == "" {
+		network.Loses, network.Err = "internal Services", plainError("the cloud-config has no `vnetName`")
+	} else {
+		network.Err = b.checkActions(ctx, c.Network, "Microsoft.Network/virtualNetworks/", onNetwork...)
 	}
-	if c.Network != "" {
-		results[3] = b.checkActions(ctx, results[3].Name, loses, c.Network, "Microsoft.Network/virtualNetworks/", onNetwork...)
-	}
+
+	rights := []core.Right{balancers, publicIPs, security, network}
 	if !c.PoolsByIP {
-		home := group(b.subscription, c.Group)
-		results = append(results, b.checkActions(ctx, "put NICs into pools", loses, home, "Microsoft.", b.machineActions(ctx, home)...))
+		err := b.checkActions(ctx, plan.GroupID(b.subscription, c.Group), "Microsoft.", b.machineActions(ctx)...)
+		rights = append(rights, core.Right{Name: "put NICs into pools", Loses: loses, Err: err})
 	}
-	return results
+	return rights
 }
 
-// machineActions returns those that the kinds of machine in a group need, to join pools. What cannot be listed needs none.
-func (b *balancer) machineActions(ctx context.Context, group string) []string {
+// machineActions returns the actions that it takes to put the group's kinds of machine into pools.
+// A kind that cannot be listed adds none.
+func (b *balancer) machineActions(ctx context.Context) []string {
 	actions := sets.New[string]()
-	clients, err := b.clients(ctx)
+	arm, err := b.client(ctx)
 	if err != nil {
-		return nil // The check of the actions meets the same error.
+		return nil // checkActions meets the same error, and reports it.
 	}
-	if vms, _ := listOf[reference](ctx, clients.rest, group+"/providers/Microsoft.Compute/virtualMachines"); len(vms) > 0 {
+	if vms, _ := listOf[reference](ctx, arm, b.inCompute(b.config.Group, "virtualMachines")); len(vms) > 0 {
 		actions.Insert("Network/networkInterfaces/write", "Network/networkSecurityGroups/join/action")
 	}
-	scaleSets, _ := listOf[armcompute.VirtualMachineScaleSet](ctx, clients.rest, group+"/providers/Microsoft.Compute/virtualMachineScaleSets")
+	scaleSets, _ := listOf[scaleSet](ctx, arm, b.inCompute(b.config.Group, "virtualMachineScaleSets"))
 	for _, set := range scaleSets {
 		actions.Insert("Compute/virtualMachineScaleSets/write", "Network/networkSecurityGroups/join/action")
-		if isUniform(&set) {
+		if set.isUniform() {
 			actions.Insert("Compute/virtualMachineScaleSets/virtualMachines/write")
 		}
 	}
 	return sets.List(actions)
 }
 
-// CheckRights asks about the table or, if that has to be made, about its group.
+// CheckRights asks about the route table or, if that has yet to be made, about its group.
 func (r *router) CheckRights(ctx context.Context) []core.Right {
 	scope, _, _ := strings.Cut(r.table, "/providers/")
 	if table, err := r.read(ctx); err == nil && table.Exists() {
 		scope = r.table
 	}
-	return []core.Right{r.checkActions(ctx, "change the route table", "routes", scope, "Microsoft.Network/routeTables/", "read", "write")}
+	err := r.checkActions(ctx, scope, "Microsoft.Network/routeTables/", "read", "write")
+	return []core.Right{{Name: "change the route table", Loses: "routes", Err: err}}
 }
 
 // permission is what one role allows.
@@ -95,27 +105,25 @@ type permission struct{ Actions, NotActions []string }
 
 func (p permission) allows(action string) bool {
 	fits := func(pattern string) bool {
-		return regexp.MustCompile(`(?i)^` + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + `$`).MatchString(action)
+		expression := strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*")
+		return regexp.MustCompile(`(?i)^` + expression + `$`).MatchString(action)
 	}
 	return slices.ContainsFunc(p.Actions, fits) && !slices.ContainsFunc(p.NotActions, fits)
 }
 
-// checkActions only reads. Each action is the prefix and one of the ends.
-func (c *connection) checkActions(ctx context.Context, name, loses, scope, prefix string, ends ...string) core.Right {
-	result := core.Right{Name: name, Loses: loses}
-	clients, err := c.clients(ctx)
+// checkActions fails unless the identity has each action on a resource or a group. An action is
+// the prefix and one of the ends. It only reads the identity's permissions, and tries nothing.
+func (c *connection) checkActions(ctx context.Context, scope, prefix string, ends ...string) error {
+	arm, err := c.client(ctx)
 	if err != nil {
-		result.Err = explain(err)
-		return result
+		return explain(err)
 	}
-	place := scope[strings.LastIndex(scope, "/")+1:]
-	permissions, err := listOf[permission](ctx, clients.rest, scope+"/providers/Microsoft.Authorization/permissions")
+	place := lastPart(scope)
+	permissions, err := listOf[permission](ctx, arm, scope+"/providers/Microsoft.Authorization/permissions")
 	if provesAbsent(err) || err == nil && permissions == nil {
-		result.Err = fmt.Errorf("%q does not exist, or the identity has no role on it; check the cloud-config", place)
-		return result
+		return fmt.Errorf("%q does not exist, or the identity has no role on it; check the cloud-config", place)
 	} else if err != nil && !isDenied(err) {
-		result.Err = err
-		return result
+		return err
 	}
 	var lacking []string
 	for _, end := range ends {
@@ -124,7 +132,7 @@ func (c *connection) checkActions(ctx context.Context, name, loses, scope, prefi
 		}
 	}
 	if lacking != nil {
-		result.Err = fmt.Errorf("on %q, give the identity %s", place, strings.Join(lacking, ", "))
+		return fmt.Errorf("on %q, give the identity %s", place, strings.Join(lacking, ", "))
 	}
-	return result
+	return nil
 }

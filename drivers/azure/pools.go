@@ -3,7 +3,6 @@ package azure
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -24,19 +23,19 @@ type poolStatus struct {
 }
 
 // fillPools gives each pool that is in use its members.
-func (r *round) fillPools(ctx context.Context) (news [2]poolStatus) {
+func (r *round) fillPools(ctx context.Context) (statuses [2]poolStatus) {
 	r.noteNodes()
-	// A machine gets one write for all its pools, by its ID in lower case.
+	// The moves are gathered by ID in lower case, so that a machine gets one write for all its pools.
 	models, machines := map[string][]plan.Move{}, map[string][]plan.Move{}
 	var byNIC []plan.Side
 	for _, side := range []plan.Side{plan.Public, plan.Internal} {
 		for _, v6 := range []bool{false, true} {
 			pool, used := r.Pool(side, v6)
-			news[side].empty = news[side].empty || used && r.StaysEmpty(side, v6)
+			statuses[side].empty = statuses[side].empty || used && r.StaysEmpty(side, v6)
 			switch {
 			case !used || r.Preconfigured[side] || r.CheckOwner(side) != nil:
 			case r.ByIP(pool):
-				news[side].err = cmp.Or(news[side].err, r.fillIPPool(ctx, pool, side, v6))
+				statuses[side].err = cmp.Or(statuses[side].err, r.fillIPPool(ctx, pool, side, v6))
 			default:
 				byNIC = append(byNIC, side)
 				for set, move := range r.ModelMoves(side, v6) {
@@ -56,10 +55,10 @@ func (r *round) fillPools(ctx context.Context) (news [2]poolStatus) {
 	ids := slices.Collect(maps.Keys(machines))
 	failures := r.moveMachines(ctx, ids[:min(len(ids), machinesPerRound)], machines)
 	for _, side := range byNIC {
-		news[side].unfinished = len(ids) > machinesPerRound && len(failures) < machinesPerRound
-		news[side].err = cmp.Or(news[side].err, err, firstOf(failures))
+		statuses[side].unfinished = len(ids) > machinesPerRound && len(failures) < machinesPerRound
+		statuses[side].err = cmp.Or(statuses[side].err, err, firstOf(failures))
 	}
-	return news
+	return statuses
 }
 
 // noteNodes remembers each Node's IP configurations, for as long as a pool has them.
@@ -101,7 +100,7 @@ func (r *round) fillIPPool(ctx context.Context, listed plan.Pool, side plan.Side
 	return edit(ctx, r.rest, r.PoolID(side, v6), func(pool plan.Pool) plan.Pool { return r.IPPool(pool, v6) })
 }
 
-// emptyPools takes every NIC and scale set out of pools that are to go, which ARM insists on.
+// emptyPools takes every NIC and scale set out of the retired pools, as ARM deletes only an empty pool.
 func (r *round) emptyPools(ctx context.Context, side plan.Side, retired []string) error {
 	lb := r.balancers[side]
 	if len(retired) == 0 {
@@ -136,11 +135,10 @@ func (r *round) emptyPools(ctx context.Context, side plan.Side, retired []string
 	return cmp.Or(firstOf(failures), lb.reload(ctx))
 }
 
-// moveModels gives each scale set of the groups its moves, by its ID in lower case.
+// moveModels applies moves to the model of each scale set in the groups. movesOf takes a set's ID in lower case.
 func (r *round) moveModels(ctx context.Context, groups []string, movesOf func(set string) []plan.Move) (failure error) {
 	for _, group := range groups {
-		found, err := listOf[plan.Resource[plan.ScaleSet]](ctx, r.rest,
-			fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute/virtualMachineScaleSets", r.subscription, group))
+		found, err := listOf[plan.Resource[plan.ScaleSet]](ctx, r.rest, r.inCompute(group, "virtualMachineScaleSets"))
 		failure = cmp.Or(failure, err)
 		for _, set := range found {
 			moved := func(model plan.ScaleSet) plan.ScaleSet {
@@ -193,7 +191,7 @@ func (r *round) moveMachines(ctx context.Context, ids []string, moves map[string
 	return failures
 }
 
-// firstOf picks the same failure each time.
+// firstOf returns the failure with the lowest ID, so that the message is the same in each round.
 func firstOf(failures map[string]error) error {
 	if len(failures) == 0 {
 		return nil

@@ -19,10 +19,11 @@ var _ core.Previewer = (*balancer)(nil)
 // Preview runs a round on a balancer of its own, which remembers nothing and disturbs no other.
 func (b *balancer) Preview(ctx context.Context, demand core.Demand) core.Preview {
 	ctx, journal := dryrun.Begin(ctx)
-	fresh := &balancer{connection: b.connection, config: b.config, machinesAtOnce: b.machinesAtOnce, nodes: map[string]string{}, writes: core.NewWriteHistory()}
+	fresh := newBalancer(b.connection, b.config, b.machinesAtOnce)
 	preview := core.Preview{Outcomes: fresh.Balance(ctx, demand)}
+	services := slices.Concat(demand.Services, demand.Leaving)
 	for _, planned := range journal.Changes() {
-		preview.Changes = append(preview.Changes, splitByService(planned, slices.Concat(demand.Services, demand.Leaving))...)
+		preview.Changes = append(preview.Changes, splitByService(planned, services)...)
 	}
 	return preview
 }
@@ -56,7 +57,7 @@ func describeChange[P any](present, wanted plan.Resource[P], remove bool) core.C
 	planned := core.Change{Object: describeID(present.ID), Verb: core.Update}
 	switch {
 	case remove:
-		// The fields show whose children go with it.
+		// The fields of a deletion show splitByService whose children go with the resource.
 		planned.Verb, wanted = core.Delete, plan.Resource[P]{ID: present.ID, Name: present.Name, ETag: present.ETag}
 	case !present.Exists():
 		planned.Verb = core.Create

@@ -15,8 +15,6 @@ import (
 // writesAtOnce bounds the writes to resources that are not shared.
 const writesAtOnce = 8
 
-type address = plan.Resource[plan.PublicIP]
-
 // readPublicIPs lists each group in which a Service has public IPs, or wants them.
 func (r *round) readPublicIPs(ctx context.Context) {
 	failures := map[string]error{}
@@ -33,7 +31,8 @@ func (r *round) readPublicIPs(ctx context.Context) {
 		for _, group := range sets.List(s.Groups) {
 			r.hold(s, list(group))
 		}
-		// A group that was only ever named, and that we may not read, holds nothing of ours.
+		// A group that only the annotation names, and that we may not read, holds nothing of ours.
+		// So a denial there stops only a Service that wants an address in it.
 		if r.AllowsGroup(s.Group) {
 			if err := list(strings.ToLower(s.Group)); !s.Leaving && s.Side == plan.Public || !isDenied(err) {
 				r.hold(s, err)
@@ -80,7 +79,10 @@ func (r *round) releasePublicIPs(ctx context.Context) {
 }
 
 // changePublicIPs changes several addresses at once, each for one Service after another.
-func (r *round) changePublicIPs(ctx context.Context, services map[string][]*plan.Service, change func(address, *plan.Service) (address, bool, error)) {
+func (r *round) changePublicIPs(
+	ctx context.Context, services map[string][]*plan.Service,
+	change func(address, *plan.Service) (address, bool, error),
+) {
 	var mu sync.Mutex
 	listed, ids := slices.Clone(r.PublicIPs), sets.KeySet(services).UnsortedList()
 	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), writesAtOnce, len(ids), func(i int) {
@@ -90,10 +92,11 @@ func (r *round) changePublicIPs(ctx context.Context, services map[string][]*plan
 			ip = listed[at]
 		}
 		for _, s := range services[ids[i]] {
-			// The list is enough to tell that nothing is to be done.
+			// The listed address shows whether there is anything to do, which mostly saves a read.
 			wanted, remove, err := change(ip, s)
-			// A Failed one must be written again, or ARM refuses every change to its load balancer.
-			if err == nil && (remove || ip.Properties.Address == "" || ip.Properties.State == plan.Failed || !sameJSON(ip, wanted)) {
+			// A Failed address must be written again, or ARM refuses every change to its load balancer.
+			isUnready := ip.Properties.Address == "" || ip.Properties.State == plan.Failed
+			if err == nil && (remove || isUnready || !sameJSON(ip, wanted)) {
 				var d *document[plan.PublicIP]
 				d, err = read[plan.PublicIP](ctx, r.rest, ids[i])
 				if err == nil {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"golang.org/x/time/rate"
@@ -23,21 +22,27 @@ const (
 
 	defaultPause, longestPause = 10 * time.Second, 20 * time.Minute
 
-	errThrottled         plainError = "Azure is throttling this identity (429), so all calls wait as it asked; see what else uses the subscription's quota"
-	errResourceThrottled plainError = "Azure is throttling calls about this resource (429), so they wait as it asked; see what else reads or changes it"
+	errThrottled plainError = "Azure is throttling this identity (429), so all calls wait as it asked; " +
+		"see what else uses the subscription's quota"
+	errResourceThrottled plainError = "Azure is throttling calls about this resource (429), " +
+		"so they wait as it asked; see what else reads or changes it"
 )
 
-// quota keeps all calls within ARM's rate, and has those that a 429 is about share its wait.
+// quota keeps all calls within ARM's rate. After a 429, every call that it is about waits as long as ARM asked.
 type quota struct {
 	reads, writes *rate.Limiter
-	// paused holds the methods and paths that must wait, or everything.
+	// paused holds the calls that must wait, each as its method and path. The key everything stands for all calls.
 	paused *cache.Expiring
 }
 
 const everything = ""
 
 func newQuota() *quota {
-	return &quota{reads: rate.NewLimiter(readsPerSecond, readBurst), writes: rate.NewLimiter(writesPerSecond, writeBurst), paused: cache.NewExpiring()}
+	return &quota{
+		reads:  rate.NewLimiter(readsPerSecond, readBurst),
+		writes: rate.NewLimiter(writesPerSecond, writeBurst),
+		paused: cache.NewExpiring(),
+	}
 }
 
 func (q *quota) Do(request *policy.Request) (*http.Response, error) {
@@ -82,13 +87,13 @@ func (q *quota) check(call string) error {
 	return nil
 }
 
-// isAboutOneResource fits Compute's own 429, whose quotas are for each resource and kind of call.
+// isAboutOneResource reports whether a 429 is Compute's own, whose quotas are for each resource and kind of call.
 func isAboutOneResource(err error) bool {
-	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && response.ErrorCode == "OperationNotAllowed"
+	_, code := answerOf(err)
+	return code == "OperationNotAllowed"
 }
 
 func isThrottled(err error) bool {
-	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && response.StatusCode == http.StatusTooManyRequests || errors.Is(err, errThrottled) || errors.Is(err, errResourceThrottled)
+	return hasStatus(err, http.StatusTooManyRequests) ||
+		errors.Is(err, errThrottled) || errors.Is(err, errResourceThrottled)
 }

@@ -19,7 +19,8 @@ type rateSettings struct {
 	WriteBucket int     `yaml:"cloudProviderRateLimitBucketWrite" doc:"Writes at once. If 0, as for reads."`
 }
 
-// rateLimits keeps calls within the rates that the operator has set. Those are for each kind of resource, as cloud-provider-azure has a client for each.
+// rateLimits keeps calls within the rates that the operator has set. Each kind of resource has
+// its own allowance, as it has in cloud-provider-azure.
 type rateLimits struct {
 	settings rateSettings
 
@@ -43,9 +44,11 @@ func (c *rateLimits) Do(request *policy.Request) (*http.Response, error) {
 
 // limiterFor returns nil for a call that has no cap.
 func (c *rateLimits) limiterFor(request *http.Request) *rate.Limiter {
-	key, perSecond, bucket := "read ", c.settings.ReadRate, c.settings.ReadBucket
+	key := "read "
+	perSecond, bucket := c.settings.ReadRate, c.settings.ReadBucket
 	if request.Method != http.MethodGet {
-		key, perSecond, bucket = "write ", cmp.Or(c.settings.WriteRate, perSecond), cmp.Or(c.settings.WriteBucket, bucket)
+		key = "write "
+		perSecond, bucket = cmp.Or(c.settings.WriteRate, perSecond), cmp.Or(c.settings.WriteBucket, bucket)
 	}
 	if perSecond == 0 {
 		return nil

@@ -54,20 +54,23 @@ func TestEverySampleLoads(t *testing.T) {
 }
 
 func TestRecordedVMs(t *testing.T) {
-	paths := sharedFiles(t, "data/azure/recorded-custodian/vm-get-instanceview.json", "data/azure/recorded/vmss-vm-get.json",
-		"data/azure/recorded-custodian/nic-get-attached.json")
+	paths := sharedFiles(t, "data/azure/recorded-custodian/vm-get-instanceview.json",
+		"data/azure/recorded/vmss-vm-get.json", "data/azure/recorded-custodian/nic-get-attached.json")
 	d := &driver{}
 	vm, _ := d.describe(readRecording[machine](t, paths[0]).Body)
 	assert.Equal(t, core.VM{
-		Ref:        core.Ref{Scope: "00000000-0000-0000-0000-000000000000/test_vm", ID: "cctestvm"},
-		ProviderID: "azure:///subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/test_vm/providers/Microsoft.Compute/virtualMachines/cctestvm",
-		Name:       "cctestvm", UUID: "f6a6b9b2-9b99-45b0-8a18-025998fc74d0", Hostname: "vmmilaytvhe7nwq", State: core.Running,
-		InstanceType: "Standard_A1_v2", Region: "southcentralus",
+		Ref: core.Ref{Scope: "00000000-0000-0000-0000-000000000000/test_vm", ID: "cctestvm"},
+		ProviderID: "azure:///subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/test_vm" +
+			"/providers/Microsoft.Compute/virtualMachines/cctestvm",
+		Name: "cctestvm", UUID: "f6a6b9b2-9b99-45b0-8a18-025998fc74d0", Hostname: "vmmilaytvhe7nwq",
+		State: core.Running, InstanceType: "Standard_A1_v2", Region: "southcentralus",
 	}, vm)
 	instance, _ := d.describe(readRecording[machine](t, paths[1]).Body)
-	assert.Equal(t, []string{"testparentresource/0", "testParentResource_0", "Standard_D2s_v3"}, []string{instance.Ref.ID, instance.Name, instance.InstanceType})
+	assert.Equal(t, []string{"testparentresource/0", "testParentResource_0", "Standard_D2s_v3"},
+		[]string{instance.Ref.ID, instance.Name, instance.InstanceType})
 	configuration := readRecording[nic](t, paths[2]).Body.Properties.IPConfigurations[0].Properties
-	assert.Equal(t, []string{"10.0.0.4", "test_vm"}, []string{configuration.PrivateIPAddress, plan.GroupOf(configuration.PublicIPAddress.ID)})
+	assert.Equal(t, "10.0.0.4", configuration.PrivateIPAddress)
+	assert.Equal(t, "test_vm", plan.GroupOf(configuration.PublicIPAddress.ID))
 }
 
 func TestOnlySomeRecordedErrorsProveAVMGone(t *testing.T) {
@@ -129,9 +132,12 @@ func TestTheSimulatorInventsNoField(t *testing.T) {
 		w.WriteHeader(answer.Code)
 		_, _ = w.Write(answer.Body.Bytes())
 	})
-	nics := []armsim.NIC{{Primary: true, IPs: []armsim.IP{{Private: "10.0.0.4", Public: "203.0.113.4"}, {Private: "fd00::4"}}}}
-	for kind, set := range map[armsim.Kind]string{armsim.Standalone: "vm", armsim.Flex: "flex", armsim.Uniform: "uniform"} {
-		_, err := l.get(l.Seed(armsim.VM{Kind: kind, Group: group, Set: set, Name: set, ComputerName: "a", Zone: "1", NICs: nics}))
+	ips := []armsim.IP{{Private: "10.0.0.4", Public: "203.0.113.4"}, {Private: "fd00::4"}}
+	nics := []armsim.NIC{{Primary: true, IPs: ips}}
+	names := map[armsim.Kind]string{armsim.Standalone: "vm", armsim.Flex: "flex", armsim.Uniform: "uniform"}
+	for kind, set := range names {
+		vm := armsim.VM{Kind: kind, Group: group, Set: set, Name: set, ComputerName: "a", Zone: "1", NICs: nics}
+		_, err := l.get(l.Seed(vm))
 		require.NoError(t, err)
 	}
 	_, err := l.list()

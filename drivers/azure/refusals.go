@@ -21,48 +21,49 @@ type armError struct {
 	Details       []armError
 }
 
-func accountOf(response *azcore.ResponseError) armError {
+// accountOf returns the zero value if no answer came, or one that is not ARM's.
+func accountOf(err error) armError {
 	var body struct{ Error armError }
-	payload, _ := runtime.Payload(response.RawResponse)
-	_ = json.Unmarshal(payload, &body) // An answer that is not ARM's has no account.
+	if response, ok := errors.AsType[*azcore.ResponseError](err); ok {
+		payload, _ := runtime.Payload(response.RawResponse)
+		_ = json.Unmarshal(payload, &body)
+	}
 	return body.Error
 }
 
-// isTransient fits the failures that say nothing about what was written.
+var transientCodes = []string{
+	"AnotherOperationInProgress", "Canceled", "CanceledAndSupersededDueToAnotherOperation",
+	"OperationPreempted", "ReferencedResourceNotProvisioned",
+}
+
+// isTransient reports whether the failure says nothing about what was written.
 func (e armError) isTransient() bool {
-	return strings.HasPrefix(e.Code, "RetryableError") || slices.ContainsFunc(e.Details, armError.isTransient) || slices.Contains([]string{
-		"AnotherOperationInProgress", "Canceled", "CanceledAndSupersededDueToAnotherOperation", "OperationPreempted", "ReferencedResourceNotProvisioned",
-	}, e.Code)
+	return strings.HasPrefix(e.Code, "RetryableError") || slices.Contains(transientCodes, e.Code) ||
+		slices.ContainsFunc(e.Details, armError.isTransient)
 }
 
-// isWorthRepeating reports whether a write failed only because of another, or inside ARM. A busy
-// resource answers 429, but that has nothing to do with a quota.
+// isWorthRepeating reports whether a write failed only because of another write, or inside ARM.
+// A busy resource answers 429, but that has nothing to do with a quota.
 func isWorthRepeating(err error) bool {
-	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && (isStale(err) || accountOf(response).isTransient() || failedAfterAccept(err) && strings.HasPrefix(response.ErrorCode, "Internal"))
+	_, code := answerOf(err)
+	failedInsideARM := failedAfterAccept(err) && strings.HasPrefix(code, "Internal")
+	return isStale(err) || accountOf(err).isTransient() || failedInsideARM
 }
 
-func isStale(err error) bool {
-	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && response.StatusCode == http.StatusPreconditionFailed
-}
+func isStale(err error) bool { return hasStatus(err, http.StatusPreconditionFailed) }
 
-// failedAfterAccept reports whether ARM accepted a write, and its operation then failed. That comes in an answer of 200.
-func failedAfterAccept(err error) bool {
-	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && response.StatusCode == http.StatusOK
-}
+func isDenied(err error) bool { return hasStatus(err, http.StatusForbidden) }
 
-// isRefusal reports whether ARM objects to something in a write, so that another may pass.
+// failedAfterAccept reports whether ARM accepted a write, and its operation then failed.
+// ARM tells of that in an answer of 200.
+func failedAfterAccept(err error) bool { return hasStatus(err, http.StatusOK) }
+
+// isRefusal reports whether ARM objects to a value in a write, so that a write without it may pass.
 func isRefusal(err error) bool {
-	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && !isWorthRepeating(err) && (failedAfterAccept(err) || response.StatusCode == http.StatusBadRequest || response.StatusCode == http.StatusConflict ||
-		response.ErrorCode == "LinkedAuthorizationFailed" || response.ErrorCode == "RequestDisallowedByPolicy")
-}
-
-func isDenied(err error) bool {
-	response, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && response.StatusCode == http.StatusForbidden
+	status, code := answerOf(err)
+	isInvalid := failedAfterAccept(err) || status == http.StatusBadRequest || status == http.StatusConflict
+	isDisallowed := code == "LinkedAuthorizationFailed" || code == "RequestDisallowedByPolicy"
+	return (isInvalid || isDisallowed) && !isWorthRepeating(err)
 }
 
 // withResource names the resource or collection that a failure is about, and the fix.
@@ -71,20 +72,21 @@ func withResource(id string, err error) error {
 		return nil
 	}
 	place, _, _ := strings.Cut(id, "/providers/")
-	subject := fmt.Sprintf("%s in %q", cmp.Or(belowProvider(id), "the zones"), place[strings.LastIndex(place, "/")+1:])
+	subject := fmt.Sprintf("%s in %q", cmp.Or(belowProvider(id), "the zones"), lastPart(place))
 
 	cause := explain(err).Error()
-	if response, ok := errors.AsType[*azcore.ResponseError](err); ok && plainCode.MatchString(response.ErrorCode) {
+	if _, code := answerOf(err); plainCode.MatchString(code) {
 		switch {
-		case response.StatusCode == http.StatusForbidden && response.ErrorCode != "RequestDisallowedByPolicy":
-			cause = fmt.Sprintf("permission denied (403 %s); `hyperccm check` names the actions that the identity's role lacks", response.ErrorCode)
+		case isDenied(err) && code != "RequestDisallowedByPolicy":
+			cause = "permission denied (403 " + code + "); " +
+				"`hyperccm check` names the actions that the identity's role lacks"
 		case isRefusal(err), isWorthRepeating(err):
 			// Only ARM can say which value it objects to, or what is in the way.
-			account := accountOf(response)
+			account := accountOf(err)
 			for _, detail := range account.Details {
 				account.Message += " " + detail.Message
 			}
-			cause = fmt.Sprintf("Azure refused the change (%s): %.600q", response.ErrorCode, account.Message)
+			cause = fmt.Sprintf("Azure refused the change (%s): %.600q", code, account.Message)
 		}
 	}
 	return transport.Error{Message: subject + ": " + cause, Causes: []error{err}}

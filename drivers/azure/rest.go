@@ -20,16 +20,17 @@ import (
 const (
 	// The network calls about scale sets have a version of their own, which no override may replace.
 	setNetworkVersion = "2018-10-01"
-	// The versions for a region's zones, and for the identity's permissions.
-	providersVersion, permissionsVersion = "2021-04-01", "2022-04-01"
+	// These are the versions for a region's zones, and for the identity's permissions.
+	providersVersion   = "2021-04-01"
+	permissionsVersion = "2022-04-01"
 
 	// Polls of an operation slow down, as Compute allows 45 of them for a resource, and then 15 a minute.
 	pollPause, longestPollPause = time.Second, 10 * time.Second
 	operationTimeout            = 5 * time.Minute
 )
 
-// rest reads and writes resources as JSON, through the SDK's pipeline. The typed
-// clients send no If-Match, and lose the fields that they do not know.
+// rest reads and writes resources as JSON, through the SDK's pipeline. The SDK's typed clients
+// send no If-Match, lose the fields that they do not know, and are slow to decode a long list.
 type rest struct {
 	client   *arm.Client
 	versions apiVersions
@@ -58,7 +59,8 @@ func (r *rest) url(id string) string {
 }
 
 func (r *rest) urlWith(id, version string) string {
-	return strings.TrimSuffix(r.client.Endpoint(), "/") + (&url.URL{Path: id, RawQuery: "api-version=" + url.QueryEscape(version)}).String()
+	relative := url.URL{Path: id, RawQuery: "api-version=" + url.QueryEscape(version)}
+	return strings.TrimSuffix(r.client.Endpoint(), "/") + relative.String()
 }
 
 func (r *rest) fetch(ctx context.Context, url string) ([]byte, error) {
@@ -75,7 +77,16 @@ func (r *rest) fetch(ctx context.Context, url string) ([]byte, error) {
 	return runtime.Payload(response)
 }
 
-// get returns nil for a resource that is proven absent.
+// decode reads one answer into the struct that target points at.
+func (r *rest) decode(ctx context.Context, url string, target any) error {
+	body, err := r.fetch(ctx, url)
+	if err == nil && json.Unmarshal(body, target) != nil {
+		return errNotARM
+	}
+	return err
+}
+
+// get returns the JSON of a resource, or nil if it is proven absent.
 func (r *rest) get(ctx context.Context, id string) ([]byte, error) {
 	if body, written := r.observer.unsent(id); written {
 		return body, nil
@@ -87,7 +98,7 @@ func (r *rest) get(ctx context.Context, id string) ([]byte, error) {
 	return body, err
 }
 
-// listOf reads every page of a collection. One in a group that does not exist is empty.
+// listOf reads every page of a collection. A collection in a group that does not exist is empty.
 func listOf[Item any](ctx context.Context, r *rest, id string) ([]Item, error) {
 	items, err := readPages[Item](ctx, r, r.url(id))
 	if err != nil && !hasCode(err, groupNotFound) {
@@ -96,7 +107,7 @@ func listOf[Item any](ctx context.Context, r *rest, id string) ([]Item, error) {
 	return items, nil
 }
 
-// readPages follows a list to its end. One that fails midway gives nothing.
+// readPages follows a list to its end. It returns no items if any page fails.
 func readPages[Item any](ctx context.Context, r *rest, next string) (items []Item, _ error) {
 	var pager limit.Pager
 	for next != "" {
@@ -122,8 +133,8 @@ func readPages[Item any](ctx context.Context, r *rest, next string) (items []Ite
 	return items, nil
 }
 
-// write holds only for the version of the resource that has the ETag or, with none,
-// if there is no such resource. It waits until the operation has ended.
+// write sends a PUT or a DELETE, and waits until its operation has ended. ARM refuses it unless
+// the resource still has the ETag or, with an empty ETag, does not exist.
 func (r *rest) write(ctx context.Context, method, id, etag string, body []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()
@@ -145,7 +156,9 @@ func (r *rest) write(ctx context.Context, method, id, etag string, body []byte) 
 	response, err := r.client.Pipeline().Do(request) //nolint:bodyclose // The pipeline has read it.
 	if err != nil {
 		return err
-	} else if !runtime.HasStatusCode(response, http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent) {
+	}
+	accepted := []int{http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent}
+	if !runtime.HasStatusCode(response, accepted...) {
 		return runtime.NewResponseError(response)
 	}
 	poller, err := runtime.NewPoller[struct{}](response, r.client.Pipeline(), nil)

@@ -15,8 +15,8 @@ type router struct {
 	*connection
 	config plan.Config
 	table  string
-	// former holds the names of Nodes, for as long as a route has one. The old CCM
-	// once named a route after its Node alone.
+	// former holds the names of Nodes, for as long as a route has such a name. Old releases of
+	// cloud-provider-azure named a route after its Node alone, so nothing else shows that it is ours.
 	former sets.Set[string]
 }
 
@@ -31,7 +31,7 @@ func (r *router) Route(ctx context.Context, cluster []netip.Prefix, members []co
 	var failures map[string]error
 	table, err := r.read(ctx)
 	if err == nil {
-		err = table.update(ctx, func(present plan.Resource[plan.RouteTable]) (wanted plan.Resource[plan.RouteTable], _ bool, _ error) {
+		err = table.update(ctx, func(present routeTable) (wanted routeTable, _ bool, _ error) {
 			wanted, failures = config.Routes(present, cluster, members, r.former)
 			return wanted, false, nil
 		})
@@ -45,7 +45,7 @@ func (r *router) Route(ctx context.Context, cluster []netip.Prefix, members []co
 		return failures
 	}
 
-	// The failure is that of the Nodes whose routes are not seen to be there.
+	// The failure counts against each Node whose routes are not seen to be in the table.
 	failures = map[string]error{"": err}
 	for _, member := range members {
 		if table == nil || !plan.Routed(table.Properties, member) {
@@ -56,9 +56,9 @@ func (r *router) Route(ctx context.Context, cluster []netip.Prefix, members []co
 }
 
 func (r *router) read(ctx context.Context) (*document[plan.RouteTable], error) {
-	clients, err := r.clients(ctx)
+	arm, err := r.client(ctx)
 	if err != nil {
 		return nil, explain(err)
 	}
-	return read[plan.RouteTable](ctx, clients.rest, r.table)
+	return read[plan.RouteTable](ctx, arm, r.table)
 }

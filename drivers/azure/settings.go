@@ -35,24 +35,28 @@ type settings struct {
 	Unused cloudconfig.IgnoredKeys `yaml:"*"`
 }
 
-// unusedKeys tune what we do otherwise.
+// unusedKeys tune the inner workings of cloud-provider-azure, and mean nothing to hyperccm.
 var unusedKeys = cloudconfig.IgnoredKeys{
 	"vmType", "enableVmssFlexNodes", "disableAvailabilitySetNodes", "primary*SetName", "useInstanceMetadata",
 	"cloudConfigType", "cloudProviderBackoff*", "*RateLimit", "*CacheTTLInSeconds", "userAgent",
-	"loadBalancerBackendPoolUpdateIntervalInSeconds", "disableAPICallCache", "listVmssVirtualMachinesWithoutInstanceView", "enableMinimumRetryAfter",
-	"privateLinkServiceResourceGroup", "identitySystem",
+	"loadBalancerBackendPoolUpdateIntervalInSeconds", "disableAPICallCache", "enableMinimumRetryAfter",
+	"listVmssVirtualMachinesWithoutInstanceView", "privateLinkServiceResourceGroup", "identitySystem",
 }
 
-// handoverLease is that of a cloud-provider-azure which is kept beside hyperccm for Services and routes.
+// handoverLease is the Lease of a cloud-provider-azure that is kept beside hyperccm for Services and routes.
 const handoverLease = "cloud-controller-manager-services"
 
 // Open returns the backend that a cloud-config describes. It makes no call to
 // the platform.
 func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
-	s, nodes := settings{Unused: unusedKeys, networkSettings: defaultNetworkSettings()}, core.DefaultNodeSettings()
-	nodes.PollInterval, nodes.OutOfService, nodes.Addresses.AddHostname = time.Minute, true, true
+	s := settings{Unused: unusedKeys, networkSettings: defaultNetworkSettings()}
+	nodes := core.DefaultNodeSettings()
+	nodes.PollInterval = time.Minute
+	nodes.OutOfService = true
+	nodes.Addresses.AddHostname = true
 	cloudconfig.DecodeAnyCase(file, &s, &nodes)
-	nodes.Unmanaged = append(nodes.Unmanaged, core.Selector{Selector: labels.SelectorFromSet(labels.Set{managedLabel: "false"})})
+	unmanaged := labels.SelectorFromSet(labels.Set{"kubernetes.azure.com/managed": "false"})
+	nodes.Unmanaged = append(nodes.Unmanaged, core.Selector{Selector: unmanaged})
 	if !file.Has("nodes.deletionGrace") {
 		nodes.DeletionGrace = max(nodes.DeletionGrace, time.Duration(s.NotFoundGrace)*time.Second)
 	}
@@ -68,18 +72,25 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	if uuid.Validate(subscription) != nil {
 		file.Errorf("subscriptionId", "write the ID of the subscription, as `az account show` gives it")
 	}
-	if !validName.MatchString(group) {
+	if !plan.ValidName(group) {
 		file.Errorf("resourceGroup", "write the name of the resource group that holds the VMs")
 	}
 	resolve, manager := s.resolver(file)
-	link := newConnection(subscription, resolve, s.credential(file), s.versions(), s.rateSettings, instrument)
 	d := &driver{
-		server:       serverOf(manager),
-		subscription: subscription,
-		labels:       nodes.Labels,
-		home:         scopeOf(subscription, group),
-		zoneless:     s.isLimitedStack(),
-		connection:   link,
+		server:   serverOf(manager),
+		labels:   nodes.Labels,
+		home:     scopeOf(subscription, group),
+		zoneless: s.isLimitedStack(),
+		connection: &connection{
+			subscription:  subscription,
+			resolve:       resolve,
+			newCredential: s.credential(file),
+			versions:      s.versions(),
+			http:          newHTTPClient(instrument),
+			quota:         newQuota(),
+			rateLimits:    newRateLimits(s.rateSettings),
+			sleep:         sleep,
+		},
 	}
 	file.CheckServices(s.Services.ServiceSettings)
 	if slices.ContainsFunc(s.Services.AllowedGroups, func(group string) bool { return !plan.ValidName(group) }) {
@@ -89,13 +100,14 @@ func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 		file.Warnf("enableMigrateToIPBasedBackendPoolAPI", "this has no effect: a pool that has members keeps its kind")
 	}
 	if s.ChangeIPTags {
-		file.Warnf("enableIPTagMutationForExistingPublicIP", "this has no effect: a public IP keeps its IP tags, and its Service gets a Warning")
+		file.Warnf("enableIPTagMutationForExistingPublicIP",
+			"this has no effect: a public IP keeps its IP tags, and its Service gets a Warning")
 	}
 	file.Claim("resourceGroup", "azure "+string(d.home))
 	backend := core.Backend{
 		Name: Name, Driver: d, Nodes: nodes, Services: s.Services.ServiceSettings,
 		HandoverLease: handoverLease, AssignsPodCIDRs: true,
 	}
-	s.serve(&backend, file, d, group)
+	s.serve(&backend, file, d.connection, group)
 	return backend, file.Err()
 }

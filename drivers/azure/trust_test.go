@@ -22,9 +22,11 @@ import (
 )
 
 const (
-	beta                        = "service.beta.kubernetes.io/"
-	stranger, office, neighbour = "192.0.2.9", "192.0.2.130", "10.1.0.200"
-	nodeIP                      = "10.1.0.10"
+	beta      = "service.beta.kubernetes.io/"
+	stranger  = "192.0.2.9"
+	office    = "192.0.2.130"
+	neighbour = "10.1.0.200"
+	nodeIP    = "10.1.0.10"
 )
 
 func stored[P any](s *site, id string) (resource plan.Resource[P]) {
@@ -51,7 +53,8 @@ func (s *site) admits(from, to string, port int32) bool {
 	for _, child := range rules {
 		r := child.Properties
 		hasPort := r.Port == "*" || slices.Contains(append(r.Ports, r.Port), fmt.Sprint(port))
-		if hasPort && holds(from, append(r.Sources, r.Source)...) && holds(to, append(r.Destinations, r.Destination)...) {
+		hasSource := holds(from, append(r.Sources, r.Source)...)
+		if hasPort && hasSource && holds(to, append(r.Destinations, r.Destination)...) {
 			return r.Access == "Allow"
 		}
 	}
@@ -147,7 +150,8 @@ func rewrite(random *rand.Rand, service *v1.Service, addresses []string) {
 func isAskedFor(service *v1.Service, w way) bool {
 	has := func(name string) bool { return service.Annotations[beta+name] != "" }
 	limited := service.Spec.LoadBalancerSourceRanges != nil
-	denies := has("azure-deny-all-except-load-balancer-source-ranges") && !has("azure-disable-load-balancer-floating-ip")
+	denies := has("azure-deny-all-except-load-balancer-source-ranges") &&
+		!has("azure-disable-load-balancer-floating-ip")
 	switch {
 	case w.port != service.Spec.Ports[0].Port, w.isPublic && has("azure-load-balancer-internal"):
 		return false
@@ -164,12 +168,15 @@ func TestAnAuthorHarmsOnlyWhatIsTheirsAndClosingWins(t *testing.T) {
 			s := newSite(t, armsim.Options{}, "")
 			s.addVM(armsim.Standalone, nodeIP)
 			ipID := func(name string) string { return armsim.NetworkID(group, "publicIPAddresses", name) }
+			const standard = `"location": "westeurope", "sku": {"name": "Standard"}`
 			for _, name := range []string{"theirs", "api-server", "free"} {
 				require.NoError(t, s.Put(ipID(name),
-					`{"location": "westeurope", "sku": {"name": "Standard"}, "properties": {"publicIPAllocationMethod": "Static"}}`))
+					`{`+standard+`, "properties": {"publicIPAllocationMethod": "Static"}}`))
 			}
-			require.NoError(t, s.Put(publicLB+"-api", fmt.Sprintf(`{"location": "westeurope", "sku": {"name": "Standard"}, "properties":
-				{"frontendIPConfigurations": [{"name": "api", "properties": {"publicIPAddress": {"id": %q}}}]}}`, ipID("api-server"))))
+			frontend := fmt.Sprintf(`{"name": "api", "properties": {"publicIPAddress": {"id": %q}}}`,
+				ipID("api-server"))
+			require.NoError(t, s.Put(publicLB+"-api",
+				`{`+standard+`, "properties": {"frontendIPConfigurations": [`+frontend+`]}}`))
 
 			victims := []*v1.Service{
 				annotated(newService(1), "azure-allowed-ip-ranges", "192.0.2.128/25"),
@@ -182,7 +189,8 @@ func TestAnAuthorHarmsOnlyWhatIsTheirsAndClosingWins(t *testing.T) {
 			for _, victim := range victims {
 				addresses = append(addresses, victim.Status.LoadBalancer.Ingress[0].IP)
 			}
-			theirIPs := slices.DeleteFunc(s.Names(group, "publicIPAddresses"), func(name string) bool { return name == "free" })
+			isFree := func(name string) bool { return name == "free" }
+			theirIPs := slices.DeleteFunc(s.Names(group, "publicIPAddresses"), isFree)
 			theirs := func() (facts []string) {
 				for _, name := range theirIPs {
 					ip := stored[plan.PublicIP](s, ipID(name))
@@ -193,7 +201,8 @@ func TestAnAuthorHarmsOnlyWhatIsTheirsAndClosingWins(t *testing.T) {
 						facts = append(facts, fmt.Sprint(w))
 					}
 				}
-				facts = append(facts, fmt.Sprint(s.Members(publicPool), s.admits(stranger, nodeIP, 22), s.admits(neighbour, nodeIP, 22)))
+				openSSH := fmt.Sprint(s.admits(stranger, nodeIP, 22), s.admits(neighbour, nodeIP, 22))
+				facts = append(facts, fmt.Sprint(s.Members(publicPool), openSSH))
 				return slices.Sorted(slices.Values(facts))
 			}
 			before := theirs()
@@ -214,7 +223,8 @@ func TestAnAuthorHarmsOnlyWhatIsTheirsAndClosingWins(t *testing.T) {
 				isTooWide := func(w way) bool { return w.owner == string(own.UID[:31]) && !isAskedFor(own, w) }
 				wasTooWide := slices.ContainsFunc(s.ways(), isTooWide)
 				outcomes := first.sync()
-				request := fmt.Sprint("step ", step, ": ", own.Annotations, own.Spec.Ports[0].Port, own.Spec.LoadBalancerSourceRanges, outcomes[own.UID].Err)
+				request := fmt.Sprint("step ", step, ": ", own.Annotations, own.Spec.Ports[0].Port,
+					own.Spec.LoadBalancerSourceRanges, outcomes[own.UID].Err)
 				require.Equal(t, before, theirs(), request)
 				require.False(t, slices.ContainsFunc(s.ways(), isTooWide), "%s\n%v", request, s.ways())
 				for _, victim := range victims {

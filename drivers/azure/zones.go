@@ -2,7 +2,6 @@ package azure
 
 import (
 	"context"
-	"encoding/json"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -11,7 +10,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 )
 
-// locationOf falls back on the region of the VMs.
+// locationOf returns the configured region, or else that of the VMs.
 func locationOf(config plan.Config, members []core.Member) string {
 	for _, member := range members {
 		if config.Location == "" && member.VM != nil {
@@ -25,7 +24,7 @@ func regionName(location string) string {
 	return strings.ToLower(strings.ReplaceAll(location, " ", ""))
 }
 
-// readZones returns an empty list, and not nil, for a region that has none.
+// readZones returns the availability zones of a region. The list is empty, and not nil, if it has none.
 func readZones(ctx context.Context, r *rest, subscription, location string) ([]string, error) {
 	var provider struct {
 		ResourceTypes []struct {
@@ -37,8 +36,8 @@ func readZones(ctx context.Context, r *rest, subscription, location string) ([]s
 		}
 	}
 	id := "/subscriptions/" + subscription + "/providers/Microsoft.Compute"
-	body, err := r.fetch(ctx, r.url(id))
-	if err == nil && (json.Unmarshal(body, &provider) != nil || provider.ResourceTypes == nil) {
+	err := r.decode(ctx, r.url(id), &provider)
+	if err == nil && provider.ResourceTypes == nil {
 		err = errNotARM
 	}
 	if err != nil {
@@ -46,8 +45,9 @@ func readZones(ctx context.Context, r *rest, subscription, location string) ([]s
 	}
 	zones := sets.New[string]()
 	for _, kind := range provider.ResourceTypes {
+		isForVMs := strings.EqualFold(kind.ResourceType, "virtualMachines")
 		for _, mapping := range kind.ZoneMappings {
-			if strings.EqualFold(kind.ResourceType, "virtualMachines") && regionName(mapping.Location) == regionName(location) {
+			if isForVMs && regionName(mapping.Location) == regionName(location) {
 				zones.Insert(mapping.Zones...)
 			}
 		}

@@ -13,9 +13,12 @@ import (
 
 var (
 	subscriptionPath = regexp.MustCompile(`(?i)^/subscriptions/([^/]+)(/.*)$`)
-	resourcePath     = regexp.MustCompile(`(?i)^/subscriptions/` + Subscription + `/resourcegroups/([^/]+)/providers/(microsoft\.\w+)/(\w+)(?:/([^/]+)(?:/(\w+)(?:/([^/]+))?)?)?$`)
-	permissionsPath  = regexp.MustCompile(`^/resourcegroups/([^/]+)(?:/.*)?/providers/microsoft\.authorization/permissions$`)
-	operationPath    = regexp.MustCompile(`^/providers/microsoft\.\w+/locations/\w+/(operations|operationresults)/([^/]+)$`)
+	resourcePath     = regexp.MustCompile(`(?i)^/subscriptions/` + Subscription + `/resourcegroups/([^/]+)` +
+		`/providers/(microsoft\.\w+)/(\w+)(?:/([^/]+)(?:/(\w+)(?:/([^/]+))?)?)?$`)
+	permissionsPath = regexp.MustCompile(`^/resourcegroups/([^/]+)(?:/.*)?` +
+		`/providers/microsoft\.authorization/permissions$`)
+	operationPath = regexp.MustCompile(`^/providers/microsoft\.\w+/locations/\w+` +
+		`/(operations|operationresults)/([^/]+)$`)
 )
 
 // target is what a path names. Its group, kind and below are in lower case.
@@ -26,7 +29,11 @@ func (c *Cloud) locate(id string) (target, *failure) {
 	if parts == nil {
 		return target{id: id}, refusal(http.StatusBadRequest, "InvalidResourceType")
 	}
-	t := target{id, strings.ToLower(parts[1]), parts[2], strings.ToLower(parts[3]), parts[4], strings.ToLower(parts[5]), parts[6]}
+	t := target{
+		id: id, group: strings.ToLower(parts[1]), provider: parts[2],
+		kind: strings.ToLower(parts[3]), name: parts[4],
+		below: strings.ToLower(parts[5]), member: parts[6],
+	}
 	if c.groups[t.group] == "" {
 		return t, refusal(http.StatusNotFound, "ResourceGroupNotFound")
 	}
@@ -103,14 +110,17 @@ func (c *Cloud) serveARM(w http.ResponseWriter, r *http.Request) {
 // The API versions that hyperccm, its SDKs and cloud-provider-azure send, and that tests set.
 var (
 	stackVersions = []string{"2017-12-01", "2018-10-01", "2018-11-01", "2019-07-01"}
-	newerVersions = []string{"2020-06-01", "2021-04-01", "2022-04-01", "2025-03-01", "2025-04-01", "2025-05-01", "2026-04-01"}
+	newerVersions = []string{
+		"2020-06-01", "2021-04-01", "2022-04-01", "2025-03-01", "2025-04-01", "2025-05-01", "2026-04-01",
+	}
 )
 
 func (c *Cloud) serves(version string) bool {
 	return slices.Contains(stackVersions, version) || !c.options.Stack && slices.Contains(newerVersions, version)
 }
 
-// admit does what ARM does before it looks at the resource.
+// admit checks the token, the API version, the subscription and the quota, as ARM does before it
+// looks at the resource.
 func (c *Cloud) admit(r *http.Request) *failure {
 	parts := subscriptionPath.FindStringSubmatch(r.URL.Path)
 	switch {

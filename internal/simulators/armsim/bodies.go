@@ -11,7 +11,10 @@ const size = "Standard_D4s_v5"
 func (c *Cloud) vmBody(v *vm, withView bool) object {
 	state := cmp.Or(c.stateInProgress(v.id), v.Provisioning)
 	properties := object{"vmId": v.VMID, "provisioningState": state, "hardwareProfile": object{"vmSize": size}}
-	body := object{"id": v.id, "name": v.Name, "location": Location, "type": "Microsoft.Compute/virtualMachines", "properties": properties}
+	body := object{
+		"id": v.id, "name": v.Name, "location": Location, "type": "Microsoft.Compute/virtualMachines",
+		"properties": properties,
+	}
 	if v.ComputerName != "" {
 		properties["osProfile"] = object{"computerName": v.ComputerName}
 	}
@@ -31,7 +34,8 @@ func (c *Cloud) vmBody(v *vm, withView bool) object {
 	var references []object
 	for i, nic := range v.NICs {
 		// One answer may spell a group in two ways.
-		link := object{"id": strings.Replace(v.nicID(i), "/resourceGroups/"+v.Group, "/resourceGroups/"+strings.ToUpper(v.Group), 1)}
+		const groups = "/resourceGroups/"
+		link := reference(strings.Replace(v.nicID(i), groups+v.Group, groups+strings.ToUpper(v.Group), 1))
 		if nic.Primary {
 			link["properties"] = object{"primary": true}
 		}
@@ -40,10 +44,14 @@ func (c *Cloud) vmBody(v *vm, withView bool) object {
 	}
 	switch v.Kind {
 	case Uniform:
-		body["type"], body["instanceId"], body["sku"] = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines", path.Base(v.id), object{"name": size}
-		body["etag"], properties["networkProfileConfiguration"] = computeETag(v.version), c.networkProfile(v.NICs, v.pools)
+		body["type"] = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines"
+		body["instanceId"] = path.Base(v.id)
+		body["sku"] = object{"name": size}
+		body["etag"] = computeETag(v.version)
+		properties["networkProfileConfiguration"] = c.networkProfile(v.NICs, v.pools)
 	case Flex:
-		properties["virtualMachineScaleSet"] = object{"id": groupID(v.Group) + "/providers/Microsoft.Compute/virtualMachineScaleSets/" + v.Set}
+		setID := groupID(v.Group) + "/providers/Microsoft.Compute/virtualMachineScaleSets/" + v.Set
+		properties["virtualMachineScaleSet"] = reference(setID)
 	case Standalone:
 	}
 	if withView {

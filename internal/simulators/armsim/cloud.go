@@ -3,8 +3,6 @@
 // whose case varies, ETags, long operations, permissions, and the checks on a write.
 //
 // It is for hyperccm's tests and demo, and is not linked into the product.
-//
-// It is for tests and demos of any program that calls this platform.
 package armsim
 
 import (
@@ -13,7 +11,6 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -96,9 +93,19 @@ type Interceptor func(w http.ResponseWriter, r *http.Request, arm http.Handler)
 // Start starts a cloud with these resource groups.
 func Start(options Options, groups ...string) *Cloud {
 	c := &Cloud{
-		options: options, secret: Secret, groups: map[string]string{}, tokens: map[string]bool{}, buckets: map[string]*rate.Limiter{},
-		vmByID: map[string]*vm{}, vmByPart: map[string]*vm{}, vmsByPool: map[string]map[*vm]bool{}, network: map[string]*resource{},
-		busy: map[string]*operation{}, operations: map[string]*operation{}, publicIssued: map[string]int{}, failed: map[string]bool{},
+		options:      options,
+		secret:       Secret,
+		groups:       map[string]string{},
+		tokens:       map[string]bool{},
+		buckets:      map[string]*rate.Limiter{},
+		vmByID:       map[string]*vm{},
+		vmByPart:     map[string]*vm{},
+		vmsByPool:    map[string]map[*vm]bool{},
+		network:      map[string]*resource{},
+		busy:         map[string]*operation{},
+		operations:   map[string]*operation{},
+		publicIssued: map[string]int{},
+		failed:       map[string]bool{},
 	}
 	for _, group := range groups {
 		c.groups[strings.ToLower(group)] = group
@@ -121,7 +128,7 @@ func (c *Cloud) Close() {
 	c.server.Close()
 }
 
-// URL is both the resource manager's and the login's.
+// URL is the address of both the resource manager and the login.
 func (c *Cloud) URL() string { return c.server.URL }
 
 // IdentityEndpoint is the value for IDENTITY_ENDPOINT.
@@ -151,7 +158,11 @@ func (c *Cloud) Intercept(interceptor Interceptor) { c.locked(func() { c.interce
 func (c *Cloud) Requests(text string) (count int) {
 	text = strings.ToLower(text)
 	c.locked(func() {
-		count = len(slices.DeleteFunc(slices.Clone(c.requests), func(request string) bool { return !strings.Contains(request, text) }))
+		for _, request := range c.requests {
+			if strings.Contains(request, text) {
+				count++
+			}
+		}
 	})
 	return count
 }

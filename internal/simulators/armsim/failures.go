@@ -83,7 +83,8 @@ func checkChoice(id string, o object, key string, choices ...string) *failure {
 
 func checkRange(code, id string, o object, key string, least, most int) *failure {
 	if value := number(o, key); value < least || value > most {
-		return invalid(code, "Resource %s has invalid %s %d. It must be between %d and %d.", id, key, value, least, most)
+		return invalid(code, "Resource %s has invalid %s %d. It must be between %d and %d.",
+			id, key, value, least, most)
 	}
 	return nil
 }

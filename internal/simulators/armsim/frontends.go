@@ -25,13 +25,16 @@ func (c *Cloud) acceptFrontends(body, old object) *failure {
 		id, properties := text(frontend, "id"), propertiesOf(frontend)
 		previous := before[strings.ToLower(id)]
 		fillIn(properties, object{"privateIPAllocationMethod": "Dynamic"})
-		switch failed := cmp.Or(checkChoice(id, properties, "privateIPAllocationMethod", "Dynamic", "Static"), c.checkZones(frontend, previous)); {
+		badMethod := checkChoice(id, properties, "privateIPAllocationMethod", "Dynamic", "Static")
+		switch failed := cmp.Or(badMethod, c.checkZones(frontend, previous)); {
 		case failed != nil:
 			return failed
 		case isInternal(frontend) == (properties["publicIPAddress"] != nil):
-			return invalid("FrontendIPConfigurationHasNoSubnetOrPublicIP", "Frontend %s must reference either a subnet or a public IP address.", id)
+			return invalid("FrontendIPConfigurationHasNoSubnetOrPublicIP",
+				"Frontend %s must reference either a subnet or a public IP address.", id)
 		case isInternal(frontend) != isInternal(all[0]):
-			return invalid("LoadBalancerCannotHaveBothPublicAndPrivateFrontends", "Frontends %s and %s must both be public or both be private.", all[0]["id"], id)
+			return invalid("LoadBalancerCannotHaveBothPublicAndPrivateFrontends",
+				"Frontends %s and %s must both be public or both be private.", all[0]["id"], id)
 		case !isInternal(frontend):
 			return c.acceptPublicFrontend(body, frontend, held)
 		}
@@ -59,7 +62,8 @@ func holdingOf(frontend object) holding {
 	if !isInternal(frontend) {
 		return holding{address: text(frontend, "properties", "publicIPAddress", "id")}
 	}
-	return holding{path.Dir(path.Dir(text(frontend, "properties", "subnet", "id"))), text(frontend, "properties", "privateIPAddress")}
+	subnetID := text(frontend, "properties", "subnet", "id")
+	return holding{network: path.Dir(path.Dir(subnetID)), address: text(frontend, "properties", "privateIPAddress")}
 }
 
 // holdersBesides says who holds which address, outside one load balancer.
@@ -92,15 +96,19 @@ func (c *Cloud) acceptPublicFrontend(balancer, frontend object, held holders) *f
 	}
 	switch {
 	case user != "":
-		return invalid("PublicIPReferencedByMultipleIPConfigs", "Public IP address %s is referenced by multiple ipconfigs: %s and %s.", linked, user, id)
+		return invalid("PublicIPReferencedByMultipleIPConfigs",
+			"Public IP address %s is referenced by multiple ipconfigs: %s and %s.", linked, user, id)
 	case public == nil:
 		return badReference(linked, id)
 	case !c.hasAddress(public), c.provisioningState(public.id) == "Failed":
-		return invalid("ReferencedResourceNotProvisioned", "Resource %s used by resource %s is not in Succeeded state.", public.id, id)
+		return invalid("ReferencedResourceNotProvisioned", "Resource %s used by resource %s is not in Succeeded state.",
+			public.id, id)
 	case text(public.body, "sku", "name") != text(balancer, "sku", "name"):
-		return invalid("PublicIPAndLBSkuDoNotMatch", "Public IP %s of frontend %s has another SKU than the load balancer.", public.id, id)
+		return invalid("PublicIPAndLBSkuDoNotMatch",
+			"Public IP %s of frontend %s has another SKU than the load balancer.", public.id, id)
 	case len(texts(frontend, "zones")) > 0:
-		return invalid("LoadBalancerFrontendIPConfigCannotHaveZoneWhenReferencingPublicIPAddress", "Frontend %s takes its zones from its public IP.", id)
+		return invalid("LoadBalancerFrontendIPConfigCannotHaveZoneWhenReferencingPublicIPAddress",
+			"Frontend %s takes its zones from its public IP.", id)
 	}
 	propertiesOf(frontend)["publicIPAddress"] = reference(public.id)
 	held[holdingOf(frontend)] = id
@@ -123,7 +131,8 @@ func (c *Cloud) acceptInternalFrontend(frontend, previous object, held holders) 
 	if properties["privateIPAllocationMethod"] == "Dynamic" {
 		delete(properties, "privateIPAddress")
 		asked = text(previous, "properties", "privateIPAddress")
-		if text(previous, "properties", "subnet", "id") != home.id || versionOf(asked) != properties["privateIPAddressVersion"] {
+		hasMoved := text(previous, "properties", "subnet", "id") != home.id
+		if hasMoved || versionOf(asked) != properties["privateIPAddressVersion"] {
 			return nil
 		}
 	}
@@ -135,11 +144,16 @@ func (c *Cloud) acceptInternalFrontend(frontend, previous object, held holders) 
 	kept := holdingOf(frontend) == holdingOf(previous) && held[holdingOf(frontend)] == ""
 	switch {
 	case inside < 0 || versionOf(asked) != properties["privateIPAddressVersion"]:
-		return invalid("PrivateIPAddressNotInSubnet", "Private IP address %q of %s does not belong to the %s range of subnet %s.", asked, id, properties["privateIPAddressVersion"], home.id)
+		return invalid("PrivateIPAddressNotInSubnet",
+			"Private IP address %q of %s does not belong to the %s range of subnet %s.",
+			asked, id, properties["privateIPAddressVersion"], home.id)
 	case isReserved(home.prefixes[inside], address):
-		return invalid("PrivateIPAddressInReservedRange", "Private IP address %s of %s falls within the reserved range of its subnet.", asked, id)
+		return invalid("PrivateIPAddressInReservedRange",
+			"Private IP address %s of %s falls within the reserved range of its subnet.", asked, id)
 	case holder != "" && !kept:
-		return invalid("PrivateIPAddressIsAllocated", "IP configuration %s is using the private IP address %s which is already allocated to resource %s.", id, asked, holder)
+		return invalid("PrivateIPAddressIsAllocated",
+			"IP configuration %s is using the private IP address %s which is already allocated to resource %s.",
+			id, asked, holder)
 	}
 	held[holdingOf(frontend)] = id
 	return nil
@@ -159,7 +173,8 @@ func (c *Cloud) placeFrontend(frontend object, held holders) *failure {
 		}
 		code = "SubnetIsFull"
 		for address := prefix.Addr(); prefix.Contains(address); address = address.Next() {
-			if wanted := (holding{home.network, address.String()}); !isReserved(prefix, address) && held.of(wanted) == "" {
+			wanted := holding{home.network, address.String()}
+			if !isReserved(prefix, address) && held.of(wanted) == "" {
 				properties["privateIPAddress"], held[wanted] = wanted.address, id
 				return nil
 			}

@@ -60,7 +60,8 @@ func propertiesOf(o object) object { return section(o, "properties") }
 func named(items []object, name string) object { return findBy(items, "name", name) }
 
 func findBy(items []object, key, value string) object {
-	if i := slices.IndexFunc(items, func(item object) bool { return strings.EqualFold(text(item, key), value) }); i >= 0 {
+	fits := func(item object) bool { return strings.EqualFold(text(item, key), value) }
+	if i := slices.IndexFunc(items, fits); i >= 0 {
 		return items[i]
 	}
 	return nil

@@ -24,15 +24,20 @@ var (
 const (
 	standard = `{"location": "westeurope", "sku": {"name": "Standard"}}`
 	balancer = `{"location": "westeurope", "sku": {"name": "Standard"}, "properties": {
-		"frontendIPConfigurations": [{"name": "front", "properties": {"publicIPAddress": {"id": "$NET/publicIPAddresses/ip"}}}],
+		"frontendIPConfigurations": [
+		{"name": "front", "properties": {"publicIPAddress": {"id": "$NET/publicIPAddresses/ip"}}}],
 		"backendAddressPools": [{"name": "pool"}, {"name": "spare"}],
 		"probes": [{"name": "probe", "properties": {"protocol": "Tcp", "port": 80}}],
 		"loadBalancingRules": [` + rule + `]}}`
-	rule = `{"name": "rule", "properties": {"protocol": "tcp", "frontendPort": 80, "backendPort": 80, "probe": {"id": "$LB/probes/probe"},
-		"frontendIPConfiguration": {"id": "$LB/frontendIPConfigurations/FRONT"}, "backendAddressPool": {"id": "$LB/backendAddressPools/pool"}}}`
+	rule = `{"name": "rule", "properties": {"protocol": "tcp", "frontendPort": 80, "backendPort": 80,
+	"probe": {"id": "$LB/probes/probe"},
+		"frontendIPConfiguration": {"id": "$LB/frontendIPConfigurations/FRONT"},
+		"backendAddressPool": {"id": "$LB/backendAddressPools/pool"}}}`
 )
 
-var expand = strings.NewReplacer("$LB", lbID, "$NET", groupID("RG")+"/providers/Microsoft.Network", "$SUBNET", subnetID, "$VNET", vnetID).Replace
+var expand = strings.NewReplacer(
+	"$LB", lbID, "$NET", groupID("RG")+"/providers/Microsoft.Network", "$SUBNET", subnetID, "$VNET", vnetID,
+).Replace
 
 // lab is a cloud with a network, a dual-stack VM, a Uniform instance, and a public load balancer with empty pools.
 type lab struct {
@@ -45,9 +50,11 @@ func newLab(t *testing.T, options Options) lab {
 	cloud := Start(options, "RG")
 	t.Cleanup(cloud.Close)
 	l := lab{cloud, t, cloud.issue()}
-	l.Seed(VM{Group: "RG", Name: "vm", NICs: []NIC{{IPs: []IP{{Private: "10.0.0.4", Public: "203.0.113.100"}, {Private: "fd00::4"}}}}})
+	dualStack := []IP{{Private: "10.0.0.4", Public: "203.0.113.100"}, {Private: "fd00::4"}}
+	l.Seed(VM{Group: "RG", Name: "vm", NICs: []NIC{{IPs: dualStack}}})
 	l.Seed(instance("10.0.0.5"))
-	l.must(vnetID, `{"location": "West Europe", "properties": {"subnets": [{"name": "sub", "properties": {"addressPrefixes": ["10.0.0.0/24", "fd00::/64"]}}]}}`)
+	l.must(vnetID, `{"location": "West Europe", "properties": {
+		"subnets": [{"name": "sub", "properties": {"addressPrefixes": ["10.0.0.0/24", "fd00::/64"]}}]}}`)
 	l.must(ipID, standard)
 	l.must(lbID, balancer)
 	return l

@@ -75,7 +75,8 @@ func TestTooManyChildrenAreRefused(t *testing.T) {
 		child            func(i int) string
 	}{
 		{"routeTables", "routes", "RouteCountLimitReached", 400, func(i int) string {
-			return strings.NewReplacer(`"a"`, fmt.Sprintf(`"r%d"`, i), "10.1.0.0", fmt.Sprintf("10.%d.%d.0", i/256, i%256)).Replace(podRoute)
+			network := fmt.Sprintf("10.%d.%d.0", i/256, i%256)
+			return strings.NewReplacer(`"a"`, fmt.Sprintf(`"r%d"`, i), "10.1.0.0", network).Replace(podRoute)
 		}},
 		{"networkSecurityGroups", "securityRules", "SecurityRuleCountLimitReached", 1000, func(i int) string {
 			return strings.NewReplacer(`"a"`, fmt.Sprintf(`"r%d"`, i), "500", fmt.Sprint(500+i)).Replace(allowRule)
@@ -86,7 +87,9 @@ func TestTooManyChildrenAreRefused(t *testing.T) {
 			for len(children) < count {
 				children = append(children, c.child(len(children)))
 			}
-			return l.call(put, NetworkID("RG", c.kind, "many"), fmt.Sprintf(`{"location": "westeurope", "properties": {%q: [%s]}}`, c.list, strings.Join(children, ","))).outcome()
+			list := strings.Join(children, ",")
+			body := fmt.Sprintf(`{"location": "westeurope", "properties": {%q: [%s]}}`, c.list, list)
+			return l.call(put, NetworkID("RG", c.kind, "many"), body).outcome()
 		}
 		assert.Equal(t, "201", write(c.most))
 		assert.Equal(t, "400 "+c.code, write(c.most+1))

@@ -17,7 +17,9 @@ var ruleCollections = []string{"loadBalancingRules", "outboundRules", "inboundNa
 
 // ruleLinks gives the collection that each of a rule's fields links into.
 var ruleLinks = []struct{ field, collection string }{
-	{"frontendIPConfiguration", frontends}, {frontends, frontends}, {"backendAddressPool", pools}, {pools, pools}, {"probe", "probes"},
+	{"frontendIPConfiguration", frontends}, {frontends, frontends},
+	{"backendAddressPool", pools}, {pools, pools},
+	{"probe", "probes"},
 }
 
 func (c *Cloud) acceptLoadBalancer(body, old object) *failure {
@@ -26,7 +28,8 @@ func (c *Cloud) acceptLoadBalancer(body, old object) *failure {
 		forget(propertiesOf(child), "backendIPConfigurations", "outboundRule")
 	}
 	if len(children(body, frontends)) == 0 && len(children(body, pools))+len(children(body, "probes")) > 0 {
-		return invalid("LoadBalancerWithoutFrontendIPCantHaveChildResources", "Load balancer %s has no frontend, so it cannot have pools or probes.", body["id"])
+		return invalid("LoadBalancerWithoutFrontendIPCantHaveChildResources",
+			"Load balancer %s has no frontend, so it cannot have pools or probes.", body["id"])
 	}
 	// Each step relies on those before it.
 	return checkEach([]func() *failure{
@@ -111,7 +114,9 @@ func (c *Cloud) completeLoadBalancer(_ *resource, body object) {
 func (c *Cloud) checkLoadBalancerUnused(r *resource) *failure {
 	return checkEach(children(r.body, pools), func(pool object) *failure {
 		if set := c.setUsing(text(pool, "id")); set != nil {
-			return invalid("LoadBalancerInUseByVirtualMachineScaleSet", "Cannot delete load balancer %s since its pool %s is in use by virtual machine scale set %s.", r.id, pool["name"], set.id)
+			return invalid("LoadBalancerInUseByVirtualMachineScaleSet",
+				"Cannot delete load balancer %s since its pool %s is in use by virtual machine scale set %s.",
+				r.id, pool["name"], set.id)
 		}
 		return nil
 	})

@@ -80,7 +80,7 @@ type scaleSet struct {
 	id, name, group string
 	kind            Kind
 	next, version   int
-	// firstNICs, of the first member, shape the model until one is written.
+	// firstNICs are those of the first member. They shape the set's model until a PUT writes one.
 	firstNICs []NIC
 	written   object
 }
@@ -105,11 +105,15 @@ func (c *Cloud) create(spec VM, at time.Time) string {
 	if spec.Kind != Standalone {
 		set = c.findSet(spec.Group, spec.Set)
 		if set == nil {
-			set = &scaleSet{timeline: timeline{created: at}, id: compute + "/virtualMachineScaleSets/" + spec.Set, name: spec.Set, group: spec.Group, kind: spec.Kind, firstNICs: spec.NICs}
+			set = &scaleSet{
+				timeline: timeline{created: at}, id: compute + "/virtualMachineScaleSets/" + spec.Set,
+				name: spec.Set, group: spec.Group, kind: spec.Kind, firstNICs: spec.NICs,
+			}
 			c.sets = append(c.sets, set)
 		}
 		if spec.Kind == Uniform {
-			spec.Name, id = fmt.Sprintf("%s_%d", spec.Set, set.next), fmt.Sprintf("%s/virtualMachines/%d", set.id, set.next)
+			spec.Name = fmt.Sprintf("%s_%d", spec.Set, set.next)
+			id = fmt.Sprintf("%s/virtualMachines/%d", set.id, set.next)
 			set.next++
 		}
 	}

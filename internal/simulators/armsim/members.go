@@ -45,12 +45,10 @@ func (c *Cloud) setUsing(poolID string) *scaleSet {
 	for v := range c.vmsByPool[strings.ToLower(poolID)] {
 		using[v.set] = v.Kind == Uniform
 	}
+	isInPool := func(configuration object) bool { return hasFold(poolsOf(configuration), poolID) }
+	hasMember := func(nic object) bool { return slices.ContainsFunc(children(nic, "ipConfigurations"), isInPool) }
 	return find(c.sets, func(set *scaleSet) bool {
-		return set.deleted.IsZero() && (using[set] || slices.ContainsFunc(modelNICs(set.written), func(nic object) bool {
-			return slices.ContainsFunc(children(nic, "ipConfigurations"), func(configuration object) bool {
-				return hasFold(poolsOf(configuration), poolID)
-			})
-		}))
+		return set.deleted.IsZero() && (using[set] || slices.ContainsFunc(modelNICs(set.written), hasMember))
 	})
 }
 
@@ -80,9 +78,10 @@ func (c *Cloud) setPools(v *vm, at slot, joined []string) {
 }
 
 func (c *Cloud) emptyPool(id string) {
+	isIt := func(other string) bool { return strings.EqualFold(other, id) }
 	for v := range c.vmsByPool[strings.ToLower(id)] {
 		for at, joined := range v.pools {
-			c.setPools(v, at, slices.DeleteFunc(slices.Clone(joined), func(other string) bool { return strings.EqualFold(other, id) }))
+			c.setPools(v, at, slices.DeleteFunc(slices.Clone(joined), isIt))
 		}
 	}
 }
@@ -92,8 +91,12 @@ func (c *Cloud) checkJoins(nicID string, nic object) *failure {
 	balancerOfType := map[bool]string{}
 	return checkEach(children(nic, "ipConfigurations"), func(configuration object) *failure {
 		properties, seen := propertiesOf(configuration), map[string]bool{}
-		joiner := member{id: nicID + "/ipConfigurations/" + text(configuration, "name"), version: configurationVersion(configuration)}
-		joiner.Public = cmp.Or(text(properties, "publicIPAddress", "id"), text(properties, "publicIPAddressConfiguration", "name"))
+		joiner := member{
+			id:      nicID + "/ipConfigurations/" + text(configuration, "name"),
+			version: configurationVersion(configuration),
+		}
+		joiner.Public = cmp.Or(text(properties, "publicIPAddress", "id"),
+			text(properties, "publicIPAddressConfiguration", "name"))
 		return checkEach(poolsOf(configuration), func(linked string) *failure {
 			balancer, pool := c.findPool(linked)
 			id := text(pool, "id")
@@ -101,7 +104,8 @@ func (c *Cloud) checkJoins(nicID string, nic object) *failure {
 			case pool == nil || c.stateInProgress(balancer.id) == "Deleting":
 				return badReference(linked, joiner.id)
 			case seen[id]:
-				return invalid("DuplicateResourceReference", "%s references backend address pool %s more than once.", joiner.id, id)
+				return invalid("DuplicateResourceReference", "%s references backend address pool %s more than once.",
+					joiner.id, id)
 			case len(children(pool, addressesField)) > 0:
 				return mixedMembers(id)
 			}
@@ -121,7 +125,8 @@ func twoBalancersOfOneType(nicID, first, second string) *failure {
 	if strings.Contains(nicID, "/virtualMachineScaleSets/") {
 		code = "VMScaleSetCannotUseMultipleLoadBalancersOfSameType"
 	}
-	return invalid(code, "%s may use one public and one internal load balancer, but not both %s and %s.", nicID, first, second)
+	return invalid(code, "%s may use one public and one internal load balancer, but not both %s and %s.",
+		nicID, first, second)
 }
 
 // applyJoins moves the pools out of a checked NIC and into its VM.

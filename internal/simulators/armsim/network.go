@@ -32,16 +32,34 @@ type networkKind struct {
 }
 
 func networkKindOf(name string) *networkKind {
-	return find([]*networkKind{
-		{
-			"loadBalancers", []string{frontends, pools, "loadBalancingRules", "probes", "inboundNatRules", "outboundRules", "inboundNatPools"},
-			(*Cloud).acceptLoadBalancer, (*Cloud).completeLoadBalancer, (*Cloud).checkLoadBalancerUnused,
+	return find([]*networkKind{{
+		name: "loadBalancers",
+		collections: []string{
+			frontends, pools, "loadBalancingRules", "probes", "inboundNatRules", "outboundRules", "inboundNatPools",
 		},
-		{"publicIPAddresses", nil, (*Cloud).acceptPublicIP, (*Cloud).completePublicIP, (*Cloud).checkPublicIPUnused},
-		{"networkSecurityGroups", []string{"securityRules"}, (*Cloud).acceptSecurityGroup, (*Cloud).completeSecurityGroup, nil},
-		{"routeTables", []string{"routes"}, (*Cloud).acceptRouteTable, nil, nil},
-		{"virtualNetworks", []string{"subnets"}, (*Cloud).acceptVirtualNetwork, nil, (*Cloud).checkVirtualNetworkUnused},
-	}, func(kind *networkKind) bool { return strings.EqualFold(kind.name, name) })
+		accept:      (*Cloud).acceptLoadBalancer,
+		complete:    (*Cloud).completeLoadBalancer,
+		checkUnused: (*Cloud).checkLoadBalancerUnused,
+	}, {
+		name:        "publicIPAddresses",
+		accept:      (*Cloud).acceptPublicIP,
+		complete:    (*Cloud).completePublicIP,
+		checkUnused: (*Cloud).checkPublicIPUnused,
+	}, {
+		name:        "networkSecurityGroups",
+		collections: []string{"securityRules"},
+		accept:      (*Cloud).acceptSecurityGroup,
+		complete:    (*Cloud).completeSecurityGroup,
+	}, {
+		name:        "routeTables",
+		collections: []string{"routes"},
+		accept:      (*Cloud).acceptRouteTable,
+	}, {
+		name:        "virtualNetworks",
+		collections: []string{"subnets"},
+		accept:      (*Cloud).acceptVirtualNetwork,
+		checkUnused: (*Cloud).checkVirtualNetworkUnused,
+	}}, func(kind *networkKind) bool { return strings.EqualFold(kind.name, name) })
 }
 
 func (c *Cloud) findNetwork(id string) *resource { return c.network[strings.ToLower(id)] }
@@ -69,7 +87,8 @@ func (c *Cloud) putNetwork(kind *networkKind, t target, body object) *failure {
 	if v, _ := c.findOwnPublicIP(t.id); v != nil {
 		return notSimulated("write a VM's own public IP", t.id)
 	}
-	r := cmp.Or(c.findNetwork(t.topID()), &resource{kind: kind, id: NetworkID(c.groups[t.group], kind.name, t.name), group: t.group})
+	fresh := &resource{kind: kind, id: NetworkID(c.groups[t.group], kind.name, t.name), group: t.group}
+	r := cmp.Or(c.findNetwork(t.topID()), fresh)
 	body["id"], body["name"] = r.id, cmp.Or(text(r.body, "name"), t.name)
 	propertiesOf(body)["resourceGuid"] = cmp.Or(text(r.body, "properties", "resourceGuid"), uuid.NewString())
 	failed := cmp.Or(checkName(t.name), checkEach(kind.collections, func(collection string) *failure {
@@ -81,7 +100,9 @@ func (c *Cloud) putNetwork(kind *networkKind, t target, body object) *failure {
 	if failed != nil {
 		return failed
 	}
-	r.body, r.announced, c.network[strings.ToLower(r.id)] = body, r.body != nil, r
+	r.announced = r.body != nil
+	r.body = body
+	c.network[strings.ToLower(r.id)] = r
 	r.touch()
 	c.indexSubnets()
 	return nil
@@ -100,7 +121,8 @@ var validName = regexp.MustCompile(`^\w([\w.-]{0,78}\w)?$`)
 
 func checkName(name string) *failure {
 	if !validName.MatchString(name) {
-		return invalid("InvalidResourceName", "Resource name %s is invalid. It may have up to 80 word characters, '.' and '-', and must begin and end with a word character.", name)
+		return invalid("InvalidResourceName", "Resource name %s is invalid. "+
+			"It may have up to 80 word characters, '.' and '-', and must begin and end with a word character.", name)
 	}
 	return nil
 }
@@ -117,9 +139,11 @@ func nameChildren(body, old object, collection string) *failure {
 		key := strings.ToLower(text(child, "name"))
 		name := cmp.Or(spelt[key], text(child, "name"))
 		if seen[key] {
-			return invalid("DuplicateResourceName", "Resource %s has two %s with the same name (%s).", text(body, "id"), collection, name)
+			return invalid("DuplicateResourceName", "Resource %s has two %s with the same name (%s).",
+				text(body, "id"), collection, name)
 		}
-		seen[key], child["name"], child["id"] = true, name, text(body, "id")+"/"+collection+"/"+name
+		seen[key] = true
+		child["name"], child["id"] = name, text(body, "id")+"/"+collection+"/"+name
 		return checkName(name)
 	})
 }
@@ -135,12 +159,14 @@ func (c *Cloud) networkBody(r *resource) object {
 
 // childCollections are those whose items share their parent's ETag and state.
 var childCollections = []string{
-	frontends, pools, addressesField, "loadBalancingRules", "probes", "inboundNatRules", "outboundRules", "inboundNatPools",
+	frontends, pools, addressesField, "loadBalancingRules", "probes",
+	"inboundNatRules", "outboundRules", "inboundNatPools",
 	"securityRules", "defaultSecurityRules", "routes", "subnets", "ipConfigurations",
 }
 
 func stamp(body object, resourceType, etag, state string) {
-	body["type"], body["etag"], propertiesOf(body)["provisioningState"] = resourceType, etag, state
+	body["type"], body["etag"] = resourceType, etag
+	propertiesOf(body)["provisioningState"] = state
 	for _, collection := range childCollections {
 		for _, child := range children(body, collection) {
 			// A back reference has no name.

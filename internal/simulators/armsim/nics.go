@@ -13,7 +13,7 @@ import (
 // slot is the place of an IP configuration in a VM.
 type slot struct{ nic, ip int }
 
-// ip is false if an Edit has taken the configuration away.
+// ip returns an IP configuration, or false if an Edit has taken it away.
 func (v *vm) ip(at slot) (IP, bool) {
 	if at.nic >= len(v.NICs) || at.ip >= len(v.NICs[at.nic].IPs) {
 		return IP{}, false
@@ -44,7 +44,8 @@ func (v *vm) publicIPID(at slot) string {
 	if v.Kind == Uniform {
 		return v.configurationID(at) + "/publicIPAddresses/public"
 	}
-	return NetworkID(cmp.Or(v.NICs[at.nic].Group, v.Group), "publicIPAddresses", fmt.Sprintf("%s-%d-%d", v.Name, at.nic, at.ip))
+	name := fmt.Sprintf("%s-%d-%d", v.Name, at.nic, at.ip)
+	return NetworkID(cmp.Or(v.NICs[at.nic].Group, v.Group), "publicIPAddresses", name)
 }
 
 func (c *Cloud) findNIC(id string) (*vm, int) {
@@ -73,7 +74,8 @@ func (c *Cloud) findOwnPublicIP(id string) (*vm, slot) {
 }
 
 func (v *vm) publicIPBody(at slot) object {
-	id, properties := v.publicIPID(at), object{"provisioningState": "Succeeded", "ipConfiguration": reference(v.configurationID(at))}
+	id := v.publicIPID(at)
+	properties := object{"provisioningState": "Succeeded", "ipConfiguration": reference(v.configurationID(at))}
 	if ip, _ := v.ip(at); ip.Public != "-" {
 		properties["ipAddress"] = ip.Public
 	}
@@ -112,11 +114,13 @@ func (c *Cloud) nicBody(v *vm, i int) object {
 			propertiesOf(configuration)["publicIPAddress"] = reference(v.publicIPID(at))
 		}
 	})
-	body := overlay(v.writtenNICs[i], object{"id": id, "name": path.Base(id), "location": Location, "properties": object{
-		"ipConfigurations": configurations, "virtualMachine": reference(v.id),
-	}})
+	body := overlay(v.writtenNICs[i], object{
+		"id": id, "name": path.Base(id), "location": Location,
+		"properties": object{"ipConfigurations": configurations, "virtualMachine": reference(v.id)},
+	})
 	etag := uuid.NewSHA1(uuid.Nil, fmt.Append(nil, id, v.created, v.nicVersions[i], v.NICs[i]))
-	stamp(body, "Microsoft.Network/networkInterfaces", `W/"`+etag.String()+`"`, cmp.Or(c.stateInProgress(id), "Succeeded"))
+	state := cmp.Or(c.stateInProgress(id), "Succeeded")
+	stamp(body, "Microsoft.Network/networkInterfaces", `W/"`+etag.String()+`"`, state)
 	return body
 }
 
@@ -125,7 +129,8 @@ func (c *Cloud) putNIC(t target, body object) *failure {
 	if v == nil {
 		return notSimulated("create a NIC", t.id)
 	}
-	if failed := cmp.Or(checkSameConfigurations(t.id, body, c.nicBody(v, i)), c.checkJoins(v.nicID(i), body)); failed != nil {
+	failed := cmp.Or(checkSameConfigurations(t.id, body, c.nicBody(v, i)), c.checkJoins(v.nicID(i), body))
+	if failed != nil {
 		return failed
 	}
 	c.applyJoins(v, i, body)
@@ -156,9 +161,11 @@ func checkSameConfigurations(id string, nic, current object) *failure {
 		}
 		if after == nil || configurationVersion(after) != configurationVersion(before) ||
 			differs("publicIPAddress", "id") || differs("publicIPAddressConfiguration", "name") ||
-			has(before, "subnet") && differs("subnet", "id") || has(after, "privateIPAddress") && differs("privateIPAddress") ||
+			has(before, "subnet") && differs("subnet", "id") ||
+			has(after, "privateIPAddress") && differs("privateIPAddress") ||
 			len(existing) > 1 && isPrimary(before) != isPrimary(after) {
-			return notSimulated("change an IP configuration beyond its pools", id+"/ipConfigurations/"+text(before, "name"))
+			return notSimulated("change an IP configuration beyond its pools",
+				id+"/ipConfigurations/"+text(before, "name"))
 		}
 		return nil
 	})

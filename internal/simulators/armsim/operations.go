@@ -26,10 +26,12 @@ func (c *Cloud) FailNext(text, code string) {
 	c.locked(func() { c.endings = append(c.endings, ending{about: text, status: "Failed", code: code}) })
 }
 
-// CancelNext has that PUT superseded by another. As on ARM, only the details say so.
+// CancelNext has the next such PUT superseded by another. As on ARM, only the details say so.
 func (c *Cloud) CancelNext(text string) {
 	c.locked(func() {
-		c.endings = append(c.endings, ending{about: text, status: "Canceled", code: "Canceled", detail: "CanceledAndSupersededDueToAnotherOperation"})
+		c.endings = append(c.endings, ending{
+			about: text, status: "Canceled", code: "Canceled", detail: "CanceledAndSupersededDueToAnotherOperation",
+		})
 	})
 }
 
@@ -75,16 +77,20 @@ func (c *Cloud) stateInProgress(id string) string {
 	return ""
 }
 
-// start returns the URL at which to poll.
+// start begins an operation, and returns the URL at which to poll it.
 func (c *Cloud) start(r *http.Request, t target, state string, end *ending) string {
-	name, started := uuid.NewString(), &operation{t.lock(), state, c.now().Add(c.options.OperationTime), end}
-	c.operations[name], c.busy[started.lock], c.running = started, started, append(c.running, started)
-	return c.URL() + "/subscriptions/" + Subscription + "/providers/" + t.provider + "/locations/" + Location + "/operations/" + name + "?" + r.URL.RawQuery
+	name := uuid.NewString()
+	started := &operation{lock: t.lock(), state: state, ends: c.now().Add(c.options.OperationTime), ending: end}
+	c.operations[name], c.busy[started.lock] = started, started
+	c.running = append(c.running, started)
+	provider := c.URL() + "/subscriptions/" + Subscription + "/providers/" + t.provider
+	return provider + "/locations/" + Location + "/operations/" + name + "?" + r.URL.RawQuery
 }
 
 func (c *Cloud) startUpdate(r *http.Request, t target) http.Header {
 	var end *ending
-	if i := slices.IndexFunc(c.endings, func(e ending) bool { return strings.Contains(strings.ToLower(t.id), strings.ToLower(e.about)) }); i >= 0 {
+	isAboutIt := func(e ending) bool { return strings.Contains(strings.ToLower(t.id), strings.ToLower(e.about)) }
+	if i := slices.IndexFunc(c.endings, isAboutIt); i >= 0 {
 		end = new(c.endings[i])
 		c.endings = slices.Delete(c.endings, i, i+1)
 	}

@@ -11,7 +11,7 @@ import (
 
 const addressesField = "loadBalancerBackendAddresses"
 
-// findPool gives nil for both if either is absent.
+// findPool returns a pool with its load balancer, or nil for both if either is absent.
 func (c *Cloud) findPool(id string) (*resource, object) {
 	if balancer := c.findNetwork(path.Dir(path.Dir(id))); balancer != nil {
 		if pool := findBy(children(balancer.body, pools), "id", id); pool != nil {
@@ -30,7 +30,8 @@ func (c *Cloud) putPool(t target, pool object) *failure {
 	body := clone(balancer.body)
 	all := children(body, pools)
 	pool["name"] = t.member
-	if i := slices.IndexFunc(all, func(other object) bool { return strings.EqualFold(text(other, "name"), t.member) }); i >= 0 {
+	isIt := func(other object) bool { return strings.EqualFold(text(other, "name"), t.member) }
+	if i := slices.IndexFunc(all, isIt); i >= 0 {
 		all[i] = pool
 	} else {
 		all = append(all, pool)
@@ -43,7 +44,8 @@ func (c *Cloud) acceptPool(balancer, pool object) *failure {
 	id := text(pool, "id")
 	// Entries that stand for NICs are read-only.
 	addresses := slices.DeleteFunc(children(pool, addressesField), func(address object) bool {
-		return text(address, "properties", "ipAddress") == "" && field(address, "properties", "networkInterfaceIPConfiguration") != nil
+		return text(address, "properties", "ipAddress") == "" &&
+			field(address, "properties", "networkInterfaceIPConfiguration") != nil
 	})
 	propertiesOf(pool)[addressesField] = addresses
 	if len(addresses) > 0 && (len(c.vmsByPool[strings.ToLower(id)]) > 0 || c.setUsing(id) != nil) {
@@ -58,7 +60,8 @@ func (c *Cloud) acceptPool(balancer, pool object) *failure {
 }
 
 func mixedMembers(poolID string) *failure {
-	return invalid("BackendAddressPoolCannotMixIpAndNicMembers", "Backend address pool %s cannot have both IP addresses and network interfaces.", poolID)
+	return invalid("BackendAddressPoolCannotMixIpAndNicMembers",
+		"Backend address pool %s cannot have both IP addresses and network interfaces.", poolID)
 }
 
 func (c *Cloud) acceptAddress(pool, address object, seen map[netip.Addr]bool) *failure {
@@ -67,11 +70,14 @@ func (c *Cloud) acceptAddress(pool, address object, seen map[netip.Addr]bool) *f
 	network := cmp.Or(text(properties, "virtualNetwork", "id"), text(pool, "properties", "virtualNetwork", "id"))
 	switch home := text(properties, "subnet", "id"); {
 	case err != nil:
-		return invalid("InvalidIPAddressFormat", "Backend address %s has the invalid IP address %q.", id, text(properties, "ipAddress"))
+		return invalid("InvalidIPAddressFormat", "Backend address %s has the invalid IP address %q.",
+			id, text(properties, "ipAddress"))
 	case seen[ip]:
-		return invalid("DuplicateIpAddressOnBackendAddressPool", "Backend address %s repeats the IP address %s.", id, ip)
+		return invalid("DuplicateIpAddressOnBackendAddressPool", "Backend address %s repeats the IP address %s.",
+			id, ip)
 	case network == "" && home == "":
-		return invalid("BackendAddressMustReferenceVirtualNetwork", "Backend address %s or its pool must name a virtual network.", id)
+		return invalid("BackendAddressMustReferenceVirtualNetwork",
+			"Backend address %s or its pool must name a virtual network.", id)
 	case network != "" && c.linkable("virtualNetworks", network) == nil:
 		return badReference(network, id)
 	case home != "" && c.findSubnet(home) == nil:
@@ -106,12 +112,16 @@ func (c *Cloud) memberCheck(balancer object, poolID string) func(member) *failur
 		}
 		switch {
 		case ruleOfVersion[otherVersion] != "":
-			return invalid("LoadBalancerRuleFrontendAndBackendIPVersionsDoNotMatch", "Rule %s has an %s frontend, and its pool the %s member %s.", ruleOfVersion[otherVersion], otherVersion, m.version, m.id)
+			return invalid("LoadBalancerRuleFrontendAndBackendIPVersionsDoNotMatch",
+				"Rule %s has an %s frontend, and its pool the %s member %s.",
+				ruleOfVersion[otherVersion], otherVersion, m.version, m.id)
 		case m.version == ipv6 && floatingInternal != "":
 			// An IPv6 configuration is always a secondary one, which an internal floating IP cannot reach.
-			return invalid("FloatingIpNotSupportedOnSecondaryIpConfiguration", "Internal rule %s cannot use floating IP with the IPv6 member %s.", floatingInternal, m.id)
+			return invalid("FloatingIpNotSupportedOnSecondaryIpConfiguration",
+				"Internal rule %s cannot use floating IP with the IPv6 member %s.", floatingInternal, m.id)
 		case m.Public != "" && outbound != "":
-			return invalid("NicWithPublicIpCannotReferencePoolWithOutboundRule", "%s has a public IP, and cannot be in the pool of outbound rule %s.", m.id, outbound)
+			return invalid("NicWithPublicIpCannotReferencePoolWithOutboundRule",
+				"%s has a public IP, and cannot be in the pool of outbound rule %s.", m.id, outbound)
 		}
 		return nil
 	}
@@ -120,10 +130,14 @@ func (c *Cloud) memberCheck(balancer object, poolID string) func(member) *failur
 func (c *Cloud) checkPoolUnused(pool object) *failure {
 	id := text(pool, "id")
 	if set := c.setUsing(id); set != nil {
-		return invalid("BackendAddressPoolInUseByVirtualMachineScaleSet", "Cannot remove backend address pool %s from load balancer since it is in use by virtual machine scale set %s.", pool["name"], set.id)
+		return invalid("BackendAddressPoolInUseByVirtualMachineScaleSet",
+			"Cannot remove backend address pool %s from load balancer "+
+				"since it is in use by virtual machine scale set %s.", pool["name"], set.id)
 	}
 	if members := c.nicMembers(id); len(members) > 0 {
-		return invalid("BackendAddressPoolInUse", "Cannot remove backend address pool %s from load balancer since it is in use by %s.", pool["name"], members[0].id)
+		return invalid("BackendAddressPoolInUse",
+			"Cannot remove backend address pool %s from load balancer since it is in use by %s.",
+			pool["name"], members[0].id)
 	}
 	return nil
 }

@@ -19,10 +19,14 @@ func (c *Cloud) acceptPublicIP(body, old object) *failure {
 	if standard {
 		fillIn(properties, object{"publicIPAllocationMethod": "Static"})
 	}
-	fillIn(properties, object{"publicIPAddressVersion": ipv4, "publicIPAllocationMethod": "Dynamic", "idleTimeoutInMinutes": 4.0, "ipTags": []any{}})
+	fillIn(properties, object{
+		"publicIPAddressVersion": ipv4, "publicIPAllocationMethod": "Dynamic", "idleTimeoutInMinutes": 4.0,
+		"ipTags": []any{},
+	})
 	delete(properties, "ipConfiguration")
 	failed := cmp.Or(
-		checkChoice(id, properties, "publicIPAddressVersion", ipv4, ipv6), checkChoice(id, properties, "publicIPAllocationMethod", "Static", "Dynamic"),
+		checkChoice(id, properties, "publicIPAddressVersion", ipv4, ipv6),
+		checkChoice(id, properties, "publicIPAllocationMethod", "Static", "Dynamic"),
 		c.checkZones(body, old), c.acceptDNSLabel(body),
 	)
 	version := text(properties, "publicIPAddressVersion")
@@ -30,7 +34,8 @@ func (c *Cloud) acceptPublicIP(body, old object) *failure {
 	case failed != nil:
 		return failed
 	case standard && properties["publicIPAllocationMethod"] != "Static":
-		return invalid("StandardSkuPublicIPAddressMustBeStatic", "Standard public IP %s must have the allocation method Static.", id)
+		return invalid("StandardSkuPublicIPAddressMustBeStatic",
+			"Standard public IP %s must have the allocation method Static.", id)
 	case old != nil && version != text(old, "properties", "publicIPAddressVersion"):
 		return invalid("PublicIpAddressVersionCannotBeModified", "The IP version of %s cannot be changed.", id)
 	case old != nil:
@@ -52,20 +57,24 @@ func (c *Cloud) acceptDNSLabel(body object) *failure {
 		return nil
 	}
 	if !validDNSLabel.MatchString(label) {
-		return invalid("InvalidDomainNameLabel", "The domain name label %s of %s is invalid. It must match %s.", label, text(body, "id"), validDNSLabel)
+		return invalid("InvalidDomainNameLabel", "The domain name label %s of %s is invalid. It must match %s.",
+			label, text(body, "id"), validDNSLabel)
 	}
 	settings["fqdn"] = label + "." + Location + ".cloudapp.azure.com"
 	return checkEach(c.stored("", "publicIPAddresses"), func(other *resource) *failure {
 		// One name may have an A and an AAAA record.
-		sameVersion := text(other.body, "properties", "publicIPAddressVersion") == text(body, "properties", "publicIPAddressVersion")
-		if other.id != body["id"] && sameVersion && text(other.body, "properties", "dnsSettings", "domainNameLabel") == label {
-			return invalid("DnsRecordInUse", "DNS record %s of %s is already used by another public IP.", settings["fqdn"], body["id"])
+		theirs := propertiesOf(other.body)
+		sameVersion := text(theirs, "publicIPAddressVersion") == text(body, "properties", "publicIPAddressVersion")
+		if other.id != body["id"] && sameVersion && text(theirs, "dnsSettings", "domainNameLabel") == label {
+			return invalid("DnsRecordInUse", "DNS record %s of %s is already used by another public IP.",
+				settings["fqdn"], body["id"])
 		}
 		return nil
 	})
 }
 
-// issuePublicAddress never gives an address twice, so that a lost one shows. It is empty when none is left.
+// issuePublicAddress returns a new address, or "" if none is left. It never gives one twice, so that
+// a test sees when a Service has lost its address.
 func (c *Cloud) issuePublicAddress(version string) string {
 	const hosts, first = 254, 99 // Tests give their VMs the low addresses.
 	for {
@@ -120,5 +129,6 @@ func (c *Cloud) checkPublicIPUnused(r *resource) *failure {
 }
 
 func publicIPCannotBeDeleted(id, user string) *failure {
-	return invalid("PublicIPAddressCannotBeDeleted", "Public IP address %s can not be deleted since it is still allocated to resource %s.", id, user)
+	return invalid("PublicIPAddressCannotBeDeleted",
+		"Public IP address %s can not be deleted since it is still allocated to resource %s.", id, user)
 }

@@ -100,7 +100,8 @@ func (c *Cloud) readVM(id string, withView bool, absent string) (object, *failur
 	return nil, refusal(http.StatusNotFound, absent)
 }
 
-// list gives what a Uniform set holds, or a group if the set is nil. VMs and their parts are as they were a while ago.
+// list returns what a Uniform set holds, or a group if the set is nil. It shows VMs and their parts
+// as they were Options.Lag ago.
 func (c *Cloud) list(r *http.Request, kind, group string, set *scaleSet, withView bool) (object, *failure) {
 	items, asOf := c.newPage(r), time.Now().Add(-c.options.Lag)
 	for _, v := range c.vms {
@@ -161,7 +162,7 @@ func (p *page) add(build func() object) {
 	p.count++
 }
 
-// body ends a list that fills its pages with an empty one.
+// body returns the page. If the last page is full, an empty one follows it.
 func (p *page) body() object {
 	body := object{"value": p.items}
 	if p.end <= p.count {

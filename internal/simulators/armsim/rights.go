@@ -39,7 +39,8 @@ func (c *Cloud) authorize(t target, verb string) *failure {
 	parts := resourcePath.FindStringSubmatch(t.id)
 	if action := path.Join(t.provider, parts[3], parts[5], verb); !c.allows(action) {
 		return &failure{http.StatusForbidden, "AuthorizationFailed", fmt.Sprintf(
-			"The client '%s' does not have authorization to perform action '%s' over scope '%s'.", ClientID, action, t.id)}
+			"The client '%s' does not have authorization to perform action '%s' over scope '%s'.",
+			ClientID, action, t.id)}
 	}
 	return nil
 }
@@ -54,7 +55,9 @@ func (c *Cloud) authorizeLinks(t target, body object) *failure {
 	for _, action := range slices.Sorted(maps.Keys(needed)) {
 		if !c.allows(action) {
 			return &failure{http.StatusForbidden, "LinkedAuthorizationFailed", fmt.Sprintf(
-				"The client '%s' may write '%s'; however, it does not have permission to perform action '%s' on the linked scope.", ClientID, t.id, action)}
+				"The client '%s' may write '%s'; "+
+					"however, it does not have permission to perform action '%s' on the linked scope.",
+				ClientID, t.id, action)}
 		}
 	}
 	return nil
@@ -83,5 +86,6 @@ func (c *Cloud) readPermissions(group string) (answer, *failure) {
 	if len(actions) == 0 {
 		actions = []string{"*"}
 	}
-	return answer{status: http.StatusOK, body: object{"value": []object{{"actions": actions, "notActions": []string{}}}}}, nil
+	permission := object{"actions": actions, "notActions": []string{}}
+	return answer{status: http.StatusOK, body: object{"value": []object{permission}}}, nil
 }

@@ -11,7 +11,8 @@ func (*Cloud) acceptRouteTable(body, _ object) *failure {
 	routeTo := map[netip.Prefix]string{}
 	return checkEach(children(body, "routes"), func(route object) *failure {
 		id, properties := text(route, "id"), propertiesOf(route)
-		if failed := checkChoice(id, properties, "nextHopType", "VirtualAppliance", "VirtualNetworkGateway", "VnetLocal", "Internet", "None"); failed != nil {
+		hopTypes := []string{"VirtualAppliance", "VirtualNetworkGateway", "VnetLocal", "Internet", "None"}
+		if failed := checkChoice(id, properties, "nextHopType", hopTypes...); failed != nil {
 			return failed
 		}
 		destination, hop := text(properties, "addressPrefix"), text(properties, "nextHopIpAddress")
@@ -19,13 +20,17 @@ func (*Cloud) acceptRouteTable(body, _ object) *failure {
 		_, badHop := netip.ParseAddr(hop)
 		switch toAppliance := properties["nextHopType"] == "VirtualAppliance"; {
 		case !isCIDR && !serviceTag.MatchString(destination):
-			return invalid("InvalidAddressPrefixFormat", "Address prefix %s of resource %s is not formatted correctly.", destination, id)
+			return invalid("InvalidAddressPrefixFormat", "Address prefix %s of resource %s is not formatted correctly.",
+				destination, id)
 		case isCIDR && routeTo[prefix] != "":
-			return invalid("RouteConflict", "Route %s conflicts with route %s. Two routes cannot have the same address prefix.", id, routeTo[prefix])
+			return invalid("RouteConflict",
+				"Route %s conflicts with route %s. Two routes cannot have the same address prefix.",
+				id, routeTo[prefix])
 		case toAppliance && badHop != nil:
 			return invalid("InvalidNextHopIpAddress", "Route %s needs a valid next hop address, and has %q.", id, hop)
 		case !toAppliance && hop != "":
-			return invalid("NextHopIpAddressNotAllowed", "Route %s may have a next hop address only with the type VirtualAppliance.", id)
+			return invalid("NextHopIpAddressNotAllowed",
+				"Route %s may have a next hop address only with the type VirtualAppliance.", id)
 		case toAppliance && isCIDR && versionOf(hop) != versionOf(destination):
 			return mixedFamilies(id)
 		}

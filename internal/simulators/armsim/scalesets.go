@@ -27,7 +27,8 @@ func (c *Cloud) networkProfile(nics []NIC, joined map[slot][]string) object {
 				propertiesOf(configuration)["publicIPAddressConfiguration"] = object{"name": "public"}
 			}
 		})
-		all = append(all, object{"name": nicName(i), "properties": object{"primary": i == primaryNIC(nics), "ipConfigurations": configurations}})
+		properties := object{"primary": i == primaryNIC(nics), "ipConfigurations": configurations}
+		all = append(all, object{"name": nicName(i), "properties": properties})
 	}
 	return object{"networkInterfaceConfigurations": all}
 }
@@ -46,7 +47,7 @@ func (c *Cloud) setBody(set *scaleSet) object {
 	})
 }
 
-// keepOmitted is how compute takes a PUT: a field or property stays unless the body has it, even as null.
+// keepOmitted merges a PUT as Compute does: a field or property stays unless the body has it, even as null.
 func keepOmitted(current, body object) object {
 	merged, properties := maps.Clone(current), maps.Clone(propertiesOf(current))
 	maps.Copy(merged, body)
@@ -77,7 +78,8 @@ func (c *Cloud) putInstance(t target, body object) *failure {
 		return refusal(http.StatusNotFound, "ParentResourceNotFound")
 	}
 	if v == nil || v.Provisioning == "Deleting" {
-		return invalid("InvalidParameter", "The provided instanceId %s is not an active Virtual Machine Scale Set VM instanceId.", t.member)
+		return invalid("InvalidParameter",
+			"The provided instanceId %s is not an active Virtual Machine Scale Set VM instanceId.", t.member)
 	}
 	current := c.vmBody(v, false)
 	body = keepOmitted(current, body)
@@ -120,9 +122,10 @@ func (c *Cloud) inheritPools(v *vm) {
 		}
 		for _, configuration := range children(template, "ipConfigurations") {
 			// A written model may have its own names, and then the IP version decides.
-			j := slices.IndexFunc(nic.IPs, func(ip IP) bool { return versionOf(ip.Private) == configurationVersion(configuration) })
+			version := configurationVersion(configuration)
+			j := slices.IndexFunc(nic.IPs, func(ip IP) bool { return versionOf(ip.Private) == version })
 			for k, ip := range nic.IPs {
-				if configurationName(k) == configuration["name"] && versionOf(ip.Private) == configurationVersion(configuration) {
+				if configurationName(k) == configuration["name"] && versionOf(ip.Private) == version {
 					j = k
 				}
 			}

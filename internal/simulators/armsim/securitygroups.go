@@ -13,11 +13,14 @@ import (
 var serviceTag = regexp.MustCompile(`^[A-Za-z][\w.]*$`)
 
 func mixedFamilies(id string) *failure {
-	return invalid("ResourceCannotContainAddressPrefixesFromDifferentAddressFamilies", "Resource %s contains IP addresses or prefixes that belong to different address families.", id)
+	return invalid("ResourceCannotContainAddressPrefixesFromDifferentAddressFamilies",
+		"Resource %s contains IP addresses or prefixes that belong to different address families.", id)
 }
 
 func fillInLists(rule object) {
-	fillIn(rule, object{"sourcePortRanges": []any{}, "destinationPortRanges": []any{}, "sourceAddressPrefixes": []any{}, "destinationAddressPrefixes": []any{}})
+	for _, side := range []string{"source", "destination"} {
+		fillIn(rule, object{side + "PortRanges": []any{}, side + "AddressPrefixes": []any{}})
+	}
 }
 
 func (*Cloud) acceptSecurityGroup(body, _ object) *failure {
@@ -27,10 +30,12 @@ func (*Cloud) acceptSecurityGroup(body, _ object) *failure {
 	}
 	ruleAt := map[string]string{}
 	return checkEach(children(body, "securityRules"), func(rule object) *failure {
-		id, properties, versions := text(rule, "id"), propertiesOf(rule), map[string]bool{}
+		id, properties := text(rule, "id"), propertiesOf(rule)
+		versions := map[string]bool{}
 		fillInLists(properties)
 		failed := cmp.Or(
-			checkChoice(id, properties, "direction", "Inbound", "Outbound"), checkChoice(id, properties, "access", "Allow", "Deny"),
+			checkChoice(id, properties, "direction", "Inbound", "Outbound"),
+			checkChoice(id, properties, "access", "Allow", "Deny"),
 			checkChoice(id, properties, "protocol", "Tcp", "Udp", "Icmp", "Esp", "Ah", "*"),
 			checkRange("SecurityRuleInvalidPriority", id, properties, "priority", 100, 4096),
 			checkAddresses(id, properties, "source", versions), checkAddresses(id, properties, "destination", versions),
@@ -43,7 +48,9 @@ func (*Cloud) acceptSecurityGroup(body, _ object) *failure {
 		case len(versions) > 1:
 			return mixedFamilies(id)
 		case ruleAt[place] != "":
-			return invalid("SecurityRuleConflict", "Security rule %s conflicts with rule %s. Rules cannot have the same Priority and Direction.", id, ruleAt[place])
+			return invalid("SecurityRuleConflict",
+				"Security rule %s conflicts with rule %s. Rules cannot have the same Priority and Direction.",
+				id, ruleAt[place])
 		}
 		ruleAt[place] = id
 		return nil
@@ -54,7 +61,8 @@ func (*Cloud) acceptSecurityGroup(body, _ object) *failure {
 func checkOneForm(id string, rule object, singular, plural string) *failure {
 	switch one, many := text(rule, singular) != "", len(texts(rule, plural)) > 0; {
 	case one && many:
-		return invalid("SecurityRuleParameterContainsBothSingularAndPlural", "Security rule %s may have only one of %s and %s.", id, singular, plural)
+		return invalid("SecurityRuleParameterContainsBothSingularAndPlural",
+			"Security rule %s may have only one of %s and %s.", id, singular, plural)
 	case !one && !many:
 		return invalid("SecurityRuleParametersMissing", "Security rule %s needs %s or %s.", id, singular, plural)
 	}
@@ -81,15 +89,20 @@ func checkAddresses(id string, rule object, side string, versions map[string]boo
 		case valid:
 			prefixes, versions[versionOf(value)] = append(prefixes, prefix), true
 		case value != "*" && !serviceTag.MatchString(value):
-			return invalid("SecurityRuleInvalidAddressPrefix", "Security rule %s has invalid Address prefix. Value provided: %s", id, value)
+			return invalid("SecurityRuleInvalidAddressPrefix",
+				"Security rule %s has invalid Address prefix. Value provided: %s", id, value)
 		case value != text(rule, singular):
-			return invalid("SecurityRuleParameterContainsUnsupportedValue", "Parameter %s of security rule %s cannot specify '*' or system tags. Unsupported value used: %s.", plural, id, value)
+			return invalid("SecurityRuleParameterContainsUnsupportedValue",
+				"Parameter %s of security rule %s cannot specify '*' or system tags. Unsupported value used: %s.",
+				plural, id, value)
 		}
 	}
 	slices.SortFunc(prefixes, func(a, b netip.Prefix) int { return a.Addr().Compare(b.Addr()) })
 	for i := 1; i < len(prefixes); i++ {
 		if prefixes[i-1].Overlaps(prefixes[i]) {
-			return invalid("OverlappingSubnetsNotPermittedInSecurityRule", "Parameter %s of security rule %s has overlapping subnets: %s, %s.", plural, id, prefixes[i-1], prefixes[i])
+			return invalid("OverlappingSubnetsNotPermittedInSecurityRule",
+				"Parameter %s of security rule %s has overlapping subnets: %s, %s.",
+				plural, id, prefixes[i-1], prefixes[i])
 		}
 	}
 	return nil
@@ -108,7 +121,8 @@ func checkPorts(id string, rule object, side string) *failure {
 		least, badLeast := strconv.ParseUint(from, 10, 16)
 		most, badMost := strconv.ParseUint(to, 10, 16)
 		if badLeast != nil || badMost != nil || least > most {
-			return invalid("SecurityRuleInvalidPortRange", "Security rule %s has invalid Port range. Value provided: %s.", id, value)
+			return invalid("SecurityRuleInvalidPortRange",
+				"Security rule %s has invalid Port range. Value provided: %s.", id, value)
 		}
 		return nil
 	})

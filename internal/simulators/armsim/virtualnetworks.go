@@ -79,7 +79,8 @@ func (c *Cloud) acceptVirtualNetwork(body, old object) *failure {
 		}
 		for _, cidr := range cidrs {
 			if _, ok := parseCIDR(cidr); !ok {
-				return invalid("InvalidCIDRNotation", "The address prefix %s in resource %s has an invalid CIDR notation.", cidr, child["id"])
+				return invalid("InvalidCIDRNotation",
+					"The address prefix %s in resource %s has an invalid CIDR notation.", cidr, child["id"])
 			}
 		}
 	}
@@ -100,7 +101,8 @@ func (c *Cloud) checkVirtualNetworkUnused(r *resource) *failure {
 func (c *Cloud) checkSubnetsUnused(subnets []object) *failure {
 	return checkEach(subnets, func(child object) *failure {
 		if user := c.frontendLinkedTo("subnet", text(child, "id")); user != "" {
-			return invalid("InUseSubnetCannotBeDeleted", "Subnet %s is in use by %s and cannot be deleted.", child["name"], user)
+			return invalid("InUseSubnetCannotBeDeleted", "Subnet %s is in use by %s and cannot be deleted.",
+				child["name"], user)
 		}
 		return nil
 	})

@@ -59,7 +59,8 @@ func (c *Cloud) serveWrite(r *http.Request) (result answer, failed *failure) {
 		if failed != nil {
 			record.Status, record.Code = failed.status, failed.code
 		} else {
-			record.Status, record.ID, hook = result.status, cmp.Or(text(result.body, "id"), record.ID), c.afterWrite
+			record.Status, record.ID = result.status, cmp.Or(text(result.body, "id"), record.ID)
+			hook = c.afterWrite
 		}
 		c.writes = append(c.writes, record)
 	})
@@ -133,7 +134,8 @@ func (c *Cloud) put(t target, body object) *failure {
 	case location == "":
 		return invalid("LocationRequired", "The location property is required for %s.", t.id)
 	case location != Location:
-		return invalid("LocationNotAvailableForResourceType", "The location %s is not available for %s.", location, t.id)
+		return invalid("LocationNotAvailableForResourceType", "The location %s is not available for %s.",
+			location, t.id)
 	case t.kind == "virtualmachinescalesets" && t.below == "":
 		return c.putSet(t, body)
 	case t.kind == "virtualmachinescalesets" && t.below == "virtualmachines":

@@ -19,12 +19,14 @@ func TestAnswersHaveDefaultsAndBackReferences(t *testing.T) {
 	l.must(lbID, l.edit(lbID, rule0+"future=1", probe+`loadBalancingRules=[{"id": "made up"}]`))
 	got := l.call(get, strings.ToLower(lbID), "")
 	pool := "properties.backendAddressPools.0."
+	member := pool + "properties.loadBalancerBackendAddresses.0.properties."
 	for path, want := range map[string]any{
 		"id": lbID, "etag": got.header.Get("ETag"), pool + "etag": got.header.Get("ETag"),
-		rule0 + "future": 1.0, rule0 + "protocol": "Tcp", rule0 + "idleTimeoutInMinutes": 4.0, rule0 + "backendAddressPools.0.id": poolID,
+		rule0 + "future": 1.0, rule0 + "protocol": "Tcp", rule0 + "idleTimeoutInMinutes": 4.0,
+		rule0 + "backendAddressPools.0.id":               poolID,
 		probe + "loadBalancingRules":                     []any{reference(lbID + "/loadBalancingRules/rule")},
 		pool + "properties.backendIPConfigurations.0.id": nicID + "/ipConfigurations/ip0",
-		pool + "properties.loadBalancerBackendAddresses.0.properties.networkInterfaceIPConfiguration.id": nicID + "/ipConfigurations/ip0",
+		member + "networkInterfaceIPConfiguration.id":    nicID + "/ipConfigurations/ip0",
 	} {
 		assert.Equal(t, want, at(got.body, path), path)
 	}
@@ -69,7 +71,8 @@ func TestPreconditionsAndTheRecordOfWrites(t *testing.T) {
 
 	assert.Equal(t, []string{"200 true", "201 true", "200 false", "204 false"}, hooked)
 	require.Len(t, l.Writes(), 8)
-	assert.Equal(t, Write{Method: put, ID: lbID, IfMatch: stale, Existed: true, Status: 412, Code: "PreconditionFailed"}, l.Writes()[0])
+	first := Write{Method: put, ID: lbID, IfMatch: stale, Existed: true, Status: 412, Code: "PreconditionFailed"}
+	assert.Equal(t, first, l.Writes()[0])
 	assert.Equal(t, "Intercepted", l.Writes()[7].Code)
 }
 
@@ -103,13 +106,15 @@ func TestOnlyNewMembersFollowTheModel(t *testing.T) {
 	l.Seed(flex)
 	require.NoError(t, l.Join(setID, poolID))
 	require.NoError(t, l.Join(strings.TrimSuffix(setID, "set")+"flex", poolID))
-	assert.Equal(t, "200", l.call(put, setID, `{"location": "westeurope", "properties": {"future": 1}}`, "If-Match", `"2"`).outcome())
+	const withoutModel = `{"location": "westeurope", "properties": {"future": 1}}`
+	assert.Equal(t, "200", l.call(put, setID, withoutModel, "If-Match", `"2"`).outcome())
 	assert.Empty(t, l.Members(poolID))
 
 	flex.Name, flex.NICs = "b", instance("10.0.0.8").NICs
 	member, heir := l.Create(flex), l.Create(instance("10.0.0.6"))
 	assert.Equal(t, []string{"10.0.0.6", "10.0.0.8"}, l.Members(poolID))
-	assert.Equal(t, poolID, at(l.call(get, setID+"/networkInterfaces", "").body, "value.1."+secondary+poolsField+".0.id"))
+	nics := l.call(get, setID+"/networkInterfaces", "").body
+	assert.Equal(t, poolID, at(nics, "value.1."+secondary+poolsField+".0.id"))
 	l.Delete(member)
 	l.must(heir, `{"location": "westeurope", "tags": {"a": "b"}}`)
 	assert.Equal(t, []string{"10.0.0.6"}, l.Members(poolID))
@@ -132,9 +137,11 @@ func TestRights(t *testing.T) {
 	assert.Equal(t, "200", l.call(put, lbID, balancer).outcome())
 	assert.Equal(t, "403 AuthorizationFailed", l.call(get, lbID, "").outcome())
 	for _, scope := range []string{groupID("rg"), subnetID} {
-		assert.Equal(t, []any{"*/write", "*/join/action"}, at(l.call(get, scope+"/providers/Microsoft.Authorization/permissions", "").body, "value.0.actions"))
+		permissions := l.call(get, scope+"/providers/Microsoft.Authorization/permissions", "").body
+		assert.Equal(t, []any{"*/write", "*/join/action"}, at(permissions, "value.0.actions"))
 	}
-	assert.Equal(t, []any{}, at(l.call(get, "/subscriptions/"+Subscription+"/providers/Microsoft.Compute", "").body, "resourceTypes.0.zoneMappings.0.zones"))
+	provider := l.call(get, "/subscriptions/"+Subscription+"/providers/Microsoft.Compute", "").body
+	assert.Equal(t, []any{}, at(provider, "resourceTypes.0.zoneMappings.0.zones"))
 	l.SetSecret("new")
 	assert.Equal(t, "401 InvalidAuthenticationToken", l.call(get, lbID, "").outcome())
 }

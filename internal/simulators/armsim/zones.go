@@ -10,9 +10,12 @@ func (c *Cloud) zones() []string {
 }
 
 func (c *Cloud) providerBody() object {
-	return object{"id": "/subscriptions/" + Subscription + "/providers/Microsoft.Compute", "namespace": "Microsoft.Compute", "resourceTypes": []object{
-		{"resourceType": "virtualMachines", "zoneMappings": []object{{"location": "West Europe", "zones": c.zones()}}},
-	}}
+	mappings := []object{{"location": "West Europe", "zones": c.zones()}}
+	return object{
+		"id":            "/subscriptions/" + Subscription + "/providers/Microsoft.Compute",
+		"namespace":     "Microsoft.Compute",
+		"resourceTypes": []object{{"resourceType": "virtualMachines", "zoneMappings": mappings}},
+	}
 }
 
 // checkZones checks a public IP or a frontend. Old is nil for a new one.
@@ -21,7 +24,8 @@ func (c *Cloud) checkZones(body, old object) *failure {
 	id, zones := text(body, "id"), sorted(body)
 	switch {
 	case old != nil && !slices.Equal(zones, sorted(old)):
-		return invalid("ResourceAvailabilityZonesCannotBeModified", "Resource %s has zones %v, and the request has %v.", id, sorted(old), zones)
+		return invalid("ResourceAvailabilityZonesCannotBeModified", "Resource %s has zones %v, and the request has %v.",
+			id, sorted(old), zones)
 	case len(zones) > 0 && c.options.Zoneless:
 		return invalid("LocationNotSupportAvailabilityZones", "Resource %s cannot have zones in %s.", id, Location)
 	case slices.ContainsFunc(zones, func(zone string) bool { return !slices.Contains(c.zones(), zone) }):

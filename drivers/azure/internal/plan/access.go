@@ -19,15 +19,19 @@ type access struct {
 	tags   []string
 	// denyRest also shuts out the virtual network, which Azure lets in by default.
 	denyRest bool
-	// limited says that it names any source, and byMistake that denyRest is only for an invalid one.
+	// limited says that the Service names any source. byMistake says that only an invalid one set denyRest.
 	limited, byMistake bool
 }
 
 // readAccess fails closed: a source that cannot be read admits nobody, and takes the
 // default of "everybody" away all the same.
 func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool) {
-	const rangesName, tagsName, denyName = "azure-allowed-ip-ranges", "azure-allowed-service-tags", "azure-deny-all-except-load-balancer-source-ranges"
-	const noRulesName = "azure-disable-load-balancer-nsg-rule"
+	const (
+		rangesName  = "azure-allowed-ip-ranges"
+		tagsName    = "azure-allowed-service-tags"
+		denyName    = "azure-deny-all-except-load-balancer-source-ranges"
+		noRulesName = "azure-disable-load-balancer-nsg-rule"
+	)
 	var limited, invalid bool
 	read := func(source string, items []string, takesTags bool) {
 		most := limit.SourceRanges
@@ -48,7 +52,8 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 			} else if !invalid {
 				invalid = true
 				s.warnf("%s holds %.80q, which is not valid, so only the other sources are let in. "+
-					"Write a range by its first address, as in 203.0.113.0/24, and a service tag by its name.", source, item)
+					"Write a range by its first address, as in 203.0.113.0/24, and a service tag by its name.",
+					source, item)
 			}
 		}
 	}
@@ -65,7 +70,7 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 			a.refuse(rangesName, "spec.loadBalancerSourceRanges is set too, so keep one of them")
 		}
 	} else {
-		// An empty one is not valid, as in cloud-provider-azure. It is often a template's variable that was not set.
+		// An empty annotation is not valid, as in cloud-provider-azure. It is often a template's unset variable.
 		annotated("load-balancer-source-ranges", false)
 	}
 	annotated(rangesName, false)
@@ -73,7 +78,8 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 	if a.flag(noRulesName) {
 		s.access = access{limited: true}
 		if limited {
-			s.warnf("The annotation %s%s leaves the security group to you, so it does not get the Service's sources.", annotationPrefix, noRulesName)
+			s.warnf("The annotation %s%s leaves the security group to you, so it does not get the Service's sources.",
+				annotationPrefix, noRulesName)
 		}
 		return
 	}
@@ -85,11 +91,15 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 	asked, _ := a.text(denyName)
 	deny := (a.flag(denyName) || asked != "" && !strings.EqualFold(asked, "false")) && len(s.access.ranges) > 0
 	if deny && !floating {
-		a.refuse(denyName, "without a floating IP that would shut off the Nodes themselves, so remove one of the two annotations")
+		a.refuse(denyName, "without a floating IP that would shut off the Nodes themselves, "+
+			"so remove one of the two annotations")
 	} else if deny && s.Side == Internal && slices.Contains(service.Spec.IPFamilies, v1.IPv6Protocol) {
-		s.warnf("The annotation %s%s cannot shut the virtual network out of an internal IPv6 address, which has no floating IP.", annotationPrefix, denyName)
+		s.warnf("The annotation %s%s cannot shut the virtual network out of an internal IPv6 address, "+
+			"which has no floating IP.", annotationPrefix, denyName)
 	}
-	s.access.limited, s.access.denyRest, s.access.byMistake = limited, deny || invalid && floating, !deny
+	s.access.limited = limited
+	s.access.denyRest = deny || invalid && floating
+	s.access.byMistake = !deny
 	s.access.ranges = aggregate(s.access.ranges)
 }
 
@@ -97,7 +107,8 @@ func (s *Service) readAccess(service *v1.Service, a *annotations, floating bool)
 // as only ARM knows which are valid. It reports whether there were any.
 func (s *Service) DropNewTags(present SecurityGroup, refusal error) bool {
 	kept := slices.DeleteFunc(slices.Clone(s.access.tags), func(tag string) bool {
-		return s.access.limited && !slices.ContainsFunc(present.Rules, func(rule Child[SecurityRule]) bool { return rule.Properties.Source == tag })
+		hasTag := func(rule Child[SecurityRule]) bool { return rule.Properties.Source == tag }
+		return s.access.limited && !slices.ContainsFunc(present.Rules, hasTag)
 	})
 	if len(kept) == len(s.access.tags) {
 		return false

@@ -16,7 +16,8 @@ func TestAggregateAdmitsTheSameAddressesInTheFewestRanges(t *testing.T) {
 	address := func(last int) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, byte(last)}) }
 	rapid.Check(t, func(t *rapid.T) {
 		ranges := rapid.SliceOf(rapid.Custom(func(t *rapid.T) netip.Prefix {
-			return netip.PrefixFrom(address(rapid.IntRange(0, 31).Draw(t, "address")), rapid.IntRange(27, 32).Draw(t, "bits")).Masked()
+			first := address(rapid.IntRange(0, 31).Draw(t, "address"))
+			return netip.PrefixFrom(first, rapid.IntRange(27, 32).Draw(t, "bits")).Masked()
 		})).Draw(t, "ranges")
 		fewest := aggregate(ranges)
 
@@ -27,19 +28,29 @@ func TestAggregateAdmitsTheSameAddressesInTheFewestRanges(t *testing.T) {
 		for i := 1; i < len(fewest); i++ {
 			before, cidr := fewest[i-1], fewest[i]
 			require.False(t, before.Overlaps(cidr))
-			require.False(t, before.Bits() == cidr.Bits() && netip.PrefixFrom(cidr.Addr(), cidr.Bits()-1).Contains(before.Addr()), "%s and %s make one", before, cidr)
+			parent := netip.PrefixFrom(cidr.Addr(), cidr.Bits()-1)
+			areHalves := before.Bits() == cidr.Bits() && parent.Contains(before.Addr())
+			require.False(t, areHalves, "%s and %s make one", before, cidr)
 		}
 	})
 }
 
 func FuzzRangesAdmitOnlyWhatTheyName(f *testing.F) {
-	for _, text := range []string{"", ",", "Internet", "*", "0.0.0.0/0", "10.0.0.1/0", "10.0.0.0/8, ::/129", "::ffff:0:0/96", "192.0.2.0/24;198.51.100.0/24"} {
+	for _, text := range []string{
+		"", ",", "Internet", "*", "0.0.0.0/0", "10.0.0.1/0", "10.0.0.0/8, ::/129", "::ffff:0:0/96",
+		"192.0.2.0/24;198.51.100.0/24",
+	} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		s, err := Read(&v1.Service{
-			ObjectMeta: metav1.ObjectMeta{UID: "1", Annotations: map[string]string{annotationPrefix + "azure-allowed-ip-ranges": text}},
-			Spec:       v1.ServiceSpec{IPFamilies: []v1.IPFamily{v1.IPv4Protocol}, Ports: []v1.ServicePort{{Port: 80, NodePort: 30080}}},
+			ObjectMeta: metav1.ObjectMeta{
+				UID: "1", Annotations: map[string]string{annotationPrefix + "azure-allowed-ip-ranges": text},
+			},
+			Spec: v1.ServiceSpec{
+				IPFamilies: []v1.IPFamily{v1.IPv4Protocol},
+				Ports:      []v1.ServicePort{{Port: 80, NodePort: 30080}},
+			},
 		}, Config{})
 		require.NoError(t, err)
 		for _, source := range slices.Concat(slices.Concat(s.access.sources(false), s.access.sources(true))...) {

@@ -19,16 +19,13 @@ const mostItems = 16
 const GroupsAnnotation = "hyperccm.io/public-ip-groups"
 
 var (
-	resourceName = regexp.MustCompile(`^[\p{L}\p{N}_(][\p{L}\p{N}_.()-]*$`)
-	dnsLabel     = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9-]{1,61}[A-Za-z0-9])?$`)
-	prefixID     = regexp.MustCompile(`(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Network/publicIPPrefixes/[\w.-]+$`)
-	requestPath  = regexp.MustCompile(`^[[:graph:]]+$`)
+	dnsLabel = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9-]{1,61}[A-Za-z0-9])?$`)
+	prefixID = regexp.MustCompile(`(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+` +
+		`/providers/Microsoft\.Network/publicIPPrefixes/[\w.-]+$`)
+	requestPath = regexp.MustCompile(`^[[:graph:]]+$`)
 )
 
-// ValidName reports whether a name can stand in an ID.
-func ValidName(name string) bool { return len(name) <= 256 && resourceName.MatchString(name) }
-
-// annotations reads a Service's, by their names after the prefix, and collects what is wrong.
+// annotations reads a Service's annotations by their names after annotationPrefix, and collects their faults.
 type annotations struct {
 	all    map[string]string
 	faults []string
@@ -82,7 +79,7 @@ func (a *annotations) err() error {
 	return errors.New(strings.Join(a.faults, "; and "))
 }
 
-// matching returns "" for a value that is empty or does not fit.
+// matching returns an annotation's value. It refuses one that does not match the pattern, and returns "".
 func (a *annotations) matching(name string, pattern *regexp.Regexp, fix string) string {
 	value, _ := a.text(name)
 	if value != "" && !pattern.MatchString(value) {
@@ -114,8 +111,8 @@ func (a *annotations) number(name string, fallback, least, most int32) int32 {
 	return int32(number)
 }
 
-// side takes only the exact word. The old CCM makes a Service public on any other,
-// which is never what "True" or "yes" meant. So those are refused, and close what is public.
+// side makes a Service internal on exactly "true". cloud-provider-azure makes it public on "True" or "yes",
+// which is never what was meant. Such a value is refused, and counts as internal so that what is public closes.
 func (a *annotations) side() Side {
 	const name = "azure-load-balancer-internal"
 	switch value := a.all[annotationPrefix+name]; {
@@ -128,10 +125,12 @@ func (a *annotations) side() Side {
 	return Public
 }
 
-// refuseUnsupported lets the other Private Link annotations pass, as they mean nothing without this one.
+// refuseUnsupported refuses a Private Link service. The other Private Link annotations pass,
+// as they mean nothing without this one.
 func (a *annotations) refuseUnsupported() {
 	const name = "azure-pls-create"
 	if value, _ := a.text(name); strings.EqualFold(value, "true") {
-		a.faultf("the annotation %s%s is not supported; remove it, or keep cloud-provider-azure for Services", annotationPrefix, name)
+		a.faultf("the annotation %s%s is not supported; remove it, or keep cloud-provider-azure for Services",
+			annotationPrefix, name)
 	}
 }

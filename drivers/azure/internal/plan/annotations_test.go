@@ -25,7 +25,8 @@ func readWeb(annotations string) (*Service, error) {
 	service := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "web", UID: "01234567-89ab-cdef-0123-456789abcdef"},
 		Spec: v1.ServiceSpec{IPFamilies: []v1.IPFamily{v1.IPv4Protocol}, Ports: []v1.ServicePort{
-			{Protocol: v1.ProtocolUDP, Port: 53, NodePort: 30053}, {Protocol: v1.ProtocolTCP, Port: 80, NodePort: 30080},
+			{Protocol: v1.ProtocolUDP, Port: 53, NodePort: 30053},
+			{Protocol: v1.ProtocolTCP, Port: 80, NodePort: 30080},
 		}},
 	}
 	for pair := range strings.FieldsSeq(annotations) {
@@ -36,7 +37,9 @@ func readWeb(annotations string) (*Service, error) {
 }
 
 func newWorld(cluster string) *World {
-	return &World{Cluster: cluster, Config: Config{Subscription: "s", Group: "g", BalancerGroup: "g", Location: "l", Network: "/vnet", Subnet: "nodes"}}
+	return &World{Cluster: cluster, Config: Config{
+		Subscription: "s", Group: "g", BalancerGroup: "g", Location: "l", Network: "/vnet", Subnet: "nodes",
+	}}
 }
 
 // serve plans a Service into a world, as if ARM had accepted each step and given the address 192.0.2.1.
@@ -48,7 +51,8 @@ func serve(t *testing.T, w *World, s *Service) (ip Resource[PublicIP], lb LoadBa
 		var err error
 		ip, err = w.Claim(present, s, []*Service{s})
 		require.NoError(t, err)
-		ip.Name, ip.ETag, ip.Properties.Address = path.Base(id), "1", "192.0.2.1"
+		ip.Name, ip.ETag = path.Base(id), "1"
+		ip.Properties.Address = "192.0.2.1"
 		w.PublicIPs = []Resource[PublicIP]{ip}
 	}
 	planned := w.Balancer(s.Side, []*Service{s})
@@ -63,8 +67,9 @@ func TestRulesFollowTheAnnotations(t *testing.T) {
 	const usual = "UDP-53 Udp 53 reset=false probe=; TCP-80 Tcp 80 reset=true probe=tcp-80"
 	for annotations, want := range map[string]string{
 		"": usual,
-		"azure-load-balancer-disable-tcp-reset=true": "UDP-53 Udp 53 reset=false probe=; TCP-80 Tcp 80 reset=false probe=tcp-80",
-		isInside + haPorts:                           "UDP-53 All 0 reset=true probe=udp-53",
+		"azure-load-balancer-disable-tcp-reset=true": "UDP-53 Udp 53 reset=false probe=; " +
+			"TCP-80 Tcp 80 reset=false probe=tcp-80",
+		isInside + haPorts: "UDP-53 All 0 reset=true probe=udp-53",
 		// These mean nothing to cloud-provider-azure either.
 		haPorts: usual,
 		"azure-load-balancer-mode=__auto__ azure-load-balancer-configurations=a": usual,
@@ -77,19 +82,24 @@ func TestRulesFollowTheAnnotations(t *testing.T) {
 		var rules []string
 		for _, rule := range lb.Rules {
 			p := rule.Properties
-			rules = append(rules, fmt.Sprintf("%s %s %d reset=%t probe=%s", rule.Name, p.Protocol, p.FrontendPort, p.TCPReset, p.Probe.name()))
+			rules = append(rules, fmt.Sprintf("%s %s %d reset=%t probe=%s",
+				rule.Name, p.Protocol, p.FrontendPort, p.TCPReset, p.Probe.name()))
 		}
 		assert.Equal(t, want, strings.ReplaceAll(strings.Join(rules, "; "), webPrefix+"-", ""), annotations)
-		assert.Equal(t, Probe{Protocol: "Tcp", Port: 30080, Interval: 5, Threshold: 2}, lb.Probes[0].Properties, annotations)
+		assert.Equal(t, Probe{Protocol: "Tcp", Port: 30080, Interval: 5, Threshold: 2},
+			lb.Probes[0].Properties, annotations)
 	}
 }
 
 func TestSecurityRulesFollowTheAnnotations(t *testing.T) {
 	for annotations, want := range map[string]string{
 		"": "[Internet] to [192.0.2.1]",
-		"azure-disable-load-balancer-nsg-rule=true":                                    "",
-		"azure-additional-public-ips=198.51.100.1,fd00::1":                             "[Internet] to [192.0.2.1 198.51.100.1]",
-		"azure-allowed-ip-ranges=10.0.0.0/8 load-balancer-source-ranges=172.16.0.0/12": "[10.0.0.0/8 172.16.0.0/12] to [192.0.2.1]",
+		"azure-disable-load-balancer-nsg-rule=true": "",
+
+		"azure-additional-public-ips=198.51.100.1,fd00::1": "[Internet] to [192.0.2.1 198.51.100.1]",
+
+		"azure-allowed-ip-ranges=10.0.0.0/8 load-balancer-source-ranges=172.16.0.0/12": "[10.0.0.0/8 172.16.0.0/12] " +
+			"to [192.0.2.1]",
 	} {
 		s, err := readWeb(annotations)
 		require.NoError(t, err, annotations)
@@ -97,7 +107,7 @@ func TestSecurityRulesFollowTheAnnotations(t *testing.T) {
 		var openings []string
 		for _, rule := range security.Rules {
 			p := rule.Properties
-			openings = append(openings, fmt.Sprint(valuesOf(p.Source, p.Sources), " to ", valuesOf(p.Destination, p.Destinations)))
+			openings = append(openings, fmt.Sprint(p.sources(), " to ", valuesOf(p.Destination, p.Destinations)))
 		}
 		assert.Equal(t, want, strings.Join(slices.Compact(openings), "; "), annotations)
 	}
@@ -116,7 +126,8 @@ func TestPublicIPsHaveTheOldCCMsNames(t *testing.T) {
 		require.NoError(t, err)
 		w := newWorld(c.cluster)
 		if c.existing != "" {
-			w.PublicIPs = []Resource[PublicIP]{{ID: w.ID("g", "publicIPAddresses", c.existing), Name: c.existing, ETag: "1"}}
+			id := w.ID("g", "publicIPAddresses", c.existing)
+			w.PublicIPs = []Resource[PublicIP]{{ID: id, Name: c.existing, ETag: "1"}}
 		}
 		ip, _, _ := serve(t, w, s)
 		assert.Equal(t, c.want, ip.Name)

@@ -55,14 +55,17 @@ type draft struct {
 	services []*Service
 	present  LoadBalancer
 	lb       LoadBalancer
-	// wanted holds, in lower case, the IDs of the children that the Services need,
-	// and kept those that other owners' rules do.
+	// wanted holds the IDs of the children that the Services need, and kept the IDs of those
+	// that other owners' rules need. Both are in lower case.
 	wanted, kept sets.Set[string]
 }
 
 func newDraft(w *World, side Side, services []*Service) *draft {
 	present := w.Balancers[side].Properties
-	d := &draft{World: w, side: side, services: services, present: present, lb: present, wanted: sets.New[string](), kept: sets.New[string]()}
+	d := &draft{
+		World: w, side: side, services: services, present: present, lb: present, wanted: sets.New[string](),
+		kept: sets.New[string](),
+	}
 	d.lb.Frontends, d.lb.Pools = slices.Clone(present.Frontends), slices.Clone(present.Pools)
 	d.lb.Rules, d.lb.Probes = slices.Clone(present.Rules), slices.Clone(present.Probes)
 	for _, rule := range slices.Concat(present.OutboundRules, present.NATRules, present.NATPools) {
@@ -123,7 +126,7 @@ func (d *draft) serveFamily(s *Service, h *familyConfig) (err error) {
 		return err
 	}
 	frontend := d.want(d.frontendID(d.side, name))
-	// The virtual network may reach any new address, so the rules wait until that is denied.
+	// The virtual network can reach any new address, so the rules wait until a security rule denies that.
 	if s.Side == Internal && s.access.denyRest && d.findFrontend(d.present.Frontends, s, h) < 0 {
 		d.want(d.PoolID(d.side, h.v6))
 		return nil
@@ -160,30 +163,33 @@ func (d *draft) serveFamily(s *Service, h *familyConfig) (err error) {
 
 // checkRules finds a Service whose new rule takes another's port, or is one too many.
 func (d *draft) checkRules() (*Service, error) {
-	portOf := func(rule Rule) string {
-		return fmt.Sprint(rule.Frontend.name(), " ", rule.Protocol, " ", rule.FrontendPort)
+	portOf := func(rule Child[Rule]) string {
+		p := rule.Properties
+		return fmt.Sprint(p.Frontend.name(), " ", p.Protocol, " ", p.FrontendPort)
 	}
 	holders := map[string]string{}
 	var added []Child[Rule]
 	for _, rule := range d.lb.Rules {
-		if i := named(d.present.Rules, rule.Name); i >= 0 && portOf(d.present.Rules[i].Properties) == portOf(rule.Properties) {
-			holders[portOf(rule.Properties)] = rule.Name
+		if i := named(d.present.Rules, rule.Name); i >= 0 && portOf(d.present.Rules[i]) == portOf(rule) {
+			holders[portOf(rule)] = rule.Name
 		} else {
 			added = append(added, rule)
 		}
 	}
 	for _, rule := range added {
 		s := ownerOf(d.services, rule.Name)
-		if holder, taken := holders[portOf(rule.Properties)]; taken {
+		if holder, taken := holders[portOf(rule)]; taken {
 			holder = fmt.Sprintf("the rule %q", holder)
-			if other := ownerOf(d.services, holders[portOf(rule.Properties)]); other != nil {
+			if other := ownerOf(d.services, holders[portOf(rule)]); other != nil {
 				holder = "the Service " + other.name
 			}
-			return s, fmt.Errorf("port %d of this address is taken by %s; choose another port or address", rule.Properties.FrontendPort, holder)
+			return s, fmt.Errorf("port %d of this address is taken by %s; choose another port or address",
+				rule.Properties.FrontendPort, holder)
 		}
-		holders[portOf(rule.Properties)] = rule.Name
+		holders[portOf(rule)] = rule.Name
 		if len(holders) > max(mostRules, len(d.present.Rules)) {
-			return s, fmt.Errorf("the load balancer would have more than the %d rules that Azure allows; remove ports or Services", mostRules)
+			return s, fmt.Errorf("the load balancer would have more than the %d rules that Azure allows; "+
+				"remove ports or Services", mostRules)
 		}
 	}
 	return nil, nil //nolint:nilnil // No Service is at fault.
@@ -206,24 +212,28 @@ func (d *draft) finish() BalancerPlan {
 		prefix := anyPrefix.FindString(f.Name)
 		return goes("frontendIPConfigurations", f.Name, prefix != "" && strings.HasPrefix(f.Name, prefix))
 	})
-	d.lb.Probes = slices.DeleteFunc(d.lb.Probes, func(p Child[Probe]) bool { return goes("probes", p.Name, p.Name == sharedProbeName) })
+	d.lb.Probes = slices.DeleteFunc(d.lb.Probes, func(p Child[Probe]) bool {
+		return goes("probes", p.Name, p.Name == sharedProbeName)
+	})
 
 	plan := BalancerPlan{Wanted: d.Balancers[d.side]}
 	emptied := len(d.lb.Frontends) == 0 && len(d.present.Frontends) > 0
 	for _, v6 := range []bool{false, true} {
-		if i := named(d.lb.Pools, d.poolName(v6)); i >= 0 && !d.Preconfigured[d.side] && (emptied || goes("backendAddressPools", d.poolName(v6), true)) {
+		isUnneeded := emptied || goes("backendAddressPools", d.poolName(v6), true)
+		if i := named(d.lb.Pools, d.poolName(v6)); i >= 0 && !d.Preconfigured[d.side] && isUnneeded {
 			d.lb.Pools = slices.Delete(d.lb.Pools, i, i+1)
 			plan.Retired = append(plan.Retired, d.PoolID(d.side, v6))
 		}
 	}
-	// ARM lets no child be without a frontend, so one stays for the sake of another owner's.
+	// ARM refuses pools or probes on a load balancer without a frontend, so one frontend stays for another owner's.
 	plan.Unwanted = emptied && len(d.lb.Pools)+len(d.lb.Probes) == 0
 	if emptied && !plan.Unwanted {
 		d.lb.Frontends = d.present.Frontends[:1]
 	}
 	plan.Wanted.Properties = d.lb
 	// A load balancer that stays for another owner's sake is free for the next cluster of our name.
-	if left := max(named(d.lb.Pools, d.poolName(false)), named(d.lb.Pools, d.poolName(true))); left < 0 && plan.Retired != nil {
+	hasOurPool := named(d.lb.Pools, d.poolName(false)) >= 0 || named(d.lb.Pools, d.poolName(true)) >= 0
+	if !hasOurPool && plan.Retired != nil {
 		plan.Wanted.Tags = maps.Clone(plan.Wanted.Tags)
 		dropTags(plan.Wanted.Tags, d.ownerTag())
 	}

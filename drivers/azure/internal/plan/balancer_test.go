@@ -23,7 +23,8 @@ func internalService(digit, address string, ports ...int32) *v1.Service {
 		Spec: v1.ServiceSpec{IPFamilies: []v1.IPFamily{v1.IPv4Protocol}, LoadBalancerIP: address},
 	}
 	for _, port := range ports {
-		service.Spec.Ports = append(service.Spec.Ports, v1.ServicePort{Protocol: v1.ProtocolTCP, Port: port, NodePort: 30000 + port})
+		service.Spec.Ports = append(service.Spec.Ports,
+			v1.ServicePort{Protocol: v1.ProtocolTCP, Port: port, NodePort: 30000 + port})
 	}
 	return service
 }
@@ -54,7 +55,8 @@ func planInternal(t *testing.T, w *World, objects []*v1.Service) BalancerPlan {
 func namesOf[P any](children []Child[P]) string {
 	var names []string
 	for _, child := range children {
-		names = append(names, anyPrefix.ReplaceAllStringFunc(child.Name, func(prefix string) string { return prefix[1:2] }))
+		shorten := func(prefix string) string { return prefix[1:2] }
+		names = append(names, anyPrefix.ReplaceAllStringFunc(child.Name, shorten))
 	}
 	return strings.Join(names, " ")
 }
@@ -79,13 +81,16 @@ func TestBalancer(t *testing.T) {
 			after: services{internalService("1", "", 80)}, frontends: "1", rules: "1-TCP-80", pools: "c",
 		},
 		"a changed port": {
-			before: services{internalService("1", "", 80)}, after: services{internalService("1", "", 81)}, frontends: "1", rules: "1-TCP-81", pools: "c",
+			before: services{internalService("1", "", 80)}, after: services{internalService("1", "", 81)},
+			frontends: "1", rules: "1-TCP-81", pools: "c",
 		},
 		"a Service that is not given is left alone": {
-			before: services{internalService("1", "", 80)}, after: services{internalService("2", "", 80)}, frontends: "1 2", rules: "1-TCP-80 2-TCP-80", pools: "c",
+			before: services{internalService("1", "", 80)}, after: services{internalService("2", "", 80)},
+			frontends: "1 2", rules: "1-TCP-80 2-TCP-80", pools: "c",
 		},
 		"two Services share an address": {
-			after: services{internalService("1", shared, 80), internalService("2", shared, 443)}, frontends: "1", rules: "1-TCP-80 2-TCP-443", pools: "c",
+			after:     services{internalService("1", shared, 80), internalService("2", shared, 443)},
+			frontends: "1", rules: "1-TCP-80 2-TCP-443", pools: "c",
 		},
 		"a shared frontend outlives the Service that named it": {
 			before:    services{internalService("1", shared, 80), internalService("2", shared, 443)},
@@ -93,25 +98,31 @@ func TestBalancer(t *testing.T) {
 			frontends: "1", rules: "2-TCP-443", pools: "c",
 		},
 		"of two new Services the earlier gets a port": {
-			after: services{internalService("1", shared, 80), internalService("2", shared, 80)}, frontends: "1", rules: "1-TCP-80", pools: "c", refusal: "the Service ns/1",
+			after:     services{internalService("1", shared, 80), internalService("2", shared, 80)},
+			frontends: "1", rules: "1-TCP-80", pools: "c", refusal: "the Service ns/1",
 		},
 		"a Service that is served keeps its port": {
-			before: services{internalService("3", shared, 80)}, after: services{internalService("2", shared, 80), internalService("3", shared, 80)},
+			before:    services{internalService("3", shared, 80)},
+			after:     services{internalService("2", shared, 80), internalService("3", shared, 80)},
 			frontends: "3", rules: "3-TCP-80", pools: "c", refusal: "the Service ns/3",
 		},
 		"the last Service takes the load balancer with it": {
-			before: services{internalService("1", "", 80)}, after: services{leaving(internalService("1", "", 80))}, unwanted: true,
+			before: services{internalService("1", "", 80)}, after: services{leaving(internalService("1", "", 80))},
+			unwanted: true,
 		},
 		"one frontend stays for another owner's pool": {
-			before: services{internalService("1", "", 80)}, meanwhile: foreignPool, after: services{leaving(internalService("1", "", 80))}, frontends: "1", pools: "theirs",
+			before: services{internalService("1", "", 80)}, meanwhile: foreignPool,
+			after: services{leaving(internalService("1", "", 80))}, frontends: "1", pools: "theirs",
 		},
 		"a preconfigured pool stays": {
-			before: services{internalService("1", "", 80)}, meanwhile: func(w *World) { w.Preconfigured = map[Side]bool{Internal: true} },
-			after: services{leaving(internalService("1", "", 80))}, frontends: "1", pools: "c",
+			before:    services{internalService("1", "", 80)},
+			meanwhile: func(w *World) { w.Preconfigured = map[Side]bool{Internal: true} },
+			after:     services{leaving(internalService("1", "", 80))}, frontends: "1", pools: "c",
 		},
 		"a new Service needs a subnet, and an old one does not": {
 			before: services{internalService("1", "", 80)}, meanwhile: func(w *World) { w.Subnet = "" },
-			after: services{internalService("1", "", 80), internalService("2", "", 80)}, frontends: "1", rules: "1-TCP-80", pools: "c", refusal: "subnetName",
+			after:     services{internalService("1", "", 80), internalService("2", "", 80)},
+			frontends: "1", rules: "1-TCP-80", pools: "c", refusal: "subnetName",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -122,7 +133,9 @@ func TestBalancer(t *testing.T) {
 			}
 			planned := planInternal(t, w, c.after)
 			lb := planned.Wanted.Properties
-			assert.Equal(t, []string{c.frontends, c.rules, c.pools}, []string{namesOf(lb.Frontends), namesOf(lb.Rules), namesOf(lb.Pools)})
+			assert.Equal(t, c.frontends, namesOf(lb.Frontends))
+			assert.Equal(t, c.rules, namesOf(lb.Rules))
+			assert.Equal(t, c.pools, namesOf(lb.Pools))
 			assert.Equal(t, c.rules, namesOf(lb.Probes), "each rule has its probe, and no other is left")
 			assert.Equal(t, c.unwanted, planned.Unwanted)
 			if refused := slices.Collect(maps.Keys(planned.Refused)); c.refusal == "" {
@@ -141,7 +154,8 @@ func TestTheServiceThatPassesAzuresLimitOfRulesIsRefused(t *testing.T) {
 	for port := range int32(mostRules) {
 		ports = append(ports, port+1)
 	}
-	planned := planInternal(t, newWorld("c"), []*v1.Service{internalService("1", "", ports...), internalService("2", "", 80)})
+	services := []*v1.Service{internalService("1", "", ports...), internalService("2", "", 80)}
+	planned := planInternal(t, newWorld("c"), services)
 	assert.Len(t, planned.Wanted.Properties.Rules, mostRules)
 	require.Len(t, planned.Refused, 1)
 	for s, err := range planned.Refused {

@@ -19,9 +19,10 @@ func (w *World) findFrontend(frontends []Child[Frontend], s *Service, h *familyC
 		case h.ip.IsValid():
 			return w.addressOf(frontend) == h.ip
 		}
-		// The name tells whether a subnet was asked for. The cloud-config's may have changed since.
-		sameSubnet := strings.EqualFold(strings.TrimSuffix(child.Name, "-IPv6"), s.childName("")) || frontend.Subnet.Is(w.subnetID(s))
-		return s.owns(child.Name) && (frontend.Version == "IPv6" || strings.Contains(frontend.Address, ":")) == h.v6 && sameSubnet
+		// The frontend's name shows which subnet was asked for, even if the cloud-config's has changed since.
+		sameName := strings.EqualFold(strings.TrimSuffix(child.Name, "-IPv6"), s.childName(""))
+		isV6 := frontend.Version == "IPv6" || strings.Contains(frontend.Address, ":")
+		return s.owns(child.Name) && isV6 == h.v6 && (sameName || frontend.Subnet.Is(w.subnetID(s)))
 	})
 }
 
@@ -38,18 +39,20 @@ func (w *World) newFrontend(s *Service, h *familyConfig) (Child[Frontend], error
 	}
 	frontend := Frontend{Subnet: Ref{ID: w.subnetID(s)}, Allocation: "Dynamic", Version: version(h.v6)}
 	if frontend.Subnet.ID == "" {
-		return Child[Frontend]{}, errors.New("an internal load balancer needs `vnetName` and `subnetName`; add them to the cloud-config")
+		return Child[Frontend]{}, errors.New("an internal load balancer needs `vnetName` and `subnetName`; " +
+			"add them to the cloud-config")
 	}
 	if h.ip.IsValid() {
 		frontend.Address, frontend.Allocation = h.ip.String(), "Static"
-	} else if h.former.IsValid() && len(w.frontendsOf(Public, s))+len(w.frontendsOf(Internal, s)) == 0 {
-		frontend.Address, frontend.Allocation, s.asksForFormer = h.former.String(), "Static", true
+	} else if h.former.IsValid() && !w.HasFrontend(Public, s) && !w.HasFrontend(Internal, s) {
+		frontend.Address, frontend.Allocation = h.former.String(), "Static"
+		s.asksForFormer = true
 	}
 	return Child[Frontend]{Zones: w.Zones, Properties: frontend}, w.canCreate()
 }
 
-// GiveUpFormerAddress has a Service take any private address, after a write that asked for the one in its status
-// was refused. It reports whether the Service had asked for that.
+// GiveUpFormerAddress lets a Service take any private address, after ARM has refused a write.
+// It reports whether that write asked for the address in the Service's status.
 func (s *Service) GiveUpFormerAddress(error) bool {
 	for _, h := range s.families {
 		h.former = netip.Addr{}
@@ -57,8 +60,8 @@ func (s *Service) GiveUpFormerAddress(error) bool {
 	return s.asksForFormer
 }
 
-// addFrontend adds one for a Service, and returns its name. One of its own that
-// nobody needs any more makes way.
+// addFrontend adds a frontend for a Service, and returns its name. It replaces an old frontend
+// of that name if nobody needs that any more.
 func (d *draft) addFrontend(s *Service, h *familyConfig) (string, error) {
 	frontend, err := d.newFrontend(s, h)
 	if err != nil {
@@ -71,7 +74,8 @@ func (d *draft) addFrontend(s *Service, h *familyConfig) (string, error) {
 			d.lb.Frontends = append(d.lb.Frontends, frontend)
 			return frontend.Name, nil
 		}
-		if old := d.lb.Frontends[i]; !d.needed(d.frontendID(d.side, old.Name)) && d.addressOf(old.Properties).Is6() == h.v6 {
+		old := d.lb.Frontends[i]
+		if !d.needed(d.frontendID(d.side, old.Name)) && d.addressOf(old.Properties).Is6() == h.v6 {
 			d.lb.Frontends[i].Properties = frontend.Properties
 			return old.Name, nil
 		}
@@ -88,7 +92,9 @@ func (w *World) frontendsOf(side Side, s *Service) []Child[Frontend] {
 			used[rule.Properties.Frontend.name()] = true
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(lb.Frontends), func(f Child[Frontend]) bool { return !s.owns(f.Name) && !used[strings.ToLower(f.Name)] })
+	return slices.DeleteFunc(slices.Clone(lb.Frontends), func(f Child[Frontend]) bool {
+		return !s.owns(f.Name) && !used[strings.ToLower(f.Name)]
+	})
 }
 
 // HasFrontend reports whether a Service has anything on one side.

@@ -1,45 +1,44 @@
 package plan
 
 import (
+	"regexp"
 	"strings"
-
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
 )
 
-// longestID is far beyond any ID of ARM's. The parser's work grows with the square of the length.
-const longestID = 2048
+var (
+	resourceName = regexp.MustCompile(`^[\p{L}\p{N}_(][\p{L}\p{N}_.()-]*$`)
+	groupInID    = regexp.MustCompile(`(?i)^/subscriptions/[^/]+/resourceGroups/([^/]+)`)
+	// These two match the ID of an IP configuration, in lower case.
+	onInstance = regexp.MustCompile(`^((.+/virtualmachinescalesets/[^/]+)/virtualmachines/[^/]+)` +
+		`/networkinterfaces/[^/]+/ipconfigurations/[^/]+$`)
+	onNIC = regexp.MustCompile(`^(.+/providers/[^/]+/networkinterfaces/[^/]+)/ipconfigurations/[^/]+$`)
+)
 
-// ParseID reports false for what is no resource ID.
-func ParseID(text string) (*arm.ResourceID, bool) {
-	if len(text) > longestID {
-		return nil, false
-	}
-	id, err := arm.ParseResourceID(text)
-	return id, err == nil
+// ValidName reports whether the name of a resource or a resource group can stand in an ID.
+func ValidName(name string) bool { return len(name) <= 256 && resourceName.MatchString(name) }
+
+// GroupID returns the ID of a resource group.
+func GroupID(subscription, group string) string {
+	return "/subscriptions/" + subscription + "/resourceGroups/" + group
 }
 
-// GroupOf returns the resource group in an ID, in lower case. It is empty for what is no ID.
-func GroupOf(text string) string {
-	id, ok := ParseID(text)
-	if !ok {
-		return ""
+// GroupOf returns the resource group in an ID, in lower case. It returns "" if the text is no ID.
+func GroupOf(id string) string {
+	if parts := groupInID.FindStringSubmatch(id); parts != nil {
+		return strings.ToLower(parts[1])
 	}
-	return strings.ToLower(id.ResourceGroupName)
+	return ""
 }
 
-// Holder returns the ID of what is edited to move an IP configuration: its NIC or,
-// with the ID of the scale set, its Uniform instance. Both are in lower case.
+// Holder returns the ID of the resource that is written to move an IP configuration. That is its NIC,
+// or its Uniform instance, for which the ID of the scale set is returned too. Both are in lower case.
 func Holder(configuration string) (holder, set string) {
-	id, ok := ParseID(configuration)
-	if !ok {
-		return "", ""
+	id := strings.ToLower(configuration)
+	if parts := onInstance.FindStringSubmatch(id); parts != nil {
+		return parts[1], parts[2]
 	}
-	switch strings.ToLower(id.ResourceType.Type) {
-	case "networkinterfaces/ipconfigurations":
-		return strings.ToLower(id.Parent.String()), ""
-	case "virtualmachinescalesets/virtualmachines/networkinterfaces/ipconfigurations":
-		instance := id.Parent.Parent
-		return strings.ToLower(instance.String()), strings.ToLower(instance.Parent.String())
+	if parts := onNIC.FindStringSubmatch(id); parts != nil {
+		return parts[1], ""
 	}
 	return "", ""
 }

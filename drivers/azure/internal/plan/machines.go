@@ -12,7 +12,7 @@ import (
 // NodeTag is ours, and a stored format: on a NIC that we put into a pool, the name of its Node.
 const NodeTag = "hyperccm-node"
 
-// FlexSetKey is, in the Tags of a core.VM, the ID of the Flex scale set that it is in.
+// FlexSetKey is the key, in the Tags of a core.VM, for the ID of the Flex scale set that the VM is in.
 const FlexSetKey = "flexSet"
 
 // NIC is the properties of a network interface, or of its template in a scale set.
@@ -50,22 +50,26 @@ type ScaleSet struct {
 func MovedNIC(present Resource[NIC], moves []Move, members []core.Member) Resource[NIC] {
 	nic, marked := present, present.Tags[NodeTag]
 	abandoned := marked != "" && !slices.ContainsFunc(members, func(m core.Member) bool {
-		return m.Name == marked && (m.VM == nil || len(m.VM.Addresses) == 0) // It may still be that Node's.
+		// A Node whose addresses are not known may still have this NIC.
+		return m.Name == marked && (m.VM == nil || len(m.VM.Addresses) == 0)
 	})
 	for _, move := range moves {
 		if move.IfMarked && !abandoned || move.Join && nic.Properties.isInAnotherBalancer(move.Pool) {
 			continue
 		}
-		nic.Properties = nic.Properties.moved(move, named(nic.Properties.Configurations, Ref{ID: move.Configuration}.name()))
+		at := named(nic.Properties.Configurations, Ref{ID: move.Configuration}.name())
+		nic.Properties = nic.Properties.moved(move, at)
 		nic.Tags = maps.Clone(nic.Tags)
 		if move.Join {
 			nic.Tags = Config{}.tagged(nic.Tags, map[string]string{NodeTag: move.Node})
-		} else if !slices.ContainsFunc(nic.Properties.Configurations, func(c Child[IPConfiguration]) bool { return len(c.Properties.Pools) > 0 }) {
+		} else if !slices.ContainsFunc(nic.Properties.Configurations, isInAPool) {
 			delete(nic.Tags, NodeTag)
 		}
 	}
 	return nic
 }
+
+func isInAPool(c Child[IPConfiguration]) bool { return len(c.Properties.Pools) > 0 }
 
 // Moved returns the profile after the moves. Their IP configurations name a NIC and
 // a configuration in it, as an instance and its scale set's model have the same.
@@ -74,10 +78,12 @@ func (p NetworkProfile) Moved(moves []Move) NetworkProfile {
 	for _, move := range moves {
 		for i, nic := range p.NICs {
 			at := -1
-			if strings.Contains(strings.ToLower(move.Configuration), "/networkinterfaces/"+strings.ToLower(nic.Name)+"/") {
+			inNIC := "/networkinterfaces/" + strings.ToLower(nic.Name) + "/"
+			if strings.Contains(strings.ToLower(move.Configuration), inNIC) {
 				at = named(nic.Properties.Configurations, Ref{ID: move.Configuration}.name())
 			} else if move.Configuration == "" && (nic.Properties.Primary || len(p.NICs) == 1) {
-				at = slices.IndexFunc(nic.Properties.Configurations, func(c Child[IPConfiguration]) bool { return (c.Properties.Version == "IPv6") == move.V6 })
+				isOfFamily := func(c Child[IPConfiguration]) bool { return (c.Properties.Version == "IPv6") == move.V6 }
+				at = slices.IndexFunc(nic.Properties.Configurations, isOfFamily)
 			}
 			p.NICs[i].Properties = nic.Properties.moved(move, at)
 		}
@@ -85,7 +91,8 @@ func (p NetworkProfile) Moved(moves []Move) NetworkProfile {
 	return p
 }
 
-// moved moves the configuration at an index. If a Move out of a pool names none, all leave.
+// moved returns the NIC after the move of its configuration at an index. If a Move out of
+// a pool names no configuration, all of them leave.
 func (n NIC) moved(move Move, at int) NIC {
 	if move.Join && n.isInAnotherBalancer(move.Pool) {
 		return n
@@ -110,7 +117,8 @@ func (n NIC) isInAnotherBalancer(pool string) bool {
 	ours := balancerOf(pool)
 	for _, configuration := range n.Configurations {
 		for _, ref := range configuration.Properties.Pools {
-			if other := balancerOf(ref.ID); other != ours && strings.HasSuffix(other, "-internal") == strings.HasSuffix(ours, "-internal") {
+			other := balancerOf(ref.ID)
+			if other != ours && strings.HasSuffix(other, "-internal") == strings.HasSuffix(ours, "-internal") {
 				return true
 			}
 		}
@@ -132,8 +140,11 @@ func (w *World) ModelMoves(side Side, v6 bool) map[string]Move {
 			// The NICs of a Flex set's VMs are not named as in its model.
 			set, configuration = member.VM.Tags[FlexSetKey], ""
 		}
-		if set != "" && (w.Serves(member) || w.excludes(member)) && !moves[strings.ToLower(set)].Join {
-			moves[strings.ToLower(set)] = Move{Pool: w.PoolID(side, v6), Configuration: configuration, Join: w.Serves(member), Node: member.Name, V6: v6}
+		if set != "" && (w.serves(member) || w.excludes(member)) && !moves[strings.ToLower(set)].Join {
+			moves[strings.ToLower(set)] = Move{
+				Pool: w.PoolID(side, v6), Configuration: configuration, Join: w.serves(member), Node: member.Name,
+				V6: v6,
+			}
 		}
 	}
 	return moves

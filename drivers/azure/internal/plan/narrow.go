@@ -7,17 +7,20 @@ import (
 	"strings"
 )
 
-// A Service that cannot be served keeps what it has. These functions take away the part of that which it no longer asks for.
+// A Service that cannot be served keeps what it has. These functions take away the part of that
+// which it no longer asks for.
 
 // asksFor reports whether one of the family's rules takes the traffic that this one does.
 func (h *familyConfig) asksFor(rule Rule) bool {
 	return slices.ContainsFunc(h.rules, func(asked Child[Rule]) bool {
-		allPorts := asked.Properties.FrontendPort == 0
-		return allPorts || asked.Properties.FrontendPort == rule.FrontendPort && asked.Properties.Protocol == rule.Protocol
+		port, protocol := asked.Properties.FrontendPort, asked.Properties.Protocol
+		allPorts := port == 0
+		return allPorts || port == rule.FrontendPort && protocol == rule.Protocol
 	})
 }
 
-// WithoutUnaskedRules returns a load balancer without those rules of the Services that they no longer ask for. Their frontends stay.
+// WithoutUnaskedRules returns a load balancer without the rules that the Services no longer ask for.
+// Their frontends stay.
 func (w *World) WithoutUnaskedRules(side Side, services []*Service) Resource[LoadBalancer] {
 	lb := w.Balancers[side]
 	lb.Properties.Rules = slices.DeleteFunc(slices.Clone(lb.Properties.Rules), func(rule Child[Rule]) bool {
@@ -39,7 +42,8 @@ func (w *World) WithoutUnaskedRules(side Side, services []*Service) Resource[Loa
 func (w *World) AsItStands(s *Service, side Side, group SecurityGroup) *Service {
 	stands := *s
 	stands.Side, stands.families = side, nil
-	stands.Additional = slices.DeleteFunc(slices.Clone(s.Additional), func(ip netip.Addr) bool { return !s.hadInStatus(ip) })
+	isNew := func(ip netip.Addr) bool { return !s.hadInStatus(ip) }
+	stands.Additional = slices.DeleteFunc(slices.Clone(s.Additional), isNew)
 	if side == Internal && !s.access.limited {
 		stands.access = access{}
 	}
@@ -64,7 +68,9 @@ func (w *World) AsItStands(s *Service, side Side, group SecurityGroup) *Service 
 
 func (w *World) familyAsItStands(s *Service, side Side, frontend Child[Frontend]) (h *familyConfig, isShared bool) {
 	address := w.addressOf(frontend.Properties)
-	h = &familyConfig{v6: address.Is6(), ip: address, publicIP: frontend.Properties.PublicIP.ID, ports: map[string][]string{}}
+	h = &familyConfig{
+		v6: address.Is6(), ip: address, publicIP: frontend.Properties.PublicIP.ID, ports: map[string][]string{},
+	}
 	for _, child := range w.Balancers[side].Properties.Rules {
 		rule := child.Properties
 		switch {
@@ -75,7 +81,8 @@ func (w *World) familyAsItStands(s *Service, side Side, frontend Child[Frontend]
 			h.floating, h.ports = rule.FloatingIP, s.families[0].ports
 		default:
 			protocol := securityProtocol(rule.Protocol)
-			h.floating, h.ports[protocol] = rule.FloatingIP, append(h.ports[protocol], strconv.Itoa(int(rule.BackendPort)))
+			h.floating = rule.FloatingIP
+			h.ports[protocol] = append(h.ports[protocol], strconv.Itoa(int(rule.BackendPort)))
 		}
 	}
 	return h, isShared
@@ -89,7 +96,8 @@ func hasDenyRule(group SecurityGroup, address netip.Addr) bool {
 	})
 }
 
-// isOpenWider reports whether a rule for one of the family's ports lets in a source, or names an address, that is not asked for.
+// isOpenWider reports whether a security rule for one of the family's ports lets in a source,
+// or names an address, that the Service does not ask for.
 func (s *Service) isOpenWider(h *familyConfig, group SecurityGroup) bool {
 	isDropped := func(destination string) bool {
 		ip, _ := netip.ParseAddr(destination) // What is no address is in no status.
@@ -99,24 +107,27 @@ func (s *Service) isOpenWider(h *familyConfig, group SecurityGroup) bool {
 		rule := child.Properties
 		destinations := valuesOf(rule.Destination, rule.Destinations)
 		isOurs := strings.HasPrefix(child.Name, securityPrefix) || s.owns(child.Name) || isSharedLegacy(child.Name)
-		hasPort := slices.ContainsFunc(valuesOf(rule.Port, rule.Ports), func(port string) bool {
+		hasPort := slices.ContainsFunc(rule.ports(), func(port string) bool {
 			return slices.Contains(h.ports[rule.Protocol], port)
 		})
-		if !isOurs || rule.Access != "Allow" || !hasPort || h.floating && !slices.Contains(destinations, h.ip.String()) {
+		isForAddress := !h.floating || slices.Contains(destinations, h.ip.String())
+		if !isOurs || rule.Access != "Allow" || !hasPort || !isForAddress {
 			return false
 		}
 		isUnasked := func(source string) bool { return !s.access.admits(source) }
-		return slices.ContainsFunc(valuesOf(rule.Source, rule.Sources), isUnasked) || slices.ContainsFunc(destinations, isDropped)
+		return slices.ContainsFunc(rule.sources(), isUnasked) ||
+			slices.ContainsFunc(destinations, isDropped)
 	})
 }
 
 // admits reports whether a security rule's source is within what is asked for.
 func (a access) admits(source string) bool {
 	cidr, err := netip.ParsePrefix(source)
-	return !a.limited || slices.Contains(a.tags, source) || slices.ContainsFunc(a.ranges, func(asked netip.Prefix) bool {
+	covers := func(asked netip.Prefix) bool {
 		return asked.Bits() == 0 || err == nil && asked.Bits() <= cidr.Bits() && asked.Overlaps(cidr)
-	})
+	}
+	return !a.limited || slices.Contains(a.tags, source) || slices.ContainsFunc(a.ranges, covers)
 }
 
-// AdmitNobody is for a Service whose sources ARM has refused.
+// AdmitNobody drops all of a Service's sources. That closes a Service whose sources ARM has refused.
 func (s *Service) AdmitNobody() { s.access.ranges, s.access.tags = nil, nil }

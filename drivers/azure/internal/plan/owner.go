@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// ownerTagPrefix starts a stored format. With the cluster's name it makes a tag, whose value is the UID of that
-// cluster's kube-system namespace. Clusters with different names may share a load balancer, so each has its own.
+// ownerTagPrefix is a stored format. With the cluster's name it makes a tag, whose value is the UID of that
+// cluster's kube-system namespace. Clusters with different names may share a load balancer, so each has its own tag.
 const ownerTagPrefix = "hyperccm-cluster-uid-"
 
 func (w *World) ownerTag() string { return ownerTagPrefix + strings.ToLower(w.Cluster) }
@@ -27,8 +27,8 @@ func (w *World) marked(tags map[string]string) map[string]string {
 	return tags
 }
 
-// CheckOwner fails if a side's load balancer is that of another cluster with our name. One that
-// has no mark goes with the other side's, so that the first cluster can still make its second.
+// CheckOwner fails if a side's load balancer belongs to another cluster with our name. A load balancer
+// without a mark counts as the other side's owner's, so that the first cluster can still make its second.
 func (w *World) CheckOwner(side Side) error {
 	if w.markOf(w.Balancers[side].Tags) == "" {
 		side = Public + Internal - side
@@ -38,12 +38,13 @@ func (w *World) CheckOwner(side Side) error {
 		return nil
 	}
 	return fmt.Errorf("the load balancer %q belongs to another cluster named %q, whose kube-system has the UID %.40q; "+
-		"give this one its own --cluster-name, or add that UID to loadBalancer.formerClusterUIDs if it replaces that cluster",
+		"give this one its own --cluster-name, "+
+		"or add that UID to loadBalancer.formerClusterUIDs if it replaces that cluster",
 		Ref{ID: w.BalancerID(side)}.name(), w.Cluster, mark)
 }
 
-// FormerServices returns, as Services that are leaving, what a cluster that this one replaces has left on the
-// load balancers. Their ports and addresses are then free for its own. All are this cluster's Services.
+// FormerServices finds what a cluster that this one replaces has left on the load balancers, and returns
+// it as Services that are leaving. That frees their ports and addresses. all holds this cluster's Services.
 func (w *World) FormerServices(all []*Service) (former []*Service) {
 	for side, lb := range w.Balancers {
 		if mark := w.markOf(lb.Tags); w.Owner.UID == "" || mark == w.Owner.UID || !w.Owner.Has(mark) {
@@ -56,7 +57,8 @@ func (w *World) FormerServices(all []*Service) (former []*Service) {
 				continue
 			}
 			s := ReadLeaving(&v1.Service{}, w.Config)
-			s.UID, s.prefix, s.isFormer = types.UID(prefix), prefix, true
+			s.UID, s.prefix = types.UID(prefix), prefix
+			s.isFormer = true
 			former = append(former, s)
 		}
 	}

@@ -13,32 +13,33 @@ import (
 // GroupLabel names the resource group of a Node whose VM is not in the cluster's.
 const GroupLabel = "kubernetes.azure.com/resource-group"
 
-// Serves reports whether a Node belongs in the pools.
-func (c Config) Serves(member core.Member) bool {
+// serves reports whether a Node belongs in the pools.
+func (c Config) serves(member core.Member) bool {
 	_, controlPlane := member.Labels["node-role.kubernetes.io/control-plane"]
 	_, master := member.Labels["node-role.kubernetes.io/master"]
 	controlPlane = controlPlane || master || member.Labels["kubernetes.io/role"] == "master"
 	return !c.excludes(member) && (!controlPlane || c.ControlPlaneServes)
 }
 
-// excludes reports whether a Node must be out of the pools, even if someone else put it
-// in. One of the control plane may be there for its way out.
+// excludes reports whether a Node must be out of the pools, even if someone else put it in. That does not
+// hold for a control-plane Node, which may be in a pool for its outbound traffic.
 func (c Config) excludes(member core.Member) bool {
 	group := member.Labels[GroupLabel]
 	return member.Excluded || group != "" && !strings.EqualFold(group, c.Group)
 }
 
-// allExcluded is true if there are Nodes, but none belongs in the pools. Those that are in one then
-// stay, as they do under cloud-provider-azure: they may owe their way out to it.
+// allExcluded reports whether there are Nodes, but none belongs in the pools. Those that are in a pool
+// then stay, as they do under cloud-provider-azure, because their outbound traffic may depend on it.
 func (w *World) allExcluded() bool {
-	return len(w.Members) > 0 && !slices.ContainsFunc(w.Members, w.Serves)
+	return len(w.Members) > 0 && !slices.ContainsFunc(w.Members, w.serves)
 }
 
 // StaysEmpty reports whether a pool has no member, and no Node can become one.
 func (w *World) StaysEmpty(side Side, v6 bool) bool {
 	pool, _ := w.Pool(side, v6)
-	return len(pool.Configurations)+len(pool.Addresses) == 0 && !w.Preconfigured[side] && slices.ContainsFunc(w.Members, func(m core.Member) bool { return !m.Excluded }) &&
-		len(w.backends(side, v6)) == 0
+	isEmpty := len(pool.Configurations)+len(pool.Addresses) == 0
+	hasCandidate := slices.ContainsFunc(w.Members, func(m core.Member) bool { return !m.Excluded })
+	return isEmpty && !w.Preconfigured[side] && hasCandidate && len(w.backends(side, v6)) == 0
 }
 
 // Configuration returns the IP configuration by which a Node joins the pools of a
@@ -66,7 +67,7 @@ func (w *World) Pool(side Side, v6 bool) (Pool, bool) {
 	})
 }
 
-// ByIP reports whether a pool holds addresses and not NICs. One with members keeps its kind.
+// ByIP reports whether a pool holds addresses and not NICs. A pool that has members keeps its kind.
 func (c Config) ByIP(pool Pool) bool {
 	if slices.ContainsFunc(pool.Addresses, func(a Child[PoolAddress]) bool { return a.Properties.IP != "" }) {
 		return true
@@ -83,7 +84,7 @@ func (w *World) backends(side Side, v6 bool) (addresses []string) {
 		if configuration := Configuration(member, v6); !byIP && configuration.IP.IsValid() {
 			ip = configuration.IP
 		}
-		if ip.IsValid() && member.VM != nil && w.Serves(member) {
+		if ip.IsValid() && member.VM != nil && w.serves(member) {
 			addresses = append(addresses, ip.String())
 		}
 	}
@@ -96,7 +97,7 @@ func (w *World) IPPool(present Pool, v6 bool) Pool {
 	allExcluded := w.allExcluded()
 	for _, member := range w.Members {
 		switch ip := member.IP(v6); {
-		case !w.Serves(member) && !allExcluded:
+		case !w.serves(member) && !allExcluded:
 		case allExcluded || member.VM == nil || !ip.IsValid():
 			undecided.Insert(member.Name, ip.String())
 		default:
@@ -112,7 +113,8 @@ func (w *World) IPPool(present Pool, v6 bool) Pool {
 	})
 
 	// The network is named on the pool or on each address, but never on both.
-	onEach := present.Network.ID == "" && slices.ContainsFunc(pool.Addresses, func(a Child[PoolAddress]) bool { return a.Properties.Network.ID != "" })
+	namesNetwork := func(a Child[PoolAddress]) bool { return a.Properties.Network.ID != "" }
+	onEach := present.Network.ID == "" && slices.ContainsFunc(pool.Addresses, namesNetwork)
 	for _, member := range w.Members {
 		ip := member.IP(v6)
 		if wanted[ip] != member.Name {
@@ -137,24 +139,25 @@ type Move struct {
 	Pool, Configuration string
 	Join                bool
 	Node                string
-	// V6 says which of its primary NIC's configurations joins, for the model of a Flex set. No Configuration names that.
+	// V6 picks the primary NIC's configuration in the model of a Flex set, where Configuration is empty.
 	V6 bool
-	// IfMarked is for a member that is not known to have been a Node. It leaves only if
-	// its NIC bears our mark, as it may be a Node that is still booting, and that owes
-	// its way out to the pool.
+	// IfMarked is set for a member that is not known to have been a Node. It leaves only if its NIC
+	// has NodeTag, as it may be a Node that is still booting, whose outbound traffic needs the pool.
 	IfMarked bool
 }
 
-// isStoppedInstance is true for a Uniform instance that joins once it runs again, as until then Compute may refuse the write.
+// isStoppedInstance reports whether a Node is a Uniform instance that is not running. It joins the
+// pool once it runs again, as until then Compute may refuse the write.
 func isStoppedInstance(member core.Member, configuration string) bool {
 	_, set := Holder(configuration)
 	return set != "" && (member.VM.State == core.Stopped || member.VM.State == core.Suspended)
 }
 
-// Moves plans a pool of NICs. Known holds the Node that each IP configuration has
+// Moves plans a pool of NICs. known holds the Node that each IP configuration has
 // been seen with, by its ID in lower case.
 func (w *World) Moves(side Side, v6 bool, known map[string]string) (moves []Move) {
 	pool, _ := w.Pool(side, v6)
+	poolID := w.PoolID(side, v6)
 	present := map[string]string{}
 	for _, ref := range pool.Configurations {
 		present[strings.ToLower(ref.ID)] = ref.ID
@@ -167,20 +170,20 @@ func (w *World) Moves(side Side, v6 bool, known map[string]string) (moves []Move
 		case allExcluded:
 			undecided.Insert(member.Name)
 		case w.excludes(member):
-		case !w.Serves(member):
+		case !w.serves(member):
 			tolerated.Insert(member.Name)
 		case configuration == "":
 			undecided.Insert(member.Name)
 		case !inside && isStoppedInstance(member, configuration):
 		case !inside:
-			moves = append(moves, Move{Pool: w.PoolID(side, v6), Configuration: configuration, Join: true, Node: member.Name})
+			moves = append(moves, Move{Pool: poolID, Configuration: configuration, Join: true, Node: member.Name})
 		default:
 			delete(present, strings.ToLower(configuration))
 		}
 	}
 	for key, configuration := range present {
 		if !undecided.Has(known[key]) {
-			moves = append(moves, Move{Pool: w.PoolID(side, v6), Configuration: configuration, IfMarked: tolerated.Has(known[key])})
+			moves = append(moves, Move{Pool: poolID, Configuration: configuration, IfMarked: tolerated.Has(known[key])})
 		}
 	}
 	return moves

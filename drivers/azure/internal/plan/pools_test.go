@@ -27,7 +27,10 @@ func node(number int, changes ...func(*core.Member)) core.Member {
 	ip := netip.AddrFrom4([4]byte{10, 0, 0, byte(number)})
 	member := core.Member{
 		Name: fmt.Sprint("node-", number), IPs: []netip.Addr{ip},
-		VM: &core.VM{State: core.Running, Addresses: []core.Address{{IP: ip, Primary: true, ID: configurationOf(number)}}},
+		VM: &core.VM{
+			State:     core.Running,
+			Addresses: []core.Address{{IP: ip, Primary: true, ID: configurationOf(number)}},
+		},
 	}
 	for _, change := range changes {
 		change(&member)
@@ -46,7 +49,9 @@ func controlPlane(m *core.Member) {
 }
 
 func inUniformSet(m *core.Member) {
-	m.VM.Addresses[0].ID = uniform + "/virtualMachines/" + m.Name + "/networkInterfaces/nic/ipConfigurations/" + path.Base(m.VM.Addresses[0].ID)
+	address := &m.VM.Addresses[0]
+	nic := uniform + "/virtualMachines/" + m.Name + "/networkInterfaces/nic"
+	address.ID = nic + "/ipConfigurations/" + path.Base(address.ID)
 }
 
 func TestMovesOfAPoolOfNICs(t *testing.T) {
@@ -56,18 +61,45 @@ func TestMovesOfAPoolOfNICs(t *testing.T) {
 		inside []int
 		want   []string
 	}{
-		"a new Node joins":                         {[]core.Member{node(1), node(2)}, []int{1}, []string{"join ip-2"}},
-		"a deleted Node leaves":                    {[]core.Member{node(1)}, []int{1, 2}, []string{"leave ip-2"}},
-		"a stranger leaves only if it is marked":   {[]core.Member{node(1)}, []int{1, 9}, []string{"leave ip-9 if marked"}},
-		"an excluded Node leaves":                  {[]core.Member{node(1), node(2, excluded)}, []int{1, 2}, []string{"leave ip-2"}},
-		"a Node of another group leaves":           {[]core.Member{node(1), node(2, inOtherGroup)}, []int{1, 2}, []string{"leave ip-2"}},
-		"all stay if all are excluded":             {[]core.Member{node(1, excluded), node(2, excluded)}, []int{1}, nil},
-		"the control plane does not join":          {[]core.Member{node(1), node(2, controlPlane)}, []int{1}, nil},
-		"the control plane leaves only if marked":  {[]core.Member{node(1), node(2, controlPlane)}, []int{1, 2}, []string{"leave ip-2 if marked"}},
-		"a Node whose VM is not seen stays":        {[]core.Member{node(1, unseen)}, []int{1}, nil},
-		"a stopped standalone VM joins":            {[]core.Member{node(1, stopped)}, nil, []string{"join ip-1"}},
-		"a stopped instance waits until it is run": {[]core.Member{node(1, inUniformSet, stopped), node(2, inUniformSet)}, nil, []string{"join ip-2"}},
-		"so does a hibernated one":                 {[]core.Member{node(1, inUniformSet, hibernated)}, nil, nil},
+		"a new Node joins": {
+			members: []core.Member{node(1), node(2)}, inside: []int{1}, want: []string{"join ip-2"},
+		},
+		"a deleted Node leaves": {
+			members: []core.Member{node(1)}, inside: []int{1, 2}, want: []string{"leave ip-2"},
+		},
+		"a stranger leaves only if it is marked": {
+			members: []core.Member{node(1)}, inside: []int{1, 9}, want: []string{"leave ip-9 if marked"},
+		},
+		"an excluded Node leaves": {
+			members: []core.Member{node(1), node(2, excluded)}, inside: []int{1, 2}, want: []string{"leave ip-2"},
+		},
+		"a Node of another group leaves": {
+			members: []core.Member{node(1), node(2, inOtherGroup)}, inside: []int{1, 2},
+			want: []string{"leave ip-2"},
+		},
+		"all stay if all are excluded": {
+			members: []core.Member{node(1, excluded), node(2, excluded)}, inside: []int{1},
+		},
+		"the control plane does not join": {
+			members: []core.Member{node(1), node(2, controlPlane)}, inside: []int{1},
+		},
+		"the control plane leaves only if marked": {
+			members: []core.Member{node(1), node(2, controlPlane)}, inside: []int{1, 2},
+			want: []string{"leave ip-2 if marked"},
+		},
+		"a Node whose VM is not seen stays": {
+			members: []core.Member{node(1, unseen)}, inside: []int{1},
+		},
+		"a stopped standalone VM joins": {
+			members: []core.Member{node(1, stopped)}, want: []string{"join ip-1"},
+		},
+		"a stopped instance waits until it is run": {
+			members: []core.Member{node(1, inUniformSet, stopped), node(2, inUniformSet)},
+			want:    []string{"join ip-2"},
+		},
+		"so does a hibernated one": {
+			members: []core.Member{node(1, inUniformSet, hibernated)},
+		},
 	} {
 		w, known := newWorld("c"), map[string]string{}
 		var pool Pool
@@ -98,12 +130,27 @@ func TestMovesOfTheModelsOfScaleSets(t *testing.T) {
 		// want says, for each set that is moved, whether it joins.
 		want map[string]bool
 	}{
-		"a standalone VM has no model":      {[]core.Member{node(1)}, map[string]bool{}},
-		"both kinds of set join":            {[]core.Member{node(1, inUniformSet), node(2, inFlexSet)}, map[string]bool{"uniform": true, "flex": true}},
-		"one Node that serves is enough":    {[]core.Member{node(1, inFlexSet), node(2, inFlexSet, excluded)}, map[string]bool{"flex": true}},
-		"a set of excluded Nodes leaves":    {[]core.Member{node(1), node(2, inUniformSet, excluded)}, map[string]bool{"uniform": false}},
-		"none leaves if all are excluded":   {[]core.Member{node(2, inUniformSet, excluded)}, map[string]bool{}},
-		"the control plane's is left alone": {[]core.Member{node(1), node(2, inUniformSet, controlPlane)}, map[string]bool{}},
+		"a standalone VM has no model": {
+			members: []core.Member{node(1)}, want: map[string]bool{},
+		},
+		"both kinds of set join": {
+			members: []core.Member{node(1, inUniformSet), node(2, inFlexSet)},
+			want:    map[string]bool{"uniform": true, "flex": true},
+		},
+		"one Node that serves is enough": {
+			members: []core.Member{node(1, inFlexSet), node(2, inFlexSet, excluded)},
+			want:    map[string]bool{"flex": true},
+		},
+		"a set of excluded Nodes leaves": {
+			members: []core.Member{node(1), node(2, inUniformSet, excluded)},
+			want:    map[string]bool{"uniform": false},
+		},
+		"none leaves if all are excluded": {
+			members: []core.Member{node(2, inUniformSet, excluded)}, want: map[string]bool{},
+		},
+		"the control plane's is left alone": {
+			members: []core.Member{node(1), node(2, inUniformSet, controlPlane)}, want: map[string]bool{},
+		},
 	} {
 		w, got := newWorld("c"), map[string]bool{}
 		w.Members = c.members
@@ -119,21 +166,42 @@ func TestPoolOfAddresses(t *testing.T) {
 		members       []core.Member
 		present, want string
 	}{
-		"a new Node is added":                  {[]core.Member{node(1), node(2)}, "node-1=10.0.0.1", "node-1=10.0.0.1 node-2=10.0.0.2"},
-		"an entry keeps its name":              {[]core.Member{node(1)}, "old=10.0.0.1", "old=10.0.0.1"},
-		"a new address replaces the old":       {[]core.Member{node(1)}, "node-1=10.0.0.7", "node-1=10.0.0.1"},
-		"a stranger is removed":                {[]core.Member{node(1)}, "node-1=10.0.0.1 other=10.0.0.9", "node-1=10.0.0.1"},
-		"an excluded Node is removed":          {[]core.Member{node(1), node(2, excluded)}, "node-1=10.0.0.1 node-2=10.0.0.2", "node-1=10.0.0.1"},
-		"all stay if all are excluded":         {[]core.Member{node(1, excluded)}, "node-1=10.0.0.1", "node-1=10.0.0.1"},
-		"a Node whose VM is not seen stays":    {[]core.Member{node(1, unseen), node(2, unseen)}, "node-1=10.0.0.7", "node-1=10.0.0.7"},
-		"a name that is taken is not repeated": {[]core.Member{node(1), node(2)}, "node-2=10.0.0.1", "node-2=10.0.0.1 ip-10.0.0.2=10.0.0.2"},
+		"a new Node is added": {
+			members: []core.Member{node(1), node(2)}, present: "node-1=10.0.0.1",
+			want: "node-1=10.0.0.1 node-2=10.0.0.2",
+		},
+		"an entry keeps its name": {
+			members: []core.Member{node(1)}, present: "old=10.0.0.1", want: "old=10.0.0.1",
+		},
+		"a new address replaces the old": {
+			members: []core.Member{node(1)}, present: "node-1=10.0.0.7", want: "node-1=10.0.0.1",
+		},
+		"a stranger is removed": {
+			members: []core.Member{node(1)}, present: "node-1=10.0.0.1 other=10.0.0.9", want: "node-1=10.0.0.1",
+		},
+		"an excluded Node is removed": {
+			members: []core.Member{node(1), node(2, excluded)}, present: "node-1=10.0.0.1 node-2=10.0.0.2",
+			want: "node-1=10.0.0.1",
+		},
+		"all stay if all are excluded": {
+			members: []core.Member{node(1, excluded)}, present: "node-1=10.0.0.1", want: "node-1=10.0.0.1",
+		},
+		"a Node whose VM is not seen stays": {
+			members: []core.Member{node(1, unseen), node(2, unseen)}, present: "node-1=10.0.0.7",
+			want: "node-1=10.0.0.7",
+		},
+		"a name that is taken is not repeated": {
+			members: []core.Member{node(1), node(2)}, present: "node-2=10.0.0.1",
+			want: "node-2=10.0.0.1 ip-10.0.0.2=10.0.0.2",
+		},
 	} {
 		w := newWorld("c")
 		w.Members = c.members
 		var present Pool
 		for entry := range strings.FieldsSeq(c.present) {
 			entryName, ip, _ := strings.Cut(entry, "=")
-			present.Addresses = append(present.Addresses, Child[PoolAddress]{Name: entryName, Properties: PoolAddress{IP: ip}})
+			address := Child[PoolAddress]{Name: entryName, Properties: PoolAddress{IP: ip}}
+			present.Addresses = append(present.Addresses, address)
 		}
 		planned := w.IPPool(present, false)
 		var got []string
@@ -159,14 +227,21 @@ func TestANICAfterAMove(t *testing.T) {
 		move         Move
 		members      []core.Member
 	}{
-		"it joins, and is marked":              {move: join, want: state{"c", "node-1"}},
-		"it joins beside an internal one":      {move: join, before: state{"other-internal", ""}, want: state{"other-internal c", "node-1"}},
+		"it joins, and is marked": {move: join, want: state{"c", "node-1"}},
+		"it joins beside an internal one": {
+			move: join, before: state{"other-internal", ""}, want: state{"other-internal c", "node-1"},
+		},
 		"it cannot join a second public one":   {move: join, before: state{"other", ""}, want: state{"other", ""}},
 		"it loses the mark with its last pool": {move: leave, before: state{"c", "node-1"}},
-		"it keeps the mark for another pool":   {move: leave, before: state{"c c-internal", "node-1"}, want: state{"c-internal", "node-1"}},
+		"it keeps the mark for another pool": {
+			move: leave, before: state{"c c-internal", "node-1"}, want: state{"c-internal", "node-1"},
+		},
 		"one that was never marked stays":      {move: leaveIfMarked, before: state{"c", ""}, want: state{"c", ""}},
 		"one marked for a deleted Node leaves": {move: leaveIfMarked, before: state{"c", "node-1"}},
-		"one marked for an unseen Node stays":  {move: leaveIfMarked, before: state{"c", "node-1"}, want: state{"c", "node-1"}, members: []core.Member{node(1, unseen)}},
+		"one marked for an unseen Node stays": {
+			move: leaveIfMarked, before: state{"c", "node-1"}, want: state{"c", "node-1"},
+			members: []core.Member{node(1, unseen)},
+		},
 	} {
 		configuration := Child[IPConfiguration]{Name: "ip-1"}
 		for balancer := range strings.FieldsSeq(c.before.balancers) {

@@ -48,32 +48,36 @@ func (s *Service) readPorts(service *v1.Service, a *annotations, config Config, 
 		h.ports[protocol] = append(h.ports[protocol], fmt.Sprint(rule.BackendPort))
 
 		if allPorts {
-			rule.Protocol, rule.FrontendPort, rule.BackendPort, rule.FloatingIP, rule.TCPReset = "All", 0, 0, !h.v6, resets
-			s.addHARule(service, a, config, h, port, rule)
+			rule.Protocol = "All"
+			rule.FrontendPort, rule.BackendPort = 0, 0
+			rule.FloatingIP, rule.TCPReset = !h.v6, resets
+			s.addHARule(a, config, h, port, rule)
 			continue
 		}
 		if a.flag(ofPort(port.Port, "no_lb_rule")) {
 			continue
 		}
 		if port.Protocol == v1.ProtocolSCTP && s.Side == Public {
-			a.faultf("port %d is SCTP, which only an internal load balancer carries; make the Service internal", port.Port)
+			a.faultf("port %d is SCTP, which only an internal load balancer carries; make the Service internal",
+				port.Port)
 		}
-		if probe, probed := s.probeFor(service, a, config, h, port); probed {
+		if probe, probed := s.probeFor(a, config, h, port); probed {
 			rule.Probe.ID, h.probes = probe.Name, put(h.probes, probe)
 		}
 		h.rules = append(h.rules, Child[Rule]{Name: s.ruleName(h, port.Protocol, port.Port), Properties: rule})
 	}
 }
 
-// addHARule gives a family its one rule for all ports. That is named after the first port, and has the first probe that any port has.
-func (s *Service) addHARule(service *v1.Service, a *annotations, config Config, h *familyConfig, port v1.ServicePort, rule Rule) {
+// addHARule gives a family its one rule for all ports. The rule is named after the first port,
+// and gets the first probe that any port has.
+func (s *Service) addHARule(a *annotations, config Config, h *familyConfig, port v1.ServicePort, rule Rule) {
 	if len(h.rules) == 0 {
 		h.rules = []Child[Rule]{{Name: s.ruleName(h, port.Protocol, port.Port), Properties: rule}}
 	}
 	if len(h.probes) > 0 {
 		return
 	}
-	if probe, probed := s.probeFor(service, a, config, h, port); probed {
+	if probe, probed := s.probeFor(a, config, h, port); probed {
 		if probe.Name == s.ruleName(h, port.Protocol, port.Port) {
 			probe.Name = h.rules[0].Name
 		}
@@ -96,7 +100,8 @@ func ofPort(port int32, name string) string { return fmt.Sprintf("port_%d_%s", p
 
 func nodePort(port v1.ServicePort, a *annotations) int32 {
 	if port.NodePort == 0 {
-		a.faultf("port %d has no node port, which Azure needs; set spec.allocateLoadBalancerNodePorts to true", port.Port)
+		a.faultf("port %d has no node port, which Azure needs; set spec.allocateLoadBalancerNodePorts to true",
+			port.Port)
 	}
 	return port.NodePort
 }
@@ -106,19 +111,21 @@ func probeSetting(a *annotations, port int32, name string) string {
 	return a.first(ofPort(port, "health-probe_"+name), "azure-load-balancer-health-probe-"+name)
 }
 
-func (s *Service) probeFor(service *v1.Service, a *annotations, config Config, h *familyConfig, port v1.ServicePort) (Child[Probe], bool) {
+// probeFor returns the probe of a port, or false if it has none.
+func (s *Service) probeFor(a *annotations, config Config, h *familyConfig, port v1.ServicePort) (Child[Probe], bool) {
 	_, ownPort := a.text(ofPort(port.Port, "health-probe_port"))
 	tcp := port.Protocol == v1.ProtocolTCP
-	switch path, healthPort := servicehelpers.GetServiceHealthCheckPathPort(service); {
+	switch path, healthPort := servicehelpers.GetServiceHealthCheckPathPort(s.object); {
 	case a.flag(ofPort(port.Port, "no_probe_rule")):
 	case healthPort != 0 && (!ownPort || !tcp):
 		probe := timedProbe(a, healthPort)
-		probe.Protocol, probe.Port, probe.Path = "Http", healthPort, path
+		probe.Protocol = "Http"
+		probe.Port, probe.Path = healthPort, path
 		return Child[Probe]{Name: s.ruleName(h, v1.ProtocolTCP, healthPort), Properties: probe}, true
 	case healthPort == 0 && config.SharedProbe != nil:
 		return Child[Probe]{Name: sharedProbeName, Properties: *config.SharedProbe}, true
 	case tcp:
-		return Child[Probe]{Name: s.ruleName(h, port.Protocol, port.Port), Properties: s.portProbe(service, a, port)}, true
+		return Child[Probe]{Name: s.ruleName(h, port.Protocol, port.Port), Properties: s.portProbe(a, port)}, true
 	}
 	return Child[Probe]{}, false
 }
@@ -132,9 +139,9 @@ func timedProbe(a *annotations, port int32) Probe {
 	return probe
 }
 
-func (s *Service) portProbe(service *v1.Service, a *annotations, port v1.ServicePort) Probe {
+func (s *Service) portProbe(a *annotations, port v1.ServicePort) Probe {
 	probe := timedProbe(a, port.Port)
-	probe.Port = probedPort(service, a, port)
+	probe.Port = probedPort(s.object, a, port)
 
 	protocols := map[string]string{"tcp": "Tcp", "http": "Http", "https": "Https"}
 	setting := probeSetting(a, port.Port, "protocol")
@@ -143,7 +150,8 @@ func (s *Service) portProbe(service *v1.Service, a *annotations, port v1.Service
 	if implied {
 		protocol = *port.AppProtocol
 	} else if protocol != "" && protocols[strings.ToLower(protocol)] == "" {
-		s.warnf("The annotation %s%s is %.80q, so the probe uses TCP. Write tcp, http or https.", annotationPrefix, setting, protocol)
+		s.warnf("The annotation %s%s is %.80q, so the probe uses TCP. Write tcp, http or https.",
+			annotationPrefix, setting, protocol)
 	}
 	probe.Protocol = cmp.Or(protocols[strings.ToLower(protocol)], "Tcp")
 	if probe.Protocol == "Tcp" {
@@ -155,15 +163,16 @@ func (s *Service) portProbe(service *v1.Service, a *annotations, port v1.Service
 	if probe.Path == "" {
 		probe.Path = "/"
 		if implied {
-			s.warnf("The appProtocol of port %d makes Azure probe it with GET /, and send no traffic unless that answers 200. "+
-				"To name another path, set the annotation %s%s.", port.Port, annotationPrefix, setting)
+			s.warnf("The appProtocol of port %d makes Azure probe it with GET /, "+
+				"and send no traffic unless that answers 200. To name another path, set the annotation %s%s.",
+				port.Port, annotationPrefix, setting)
 		}
 	}
 	return probe
 }
 
-// probedPort takes the name or number of one of the Service's ports for its node
-// port, and any other number as it is.
+// probedPort returns the port that Azure probes. If the annotation has the name or number of one of the
+// Service's ports, that is its node port. Any other number is used as it is.
 func probedPort(service *v1.Service, a *annotations, port v1.ServicePort) int32 {
 	name := ofPort(port.Port, "health-probe_port")
 	text, set := a.text(name)

@@ -32,9 +32,11 @@ func (w *World) Choose(s *Service) (err error) {
 	return nil
 }
 
-// checkFixedProperties warns of what only a new public IP could have. cloud-provider-azure makes one, and so renumbers the Service.
+// checkFixedProperties warns of properties that only a new public IP could have. cloud-provider-azure
+// makes a new one, and so changes the Service's address.
 func (s *Service) checkFixedProperties(h *familyConfig, ip Resource[PublicIP]) {
-	const format = "The public IP %s stays as it is, as the annotation %s%s applies only to a new one. Create the Service anew to have another address."
+	const format = "The public IP %s stays as it is, as the annotation %s%s applies only to a new one. " +
+		"Create the Service anew to have another address."
 	if h.ipPrefix != "" && !ip.Properties.Prefix.Is(h.ipPrefix) {
 		s.warnf(format, ip.Name, annotationPrefix, "azure-pip-prefix-id")
 	}
@@ -55,7 +57,9 @@ func (w *World) choose(s *Service, h *familyConfig) (string, error) {
 	if h.ipName != "" || h.ip.IsValid() {
 		asked, source := h.ipName, "the annotation "+annotationPrefix+"azure-pip-name"
 		if asked == "" {
-			asked, source = h.ip.String(), "spec.loadBalancerIP or the annotation "+annotationPrefix+"azure-load-balancer-"+strings.ToLower(version(h.v6))
+			asked = h.ip.String()
+			source = "spec.loadBalancerIP or the annotation " + annotationPrefix +
+				"azure-load-balancer-" + strings.ToLower(version(h.v6))
 		}
 		if id, found := find(func(ip Resource[PublicIP]) bool {
 			address, _ := netip.ParseAddr(ip.Properties.Address)
@@ -63,15 +67,17 @@ func (w *World) choose(s *Service, h *familyConfig) (string, error) {
 		}); found {
 			return id, nil
 		}
-		return "", fmt.Errorf("%s asks for %q, but resource group %q has no such public %s address; create it, or name its group in the annotation %sazure-load-balancer-resource-group",
+		return "", fmt.Errorf("%s asks for %q, but resource group %q has no such public %s address; "+
+			"create it, or name its group in the annotation %sazure-load-balancer-resource-group",
 			source, asked, s.Group, version(h.v6), annotationPrefix)
 	}
 
 	// An address that was made for the Service stays, whatever it is called.
 	if id, found := find(func(ip Resource[PublicIP]) bool {
 		madeFor := anyPrefix.FindString(ip.Name)
-		return (madeFor == s.prefix || madeFor == "" && slices.Contains(w.owningServices(ip), s.name)) &&
-			slices.ContainsFunc(w.Balancers[Public].Properties.Frontends, func(f Child[Frontend]) bool { return s.owns(f.Name) && f.Properties.PublicIP.Is(ip.ID) })
+		isItsOwn := madeFor == s.prefix || madeFor == "" && slices.Contains(w.owningServices(ip), s.name)
+		isOnIt := func(f Child[Frontend]) bool { return s.owns(f.Name) && f.Properties.PublicIP.Is(ip.ID) }
+		return isItsOwn && slices.ContainsFunc(w.Balancers[Public].Properties.Frontends, isOnIt)
 	}); found {
 		return id, nil
 	}
@@ -90,7 +96,8 @@ func (w *World) choose(s *Service, h *familyConfig) (string, error) {
 	return "", errors.New("a public IP of another family has the name of this Service's; delete that one")
 }
 
-// usualIP has cloud-provider-azure's name, which a long cluster name cuts short, unless too little of the Service's UID would be left.
+// usualIP returns the ID that cloud-provider-azure gives a Service's public IP. A long cluster name cuts
+// off the end of the Service's UID. If too little of that would be left, shortenedIP is used.
 func (w *World) usualIP(s *Service, ipPrefix string) string {
 	const leastOfPrefix = 9
 	if len(w.Cluster)+len("-")+leastOfPrefix > longestName {
@@ -103,7 +110,8 @@ func (w *World) usualIP(s *Service, ipPrefix string) string {
 	return w.ID(s.Group, "publicIPAddresses", truncate(name, longestName))
 }
 
-// shortenedIP cuts the cluster name instead. The first release of hyperccm named every public IP so.
+// shortenedIP returns an ID with the whole of the Service's prefix, and as much of the cluster name as fits.
+// The first release of hyperccm named every public IP so.
 func (w *World) shortenedIP(s *Service) string {
 	return w.ID(s.Group, "publicIPAddresses", truncate(w.Cluster, longestName-len(s.prefix)-1)+"-"+s.prefix)
 }
@@ -125,11 +133,15 @@ func (w *World) Unlisted(s *Service) (ids []string) {
 	})
 }
 
-// NoteFirst returns the value of GroupsAnnotation that a Service must have before an
-// address is made for it, or "". The annotation that names the group may change.
+// NoteFirst returns the value of GroupsAnnotation that a Service must have before an address is made for
+// it, or "". Without the note, the address would be lost if the Service then named another group.
 func (w *World) NoteFirst(s *Service) string {
 	group := strings.ToLower(s.Group)
-	if s.Groups.Has(group) || !slices.ContainsFunc(s.PublicIPs(), func(id string) bool { _, exists := w.publicIP(id); return !exists }) {
+	isNew := func(id string) bool {
+		_, exists := w.publicIP(id)
+		return !exists
+	}
+	if s.Groups.Has(group) || !slices.ContainsFunc(s.PublicIPs(), isNew) {
 		return ""
 	}
 	return strings.Join(sets.List(s.Groups.Clone().Insert(group).Delete(strings.ToLower(w.Group))), ",")
@@ -152,8 +164,8 @@ func (s *Service) familyOn(id string) *familyConfig {
 	return nil
 }
 
-// owningServices returns the Services that a public IP of this cluster is for. One with
-// none is a user's, or another cluster's.
+// owningServices returns the Services that a public IP of this cluster is tagged for. A public IP
+// with none belongs to a user, or to another cluster.
 func (w *World) owningServices(ip Resource[PublicIP]) []string {
 	if w.isOtherClusters(ip) {
 		return nil
@@ -166,7 +178,7 @@ func (w *World) isOtherClusters(ip Resource[PublicIP]) bool {
 	return cluster != "" && !strings.EqualFold(cluster, w.Cluster) || w.Owner.IsForeign(w.markOf(ip.Tags))
 }
 
-// Claim returns a public IP as a Service that is given it needs it. The others are
+// Claim returns a public IP as it should be for a Service that Choose gave it to. others holds
 // all Services that are being served.
 func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service) (Resource[PublicIP], error) {
 	ip, h := present, s.familyOn(present.ID)
@@ -175,8 +187,11 @@ func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service)
 		if h.ipName != "" || h.ip.IsValid() {
 			return present, errors.New("the public IP that the Service asks for is gone; create it again")
 		}
-		ip.Location, ip.SKU, ip.Zones = w.Location, standard, w.Zones
-		ip.Properties = PublicIP{Allocation: "Static", Version: version(h.v6), Prefix: Ref{ID: h.ipPrefix}, IPTags: s.ipTags}
+		ip.Location, ip.Zones = w.Location, w.Zones
+		ip.SKU = standard
+		ip.Properties = PublicIP{
+			Allocation: "Static", Version: version(h.v6), Prefix: Ref{ID: h.ipPrefix}, IPTags: s.ipTags,
+		}
 		ip.Tags = map[string]string{clusterTags[0]: w.Cluster}
 	}
 	ours := !ip.Exists() || len(owningServices) > 0
@@ -198,14 +213,16 @@ func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service)
 	}
 
 	holder := tagValue(ip.Tags, dnsTags...)
-	if first := slices.IndexFunc(others, func(o *Service) bool { return o.dnsLabel != nil && o.familyOn(ip.ID) != nil }); holder == "" && first >= 0 {
+	setsLabel := func(other *Service) bool { return other.dnsLabel != nil && other.familyOn(ip.ID) != nil }
+	if first := slices.IndexFunc(others, setsLabel); holder == "" && first >= 0 {
 		holder = others[first].name
 	}
-	same := strings.EqualFold(ip.Properties.DNS.Label, *s.dnsLabel)
+	stillHolds := func(other *Service) bool { return other.name == holder && other.dnsLabel != nil }
 	switch {
-	case same:
-	case holder != "" && holder != s.name && slices.ContainsFunc(others, func(o *Service) bool { return o.name == holder && o.dnsLabel != nil }):
-		return present, fmt.Errorf("the Service %s sets the DNS label of this shared address; remove the annotation %sazure-dns-label-name from one of them", holder, annotationPrefix)
+	case strings.EqualFold(ip.Properties.DNS.Label, *s.dnsLabel):
+	case holder != "" && holder != s.name && slices.ContainsFunc(others, stillHolds):
+		return present, fmt.Errorf("the Service %s sets the DNS label of this shared address; "+
+			"remove the annotation %sazure-dns-label-name from one of them", holder, annotationPrefix)
 	default:
 		ip.Properties.DNS.Label = *s.dnsLabel
 		if ours {
@@ -223,8 +240,8 @@ func (w *World) Holds(ip Resource[PublicIP], s *Service) bool {
 	return slices.Contains(w.owningServices(ip), s.name) && s.familyOn(ip.ID) == nil
 }
 
-// Release returns a public IP without a Service that has let go of it, and whether
-// it is to be deleted. A user's never is.
+// Release returns a public IP without the tags of a Service that has let go of it, and whether
+// it is to be deleted. A public IP that a user made is never deleted.
 func (w *World) Release(present Resource[PublicIP], s *Service) (ip Resource[PublicIP], unwanted bool) {
 	ip = present
 	if !w.Holds(ip, s) {
@@ -247,7 +264,8 @@ func (w *World) Release(present Resource[PublicIP], s *Service) (ip Resource[Pub
 	return ip, false
 }
 
-// inUse goes by our load balancer itself, as a public IP is slow to show that its frontend is gone.
+// inUse reports whether anything is attached to a public IP. It looks for our frontend on the load
+// balancer itself, as a public IP is slow to show that its frontend is gone.
 func (w *World) inUse(ip Resource[PublicIP]) bool {
 	isOnIt := func(f Child[Frontend]) bool { return f.Properties.PublicIP.Is(ip.ID) }
 	return w.isAttachedElsewhere(ip) || slices.ContainsFunc(w.Balancers[Public].Properties.Frontends, isOnIt)

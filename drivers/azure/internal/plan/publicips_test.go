@@ -17,14 +17,23 @@ func TestOnlyAPublicIPThatNobodyElseHasIsDeleted(t *testing.T) {
 		// left are its tags if it stays.
 		left tags
 	}{
-		"ours":                          {tags: tags{service: "ns/web", cluster: "c"}, unwanted: true},
-		"ours by the older tag":         {tags: tags{"service": "ns/web"}, unwanted: true},
-		"a user's":                      {tags: tags{"owner": "me"}, left: tags{"owner": "me"}},
-		"another cluster's":             {tags: tags{service: "ns/web", cluster: "other"}, left: tags{service: "ns/web", cluster: "other"}},
-		"shared with another Service":   {tags: tags{service: "ns/web,ns/api"}, left: tags{service: "ns/api"}},
-		"taken by a NAT gateway":        {tags: tags{service: "ns/web"}, properties: PublicIP{NATGateway: Ref{ID: "gateway"}}, left: tags{}},
-		"taken by a NIC":                {tags: tags{service: "ns/web"}, properties: PublicIP{UsedBy: Ref{ID: configurationOf(1)}}, left: tags{}},
-		"still showing a gone frontend": {tags: tags{service: "ns/web"}, properties: PublicIP{UsedBy: Ref{ID: newWorld("c").frontendID(Public, "gone")}}, unwanted: true},
+		"ours":                  {tags: tags{service: "ns/web", cluster: "c"}, unwanted: true},
+		"ours by the older tag": {tags: tags{"service": "ns/web"}, unwanted: true},
+		"a user's":              {tags: tags{"owner": "me"}, left: tags{"owner": "me"}},
+		"another cluster's": {
+			tags: tags{service: "ns/web", cluster: "other"}, left: tags{service: "ns/web", cluster: "other"},
+		},
+		"shared with another Service": {tags: tags{service: "ns/web,ns/api"}, left: tags{service: "ns/api"}},
+		"taken by a NAT gateway": {
+			tags: tags{service: "ns/web"}, properties: PublicIP{NATGateway: Ref{ID: "gateway"}}, left: tags{},
+		},
+		"taken by a NIC": {
+			tags: tags{service: "ns/web"}, properties: PublicIP{UsedBy: Ref{ID: configurationOf(1)}}, left: tags{},
+		},
+		"still showing a gone frontend": {
+			tags:       tags{service: "ns/web"},
+			properties: PublicIP{UsedBy: Ref{ID: newWorld("c").frontendID(Public, "gone")}}, unwanted: true,
+		},
 	} {
 		s, err := readWeb("")
 		require.NoError(t, err)

@@ -10,8 +10,9 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-// A Service's author is trusted with the Service's own load balancer. The checks here are for what an annotation can
-// name beyond that. What a Service has already goes on working with a Warning, unless it harms another.
+// A Service's author is trusted with the Service's own load balancer. The checks here are for what an
+// annotation can name beyond that. What a Service has already goes on working with a Warning, unless it
+// harms another Service.
 
 const addressFix = "add it to loadBalancer.allowedAddresses in the cloud-config"
 
@@ -29,15 +30,15 @@ func (w *World) CheckGroup(s *Service) error {
 	const fix = "add it to loadBalancer.allowedResourceGroups in the cloud-config"
 	isThere := func(f Child[Frontend]) bool { return GroupOf(f.Properties.PublicIP.ID) == strings.ToLower(s.Group) }
 	if !slices.ContainsFunc(w.frontendsOf(Public, s), isThere) {
-		return fmt.Errorf("the annotation %sazure-load-balancer-resource-group names %q, which is not the cluster's; %s",
-			annotationPrefix, s.Group, fix)
+		return fmt.Errorf("the annotation %sazure-load-balancer-resource-group names %q, "+
+			"which is not the cluster's; %s", annotationPrefix, s.Group, fix)
 	}
 	s.warnf("The Service keeps its address in the resource group %q, but gets no other there; %s.", s.Group, fix)
 	return nil
 }
 
-// CheckReach fails for a Service that asks for an address which is not its to use, once Choose has given
-// it its public IPs. All are the cluster's Services, also those that cannot be served, oldest first.
+// CheckReach fails for a Service that asks for an address which it may not use. Choose must have run.
+// all holds the cluster's Services, also those that cannot be served, oldest first.
 func (w *World) CheckReach(s *Service, all []*Service) error {
 	for _, h := range s.families {
 		if err := w.checkAddress(s, h, all); err != nil {
@@ -70,7 +71,7 @@ func (w *World) checkAddress(s *Service, h *familyConfig, all []*Service) error 
 	case why == "":
 	case hasIt:
 		s.warnf("The Service goes on using an address that %s; %s.", why, fix)
-		// It has the address, but no say in it.
+		// The Service keeps the address, but may not change its DNS label or its tags.
 		s.dnsLabel, s.tags = nil, nil
 	default:
 		return fmt.Errorf("the Service asks for an address that %s; %s", why, fix)
@@ -78,7 +79,7 @@ func (w *World) checkAddress(s *Service, h *familyConfig, all []*Service) error 
 	return nil
 }
 
-// checkPublicIP is for one that the Service has no frontend on yet.
+// checkPublicIP vets a public IP on which the Service has no frontend yet.
 func (w *World) checkPublicIP(s *Service, h *familyConfig, ip Resource[PublicIP]) error {
 	const fix = "add the group to loadBalancer.allowedResourceGroups in the cloud-config"
 	switch {
@@ -94,8 +95,11 @@ func (w *World) checkPublicIP(s *Service, h *familyConfig, ip Resource[PublicIP]
 	return nil
 }
 
-// whyNotItsOwn completes "an address that", and returns "" if the Service may use it. Either resource may be the zero value.
-func (w *World) whyNotItsOwn(s *Service, frontend Child[Frontend], ip Resource[PublicIP], all []*Service) (why, fix string) {
+// whyNotItsOwn returns the end of a sentence that starts with "an address that", or "" if the Service may
+// use the address. The frontend or the public IP may be the zero value.
+func (w *World) whyNotItsOwn(
+	s *Service, frontend Child[Frontend], ip Resource[PublicIP], all []*Service,
+) (why, fix string) {
 	address, _ := netip.ParseAddr(ip.Properties.Address)
 	if s.Side == Internal {
 		address = w.addressOf(frontend.Properties)
@@ -113,7 +117,8 @@ func (w *World) whyNotItsOwn(s *Service, frontend Child[Frontend], ip Resource[P
 	case w.isOtherClusters(ip):
 		return "is tagged as another cluster's", addressFix
 	case isOthersFrontend || w.isForeignFrontend(frontend):
-		return fmt.Sprintf("is on the frontend %q, which no Service of this cluster has made", frontend.Name), addressFix
+		why = fmt.Sprintf("is on the frontend %q, which no Service of this cluster has made", frontend.Name)
+		return why, addressFix
 	}
 	return "", ""
 }
@@ -122,8 +127,8 @@ func (w *World) isForeignFrontend(frontend Child[Frontend]) bool {
 	return frontend.Name != "" && !anyPrefix.MatchString(frontend.Name)
 }
 
-// holderOf returns the Service that decides who shares an address, or nil. That is the one that it was made
-// for, and else the oldest that has it. Among those that only ask for a free one, it is the oldest too.
+// holderOf returns the Service that decides who shares an address, or nil. That is the Service that the
+// address was made for, else the oldest that has it, else the oldest that asks for it.
 func (w *World) holderOf(side Side, frontend Child[Frontend], ip Resource[PublicIP], all []*Service) *Service {
 	isIt := func(f Child[Frontend]) bool { return f.Name == frontend.Name }
 	for _, fits := range []func(*Service) bool{
@@ -141,7 +146,8 @@ func (w *World) holderOf(side Side, frontend Child[Frontend], ip Resource[Public
 	return nil
 }
 
-// checkPorts fails for a port that has no rule of the Service's own, but another's. Its security rule would open that.
+// checkPorts fails for a port on which another owner has a rule, and the Service asks for none.
+// The Service's security rule would open the other owner's port.
 func (w *World) checkPorts(s *Service, h *familyConfig, frontend Child[Frontend]) error {
 	for _, child := range w.Balancers[s.Side].Properties.Rules {
 		rule := child.Properties
@@ -155,7 +161,8 @@ func (w *World) checkPorts(s *Service, h *familyConfig, frontend Child[Frontend]
 	return nil
 }
 
-// VetAdditional drops the additional addresses that the Service may not have. Security rules would open its ports on them.
+// VetAdditional drops the additional addresses that the Service may not have, because its security
+// rules would open its ports on them.
 func (w *World) VetAdditional(s *Service, all []*Service) {
 	const name = annotationPrefix + "azure-additional-public-ips"
 	s.Additional = slices.DeleteFunc(s.Additional, func(ip netip.Addr) bool {
@@ -185,7 +192,8 @@ func (w *World) otherUserOf(ip netip.Addr, s *Service, all []*Service) string {
 	}
 	isIt := func(f Child[Frontend]) bool { return w.addressOf(f.Properties) == ip }
 	for side, lb := range w.Balancers {
-		if slices.ContainsFunc(lb.Properties.Frontends, isIt) && !slices.ContainsFunc(w.frontendsOf(Side(side), s), isIt) {
+		isItsOwn := slices.ContainsFunc(w.frontendsOf(Side(side), s), isIt)
+		if !isItsOwn && slices.ContainsFunc(lb.Properties.Frontends, isIt) {
 			return "another frontend's"
 		}
 	}
@@ -195,7 +203,7 @@ func (w *World) otherUserOf(ip netip.Addr, s *Service, all []*Service) string {
 			return "another Service's"
 		}
 	}
-	// One that has the address comes before one that asks for it, and then the older before the newer.
+	// A Service that has the address comes before one that asks for it, and then the older before the newer.
 	first := slices.IndexFunc(all, func(other *Service) bool { return other.hadInStatus(ip) })
 	if first < 0 {
 		first = slices.IndexFunc(all, func(other *Service) bool { return slices.Contains(other.Additional, ip) })

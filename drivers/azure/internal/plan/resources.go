@@ -13,8 +13,8 @@ import (
 	"strings"
 )
 
-// The types below hold only the fields that we read or set. The applier carries
-// the rest over.
+// The types below hold only the fields that we read or set. The driver carries the other
+// fields over when it writes.
 
 // Resource is a top-level ARM resource, or a child that is written on its own.
 type Resource[P any] struct {
@@ -63,7 +63,7 @@ func (r Ref) Is(id string) bool { return id != "" && strings.EqualFold(r.ID, id)
 // name returns the ID's last part, in lower case.
 func (r Ref) name() string { return strings.ToLower(r.ID[strings.LastIndex(r.ID, "/")+1:]) }
 
-// spelled returns other if that means the same, so that a spelling is no change.
+// spelled returns other if both point at the same resource, so that a difference in case causes no write.
 func (r Ref) spelled(other Ref) Ref {
 	if r.Is(other.ID) {
 		return other
@@ -170,7 +170,7 @@ type SecurityGroup struct {
 	Rules []Child[SecurityRule] `json:"securityRules,omitempty"`
 }
 
-// SecurityRule has a singular and a plural field for each list, of which one is set.
+// SecurityRule is a rule of a security group. Each list has a singular and a plural field, of which one is set.
 type SecurityRule struct {
 	Priority     int32    `json:"priority"`
 	Access       string   `json:"access"`

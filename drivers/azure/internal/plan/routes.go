@@ -18,17 +18,20 @@ const (
 
 var cidrInName = strings.NewReplacer(".", "", ":", "", "/", "")
 
-// Routes plans the route table, and says why a Node gets no route. A route goes only
-// if it is within the cluster's ranges, no Node has its range, and its name shows
-// that it was a Node's: by its form, or as one of the former.
-func (c Config) Routes(present Resource[RouteTable], cluster []netip.Prefix, members []core.Member, former sets.Set[string]) (Resource[RouteTable], map[string]error) {
+// Routes plans the route table, and says why a Node gets no route. A route is removed only if it is
+// within the cluster's ranges, no Node has its range, and its name shows that it was a Node's. That
+// name has routeSeparator in it, or is in former.
+func (c Config) Routes(
+	present Resource[RouteTable], cluster []netip.Prefix, members []core.Member, former sets.Set[string],
+) (Resource[RouteTable], map[string]error) {
 	claimed := sets.New[netip.Prefix]()
 	for _, member := range members {
 		claimed.Insert(member.PodCIDRs...)
 	}
 	isOurs := func(route Child[Route], cidr netip.Prefix) bool {
-		return route.Properties.HopType == appliance && (strings.Contains(route.Name, routeSeparator) || former.Has(route.Name)) &&
-			slices.ContainsFunc(cluster, func(whole netip.Prefix) bool { return whole.Overlaps(cidr) && whole.Bits() <= cidr.Bits() })
+		isNamedForNode := strings.Contains(route.Name, routeSeparator) || former.Has(route.Name)
+		holdsIt := func(whole netip.Prefix) bool { return whole.Overlaps(cidr) && whole.Bits() <= cidr.Bits() }
+		return route.Properties.HopType == appliance && isNamedForNode && slices.ContainsFunc(cluster, holdsIt)
 	}
 	var routes []Child[Route]
 	byCIDR := map[netip.Prefix]int{}
@@ -43,20 +46,23 @@ func (c Config) Routes(present Resource[RouteTable], cluster []netip.Prefix, mem
 	for _, member := range members {
 		for _, cidr := range member.PodCIDRs {
 			hop := member.IP(cidr.Addr().Is6())
+			suffix := routeSeparator + cidrInName.Replace(cidr.String())
 			route := Child[Route]{
-				Name:       truncate(member.Name, 80-len(routeSeparator+cidrInName.Replace(cidr.String()))) + routeSeparator + cidrInName.Replace(cidr.String()),
+				Name:       truncate(member.Name, 80-len(suffix)) + suffix,
 				Properties: Route{Prefix: cidr.String(), HopType: appliance, Hop: hop.String()},
 			}
 			switch i, exists := byCIDR[cidr]; {
 			case member.VM == nil:
 				continue
 			case !hop.IsValid():
-				failures[member.Name] = fmt.Errorf("it has no %s InternalIP to route %s to; give its NIC one", version(cidr.Addr().Is6()), cidr)
+				failures[member.Name] = fmt.Errorf("it has no %s InternalIP to route %s to; give its NIC one",
+					version(cidr.Addr().Is6()), cidr)
 			case !exists:
 				routes = append(routes, route)
 			case routes[i].Properties == route.Properties:
 			case !isOurs(routes[i], cidr):
-				failures[member.Name] = fmt.Errorf("the route %q, which is not ours, has the range %s; remove it", routes[i].Name, cidr)
+				failures[member.Name] = fmt.Errorf("the route %q, which is not ours, has the range %s; remove it",
+					routes[i].Name, cidr)
 			case routes[i].Name == member.Name:
 				routes[i].Properties.Hop = hop.String()
 			default:

@@ -28,30 +28,48 @@ func TestRoutes(t *testing.T) {
 		// failure is a part of what the last Node is told.
 		failure string
 	}{
-		"a new Node gets a route":            {members: one, want: []string{usual}},
-		"a route follows its Node's address": {members: one, present: []string{"node-1____10421024 " + first + " 10.0.0.7"}, want: []string{usual}},
-		"a range passes to a new Node":       {members: one, present: []string{"gone____10421024 " + first + " 10.0.0.7"}, want: []string{usual}},
-		"a right route keeps its name":       {members: one, present: []string{"mine " + first + " 10.0.0.1"}, want: []string{"mine " + first + " 10.0.0.1"}},
-		"a deleted Node's route goes":        {present: []string{usual}},
-		"so does one of the older form":      {present: []string{"former " + first + " 10.0.0.1"}},
-		"a route of another name stays":      {present: []string{"firewall " + first + " 10.0.0.1"}, want: []string{"firewall " + first + " 10.0.0.1"}},
-		"another cluster's route stays": {
-			present: []string{"other____10431024 10.43.1.0/24 10.0.0.9"}, want: []string{"other____10431024 10.43.1.0/24 10.0.0.9"},
+		"a new Node gets a route": {members: one, want: []string{usual}},
+		"a route follows its Node's address": {
+			members: one, present: []string{"node-1____10421024 " + first + " 10.0.0.7"}, want: []string{usual},
 		},
-		"a Node whose VM is not seen keeps its route": {members: []core.Member{node(7, withPodCIDR(first), unseen)}, present: []string{usual}, want: []string{usual}},
+		"a range passes to a new Node": {
+			members: one, present: []string{"gone____10421024 " + first + " 10.0.0.7"}, want: []string{usual},
+		},
+		"a right route keeps its name": {
+			members: one, present: []string{"mine " + first + " 10.0.0.1"},
+			want: []string{"mine " + first + " 10.0.0.1"},
+		},
+		"a deleted Node's route goes":   {present: []string{usual}},
+		"so does one of the older form": {present: []string{"former " + first + " 10.0.0.1"}},
+		"a route of another name stays": {
+			present: []string{"firewall " + first + " 10.0.0.1"}, want: []string{"firewall " + first + " 10.0.0.1"},
+		},
+		"another cluster's route stays": {
+			present: []string{"other____10431024 10.43.1.0/24 10.0.0.9"},
+			want:    []string{"other____10431024 10.43.1.0/24 10.0.0.9"},
+		},
+		"a Node whose VM is not seen keeps its route": {
+			members: []core.Member{node(7, withPodCIDR(first), unseen)}, present: []string{usual},
+			want: []string{usual},
+		},
 		"another owner's route is not overwritten": {
-			members: one, present: []string{"firewall " + first + " 10.0.0.9"}, want: []string{"firewall " + first + " 10.0.0.9"}, failure: `"firewall"`,
+			members: one, present: []string{"firewall " + first + " 10.0.0.9"},
+			want: []string{"firewall " + first + " 10.0.0.9"}, failure: `"firewall"`,
 		},
 		"a range needs an address of its family": {
-			members: []core.Member{node(1, withPodCIDR(first), withPodCIDR("fd00::/64"))}, want: []string{usual}, failure: "no IPv6 InternalIP",
+			members: []core.Member{node(1, withPodCIDR(first), withPodCIDR("fd00::/64"))},
+			want:    []string{usual}, failure: "no IPv6 InternalIP",
 		},
 	} {
 		var present Resource[RouteTable]
 		for _, text := range c.present {
 			fields := strings.Fields(text)
-			present.Properties.Routes = append(present.Properties.Routes, Child[Route]{Name: fields[0], Properties: Route{Prefix: fields[1], HopType: appliance, Hop: fields[2]}})
+			route := Route{Prefix: fields[1], HopType: appliance, Hop: fields[2]}
+			present.Properties.Routes = append(present.Properties.Routes,
+				Child[Route]{Name: fields[0], Properties: route})
 		}
-		table, failures := Config{}.Routes(present, []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")}, c.members, sets.New("former"))
+		cluster := []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")}
+		table, failures := Config{}.Routes(present, cluster, c.members, sets.New("former"))
 
 		var got []string
 		for _, route := range table.Properties.Routes {

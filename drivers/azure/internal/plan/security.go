@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"crypto/md5" //nolint:gosec // It only names a rule, as the old CCM does.
+	"crypto/md5" //nolint:gosec // It only names a rule, as cloud-provider-azure does.
 	"errors"
 	"fmt"
 	"maps"
@@ -14,7 +14,8 @@ import (
 
 const (
 	securityPrefix = "k8s-azure-lb"
-	// Our rules have these priorities: those that allow from the first, and those that deny from the last.
+	// Our rules have priorities in this range. Those that allow count up from the first, and those that deny
+	// count down from the last.
 	firstPriority, lastPriority = 500, 4096
 	// anyNode stands for the address of every Node.
 	anyNode = "node"
@@ -70,11 +71,11 @@ func (w *World) Security(present Resource[SecurityGroup], services []*Service) (
 type securityRules struct {
 	services []*Service
 	wanted   map[string]wantedRule
-	// addresses and nodePorts are the Services', now or before.
+	// addresses and nodePorts are those that the Services have, or have had.
 	addresses, nodePorts sets.Set[string]
-	// nodes holds the Nodes' addresses, and unseen those whose VM is not known here.
+	// nodes holds the Nodes' addresses, and unseen those of the Nodes whose VMs are not known.
 	nodes, unseen sets.Set[string]
-	// others holds the rules of the load balancers that are none of the Services', by destination.
+	// others holds the load balancing rules that belong to none of the Services, by destination.
 	others map[string][]Rule
 	// lingering holds the addresses on which a Service still has a rule that it no longer wants.
 	lingering sets.Set[string]
@@ -88,12 +89,13 @@ type wantedRule struct {
 func (w *World) newSecurityRules(services []*Service) *securityRules {
 	g := &securityRules{
 		services: services, wanted: map[string]wantedRule{}, others: map[string][]Rule{},
-		addresses: sets.New[string](), nodePorts: sets.New[string](), nodes: sets.New[string](), unseen: sets.New[string](), lingering: sets.New[string](),
+		addresses: sets.New[string](), nodePorts: sets.New[string](),
+		nodes: sets.New[string](), unseen: sets.New[string](), lingering: sets.New[string](),
 	}
 	for _, member := range w.Members {
 		for _, ip := range member.IPs {
 			g.nodes.Insert(ip.String())
-			if member.VM == nil && w.Serves(member) {
+			if member.VM == nil && w.serves(member) {
 				g.unseen.Insert(ip.String())
 			}
 		}
@@ -101,12 +103,14 @@ func (w *World) newSecurityRules(services []*Service) *securityRules {
 	for _, lb := range w.Balancers {
 		for _, rule := range lb.Properties.Rules {
 			destination := anyNode
-			if i := named(lb.Properties.Frontends, rule.Properties.Frontend.name()); i >= 0 && rule.Properties.FloatingIP {
-				destination = w.addressOf(lb.Properties.Frontends[i].Properties).String()
+			frontend := named(lb.Properties.Frontends, rule.Properties.Frontend.name())
+			if frontend >= 0 && rule.Properties.FloatingIP {
+				destination = w.addressOf(lb.Properties.Frontends[frontend].Properties).String()
 			}
+			isDestination := func(ip netip.Addr) bool { return ip.String() == destination }
 			if owner := ownerOf(services, rule.Name); owner == nil {
 				g.others[destination] = append(g.others[destination], rule.Properties)
-			} else if wanted, _ := w.Addresses(owner); !slices.ContainsFunc(wanted, func(ip netip.Addr) bool { return ip.String() == destination }) {
+			} else if wanted, _ := w.Addresses(owner); !slices.ContainsFunc(wanted, isDestination) {
 				g.lingering.Insert(destination)
 			}
 		}
@@ -129,7 +133,8 @@ func (w *World) newSecurityRules(services []*Service) *securityRules {
 			h, additional := s.families[i], s.additionalOf(s.families[i].v6)
 			destinations := append([]string{address.String()}, additional...)
 			if s.access.denyRest {
-				g.open(securityPrefix+"_deny-all_"+version(h.v6), SecurityRule{Access: "Deny", Protocol: "*", Source: "*", Port: "*"}, destinations)
+				denyAll := SecurityRule{Access: "Deny", Protocol: "*", Source: "*", Port: "*"}
+				g.open(securityPrefix+"_deny-all_"+version(h.v6), denyAll, destinations)
 			}
 			if !h.floating {
 				destinations = append(w.backends(s.Side, h.v6), additional...)
@@ -159,7 +164,8 @@ func (g *securityRules) allow(h *familyConfig, sources, destinations []string) {
 	for protocol, ports := range h.ports {
 		rule := SecurityRule{Access: "Allow", Protocol: protocol, Ports: slices.Sorted(slices.Values(ports))}
 		rule.Source, rule.Sources = oneOrMany(sources)
-		sum := md5.Sum([]byte(protocol + "_" + strings.Join(sources, ",") + "_" + strings.Join(rule.Ports, ","))) //nolint:gosec // See the import.
+		content := protocol + "_" + strings.Join(sources, ",") + "_" + strings.Join(rule.Ports, ",")
+		sum := md5.Sum([]byte(content)) //nolint:gosec // See the import.
 		g.open(fmt.Sprintf("%s_allow_%s_%x", securityPrefix, version(h.v6), sum), rule, destinations)
 	}
 }
@@ -177,7 +183,8 @@ func (g *securityRules) revise(child *Child[SecurityRule]) bool {
 	rule := &child.Properties
 	wanted, isWanted := g.wanted[child.Name]
 	before := sets.New(valuesOf(rule.Destination, rule.Destinations)...)
-	isManaged := isWanted || g.isLegacy(child.Name) || strings.HasPrefix(child.Name, securityPrefix) && rule.Priority >= firstPriority
+	isOurs := strings.HasPrefix(child.Name, securityPrefix) && rule.Priority >= firstPriority
+	isManaged := isWanted || isOurs || g.isLegacy(child.Name)
 	if !isManaged || len(before) == 0 {
 		return true
 	}
@@ -188,13 +195,15 @@ func (g *securityRules) revise(child *Child[SecurityRule]) bool {
 	}
 	wasEdited := isWanted && !sameRule(*rule, wanted.SecurityRule)
 	if wasEdited {
-		wanted.Priority, wanted.Destination, wanted.Destinations = rule.Priority, rule.Destination, rule.Destinations
+		wanted.Priority = rule.Priority
+		wanted.Destination, wanted.Destinations = rule.Destination, rule.Destinations
 		*rule = wanted.SecurityRule
 	}
 	return len(after) > 0
 }
 
-// isLegacy is true for the rules that cloud-provider-azure wrote before its release 1.28, one for each port and source.
+// isLegacy reports whether cloud-provider-azure wrote a rule before its release 1.28, when it made
+// one for each port and source.
 func (g *securityRules) isLegacy(name string) bool {
 	return ownerOf(g.services, name) != nil || isSharedLegacy(name)
 }
@@ -208,7 +217,7 @@ func (g *securityRules) destinationsToKeep(child *Child[SecurityRule], destinati
 	rule := child.Properties
 	_, isWanted := g.wanted[child.Name]
 	// A rule for node ports may still name Nodes that are gone.
-	isForNodes := g.nodes.HasAny(destinations.UnsortedList()...) || g.nodePorts.HasAll(valuesOf(rule.Port, rule.Ports)...)
+	isForNodes := g.nodes.HasAny(destinations.UnsortedList()...) || g.nodePorts.HasAll(rule.ports()...)
 	kept := sets.New[string]()
 	for destination := range destinations {
 		target := destination
@@ -231,8 +240,9 @@ func (g *securityRules) othersNeed(rule SecurityRule, destination string) bool {
 		return len(g.others[destination]) > 0 || g.lingering.Has(destination)
 	}
 	return slices.ContainsFunc(g.others[destination], func(other Rule) bool {
-		allPorts := other.FrontendPort == 0 && (destination != anyNode || !g.nodePorts.HasAll(valuesOf(rule.Port, rule.Ports)...))
-		return allPorts || securityProtocol(other.Protocol) == rule.Protocol && slices.Contains(valuesOf(rule.Port, rule.Ports), fmt.Sprint(other.BackendPort))
+		allPorts := other.FrontendPort == 0 && (destination != anyNode || !g.nodePorts.HasAll(rule.ports()...))
+		hasPort := slices.Contains(rule.ports(), fmt.Sprint(other.BackendPort))
+		return allPorts || securityProtocol(other.Protocol) == rule.Protocol && hasPort
 	})
 }
 
@@ -242,8 +252,8 @@ func (g *securityRules) covers(older SecurityRule, destination string) bool {
 		if wanted.Access != older.Access || !wanted.destinations.Has(destination) {
 			continue
 		}
-		hasPorts := wanted.Protocol == older.Protocol && sets.New(wanted.Ports...).HasAll(valuesOf(older.Port, older.Ports)...)
-		hasSources := sets.New(valuesOf(wanted.Source, wanted.Sources)...).HasAll(valuesOf(older.Source, older.Sources)...)
+		hasPorts := wanted.Protocol == older.Protocol && sets.New(wanted.Ports...).HasAll(older.ports()...)
+		hasSources := sets.New(wanted.sources()...).HasAll(older.sources()...)
 		if wanted.Access == "Deny" || hasPorts && hasSources {
 			return true
 		}
@@ -253,8 +263,11 @@ func (g *securityRules) covers(older SecurityRule, destination string) bool {
 
 func sameRule(a, b SecurityRule) bool {
 	return a.Access == b.Access && a.Direction == b.Direction && strings.EqualFold(a.Protocol, b.Protocol) &&
-		slices.Equal(valuesOf(a.Source, a.Sources), valuesOf(b.Source, b.Sources)) && slices.Equal(valuesOf(a.Port, a.Ports), valuesOf(b.Port, b.Ports))
+		slices.Equal(a.sources(), b.sources()) && slices.Equal(a.ports(), b.ports())
 }
+
+func (r SecurityRule) sources() []string { return valuesOf(r.Source, r.Sources) }
+func (r SecurityRule) ports() []string   { return valuesOf(r.Port, r.Ports) }
 
 // valuesOf returns what a singular and a plural field hold, sorted.
 func valuesOf(one string, many []string) []string {

@@ -19,10 +19,10 @@ type Service struct {
 	UID     types.UID
 	Leaving bool
 	Side    Side
-	// Group is where its public IPs are to be, and Groups where they may be from before.
+	// Group is the resource group for its public IPs. Groups are those in which it may have some from before.
 	Group  string
 	Groups sets.Set[string]
-	// PrivateLink names the Private Link service that cloud-provider-azure has made for one that is leaving, if any.
+	// PrivateLink names the Private Link service that cloud-provider-azure has made for a leaving Service, if any.
 	PrivateLink string
 	// Additional are further addresses that lead to it, such as a global load balancer's.
 	Additional []netip.Addr
@@ -30,7 +30,7 @@ type Service struct {
 	Warnings []string
 
 	object *v1.Service
-	// isFormer says that it is only what a replaced cluster has left behind.
+	// isFormer marks a stand-in for what a replaced cluster has left behind.
 	isFormer bool
 	// name is namespace/name, and prefix starts the name of each child that it owns.
 	name, prefix string
@@ -44,7 +44,7 @@ type Service struct {
 	asksForFormer bool
 	families      []*familyConfig
 
-	// addresses and nodePorts are those that it has or has had, which its security rules may name.
+	// addresses and nodePorts are those that the Service has or has had. Its security rules may name them.
 	addresses sets.Set[string]
 	nodePorts sets.Set[string]
 }
@@ -65,10 +65,10 @@ type familyConfig struct {
 	publicIP string
 
 	floating bool
-	// rules hold their probe's name in place of its ID.
+	// In rules, Probe.ID holds only the probe's name, until the rule is put on a load balancer.
 	rules  []Child[Rule]
 	probes []Child[Probe]
-	// ports are those that reach a Node, by a security rule's word for their protocol.
+	// ports are the ports at which traffic reaches a Node, by the protocol as a security rule spells it.
 	ports map[string][]string
 }
 
@@ -85,7 +85,8 @@ func ReadLeaving(service *v1.Service, config Config) *Service {
 	return s
 }
 
-// Read reads a Service, and says all that is wrong with it. The Service then still says how far it may be open.
+// Read reads a Service, and says all that is wrong with it. It returns the Service even with an
+// error, so that the caller can close what the Service no longer asks for.
 func Read(service *v1.Service, config Config) (*Service, error) {
 	a := &annotations{all: service.Annotations}
 	a.refuseUnsupported()
@@ -95,13 +96,15 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 		s.subnet = a.matching("azure-load-balancer-internal-subnet", resourceName, "write the name of a subnet")
 	}
 	if _, set := a.text("azure-dns-label-name"); set {
-		s.dnsLabel = new(strings.ToLower(a.matching("azure-dns-label-name", dnsLabel, "write 3 to 63 letters, digits and dashes, starting with a letter")))
+		const fix = "write 3 to 63 letters, digits and dashes, starting with a letter"
+		s.dnsLabel = new(strings.ToLower(a.matching("azure-dns-label-name", dnsLabel, fix)))
 	}
 	text, _ := a.text("azure-pip-tags")
 	var ok bool
 	s.tags, ok = ParseTags(text)
 	if !ok || slices.ContainsFunc(slices.Collect(maps.Keys(s.tags)), isOwnershipTag) {
-		a.refuse("azure-pip-tags", "write up to 40 pairs such as a=b,c=d, with none of <>%&\\?/ in a name, and no tag that says who owns the address")
+		a.refuse("azure-pip-tags", "write up to 40 pairs such as a=b,c=d, "+
+			"with none of <>%&\\?/ in a name, and no tag that says who owns the address")
 	}
 
 	s.readIPTags(a)
@@ -129,15 +132,22 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 }
 
 func identify(service *v1.Service, config Config, a *annotations) *Service {
+	group := a.matching("azure-load-balancer-resource-group", resourceName, "write the name of a resource group")
 	s := &Service{
-		object: service, UID: service.UID, name: service.Namespace + "/" + service.Name, prefix: cloudprovider.DefaultLoadBalancerName(service),
-		Group:  cmp.Or(a.matching("azure-load-balancer-resource-group", resourceName, "write the name of a resource group"), config.Group),
-		Groups: sets.New(strings.ToLower(config.Group)), addresses: sets.New[string](), nodePorts: sets.New[string](),
+		UID:       service.UID,
+		Group:     cmp.Or(group, config.Group),
+		Groups:    sets.New(strings.ToLower(config.Group)),
+		object:    service,
+		name:      service.Namespace + "/" + service.Name,
+		prefix:    cloudprovider.DefaultLoadBalancerName(service),
+		addresses: sets.New[string](),
+		nodePorts: sets.New[string](),
 	}
 	noted := strings.SplitN(service.Annotations[GroupsAnnotation], ",", mostItems+1)
-	// Each group costs a list, for which all Services wait. hyperccm never notes that many, so an author has.
+	// Each group costs a list, for which all Services wait. hyperccm never notes this many, so someone else has.
 	if len(noted) > mostItems {
-		s.warnf("The annotation %s lists more than %d groups, and is ignored. Leave it to hyperccm.", GroupsAnnotation, mostItems)
+		s.warnf("The annotation %s lists more than %d groups, and is ignored. Leave it to hyperccm.",
+			GroupsAnnotation, mostItems)
 		noted = nil
 	}
 	for _, group := range noted {
@@ -167,7 +177,8 @@ func (h *familyConfig) readAddress(service *v1.Service, a *annotations) {
 	}
 
 	h.ipName = a.matching(h.annotation(a, "azure-pip-name"), resourceName, "write the name of a public IP")
-	h.ipPrefix = a.matching(h.annotation(a, "azure-pip-prefix-id"), prefixID, "write the resource ID of a public IP prefix")
+	h.ipPrefix = a.matching(h.annotation(a, "azure-pip-prefix-id"), prefixID,
+		"write the resource ID of a public IP prefix")
 }
 
 // annotation returns the name that an annotation has for this family. An IPv6-only Service may use either.
@@ -206,7 +217,7 @@ func (s *Service) readAdditional(a *annotations) {
 	}
 }
 
-// hadInStatus reports whether the Service has been given an address. Its author cannot write that.
+// hadInStatus reports whether the Service's status has an address. The Service's author cannot write the status.
 func (s *Service) hadInStatus(ip netip.Addr) bool {
 	return slices.ContainsFunc(s.object.Status.LoadBalancer.Ingress, func(ingress v1.LoadBalancerIngress) bool {
 		return ingress.IP == ip.String()
@@ -234,7 +245,7 @@ const longestName = 75
 
 func truncate(text string, length int) string { return text[:min(len(text), length)] }
 
-// childName is the Service's prefix, as much of its subnet as fits, and the end.
+// childName joins the Service's prefix, as much of its subnet's name as fits, and the end.
 func (s *Service) childName(end string) string {
 	if s.subnet == "" {
 		return s.prefix + end

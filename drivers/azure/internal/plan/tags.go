@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// The tags of a public IP that say whose it is, each with its older name.
+// These tags say whose a public IP is. Each list has the present name, and then the older one.
 var (
 	serviceTags = []string{"k8s-azure-service", "service"}
 	clusterTags = []string{"k8s-azure-cluster-name", "kubernetes-cluster-name"}
@@ -20,7 +20,7 @@ func isOwnershipTag(key string) bool {
 	return slices.Contains(ownershipTags, key) || strings.HasPrefix(key, ownerTagPrefix)
 }
 
-// ParseTags reads `a=b,c=d`, within ARM's limits. Those on their number leave room for ours.
+// ParseTags reads `a=b,c=d`, within ARM's limits. It takes fewer tags than ARM does, to leave room for ours.
 func ParseTags(text string) (map[string]string, bool) {
 	tags := map[string]string{}
 	for pair := range strings.SplitSeq(text, ",") {
@@ -69,7 +69,8 @@ func (c Config) tagged(present map[string]string, extra ...map[string]string) ma
 		}
 	}
 	maps.DeleteFunc(tags, func(key, _ string) bool {
-		return c.KeptTags != nil && !slices.ContainsFunc(kept, func(start string) bool { return strings.HasPrefix(strings.ToLower(key), strings.ToLower(start)) })
+		startsKey := func(start string) bool { return strings.HasPrefix(strings.ToLower(key), strings.ToLower(start)) }
+		return c.KeptTags != nil && !slices.ContainsFunc(kept, startsKey)
 	})
 	return tags
 }

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -22,9 +21,9 @@ type Config struct {
 	ControlPlaneServes, NoSNAT, PoolsByIP bool
 	// Zoneless says that the cloud cannot even be asked about zones.
 	Zoneless bool
-	// Preconfigured says whose pools' members are left alone.
+	// Preconfigured holds the sides whose pools someone else fills.
 	Preconfigured map[Side]bool
-	// SharedProbe is nil unless all Services with the Cluster policy use one.
+	// SharedProbe, if set, serves all Services with the Cluster traffic policy.
 	SharedProbe *Probe
 
 	// AllowedAddresses and AllowedGroups are what Services may use beyond the cluster's own.
@@ -32,13 +31,13 @@ type Config struct {
 	AllowedGroups    []string
 
 	Tags map[string]string
-	// KeptTags, if set, are the prefixes of the only other tags that stay.
+	// KeptTags are prefixes. If there are any, a tag that is not ours and starts with none of them is removed.
 	KeptTags []string
 }
 
 // ID returns the ID of a network resource.
 func (c Config) ID(group, kind, name string) string {
-	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Network/%s/%s", c.Subscription, group, kind, name)
+	return GroupID(c.Subscription, group) + "/providers/Microsoft.Network/" + kind + "/" + name
 }
 
 // Side tells a cluster's two load balancers apart.
@@ -93,7 +92,7 @@ func (w *World) PoolID(side Side, v6 bool) string {
 	return w.childID(side, "backendAddressPools", w.poolName(v6))
 }
 
-// canCreate says why nothing with a place can be made now.
+// canCreate fails if no resource can be made now, because its region or its zones are not known.
 func (w *World) canCreate() error {
 	if w.Location == "" {
 		return errors.New("the cloud-config has no `location`; add the cluster's region")
@@ -123,11 +122,11 @@ func (w *World) Addresses(s *Service) ([]netip.Addr, bool) {
 	return nil, false
 }
 
-// KnownAddresses returns those that a Service has so far.
+// KnownAddresses returns the addresses that a Service has so far.
 func (w *World) KnownAddresses(s *Service) (addresses []netip.Addr) {
 	frontends := w.Balancers[s.Side].Properties.Frontends
-	for _, familyConfig := range s.families {
-		if i := w.findFrontend(frontends, s, familyConfig); i >= 0 && w.addressOf(frontends[i].Properties).IsValid() {
+	for _, family := range s.families {
+		if i := w.findFrontend(frontends, s, family); i >= 0 && w.addressOf(frontends[i].Properties).IsValid() {
 			addresses = append(addresses, w.addressOf(frontends[i].Properties))
 		}
 	}
