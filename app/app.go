@@ -26,7 +26,7 @@ type Driver struct {
 	Open func(*config.File, core.Instrument) (core.Backend, error)
 	// Dialect recognises the cloud-config of the platform's own CCM. Without one, users write `provider:`.
 	Dialect config.Dialect
-	// Lease is that of the platform's own CCM, where it is not the framework's.
+	// Lease names the leader lease of the platform's own CCM, if that is not the framework's default.
 	// Sharing it keeps the two from ever running at once.
 	Lease string
 }

@@ -13,18 +13,18 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/provider"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // checkResult is the JSON output of `check`.
 type checkResult struct {
 	Driver string `json:"driver,omitempty"`
-	// Backends holds each one's driver by its name.
+	// Backends holds the driver of each backend, by the backend's name.
 	Backends map[string]string `json:"backends,omitempty"`
 	Checks   provider.Findings `json:"checks"`
-	Settings []config.Key      `json:"settings,omitempty"`
+	Settings []cloudconfig.Key `json:"settings,omitempty"`
 }
 
 func newCheckCommand(drivers Drivers) *cobra.Command {
@@ -42,17 +42,19 @@ Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			opened, err := i.open(command, offline)
-			result := checkResult{Driver: opened.provider(), Backends: map[string]string{}, Checks: configFindings(opened, err)}
+			result := checkResult{Driver: opened.Provider(), Backends: map[string]string{}}
+			result.Checks = configFindings(opened, err)
 			for _, backend := range opened.Backends {
 				result.Backends[backend.Name] = backend.Provider
 			}
 			switch {
 			case err == nil && offline:
-				result.Settings = slices.DeleteFunc(opened.file.Settings(opened.Backends), func(key config.Key) bool { return key.Value == "" })
+				isUnset := func(key cloudconfig.Key) bool { return key.Value == "" }
+				result.Settings = slices.DeleteFunc(opened.CurrentSettings(), isUnset)
 			case err == nil:
 				result.Checks = append(result.Checks, i.checkOnline(command.Context(), opened)...)
-			case i.source != nil:
-				result.Checks = append(result.Checks, checkPods(*i.source))
+			case i.installed != nil:
+				result.Checks = append(result.Checks, checkPods(*i.installed))
 			}
 
 			err = result.print(command.OutOrStdout(), i.output)
@@ -64,54 +66,66 @@ Exits 0 if nothing failed, 1 if a check failed, and 2 if it could not run.`,
 	}
 	i.addTo(command)
 	i.addClusterName(command)
-	command.Flags().BoolVar(&offline, "offline", false, "Read the cloud-config alone, opening no file that it names, and show the effective settings.")
+	command.Flags().BoolVar(&offline, "offline", false,
+		"Read the cloud-config alone, opening no file that it names, and show the effective settings.")
 	return command
 }
 
-func configFindings(opened platform, err error) []provider.Finding {
+func passed(subject, message string) provider.Finding {
+	return provider.Finding{Subject: subject, Status: provider.Passed, Message: message}
+}
+
+func warned(subject, message string) provider.Finding {
+	return provider.Finding{Subject: subject, Status: provider.Warned, Message: message}
+}
+
+func failed(subject, message string) provider.Finding {
+	return provider.Finding{Subject: subject, Status: provider.Failed, Message: message}
+}
+
+func configFindings(opened cloudconfig.Opened, err error) (findings []provider.Finding) {
 	const subject = "cloud-config"
 	if err != nil {
-		var findings []provider.Finding
 		for line := range strings.Lines(err.Error()) {
-			findings = append(findings, provider.Finding{Subject: subject, Status: provider.Failed, Message: strings.TrimSpace(line)})
+			findings = append(findings, failed(subject, strings.TrimSpace(line)))
 		}
 		return findings
 	}
-	var findings []provider.Finding
 	for _, backend := range opened.Backends {
-		findings = append(findings, opened.about(backend, provider.Finding{Subject: subject, Status: provider.Passed, Message: "the driver is " + backend.Provider})...)
+		driver := passed(subject, "the driver is "+backend.Provider)
+		findings = append(findings, nameBackend(opened, backend, driver)...)
 		if err := backend.NetworkErr; err != nil {
-			findings = append(findings, provider.Finding{Subject: subject, Status: provider.Warned,
-				Message: strings.ReplaceAll(err.Error(), "\n", "; ") + ". That stops the Service and route controllers from starting. " + nodesAloneFix})
+			const effect = ". That stops the Service and route controllers from starting. "
+			cause := strings.ReplaceAll(err.Error(), "\n", "; ")
+			findings = append(findings, warned(subject, cause+effect+nodesAloneFix))
 		}
 	}
-	mistyped := opened.file.MistypedKeys()
-	for _, warning := range opened.warnings {
-		finding := provider.Finding{Subject: subject, Status: provider.Warned, Message: warning}
-		if slices.Contains(mistyped, warning) {
-			finding.Status = provider.Failed
+	for _, warning := range opened.Warnings {
+		if slices.Contains(opened.Mistyped, warning) {
+			findings = append(findings, failed(subject, warning))
+		} else {
+			findings = append(findings, warned(subject, warning))
 		}
-		findings = append(findings, finding)
 	}
 	return findings
 }
 
-// about has findings name their backend, if there are several.
-func (p platform) about(backend core.Backend, findings ...provider.Finding) []provider.Finding {
-	for i := range findings {
-		if len(p.Backends) > 1 {
+// nameBackend puts the backend's name before the subject of each finding, if there are several backends.
+func nameBackend(opened cloudconfig.Opened, backend core.Backend, findings ...provider.Finding) []provider.Finding {
+	if len(opened.Backends) > 1 {
+		for i := range findings {
 			findings[i].Subject = "backend " + backend.Name + ": " + findings[i].Subject
 		}
 	}
 	return findings
 }
 
-func (i *inspection) checkOnline(ctx context.Context, opened platform) []provider.Finding {
+func (i *inspection) checkOnline(ctx context.Context, opened cloudconfig.Opened) []provider.Finding {
 	inspector := i.inspector(opened)
 	each := make([]provider.Findings, len(opened.Backends))
 	var checks sync.WaitGroup
 	for at, backend := range opened.Backends {
-		checks.Go(func() { each[at] = opened.about(backend, inspector.CheckPlatform(ctx, backend)...) })
+		checks.Go(func() { each[at] = nameBackend(opened, backend, inspector.CheckPlatform(ctx, backend)...) })
 	}
 	checks.Wait()
 	findings := slices.Concat(each...)
@@ -122,9 +136,9 @@ func (i *inspection) checkOnline(ctx context.Context, opened platform) []provide
 		if !platformFailed {
 			findings = append(findings, inspector.CheckClusterName(ctx, nil)...)
 		}
-		return append(findings, provider.Finding{Subject: "cluster", Status: provider.Warned, Message: "not checked: " + err.Error()})
+		return append(findings, warned("cluster", "not checked: "+err.Error()))
 	case err != nil:
-		return append(findings, provider.Finding{Subject: "cluster", Status: provider.Failed, Message: err.Error()})
+		return append(findings, failed("cluster", err.Error()))
 	}
 	reached := i.checkAPIServer(guest)
 	findings = append(findings, reached)
@@ -142,14 +156,15 @@ func (i *inspection) checkOnline(ctx context.Context, opened platform) []provide
 // checkAPIServer says which cluster the other findings are about.
 func (i *inspection) checkAPIServer(guest kubernetes.Interface) provider.Finding {
 	server := guest.Discovery().RESTClient().Get().URL().Host
-	if kubeconfig, _ := i.loader().RawConfig(); i.hostedGuest == nil && cmp.Or(i.context, kubeconfig.CurrentContext) != "" {
-		server += fmt.Sprintf(" (context %q)", cmp.Or(i.context, kubeconfig.CurrentContext))
+	kubeconfig, _ := i.loader().RawConfig() // It has been read once already, to make the client.
+	if name := cmp.Or(i.context, kubeconfig.CurrentContext); name != "" && i.hostedGuest == nil {
+		server += fmt.Sprintf(" (context %q)", name)
 	}
 	version, err := guest.Discovery().ServerVersion()
 	if err != nil {
-		return provider.Finding{Subject: "cluster", Status: provider.Failed, Message: fmt.Sprintf("%s: %v", server, err)}
+		return failed("cluster", fmt.Sprintf("%s: %v", server, err))
 	}
-	return provider.Finding{Subject: "cluster", Status: provider.Passed, Message: server + " runs Kubernetes " + version.GitVersion}
+	return passed("cluster", server+" runs Kubernetes "+version.GitVersion)
 }
 
 func (r checkResult) print(out io.Writer, output format) error {
@@ -169,8 +184,4 @@ func (r checkResult) print(out io.Writer, output format) error {
 	}
 	fmt.Fprintln(out)
 	return printTable(out, rows)
-}
-
-func (i *inspection) inspector(opened platform) provider.Inspector {
-	return provider.Inspector{Backends: opened.Backends, ClusterName: i.clusterNameOf(opened), Timeout: i.timeout}
 }

@@ -12,25 +12,28 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/hyperccm/hyperccm/core/provider"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
-// defaultLease is the framework's.
+// defaultLease is the name that the framework gives its leader lease.
 const defaultLease = "cloud-controller-manager"
 
 // checkInstallations tests the Pods, the lease and the permissions of each hyperccm that
 // serves the guest cluster. With none, it tests the permissions of the user's kubeconfig.
-func (i *inspection) checkInstallations(ctx context.Context, guest kubernetes.Interface, opened platform) (findings []provider.Finding) {
+func (i *inspection) checkInstallations(
+	ctx context.Context, guest kubernetes.Interface, opened cloudconfig.Opened,
+) (findings []provider.Finding) {
 	var found []installation
 	var err error
-	if i.source != nil {
-		found = []installation{*i.source}
+	if i.installed != nil {
+		found = []installation{*i.installed}
 	} else if found, err = i.installations(ctx); err != nil {
-		findings = append(findings, provider.Finding{Subject: "installation", Status: provider.Warned, Message: "not checked: " + err.Error()})
+		findings = append(findings, warned("installation", "not checked: "+err.Error()))
 	} else if len(found) == 0 {
-		findings = append(findings, provider.Finding{Subject: "installation", Status: provider.Passed, Message: "hyperccm is not installed in this cluster yet"})
+		findings = append(findings, passed("installation", "hyperccm is not installed in this cluster yet"))
 	}
 
-	usualLease := cmp.Or(i.drivers[opened.provider()].Lease, defaultLease)
+	usualLease := cmp.Or(i.drivers[opened.Provider()].Lease, defaultLease)
 	if len(found) == 0 {
 		account := provider.Account{LeaseNamespace: metav1.NamespaceSystem, LeaseName: usualLease}
 		return append(findings, i.inspector(opened).CheckPermissions(ctx, guest, account))
@@ -45,7 +48,7 @@ func (i *inspection) checkInstallations(ctx context.Context, guest kubernetes.In
 		if in.kubeconfig == "" {
 			account.Namespace, account.ServiceAccount = in.Namespace, cmp.Or(in.Pod.ServiceAccountName, "default")
 		} else if i.hostedGuest == nil {
-			findings = append(findings, provider.Finding{Subject: "cluster: rights", Status: provider.Warned, Message: "not checked, as the Pod has a kubeconfig of its own"})
+			findings = append(findings, warned("cluster: rights", "not checked, as the Pod has a kubeconfig of its own"))
 			continue
 		}
 		findings = append(findings, i.inspector(opened).CheckPermissions(ctx, guest, account))
@@ -54,29 +57,31 @@ func (i *inspection) checkInstallations(ctx context.Context, guest kubernetes.In
 }
 
 func checkPods(in installation) provider.Finding {
-	finding := provider.Finding{Subject: "installation", Status: provider.Passed, Message: fmt.Sprintf("%s has %d of %d Pods ready", in, in.Ready, in.Wanted)}
-	if in.Ready == 0 {
-		finding.Status = provider.Failed
-	} else if in.Ready < in.Wanted {
-		finding.Status = provider.Warned
+	const subject = "installation"
+	count := fmt.Sprintf("%s has %d of %d Pods ready", in, in.Ready, in.Wanted)
+	fix := fmt.Sprintf("; see `kubectl -n %s logs %s/%s`, and describe its Pods", in.Namespace, in.Kind, in.Name)
+	switch {
+	case in.Ready == 0:
+		return failed(subject, count+fix)
+	case in.Ready < in.Wanted:
+		return warned(subject, count+fix)
 	}
-	if finding.Status != provider.Passed {
-		finding.Message += fmt.Sprintf("; see `kubectl -n %s logs %s/%s`, and describe its Pods", in.Namespace, in.Kind, in.Name)
-	}
-	return finding
+	return passed(subject, count)
 }
 
 func checkLease(ctx context.Context, guest kubernetes.Interface, namespace, name string) provider.Finding {
-	// clockSkew is allowed between the leader's clock, which the lease has, and this machine's.
-	const subject, clockSkew = "installation: lease", 15 * time.Second
+	const subject = "installation: lease"
+	// The time in the lease is from the leader's clock, which may differ from this machine's.
+	const clockSkew = 15 * time.Second
 	lease, err := guest.CoordinationV1().Leases(namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return provider.Finding{Subject: subject, Status: provider.Warned, Message: "not checked: " + err.Error()}
+		return warned(subject, "not checked: "+err.Error())
 	}
-	holder, duration := ptr.Deref(lease.Spec.HolderIdentity, ""), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
+	holder := ptr.Deref(lease.Spec.HolderIdentity, "")
+	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
 	if holder == "" || lease.Spec.RenewTime == nil || time.Since(lease.Spec.RenewTime.Time) > duration+clockSkew {
-		return provider.Finding{Subject: subject, Status: provider.Failed,
-			Message: fmt.Sprintf("no replica holds the Lease %s/%s, so nothing is being done; see the Pod's log", namespace, name)}
+		const message = "no replica holds the Lease %s/%s, so nothing is being done; see the Pod's log"
+		return failed(subject, fmt.Sprintf(message, namespace, name))
 	}
-	return provider.Finding{Subject: subject, Status: provider.Passed, Message: fmt.Sprintf("%s/%s is held by %s", namespace, name, holder)}
+	return passed(subject, fmt.Sprintf("%s/%s is held by %s", namespace, name, holder))
 }

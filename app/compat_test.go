@@ -112,17 +112,19 @@ func stringLiterals(t *testing.T, folders ...string) (literals []string) {
 		}
 		return true
 	}
-	for _, folder := range folders {
-		require.NoError(t, filepath.WalkDir(filepath.Join("..", folder), func(path string, _ fs.DirEntry, err error) error {
-			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || strings.HasSuffix(filepath.Dir(path), "sim") {
-				return err
-			}
-			file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
-			if err == nil {
-				ast.Inspect(file, collect)
-			}
+	visit := func(path string, _ fs.DirEntry, err error) error {
+		isSource := strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go")
+		if err != nil || !isSource || strings.HasSuffix(filepath.Dir(path), "sim") {
 			return err
-		}))
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
+		if err == nil {
+			ast.Inspect(file, collect)
+		}
+		return err
+	}
+	for _, folder := range folders {
+		require.NoError(t, filepath.WalkDir(filepath.Join("..", folder), visit))
 	}
 	return literals
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // harvesterFlags are those of cloud-provider-harvester. Each stands for settings
@@ -25,7 +26,8 @@ func (f *harvesterFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringVar(&f.managementNetwork, "management-network", "",
 		"The Multus network, as namespace/name, that Nodes take their addresses from. Sets nodes.addresses.network.")
 	flags.StringSliceVar(&f.nodeIPCIDRs, "node-ip-cidr", nil,
-		"At most one IPv4 and one IPv6 range. The first address in each is the InternalIP. Sets nodes.addresses.internal and oneInternal.")
+		"At most one IPv4 and one IPv6 range. The first address in each is the InternalIP. "+
+			"Sets nodes.addresses.internal and oneInternal.")
 	flags.StringSliceVar(&f.excludedRanges, "node-exclude-ip-ranges", nil,
 		"With --node-ip-cidr, ranges that are not published as ExternalIP. Sets nodes.addresses.hideExternal.")
 	flags.BoolVar(&f.disableProvidedIP, "disable-annotation-alpha-provided-ip-addr", false,
@@ -34,14 +36,16 @@ func (f *harvesterFlags) addTo(flags *pflag.FlagSet) {
 }
 
 // applyTo lets each flag that was given override the cloud-config, in every backend.
-func (f *harvesterFlags) applyTo(opened *platform, given *pflag.FlagSet) error {
+func (f *harvesterFlags) applyTo(opened *cloudconfig.Opened, given *pflag.FlagSet) error {
 	internal, internalErr := parseRanges("--node-ip-cidr", f.nodeIPCIDRs)
 	hidden, hiddenErr := parseRanges("--node-exclude-ip-ranges", f.excludedRanges)
 	for i, block := range opened.Blocks {
 		nodes := &opened.Backends[i].Nodes
-		if f.disableVMIController || block.Command.DisableVMIController && !given.Changed("disable-vmi-controller") {
+		disabledByKey := block.Command().DisableVMIController && !given.Changed("disable-vmi-controller")
+		if f.disableVMIController || disabledByKey {
+			isHostname := func(rule core.Rule) bool { return rule == core.ByGuestHostname }
 			nodes.FollowMigration = false
-			nodes.MatchBy = slices.DeleteFunc(nodes.MatchBy, func(rule core.Rule) bool { return rule == core.ByGuestHostname })
+			nodes.MatchBy = slices.DeleteFunc(nodes.MatchBy, isHostname)
 		}
 		policy := &nodes.Addresses
 		if network := strings.TrimSpace(f.managementNetwork); network != "" {
@@ -57,8 +61,8 @@ func (f *harvesterFlags) applyTo(opened *platform, given *pflag.FlagSet) error {
 			policy.HideExternal = hidden
 		}
 		if len(policy.HideExternal) > 0 && len(policy.Internal) == 0 {
-			opened.warnings = append(opened.warnings,
-				"--node-exclude-ip-ranges and nodes.addresses.hideExternal have no effect without --node-ip-cidr; use nodes.addresses.exclude")
+			opened.Warnings = append(opened.Warnings, "--node-exclude-ip-ranges and nodes.addresses.hideExternal "+
+				"have no effect without --node-ip-cidr; use nodes.addresses.exclude")
 		}
 	}
 	return errors.Join(internalErr, hiddenErr, checkNodeIPRanges(internal))
@@ -82,9 +86,11 @@ func parseRanges(flag string, texts []string) ([]core.CIDR, error) {
 func checkNodeIPRanges(ranges []core.CIDR) error {
 	for i, cidr := range ranges {
 		if !cidr.Addr().IsGlobalUnicast() {
-			return fmt.Errorf("--node-ip-cidr: %s can hold no Node's address; give the range of the management network", cidr)
+			return fmt.Errorf("--node-ip-cidr: %s can hold no Node's address; "+
+				"give the range of the management network", cidr)
 		}
-		if slices.ContainsFunc(ranges[:i], func(other core.CIDR) bool { return other.Addr().Is4() == cidr.Addr().Is4() }) {
+		isSameFamily := func(other core.CIDR) bool { return other.Addr().Is4() == cidr.Addr().Is4() }
+		if slices.ContainsFunc(ranges[:i], isSameFamily) {
 			return errors.New("--node-ip-cidr: give at most one IPv4 and one IPv6 range")
 		}
 	}

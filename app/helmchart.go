@@ -12,7 +12,6 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/hyperccm/hyperccm/charts"
-	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
@@ -52,7 +51,8 @@ Rancher's Additional Manifest. It installs before the cluster has a network or D
 		RunE: func(command *cobra.Command, _ []string) error { return f.print(command.OutOrStdout()) },
 	}
 	flags := command.Flags()
-	flags.StringVar(&f.cloudConfig, "cloud-config", "", `A cloud-config to put into the manifest, with its secrets, or "-" for standard input.`)
+	flags.StringVar(&f.cloudConfig, "cloud-config", "",
+		`A cloud-config to put into the manifest, with its secrets, or "-" for standard input.`)
 	flags.StringVar(&f.hostPath, "host-path", "", "Or the path of the cloud-config on each server.")
 	flags.StringVar(&f.secret, "secret", "", "Or a Secret of kube-system that has it under the key cloud-config.")
 	flags.StringVar(&f.registry, "registry", "", "The registry that the image was pushed to.")
@@ -87,7 +87,8 @@ func (f *helmChartFlags) print(out io.Writer) error {
 	// From v1.36, RKE2 passes its default registry only to charts that ask for it.
 	manifest.Metadata.Annotations = map[string]string{"rke2.cattle.io/inject-cluster-config": "true"}
 	manifest.Spec.Bootstrap, manifest.Spec.TargetNamespace = true, "kube-system"
-	manifest.Spec.ValuesContent, manifest.Spec.ChartContent = string(valuesContent), base64.StdEncoding.EncodeToString(archive)
+	manifest.Spec.ValuesContent = string(valuesContent)
+	manifest.Spec.ChartContent = base64.StdEncoding.EncodeToString(archive)
 	return yaml.NewEncoder(out).Encode(manifest)
 }
 
@@ -102,19 +103,17 @@ func (f *helmChartFlags) values() (values, error) {
 			return nil, fmt.Errorf("%s: this is no YAML file of chart values", f.valuesFile)
 		}
 	}
-	sectionOf := func(name string) values {
+	set := func(name, key, value string) {
+		if value == "" {
+			return
+		}
 		section, ok := chosen[name].(values)
 		if !ok {
 			section = values{}
 			chosen[name] = section
 		}
-		return section
-	}
-	set := func(section, key, value string) {
-		if value != "" {
-			// Quoted, so that no line end or indentation of a cloud-config can change.
-			sectionOf(section)[key] = &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: value}
-		}
+		// The value is quoted, so that no line end or indentation of a cloud-config can change.
+		section[key] = &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: value}
 	}
 
 	if f.cloudConfig != "" {
@@ -122,7 +121,7 @@ func (f *helmChartFlags) values() (values, error) {
 		if err != nil {
 			return nil, err
 		}
-		if _, err := config.Parse(f.cloudConfig, data); err != nil {
+		if _, err := cloudconfig.Parse(f.cloudConfig, data, f.drivers.opener("").Drivers); err != nil {
 			return nil, err
 		}
 		set("cloudConfig", "inline", asUTF8(data))
@@ -134,7 +133,7 @@ func (f *helmChartFlags) values() (values, error) {
 	return chosen, nil
 }
 
-// asUTF8 changes nothing in a file that is UTF-8 already. A manifest can hold no other.
+// asUTF8 converts a file to UTF-8, because a manifest can hold nothing else. One that is valid stays as it is.
 func asUTF8(data []byte) string {
 	if utf8.Valid(data) {
 		return string(data)

@@ -19,7 +19,6 @@ import (
 
 	"github.com/hyperccm/hyperccm/app/internal/installed"
 	"github.com/hyperccm/hyperccm/charts"
-	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
@@ -49,7 +48,8 @@ func checkValues(drivers Drivers, text []byte, name string) error {
 	from := chosen.CloudConfig
 	given := []bool{from.Inline != "", from.HostPath != "", from.ExistingSecret != "", len(from.Backends) > 0}
 	if len(slices.DeleteFunc(given, func(is bool) bool { return !is })) != 1 {
-		return errors.New("give exactly one of --cloud-config, --host-path and --secret, or cloudConfig.backends in the values")
+		return errors.New("give exactly one of --cloud-config, --host-path and --secret, " +
+			"or cloudConfig.backends in the values")
 	}
 	if from.Inline != "" {
 		return chosen.checkCloudConfig(drivers, name, []byte(from.Inline))
@@ -71,16 +71,17 @@ func checkAgainstSchema(text []byte) error {
 		return err
 	}
 	dropNulls(chosen)
+	reword := strings.NewReplacer(" in body", ":", "is a forbidden property", "the chart has no such value")
 	var problems []string
 	for _, err := range validate.NewSchemaValidator(&schema, nil, "", strfmt.Default).Validate(chosen).Errors {
-		problem := strings.NewReplacer(" in body", ":", "is a forbidden property", "the chart has no such value").Replace(err.Error())
-		problems = append(problems, "the values: "+strings.TrimPrefix(problem, "."))
+		problems = append(problems, "the values: "+strings.TrimPrefix(reword.Replace(err.Error()), "."))
 	}
 	if problems == nil {
 		return nil
 	}
 	slices.Sort(problems)
-	return errors.New(strings.Join(problems, "\n") + "\n`helm show values` lists the chart's values, as does its values.yaml.")
+	problems = append(problems, "`helm show values` lists the chart's values, as does its values.yaml.")
+	return errors.New(strings.Join(problems, "\n"))
 }
 
 // dropNulls does what Helm does with a null, which is to remove its key.
@@ -96,7 +97,8 @@ func dropNulls(section values) {
 // plainPath fits what is safe to quote. Anything else may be a secret in the place of its path.
 var plainPath = regexp.MustCompile(`^/[\w.-]+(/[\w.-]+)+$`)
 
-// checkCloudConfig reads it as the Pod will: credentials may come from extraEnv, but never from the user's shell.
+// checkCloudConfig reads the cloud-config as the Pod will. Credentials may come from extraEnv, but never from
+// the user's shell.
 func (v podValues) checkCloudConfig(drivers Drivers, name string, text []byte) error {
 	var absent []error
 	pod := &cloudconfig.Pod{Env: map[string]string{}, ReadFile: func(file string) ([]byte, error) {
@@ -104,32 +106,31 @@ func (v podValues) checkCloudConfig(drivers Drivers, name string, text []byte) e
 			if !plainPath.MatchString(file) {
 				file = "a file"
 			}
-			absent = append(absent, fmt.Errorf("%s: it names %s, which the Pod will not have; put that into a Secret, "+
-				"list the Secret in the value credentialSecrets, and write /etc/hyperccm-secrets/<Secret>/<key>", name, file))
+			absent = append(absent, fmt.Errorf("%s: it names %s, which the Pod will not have; "+
+				"put that into a Secret, list the Secret in the value credentialSecrets, "+
+				"and write /etc/hyperccm-secrets/<Secret>/<key>", name, file))
 		}
 		return nil, nil
 	}}
 	for _, variable := range v.ExtraEnv {
-		// Only the cluster knows a valueFrom. A UUID passes for an ID and for a secret.
+		// Only the cluster knows what a valueFrom holds. A UUID stands in, as it is valid as an ID and as a secret.
 		pod.Env[variable.Name] = cmp.Or(variable.Value, uuid.NewString())
 	}
-	open := func(offline bool) error {
-		file, err := config.Parse(name, text)
-		if err == nil {
-			_, err = opener{drivers: drivers, provider: v.Provider, pod: pod, offline: offline}.decode(file, nil)
-		}
+	opener := drivers.opener(v.Provider)
+	opener.Pod, opener.Offline = pod, true
+	if _, err := opener.Open(name, text, nil); err != nil {
 		return err
 	}
-	if err := open(true); err != nil {
-		return err
-	}
-	_ = open(false) // This only shows which files are read. It fails, as each of them reads as empty.
+	// A second opening only shows which files are read. It fails, as each of them reads as empty.
+	opener.Offline = false
+	_, _ = opener.Open(name, text, nil)
 	return errors.Join(absent...)
 }
 
-// mounts returns the container's, as the chart's Deployment has them.
+// mounts returns the paths at which the container of the chart's Deployment has files.
 func (v podValues) mounts() []v1.VolumeMount {
-	mounts := append([]v1.VolumeMount{{MountPath: "/var/run/secrets"}, {MountPath: "/etc/ssl/certs/ca-certificates.crt"}}, v.ExtraVolumeMounts...)
+	mounts := []v1.VolumeMount{{MountPath: "/var/run/secrets"}, {MountPath: "/etc/ssl/certs/ca-certificates.crt"}}
+	mounts = append(mounts, v.ExtraVolumeMounts...)
 	for _, secret := range v.CredentialSecrets {
 		mounts = append(mounts, v1.VolumeMount{MountPath: path.Join("/etc/hyperccm-secrets", secret)})
 	}

@@ -28,7 +28,8 @@ type installation struct {
 // inheritedFlags mean the same to the controllers and to the commands.
 var inheritedFlags = []string{
 	"cloud-provider", "cluster-name", "cloud-config-secret-name", "cloud-config-secret-namespace", "cloud-config-key",
-	"disable-vmi-controller", "management-network", "node-ip-cidr", "node-exclude-ip-ranges", "disable-annotation-alpha-provided-ip-addr",
+	"disable-vmi-controller", "management-network", "node-ip-cidr", "node-exclude-ip-ranges",
+	"disable-annotation-alpha-provided-ip-addr",
 }
 
 func newInstallation(workload installed.Workload) installation {
@@ -81,7 +82,8 @@ func (in installation) passFlagsTo(command *pflag.FlagSet) error {
 	return nil
 }
 
-// pod stands in for the Pod's files and environment. Where the Pod would use its own cluster, the user's kubeconfig does.
+// pod stands in for the Pod's files and environment.
+// Where the Pod would use its own cluster, the user's kubeconfig does.
 func (in installation) pod(ctx context.Context, cluster *rest.Config) (*cloudconfig.Pod, error) {
 	env, err := in.Env(ctx)
 	read := func(path string) ([]byte, error) { return in.ReadFile(ctx, path) }
@@ -91,28 +93,29 @@ func (in installation) pod(ctx context.Context, cluster *rest.Config) (*cloudcon
 // guestConfig returns the way to the cluster that a hosted Pod serves.
 func (in installation) guestConfig(ctx context.Context) (*rest.Config, error) {
 	const fix = "give that cluster's kubeconfig with --kubeconfig, and a cloud-config with --cloud-config"
+	subject := "the guest cluster's kubeconfig in " + in.String()
 	data, err := in.ReadFile(ctx, in.kubeconfig)
 	if err != nil {
-		return nil, fmt.Errorf("the guest cluster's kubeconfig in %s: %w", in, err)
+		return nil, fmt.Errorf("%s: %w", subject, err)
 	}
 	kubeconfig, err := clientcmd.Load(data)
-	if err != nil { // Its words may quote a secret.
-		return nil, fmt.Errorf("the guest cluster's kubeconfig in %s is malformed; check it with `kubectl config view`", in)
+	if err != nil { // The parser's error may quote a secret, so it is left out.
+		return nil, fmt.Errorf("%s is malformed; check it with `kubectl config view`", subject)
 	}
 	// Whoever can write that Secret must not get to run programs or read files here.
 	for _, user := range kubeconfig.AuthInfos {
 		if user.Exec != nil || user.AuthProvider != nil || user.TokenFile+user.ClientCertificate+user.ClientKey != "" {
-			return nil, fmt.Errorf("the guest cluster's kubeconfig in %s names a program or a file of the Pod; %s", in, fix)
+			return nil, fmt.Errorf("%s names a program or a file of the Pod; %s", subject, fix)
 		}
 	}
 	guest, err := clientcmd.NewDefaultClientConfig(*kubeconfig, nil).ClientConfig()
 	if err != nil {
-		return nil, fmt.Errorf("the guest cluster's kubeconfig in %s cannot be used here; %s", in, fix)
+		return nil, fmt.Errorf("%s cannot be used here; %s", subject, fix)
 	}
 	return guest, nil
 }
 
-// installations returns those of the cluster that kubectl would use. A hosted one
+// installations returns each hyperccm in the cluster that kubectl would use. A hosted one
 // serves another cluster, and so counts only if its namespace is given.
 func (i *inspection) installations(ctx context.Context) (found []installation, _ error) {
 	cluster, err := i.clientFor(i.userConfig())
@@ -128,8 +131,8 @@ func (i *inspection) installations(ctx context.Context) (found []installation, _
 	return found, err
 }
 
-// useInstalled has the opener read the installed cloud-config, and the command take the installed flags.
-func (i *inspection) useInstalled(ctx context.Context, flags *pflag.FlagSet, source *opener) error {
+// useInstalled has the source read the installed cloud-config, and the command take the installed flags.
+func (i *inspection) useInstalled(ctx context.Context, flags *pflag.FlagSet, source *configSource) error {
 	found, err := i.installations(ctx)
 	switch {
 	case errors.Is(err, errNoGuest):
@@ -137,16 +140,18 @@ func (i *inspection) useInstalled(ctx context.Context, flags *pflag.FlagSet, sou
 	case err != nil:
 		return fmt.Errorf("--cloud-config is required, as the installed one cannot be found: %w", err)
 	case len(found) == 0:
-		return fmt.Errorf("--cloud-config is required, as hyperccm is not installed in %s; for a hosted one, give its --namespace", cmp.Or(i.namespace, "this cluster"))
+		return fmt.Errorf("--cloud-config is required, as hyperccm is not installed in %s; "+
+			"for a hosted one, give its --namespace", cmp.Or(i.namespace, "this cluster"))
 	case len(found) > 1:
 		var names []string
 		for _, in := range found {
 			names = append(names, in.String())
 		}
-		return fmt.Errorf("hyperccm is installed several times (%s); choose with --namespace, or give --cloud-config", strings.Join(names, ", "))
+		return fmt.Errorf("hyperccm is installed several times (%s); "+
+			"choose with --namespace, or give --cloud-config", strings.Join(names, ", "))
 	}
 	in := found[0]
-	i.source = &in
+	i.installed = &in
 	if in.isHosted() {
 		if i.hostedGuest, err = in.guestConfig(ctx); err != nil {
 			return err
@@ -159,7 +164,8 @@ func (i *inspection) useInstalled(ctx context.Context, flags *pflag.FlagSet, sou
 	if err != nil {
 		return err
 	}
-	source.path, source.provider = in.cloudConfig, i.provider
-	source.pod, err = in.pod(ctx, cluster)
+	source.path = in.cloudConfig
+	source.opener.Provider = i.provider // The Pod's flags may have set it.
+	source.opener.Pod, err = in.pod(ctx, cluster)
 	return err
 }

@@ -53,7 +53,7 @@ Exits 0 if all is well, 1 if a Node has a problem, and 2 if it could not look.`,
 	return command
 }
 
-// nodeName also takes the form that `kubectl get nodes -o name` prints.
+// nodeName returns the name in the arguments, if any. It also takes the form that `kubectl get nodes -o name` prints.
 func nodeName(args []string) string {
 	name := strings.Join(args, "")
 	if kind, rest, found := strings.Cut(name, "/"); found && slices.Contains([]string{"node", "nodes", "no"}, kind) {
@@ -62,15 +62,16 @@ func nodeName(args []string) string {
 	return name
 }
 
-func (i *inspection) completeNodes(command *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+func (i *inspection) completeNodes(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 	guest, err := i.guest()
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	nodes, err := guest.CoreV1().Nodes().List(command.Context(), metav1.ListOptions{})
+	nodes, err := guest.CoreV1().Nodes().List(cmd.Context(), metav1.ListOptions{})
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}
+	var names []string
 	for _, node := range nodes.Items {
 		names = append(names, node.Name)
 	}
@@ -78,13 +79,19 @@ func (i *inspection) completeNodes(command *cobra.Command, args []string, _ stri
 }
 
 func printReports(out io.Writer, reports []provider.NodeReport, withBackends, wide bool) error {
-	rows := [][]string{{"NODE", "BACKEND", "VM", "RULE", "STATE", "ACTION", "PROBLEM", "HOST", "ZONE", "IPS", "PROVIDER-ID"}}
+	rows := [][]string{{
+		"NODE", "BACKEND", "VM", "RULE", "STATE", "ACTION", "PROBLEM",
+		"HOST", "ZONE", "IPS", "PROVIDER-ID",
+	}}
 	for _, r := range reports {
 		vm := r.VM
 		if !strings.HasSuffix(vm, "/"+r.VMName) && vm != "" {
 			vm += " (" + r.VMName + ")"
 		}
-		rows = append(rows, []string{r.Node, r.Backend, vm, r.Rule, r.State, string(r.Action), r.Reason, r.Host, r.Zone, strings.Join(r.IPs, ","), r.ProviderID})
+		rows = append(rows, []string{
+			r.Node, r.Backend, vm, r.Rule, r.State, string(r.Action), r.Reason,
+			r.Host, r.Zone, strings.Join(r.IPs, ","), r.ProviderID,
+		})
 	}
 	if !withBackends && !wide {
 		dropColumns(rows, "BACKEND")
@@ -97,13 +104,15 @@ func printReports(out io.Writer, reports []provider.NodeReport, withBackends, wi
 	}
 
 	for _, r := range reports {
-		printSection(out, r.Node, slices.DeleteFunc(append([]string{r.Message}, r.Changes...), func(line string) bool { return line == "" }))
+		isEmpty := func(line string) bool { return line == "" }
+		printSection(out, r.Node, slices.DeleteFunc(append([]string{r.Message}, r.Changes...), isEmpty))
 		if len(r.Evidence) == 0 {
 			continue
 		}
 		rows = [][]string{{"RULE", "LOOKS FOR", "FITS", "NEAR MISSES"}}
 		for _, e := range r.Evidence {
-			rows = append(rows, []string{string(e.Rule), e.Sought, cmp.Or(strings.Join(e.Fits, ", "), "nothing"), strings.Join(e.NearMisses, "; ")})
+			fits := cmp.Or(strings.Join(e.Fits, ", "), "nothing")
+			rows = append(rows, []string{string(e.Rule), e.Sought, fits, strings.Join(e.NearMisses, "; ")})
 		}
 		fmt.Fprintln(out)
 		if err := printTable(out, rows); err != nil {

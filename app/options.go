@@ -21,8 +21,9 @@ import (
 // newOptions returns the framework's options with our defaults. Its own would
 // initialise one Node at a time, and fewer than ten a second.
 func newOptions() (*options.CloudControllerManagerOptions, error) {
-	noWebhooks := 0 // A webhook port costs two RSA keys at every start.
-	o, err := options.NewCloudControllerManagerOptionsWithProviderDefaults(options.ProviderDefaults{WebhookBindPort: &noWebhooks})
+	// There is no webhook port, because it would cost two RSA keys at every start.
+	defaults := options.ProviderDefaults{WebhookBindPort: new(0)}
+	o, err := options.NewCloudControllerManagerOptionsWithProviderDefaults(defaults)
 	if err != nil {
 		return nil, err
 	}
@@ -48,24 +49,30 @@ func completeOptions(o *options.CloudControllerManagerOptions) error {
 
 	problems := o.NodeController.Validate()
 	if kubeconfig == "" && o.Master == "" && os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
-		problems = append(problems, errors.New("hyperccm is not running in a Pod; give --kubeconfig for the cluster whose Nodes it serves"))
+		problems = append(problems, errors.New("hyperccm is not running in a Pod; "+
+			"give --kubeconfig for the cluster whose Nodes it serves"))
 	}
-	// With no kubeconfig, client-go warns that the Pod's own credentials "might not work". With an empty one it uses them quietly.
+	// With no kubeconfig, client-go warns that the Pod's own credentials "might not work".
+	// With an empty one it uses them quietly.
 	if kubeconfig == "" && o.Master == "" && len(problems) == 0 {
 		o.Generic.ClientConnection.Kubeconfig = os.DevNull
 	}
 	return errors.Join(problems...)
 }
 
-const nodesAloneFix = "To serve Nodes alone, give hyperccm --controllers=cloud-node,cloud-node-lifecycle, and keep the old CCM for the rest with " +
+const nodesAloneFix = "To serve Nodes alone, give hyperccm --controllers=cloud-node,cloud-node-lifecycle, " +
+	"and keep the old CCM for the rest with " +
 	"--controllers=service,route,node-ipam --leader-elect-resource-name=cloud-controller-manager-services."
 
 // checkNetworkOptions refuses what the Service, route and node-ipam controllers cannot work with, if they are on.
-func checkNetworkOptions(o *options.CloudControllerManagerOptions, ipam *provider.NodeIPAMFlags, backends []core.Backend) error {
+func checkNetworkOptions(
+	o *options.CloudControllerManagerOptions, ipam *provider.NodeIPAMFlags, backends []core.Backend,
+) error {
 	var controllers []string
 	for _, given := range o.Generic.Controllers {
 		name := strings.TrimPrefix(given, "-")
-		controllers = append(controllers, strings.TrimSuffix(given, name)+cmp.Or(names.CCMControllerAliases()[name], name))
+		sign := strings.TrimSuffix(given, name)
+		controllers = append(controllers, sign+cmp.Or(names.CCMControllerAliases()[name], name))
 	}
 	on := func(name string) bool { return managerapp.IsControllerEnabled(name, nil, controllers) }
 	flags := o.KubeCloudShared
@@ -84,8 +91,8 @@ func checkNetworkOptions(o *options.CloudControllerManagerOptions, ipam *provide
 	if err := errors.Join(refusals...); err != nil {
 		return fmt.Errorf("%w\n%s", err, nodesAloneFix)
 	}
-	assigns := flags.AllocateNodeCIDRs && on(provider.NodeIPAMController) && provider.AssignsPodCIDRs(controllers, backends)
-	if badCIDR == nil && assigns {
+	assigns := flags.AllocateNodeCIDRs && on(provider.NodeIPAMController)
+	if badCIDR == nil && assigns && provider.AssignsPodCIDRs(controllers, backends) {
 		return ipam.Check(flags.KubeCloudSharedConfiguration)
 	}
 	return badCIDR

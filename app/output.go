@@ -33,7 +33,8 @@ var formats = []string{string(textOutput), string(wideOutput), string(jsonOutput
 func (f *format) addTo(command *cobra.Command) {
 	*f = textOutput
 	command.Flags().VarP(f, "output", "o", "table, wide, json or yaml")
-	utilruntime.Must(command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)))
+	complete := cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)
+	utilruntime.Must(command.RegisterFlagCompletionFunc("output", complete))
 }
 
 func (f *format) isForPrograms() bool { return *f == jsonOutput || *f == yamlOutput }
@@ -76,7 +77,7 @@ func useBlockStyle(node *yaml.Node) {
 	}
 }
 
-// printJSON also escapes what JSON allows bare but a terminal would obey.
+// printJSON prints indented JSON. It escapes the control characters that JSON allows, as a terminal would obey them.
 func printJSON[T any](out io.Writer, value T) error {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
@@ -111,7 +112,7 @@ func escape(text string, spell func(rune) string) string {
 	return safe.String()
 }
 
-// printSection prints nothing if there are no lines.
+// printSection prints a title and its lines, or nothing if there are no lines.
 func printSection(out io.Writer, title string, lines []string) {
 	if len(lines) > 0 {
 		fmt.Fprintf(out, "\n%s:\n", printable(title))

@@ -22,7 +22,9 @@ func applyPreset(calledAs string, o *options.CloudControllerManagerOptions) {
 	o.Authentication.SkipInClusterLookup = presets[calledAs] == "harvester"
 }
 
-// dropOldControllers removes from --controllers the one that writes KubeVirt's slices, which our Service controller does.
+// dropOldControllers removes cloud-provider-kubevirt's EndpointSlice controller from --controllers.
+// The framework would refuse the name, and our Service controller does that work.
 func dropOldControllers(o *options.CloudControllerManagerOptions) {
-	o.Generic.Controllers = slices.DeleteFunc(o.Generic.Controllers, func(name string) bool { return strings.TrimPrefix(name, "-") == "kubevirt_eps_controller" })
+	isOld := func(name string) bool { return strings.TrimPrefix(name, "-") == "kubevirt_eps_controller" }
+	o.Generic.Controllers = slices.DeleteFunc(o.Generic.Controllers, isOld)
 }

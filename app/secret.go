@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// secretInterval is the time between two reads of the Secret. Polling needs only the permission to get that one.
+	// secretInterval is the time between two reads of the Secret. Unlike a watch, polling needs only the
+	// permission to get this one Secret.
 	secretInterval = 5 * time.Second
 	secretTimeout  = 30 * time.Second
 )
@@ -27,14 +28,16 @@ type secretSource struct {
 	connect func() (kubernetes.Interface, error)
 
 	client kubernetes.Interface
-	// digest is that of the text at readAt.
+	// digest is the digest of the text that read last returned. readAt is the time of the last call for the Secret.
 	digest [sha256.Size]byte
 	readAt time.Time
 }
 
 func (s *secretSource) addTo(flags *pflag.FlagSet) {
-	flags.StringVar(&s.name, "cloud-config-secret-name", "", "The Secret that holds the cloud-config, if --cloud-config is empty.")
-	flags.StringVar(&s.namespace, "cloud-config-secret-namespace", metav1.NamespaceSystem, "The namespace of that Secret.")
+	flags.StringVar(&s.name, "cloud-config-secret-name", "",
+		"The Secret that holds the cloud-config, if --cloud-config is empty.")
+	flags.StringVar(&s.namespace, "cloud-config-secret-namespace", metav1.NamespaceSystem,
+		"The namespace of that Secret.")
 	flags.StringVar(&s.key, "cloud-config-key", "cloud-config", "The key in that Secret.")
 }
 
@@ -69,7 +72,8 @@ func (s *secretSource) fetch() (text []byte, answered bool, err error) {
 	secret, err := s.client.CoreV1().Secrets(s.namespace).Get(ctx, s.name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return nil, true, fmt.Errorf("%s: it does not exist; create it, or check --cloud-config-secret-name and --cloud-config-secret-namespace", s)
+		return nil, true, fmt.Errorf("%s: it does not exist; "+
+			"create it, or check --cloud-config-secret-name and --cloud-config-secret-namespace", s)
 	case apierrors.IsForbidden(err):
 		return nil, true, fmt.Errorf("%s: permission denied; grant hyperccm get on this Secret", s)
 	case err != nil:
@@ -77,7 +81,8 @@ func (s *secretSource) fetch() (text []byte, answered bool, err error) {
 	}
 	text, found := secret.Data[s.key]
 	if !found {
-		return nil, true, fmt.Errorf("%s: it has no key %q; set --cloud-config-key to one of %q", s, s.key, slices.Sorted(maps.Keys(secret.Data)))
+		return nil, true, fmt.Errorf("%s: it has no key %q; set --cloud-config-key to one of %q",
+			s, s.key, slices.Sorted(maps.Keys(secret.Data)))
 	}
 	return text, true, nil
 }

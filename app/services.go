@@ -36,7 +36,8 @@ Exits 0 if all is well, 1 if a Service would lose an address or get a Warning, a
 			} else {
 				err = printServices(command.OutOrStdout(), survey, i.output == wideOutput)
 			}
-			if err == nil && slices.ContainsFunc(survey.Services, func(r provider.ServiceReport) bool { return r.Renumbers || len(r.Warnings) > 0 }) {
+			hasProblem := func(r provider.ServiceReport) bool { return r.Renumbers || len(r.Warnings) > 0 }
+			if err == nil && slices.ContainsFunc(survey.Services, hasProblem) {
 				return errFindings
 			}
 			return err
@@ -72,11 +73,10 @@ func printServices(out io.Writer, survey provider.ServiceSurvey, wide bool) erro
 		for _, warning := range r.Warnings {
 			problems = append(problems, warning.Reason)
 		}
-		address := strings.Join(r.Addresses, ",")
-		if address == "" {
-			address = strings.Join(r.AddressesAfter, ",")
-		}
-		rows = append(rows, []string{r.Namespace + "/" + r.Name, r.Backend, r.Object, address, r.Action, strings.Join(problems, ","), strings.Join(r.AddressesAfter, ",")})
+		after := strings.Join(r.AddressesAfter, ",")
+		address := cmp.Or(strings.Join(r.Addresses, ","), after)
+		name := r.Namespace + "/" + r.Name
+		rows = append(rows, []string{name, r.Backend, r.Object, address, r.Action, strings.Join(problems, ","), after})
 	}
 	if !wide {
 		dropColumns(rows, "ADDRESS AFTER")
@@ -87,7 +87,8 @@ func printServices(out io.Writer, survey provider.ServiceSurvey, wide bool) erro
 	for _, r := range survey.Services {
 		var lines []string
 		if r.Renumbers {
-			lines = append(lines, fmt.Sprintf("It would go from %s to %s.", strings.Join(r.Addresses, ", "), cmp.Or(strings.Join(r.AddressesAfter, ", "), "an address that is not known yet")))
+			after := cmp.Or(strings.Join(r.AddressesAfter, ", "), "an address that is not known yet")
+			lines = append(lines, fmt.Sprintf("It would go from %s to %s.", strings.Join(r.Addresses, ", "), after))
 		}
 		for _, warning := range r.Warnings {
 			lines = append(lines, warning.Message)

@@ -30,7 +30,8 @@ type versionInfo struct {
 }
 
 func printVersion(out io.Writer, output format) error {
-	version := versionInfo{Version: charts.Version(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	platform := runtime.GOOS + "/" + runtime.GOARCH
+	version := versionInfo{Version: charts.Version(), Go: runtime.Version(), Platform: platform}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		for _, setting := range build.Settings {
 			if setting.Key == "vcs.revision" {
@@ -41,6 +42,6 @@ func printVersion(out io.Writer, output format) error {
 	if output.isForPrograms() {
 		return printObject(out, output, version)
 	}
-	_, err := fmt.Fprintf(out, "hyperccm %s %s %s %.12s\n", version.Version, version.Go, version.Platform, version.Commit)
+	_, err := fmt.Fprintf(out, "hyperccm %s %s %s %.12s\n", version.Version, version.Go, platform, version.Commit)
 	return err
 }

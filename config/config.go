@@ -19,13 +19,14 @@ type File = cloudconfig.File
 type Dialect = cloudconfig.Dialect
 
 // Decode fills a driver's settings and the core's from the file, by their `yaml` tags. What the file leaves out
-// keeps its value, which is thus the default.
-func Decode[Settings any](file *File, settings *Settings, nodes *core.NodeSettings) {
-	cloudconfig.Decode(file, settings, nodes)
+// keeps its value, which is thus the default. Mistakes in the file collect in File.Err.
+//
+// Decode returns an error only if it cannot fill such a target at all, and File.Err then has that error too.
+// The settings must be a struct. Each tagged field is a string, bool, int, float64, time.Duration or
+// encoding.TextUnmarshaler, or else a struct, pointer, slice or map[string] of those.
+func Decode[Settings any](file *File, settings *Settings, nodes *core.NodeSettings) error {
+	return cloudconfig.Decode(file, settings, nodes)
 }
 
 // Parse returns a File for a test of a driver's Open. The name stands for it in messages.
-func Parse(name string, text []byte) (*File, error) { return cloudconfig.Parse(name, text) }
-
-// Key is a setting and its effective value.
-type Key = cloudconfig.Key
+func Parse(name string, text []byte) (*File, error) { return cloudconfig.Parse(name, text, nil) }

@@ -25,24 +25,28 @@ type Document string
 // Ignored is the type of a key that is known and has no effect.
 type Ignored struct{}
 
-// Present is the type of a key of any shape, of which it only matters whether it asks
-// for something: whether it is neither empty nor false.
+// Present is the type of a key whose value may have any shape, and is never read.
+// It is true if the value is neither empty nor false.
 type Present bool
 
 // IgnoredKeys is the type of a field, tagged `yaml:"*"`, that lists further keys
 // with no effect. They match in any case, and may hold `*`.
 type IgnoredKeys []string
 
-const ignoredKeysTag = "*"
+const (
+	ignoredKeysTag = "*"
+	inlineTag      = ",inline"
+)
 
 // common holds the keys that are valid in every dialect.
 type common struct {
 	Provider Ignored            `yaml:"provider" doc:"The driver. If absent, the shape of the file decides."`
 	Nodes    *core.NodeSettings `yaml:"nodes"`
-	Command  *Command           `yaml:",inline"`
+	Command  Command            `yaml:",inline"`
 }
 
-// Command holds the keys that are about the process, and no one backend. A flag overrides the key that it is named after.
+// Command holds the keys that are about the process, and not about one backend.
+// A flag overrides the key that it is named after.
 type Command struct {
 	ClusterName          string `yaml:"clusterName" doc:"Stands in for --cluster-name."`
 	DisableVMIController bool   `yaml:"disableVMIController" doc:"Stands in for --disable-vmi-controller."`
@@ -50,33 +54,51 @@ type Command struct {
 	Strict               bool   `yaml:"strict" doc:"Any unknown key stops start-up, instead of giving a warning."`
 }
 
-// Decode fills a driver's settings and the core's from the file, by their `yaml`
-// tags. What the file leaves out keeps its value, which is thus the default.
-// Errors and warnings collect in f.
-func Decode[Settings any](f *File, settings *Settings, nodes *core.NodeSettings) {
-	f.settings = reflect.ValueOf(settings).Elem()
-	fields := fieldsOf(f.settings)
-	maps.Copy(fields, fieldsOf(reflect.ValueOf(&common{Nodes: nodes, Command: &f.Command}).Elem()))
+// Decode is described at config.Decode.
+func Decode[Settings any](f *File, settings *Settings, nodes *core.NodeSettings) error {
+	if err := checkTarget(reflect.ValueOf(settings), nodes); err != nil {
+		err = fmt.Errorf("the driver has a bug, as config.Decode cannot fill its settings: %w", err)
+		f.Errorf("", "%v", err)
+		return err
+	}
+	f.fill(reflect.ValueOf(settings).Elem(), nodes)
+	return nil
+}
+
+// DecodeAnyCase is Decode for a dialect whose keys match in any case.
+func DecodeAnyCase[Settings any](f *File, settings *Settings, nodes *core.NodeSettings) {
+	f.anyCase = true
+	_ = Decode(f, settings, nodes) // The file has the error too.
+}
+
+func (f *File) fill(settings reflect.Value, nodes *core.NodeSettings) {
+	f.settings = settings
+	shared := common{Nodes: nodes, Command: f.command}
+	fields := fieldsOf(settings)
+	maps.Copy(fields, fieldsOf(reflect.ValueOf(&shared).Elem()))
 	if f.isBlock {
 		fields["name"] = reflect.ValueOf(&Ignored{}).Elem()
 	}
 	if f.defaults != nil && !isNull(f.defaults) {
-		// What is wrong with them has been said once, for the whole file.
+		// Mistakes in the defaults have been reported once, for the whole file, so these findings are dropped.
 		quiet := File{lines: f.lines, anyCase: true}
 		quiet.decode(f.defaults, "nodes", reflect.ValueOf(nodes).Elem())
 	}
 	f.decodeFields(f.root, "", fields)
-	trimSpaces(f.settings)
+	f.command = shared.Command
+	trimSpaces(settings)
 	trimSpaces(reflect.ValueOf(nodes).Elem())
-	trimSpaces(reflect.ValueOf(&f.Command).Elem())
+	trimSpaces(reflect.ValueOf(&f.command).Elem())
 	for key := range nodes.Annotations {
 		if len(content.IsLabelKey(strings.ToLower(key))) > 0 || key == "hyperccm.io/vm" {
-			f.Errorf(join("nodes.annotations", key), "this cannot be set; write an annotation's name, such as example.com/team")
+			f.Errorf(join("nodes.annotations", key),
+				"this cannot be set; write an annotation's name, such as example.com/team")
 		}
 	}
 }
 
-// trimSpaces removes the spaces around names and keywords, where they are always a slip. In a secret they may be meant.
+// trimSpaces removes the spaces around names and keywords, where they are always a slip.
+// In a secret they may be meant.
 func trimSpaces(value reflect.Value) {
 	switch value.Kind() {
 	case reflect.String:
@@ -92,19 +114,14 @@ func trimSpaces(value reflect.Value) {
 	case reflect.Struct:
 		for field, inner := range value.Fields() {
 			// A string with no `doc` tag is never shown, so nothing says that it is no secret.
-			mayBeSecret := field.Tag.Get("secret") == "always" || field.Tag.Get("doc") == "" && inner.Kind() == reflect.String
-			if field.Tag.Get("yaml") != "" && !mayBeSecret {
+			isUndocumented := field.Tag.Get("doc") == "" && inner.Kind() == reflect.String
+			mayBeSecret := field.Tag.Get("secret") == "always" || isUndocumented
+			if keyOf(field) != "" && !mayBeSecret {
 				trimSpaces(inner)
 			}
 		}
 	default:
 	}
-}
-
-// DecodeAnyCase is Decode for a dialect whose keys match in any case.
-func DecodeAnyCase[Settings any](f *File, settings *Settings, nodes *core.NodeSettings) {
-	f.anyCase = true
-	Decode(f, settings, nodes)
 }
 
 // Whole returns the whole file as a Document.
@@ -114,11 +131,19 @@ func (f *File) Whole() Document {
 	return whole
 }
 
+// keyOf returns the key that fills a field, or "" if none does.
+func keyOf(field reflect.StructField) string {
+	if key := field.Tag.Get("yaml"); key != "-" {
+		return key
+	}
+	return ""
+}
+
 func fieldsOf(section reflect.Value) map[string]reflect.Value {
 	fields := map[string]reflect.Value{}
 	for field, value := range section.Fields() {
-		if key := field.Tag.Get("yaml"); key == ",inline" {
-			maps.Copy(fields, fieldsOf(reflect.Indirect(value)))
+		if key := keyOf(field); key == inlineTag {
+			maps.Copy(fields, fieldsOf(value))
 		} else if key != "" {
 			fields[key] = value
 		}
@@ -160,7 +185,8 @@ func ignores(fields map[string]reflect.Value, key string) bool {
 	})
 }
 
-// distinctPairs reports a repeated key, as parsers disagree on which one wins.
+// distinctPairs returns the first entry of each key in a mapping. A repeated key is an error, because parsers
+// disagree on which entry wins.
 func (f *File) distinctPairs(mapping *yaml.Node, path string) []pair {
 	first := map[string]int{}
 	return slices.DeleteFunc(pairs(mapping), func(p pair) bool {

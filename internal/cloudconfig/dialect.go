@@ -2,7 +2,6 @@ package cloudconfig
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 )
@@ -23,11 +22,6 @@ type Dialect struct {
 	// HintIfEmpty is a sentence that is added to the error about an empty cloud-config.
 	HintIfEmpty string
 }
-
-// dialects holds the dialect of each driver in the program, by the driver's name.
-type dialects map[string]Dialect
-
-func (d dialects) names() []string { return slices.Sorted(maps.Keys(d)) }
 
 // shape is a provider whose dialect the file fits, and the entry that shows it.
 type shape struct {
@@ -56,10 +50,10 @@ func (f *File) find(keys []string) pair {
 }
 
 // shapes returns the dialects that the file fits, in the order of the lines that show them.
-func (f *File) shapes(known dialects) []shape {
+func (f *File) shapes(drivers Drivers) []shape {
 	var strong, weak []shape
-	for _, name := range known.names() {
-		dialect := known[name]
+	for _, name := range drivers.names() {
+		dialect := drivers[name].Dialect
 		if evidence := f.find(dialect.Keys); evidence.value != nil && !f.HasAny(dialect.Unless...) {
 			strong = append(strong, shape{name, evidence})
 		}
@@ -76,12 +70,14 @@ func (f *File) shapes(known dialects) []shape {
 
 // provider returns the driver that the file is for, or notes an error and returns "". The flag is the value of
 // --cloud-provider, where "" and "external" leave the choice to the file.
-func (f *File) provider(known dialects, flag string) string {
+func (f *File) provider(drivers Drivers, flag string) string {
 	f.refuseOtherFiles()
-	named, source := f.namedProvider(known, flag)
-	f.ownFormat = named != "" && len(known[named].Keys) == 0
-	shapes := f.shapes(known)
-	isReadable := func(s shape) bool { return s.provider == named || slices.Contains(known[named].AlsoReads, s.provider) }
+	named, source := f.namedProvider(drivers, flag)
+	f.ownFormat = named != "" && len(drivers[named].Dialect.Keys) == 0
+	shapes := f.shapes(drivers)
+	isReadable := func(s shape) bool {
+		return s.provider == named || slices.Contains(drivers[named].Dialect.AlsoReads, s.provider)
+	}
 	switch {
 	case len(f.errors) > 0:
 	case named != "":
@@ -97,14 +93,14 @@ func (f *File) provider(known dialects, flag string) string {
 			"this key is for %s, but line %d has one for %s; remove one, or choose with `provider:`",
 			shapes[1].provider, shapes[0].evidence.line, shapes[0].provider)
 	default:
-		f.explainUnknownPlatform(known)
+		f.explainUnknownPlatform(drivers)
 	}
 	return ""
 }
 
 // namedProvider returns the driver that `provider:` or the flag names, if any, and which of the two names it.
-func (f *File) namedProvider(known dialects, flag string) (name, source string) {
-	providers := known.names()
+func (f *File) namedProvider(drivers Drivers, flag string) (name, source string) {
+	providers := drivers.names()
 	choices := strings.Join(providers, ", ")
 	flag = providerName(flag)
 	if flag != "" && !slices.Contains(providers, flag) {

@@ -1,7 +1,6 @@
 package cloudconfig
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -22,7 +21,8 @@ func CheckExpansion(text string) error {
 	return expansions{}.of(&document).check()
 }
 
-// expansion is the size of a YAML node with its aliases expanded. It is a float, because nested aliases can pass any integer.
+// expansion is the size of a YAML node with its aliases expanded.
+// It counts in floats, because nested aliases can overflow any integer.
 type expansion struct{ values, bytes float64 }
 
 // expansions remembers the size of each anchor, so that working one out takes no longer than reading the text.
@@ -52,12 +52,12 @@ func (e expansion) plus(other expansion, times int) expansion {
 
 func (e expansion) check() error {
 	const counting = "counting each use of an anchor, and the defaults once for each backend, "
-	const fix = "; check that this is the right file"
 	switch {
 	case e.values > maxValues:
-		return errors.New(counting + fmt.Sprintf("it has %.12g values, and the limit is %d", e.values, maxValues) + fix)
+		return fmt.Errorf(counting+"it has %.12g values, and the limit is %d; %s", e.values, maxValues, checkTheFile)
 	case e.bytes > maxSize:
-		return errors.New(counting + fmt.Sprintf("it has %.4g MiB, and the limit is %d MiB", e.bytes/(1<<20), maxSize>>20) + fix)
+		mebibytes := e.bytes / (1 << 20)
+		return fmt.Errorf(counting+"it has %.4g MiB, and the limit is %d MiB; %s", mebibytes, maxSize>>20, checkTheFile)
 	}
 	return nil
 }
@@ -72,7 +72,8 @@ func checkSize(root *yaml.Node) *finding {
 	if list := lookup(root, "backends"); list.value != nil {
 		backends := len(list.value.Content)
 		if backends > maxBackends {
-			return &finding{line: list.line, key: "backends", message: fmt.Sprintf("there are %d, and the limit is %d", backends, maxBackends)}
+			message := fmt.Sprintf("there are %d, and the limit is %d", backends, maxBackends)
+			return &finding{line: list.line, key: "backends", message: message}
 		}
 		size = size.plus(known.of(lookup(root, "nodes").value), backends)
 	}

@@ -1,11 +1,3 @@
-// Package cloudconfig reads a cloud-config in any of the dialects that other CCMs and
-// machine-controller write.
-//
-// A driver decodes its own settings type from a File and reports what it finds
-// wrong to that File, which gives every error together, each with its line. No
-// message quotes a value, as any value may be a secret.
-//
-// It is for those who write a driver, whose Open calls Decode.
 package cloudconfig
 
 import (
@@ -24,8 +16,6 @@ const maxFindings = 100
 
 // File is one cloud-config, and what has been found wrong with it so far.
 type File struct {
-	// Command is filled by Decode.
-	Command Command
 	// Offline tells drivers to open no file that this one names. The backend that
 	// they return then has no use beyond its settings.
 	Offline bool
@@ -33,6 +23,7 @@ type File struct {
 	Pod *Pod
 
 	name    string
+	command Command
 	root    *yaml.Node
 	anyCase bool
 	// ownFormat is set if no other CCM reads a file of this shape.
@@ -47,7 +38,8 @@ type File struct {
 	sources Sources
 	places  []place
 
-	// A file with `backends` has blocks. Each is a File too, with the defaults of its `nodes`.
+	// A file with `backends` has a block for each. A block is a File too, and its defaults are the `nodes`
+	// section of the whole file.
 	multiBackendSettings multiBackendSettings
 	blocks               []Block
 	isBlock              bool
@@ -61,15 +53,15 @@ type finding struct {
 	unknown, mistyped bool
 }
 
-// Parse parses a cloud-config. The name stands for it in messages.
-func Parse(name string, data []byte) (*File, error) {
+// Parse parses a cloud-config. The name stands for it in messages, and the drivers give hints for an empty one.
+func Parse(name string, text []byte, drivers Drivers) (*File, error) {
 	f := &File{name: name, lines: map[string]int{}}
-	var problem *finding
-	f.root, problem = parseDocument(data)
+	root, problem := parseDocument(text, drivers)
 	if problem != nil {
 		f.errors = append(f.errors, *problem)
 		return nil, f.Err()
 	}
+	f.root = root
 	return f, nil
 }
 
@@ -134,7 +126,8 @@ func (f *File) Err() error {
 
 func (f *File) render(findings []finding, label string) []string {
 	var lines []string
-	for i, found := range slices.SortedStableFunc(slices.Values(findings), func(a, b finding) int { return cmp.Compare(a.line, b.line) }) {
+	byLine := func(a, b finding) int { return cmp.Compare(a.line, b.line) }
+	for i, found := range slices.SortedStableFunc(slices.Values(findings), byLine) {
 		if i == maxFindings {
 			return append(lines, fmt.Sprintf("%s: %sand %d more", f.name, label, len(findings)-maxFindings))
 		}
@@ -150,6 +143,7 @@ func (f *File) render(findings []finding, label string) []string {
 	return lines
 }
 
+// errorAt is Errorf for an entry that has not been decoded, and whose line is thus not known yet.
 func (f *File) errorAt(at pair, format string, args ...any) {
 	f.lines[at.key] = at.line
 	f.Errorf(at.key, format, args...)

@@ -10,7 +10,7 @@ import (
 // jsonComment finds a // or a /* that is outside every string. In YAML it would become part of the next key.
 var jsonComment = regexp.MustCompile(`^([^"'#]|"([^"\\]|\\.)*")*?(^|[\s,{]|"([^"\\]|\\.)*")(//|/\*)`)
 
-// findJSONComment returns nil for a file that has none, or is not JSON.
+// findJSONComment reports the first comment in a JSON file. It returns nil if there is none, or the file is not JSON.
 func findJSONComment(lines []string) *finding {
 	start := strings.TrimSpace(strings.Join(lines, "\n"))
 	if !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "//") && !strings.HasPrefix(start, "/*") {
@@ -24,8 +24,18 @@ func findJSONComment(lines []string) *finding {
 	return nil
 }
 
+func explainEmpty(drivers Drivers) *finding {
+	message := "the cloud-config is empty; check the Secret or file that it comes from"
+	for _, name := range drivers.names() {
+		if hint := drivers[name].Dialect.HintIfEmpty; hint != "" {
+			message += ". " + hint
+		}
+	}
+	return &finding{message: message}
+}
+
 // explainUnknownPlatform names the likely mistake in a file whose shape fits no driver.
-func (f *File) explainUnknownPlatform(drivers dialects) {
+func (f *File) explainUnknownPlatform(drivers Drivers) {
 	if key := lookup(f.root, "config", "cloudConfig", "cloudConfigPath", "cloudControllerManager"); key.value != nil {
 		fix := "give the cloud-config that the chart mounts"
 		if key.key == "config" {
@@ -34,30 +44,42 @@ func (f *File) explainUnknownPlatform(drivers dialects) {
 		f.errorAt(key, "this makes it the values of a Helm chart, and not a cloud-config; %s", fix)
 		return
 	}
-	var usual []string
+	var usualKeys []string
 	for _, name := range drivers.names() {
-		usual = append(usual, drivers[name].UsualKeys...)
+		usualKeys = append(usualKeys, drivers[name].Dialect.UsualKeys...)
 	}
-	usual = append(usual, "provider", "backends")
+	usualKeys = append(usualKeys, "provider", "backends")
 	for _, p := range pairs(f.root) {
-		for _, known := range usual {
-			if p.key != known && len(p.key) <= len(known)+2 && levenshtein.ComputeDistance(strings.ToLower(p.key), strings.ToLower(known)) <= 2 {
-				f.errorAt(p, "unknown key, and no other shows which platform this is for; did you mean %q?", known)
+		for _, usual := range usualKeys {
+			if isMisspelling(p.key, usual) {
+				f.errorAt(p, "unknown key, and no other shows which platform this is for; did you mean %q?", usual)
 				return
 			}
 		}
 	}
-	f.errors = append(f.errors, finding{line: f.root.Line,
-		message: "no key shows which platform this is for; add `provider:` with one of " + strings.Join(drivers.names(), ", ")})
+	const message = "no key shows which platform this is for; add `provider:` with one of "
+	f.errors = append(f.errors, finding{line: f.root.Line, message: message + strings.Join(drivers.names(), ", ")})
+}
+
+// isMisspelling compares the lengths first, because the distance is slow to work out for a long key.
+func isMisspelling(key, of string) bool {
+	const slips = 2
+	if key == of || len(key) > len(of)+slips {
+		return false
+	}
+	return levenshtein.ComputeDistance(strings.ToLower(key), strings.ToLower(of)) <= slips
 }
 
 // refuseOtherFiles names the files that are most often given in place of a cloud-config.
 func (f *File) refuseOtherFiles() {
 	if key := lookup(f.root, "write_files"); key.value != nil {
-		f.errorAt(key, "this is cloud-init user data, which only wraps a cloud-config; give the file that it writes, which is its `content`, decoded")
+		f.errorAt(key, "this is cloud-init user data, which only wraps a cloud-config; "+
+			"give the file that it writes, which is its `content`, decoded")
 	}
-	if key := lookup(f.root, "kind"); key.value != nil && (key.value.Value == "Secret" || key.value.Value == "ConfigMap") {
-		f.errorAt(key, "this is the manifest of a %s, which only wraps a cloud-config; mount it, and give the mounted file", key.value.Value)
+	kind := lookup(f.root, "kind")
+	if kind.value != nil && (kind.value.Value == "Secret" || kind.value.Value == "ConfigMap") {
+		f.errorAt(kind, "this is the manifest of a %s, which only wraps a cloud-config; "+
+			"mount it, and give the mounted file", kind.value.Value)
 	}
 	if key := lookup(f.root, "backends"); key.value != nil {
 		f.errorAt(key, "a backend cannot hold others; list them all at the top level")

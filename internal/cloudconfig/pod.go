@@ -29,7 +29,7 @@ func (f *File) ReadNamed(path string) ([]byte, error) {
 	if f.Pod != nil {
 		return f.Pod.ReadFile(path)
 	}
-	return f.sources.read(path)
+	return f.sources.ReadRegular(path)
 }
 
 // ReadUnwatched is ReadNamed for a file whose change calls for no reload. It is safe for concurrent use.
@@ -37,5 +37,5 @@ func (f *File) ReadUnwatched(path string) ([]byte, error) {
 	if f.Pod != nil {
 		return f.Pod.ReadFile(path)
 	}
-	return ReadRegular(path)
+	return readRegular(path)
 }

@@ -9,12 +9,15 @@ import (
 	"syscall"
 )
 
-// maxSize is far above any real file; a Secret holds a quarter of it.
+// maxSize is far above the size of any real file. A Secret can hold only a quarter of it.
 const maxSize = 4 << 20
 
-// ReadLimited reads a file that is read only once, and so may be a pipe. Its errors
+// checkTheFile is the fix for a file that is over a limit.
+const checkTheFile = "check that this is the right file"
+
+// ReadOnce reads a file that is read only once, and so may be a pipe. Its errors
 // leave out the path, which may be a secret in the wrong place.
-func ReadLimited(path string) ([]byte, error) {
+func ReadOnce(path string) ([]byte, error) {
 	file, err := os.Open(path) //nolint:gosec // The operator names the file.
 	if err != nil {
 		return nil, explainFile(err)
@@ -23,11 +26,12 @@ func ReadLimited(path string) ([]byte, error) {
 	return readAll(file)
 }
 
-// ReadStandardInput is ReadLimited for a file that is given as "-".
+// ReadStandardInput is ReadOnce for a file that is given as "-".
 func ReadStandardInput() ([]byte, error) { return readAll(os.Stdin) }
 
-// ReadRegular is ReadLimited for a file that is read again and again. A pipe could keep it waiting for ever, even to be opened.
-func ReadRegular(path string) ([]byte, error) {
+// readRegular is ReadOnce for a file that is read again and again. It refuses a pipe, which could keep it waiting
+// for ever, even to be opened.
+func readRegular(path string) ([]byte, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) //nolint:gosec // The operator names the file.
 	if err != nil {
 		return nil, explainFile(err)
@@ -46,7 +50,7 @@ func readAll(file *os.File) ([]byte, error) {
 	}
 	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
 	if len(data) > maxSize {
-		return nil, fmt.Errorf("it has %s MiB, and the limit is %d MiB; check that this is the right file", size, maxSize>>20)
+		return nil, fmt.Errorf("it has %s MiB, and the limit is %d MiB; %s", size, maxSize>>20, checkTheFile)
 	}
 	return data, explainFile(err)
 }

@@ -15,8 +15,10 @@ func (f *File) CheckServices(settings core.ServiceSettings) {
 	if settings.ClassOnly && settings.Class == "" {
 		f.Errorf("loadBalancer.classOnly", "no Service would be served; set loadBalancer.class too")
 	}
-	if slices.ContainsFunc(settings.FormerClusterUIDs, func(uid string) bool { return uuid.Validate(uid) != nil }) {
-		f.Errorf("loadBalancer.formerClusterUIDs", "not a UID; write that of the former cluster's namespace kube-system")
+	isBad := func(uid string) bool { return uuid.Validate(uid) != nil }
+	if slices.ContainsFunc(settings.FormerClusterUIDs, isBad) {
+		f.Errorf("loadBalancer.formerClusterUIDs",
+			"not a UID; write that of the former cluster's namespace kube-system")
 	}
 }
 

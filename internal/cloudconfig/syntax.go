@@ -3,7 +3,6 @@ package cloudconfig
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"regexp"
 	"slices"
@@ -23,14 +22,16 @@ func Text(data []byte) string {
 	if decoded, _, err := transform.Bytes(textunicode.BOMOverride(transform.Nop), data); err == nil {
 		data = decoded
 	}
-	data = bytes.TrimRight(data, "\x00\x1a") // Padding, and the end-of-file mark of DOS.
+	data = bytes.TrimRight(data, "\x00\x1a") // These are padding, and the end-of-file mark of DOS.
 	text := lineEnds.Replace(string(data))
 	// Text copied from a web page has no-break spaces, which YAML would silently
 	// take as part of a key. Those inside a value stay.
 	if !strings.Contains(text, "\u00a0") {
 		return text
 	}
-	return beforeValue.ReplaceAllStringFunc(text, func(start string) string { return strings.ReplaceAll(start, "\u00a0", " ") })
+	return beforeValue.ReplaceAllStringFunc(text, func(start string) string {
+		return strings.ReplaceAll(start, "\u00a0", " ")
+	})
 }
 
 var (
@@ -40,14 +41,15 @@ var (
 )
 
 // parseDocument returns the top-level mapping of the file's one document.
-func parseDocument(data []byte) (*yaml.Node, *finding) {
+func parseDocument(data []byte, drivers Drivers) (*yaml.Node, *finding) {
 	lines := strings.Split(Text(data), "\n")
 	for i, line := range lines {
 		if strings.HasPrefix(strings.TrimSpace(line), "#") {
 			// A comment in a legacy encoding changes nothing.
 			lines[i] = strings.ToValidUTF8(line, "?")
 		} else if !utf8.ValidString(line) || strings.ContainsFunc(line, isControl) {
-			return nil, &finding{line: i + 1, message: "this is not UTF-8 text; save the file as UTF-8, without control characters"}
+			const message = "this is not UTF-8 text; save the file as UTF-8, without control characters"
+			return nil, &finding{line: i + 1, message: message}
 		}
 	}
 
@@ -59,13 +61,14 @@ func parseDocument(data []byte) (*yaml.Node, *finding) {
 	case err != nil:
 		return nil, syntaxFinding(lines, err)
 	case len(documents) == 0 || documents[0].Kind == yaml.MappingNode && len(documents[0].Content) == 0:
-		return nil, &finding{message: "the cloud-config is empty; check the Secret or file that it comes from. " +
-			"For KubeVirt it needs at least `namespace: <where the VMs are>`"}
+		return nil, explainEmpty(drivers)
 	case len(documents) > 1:
-		return nil, &finding{line: documents[1].Line, message: "a second YAML document begins here; a cloud-config is one, so remove the `---` before it"}
+		const message = "a second YAML document begins here; a cloud-config is one, so remove the `---` before it"
+		return nil, &finding{line: documents[1].Line, message: message}
 	case documents[0].Kind != yaml.MappingNode:
-		return nil, &finding{line: documents[0].Line, message: fmt.Sprintf(
-			"the cloud-config is %s, not `key: value` lines; put a space after each colon, and decode the file if it is base64", kindOf(documents[0]))}
+		message := "the cloud-config is " + kindOf(documents[0]) + ", not `key: value` lines; " +
+			"put a space after each colon, and decode the file if it is base64"
+		return nil, &finding{line: documents[0].Line, message: message}
 	}
 	return documents[0], checkSize(documents[0])
 }

@@ -35,21 +35,25 @@ type Readiness struct {
 }
 
 // NewReadiness tries the API server at that address, and the backends, until they answer or ctx ends.
-func NewReadiness(ctx context.Context, cluster kubernetes.Interface, address string, backends []core.Backend) *Readiness {
+func NewReadiness(ctx context.Context, api kubernetes.Interface, address string, backends []core.Backend) *Readiness {
 	r := &Readiness{}
-	go retry(ctx, &r.apiServer, "Not ready, as the API server cannot be used", func(ctx context.Context) error { return tryAPIServer(ctx, cluster, address) })
+	go retry(ctx, &r.apiServer, "Not ready, as the API server cannot be used", func(ctx context.Context) error {
+		return tryAPIServer(ctx, api, address)
+	})
 	r.tryPlatforms = sync.OnceFunc(func() {
 		for _, backend := range backends {
 			for _, scope := range backend.Driver.Scopes() {
 				ctx := klog.NewContext(ctx, klog.FromContext(ctx).WithValues("backend", backend.Name, "scope", scope))
-				go retry(ctx, &r.platform, "Not ready, as no platform can be read", func(ctx context.Context) error { return tryPlatform(ctx, backend.Driver, scope) })
+				go retry(ctx, &r.platform, "Not ready, as no platform can be read", func(ctx context.Context) error {
+					return tryPlatform(ctx, backend.Driver, scope)
+				})
 			}
 		}
 	})
 	return r
 }
 
-// ServeHTTP gives no cause, as anyone may ask.
+// ServeHTTP leaves the cause of a failure to the log, because /readyz needs no login.
 func (r *Readiness) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	r.tryPlatforms()
 	switch {
@@ -62,10 +66,11 @@ func (r *Readiness) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	}
 }
 
-// retry ends when this call, or another with the same flag, has worked. It logs each cause once.
+// retry calls try until it works, or until another retry has set worked. It logs each cause of failure once.
 func retry(ctx context.Context, worked *atomic.Bool, message string, try func(context.Context) error) {
 	var logged string
-	_ = retries.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) { // It fails only once ctx has ended.
+	// Until fails only once ctx has ended.
+	_ = retries.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
 		if worked.Load() {
 			return true, nil
 		}
@@ -88,11 +93,13 @@ func tryAPIServer(ctx context.Context, cluster kubernetes.Interface, address str
 	case err == nil:
 		return nil
 	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("%s refuses hyperccm's credentials; check its ServiceAccount, or the file of --kubeconfig", address)
+		return fmt.Errorf("%s refuses hyperccm's credentials; "+
+			"check its ServiceAccount, or the file of --kubeconfig", address)
 	case apierrors.IsForbidden(err):
 		return fmt.Errorf("%w; set the chart's rbac.create, or apply deploy/rbac.yaml", err)
 	}
-	return fmt.Errorf("%w; if no kube-proxy serves %s yet, set the chart's apiServer.host, such as to 127.0.0.1", err, address)
+	return fmt.Errorf("%w; if no kube-proxy serves %s yet, "+
+		"set the chart's apiServer.host, such as to 127.0.0.1", err, address)
 }
 
 func tryPlatform(ctx context.Context, driver core.Driver, scope core.Scope) error {

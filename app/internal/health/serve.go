@@ -10,15 +10,15 @@ import (
 )
 
 // Serve takes the port away from the framework, and serves it until stop is closed.
-func Serve(config *appconfig.CompletedConfig, live healthz.HealthChecker, ready *Readiness, stop <-chan struct{}) error {
-	serving := config.SecureServing
+func Serve(c *appconfig.CompletedConfig, live healthz.HealthChecker, ready *Readiness, stop <-chan struct{}) error {
+	serving := c.SecureServing
 	if serving == nil {
 		return nil
 	}
-	config.SecureServing = nil
-	mux := managerapp.NewBaseHandler(&config.ComponentConfig.Generic.Debugging, managerhealthz.NewMutableHealthzHandler(live))
+	c.SecureServing = nil
+	mux := managerapp.NewBaseHandler(&c.ComponentConfig.Generic.Debugging, managerhealthz.NewMutableHealthzHandler(live))
 	slis.SLIMetricsWithReset{}.Install(mux)
 	mux.Handle("/readyz", ready)
-	_, _, err := serving.Serve(managerapp.BuildHandlerChain(mux, &config.Authorization, &config.Authentication), 0, stop)
+	_, _, err := serving.Serve(managerapp.BuildHandlerChain(mux, &c.Authorization, &c.Authentication), 0, stop)
 	return err
 }

@@ -14,38 +14,44 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// ErrNotMounted is for a path that is in none of a Pod's volumes.
-var ErrNotMounted = errors.New("the Pod has no such file; check the path, and that its volume is mounted")
+// errNotMounted is for a path that is in none of a Pod's volumes.
+var errNotMounted = errors.New("the Pod has no such file; check the path, and that its volume is mounted")
 
 // MountOf returns the innermost mount that holds a file, and the file's path within that volume.
 func MountOf(mounts []v1.VolumeMount, file string) (mount v1.VolumeMount, inner string, found bool) {
 	for _, candidate := range mounts {
-		rest, inside := strings.CutPrefix(path.Clean(file)+"/", strings.TrimSuffix(candidate.MountPath, "/")+"/")
+		folder := strings.TrimSuffix(candidate.MountPath, "/") + "/"
+		rest, inside := strings.CutPrefix(path.Clean(file)+"/", folder)
 		if inside && len(candidate.MountPath) > len(mount.MountPath) {
-			mount, inner, found = candidate, path.Join(candidate.SubPath, rest), true
+			mount, found = candidate, true
+			inner = path.Join(candidate.SubPath, rest)
 		}
 	}
 	return mount, inner, found
 }
 
-// ReadFile returns a file that the Pod has from a Secret or a ConfigMap. It never reads one of this machine.
+// ReadFile returns a file that the Pod has from a Secret or a ConfigMap. It never reads a local file.
 func (w Workload) ReadFile(ctx context.Context, file string) ([]byte, error) {
 	mount, inner, found := MountOf(w.Container.VolumeMounts, file)
 	i := slices.IndexFunc(w.Pod.Volumes, func(volume v1.Volume) bool { return volume.Name == mount.Name })
 	if !found || i < 0 {
-		return nil, ErrNotMounted
+		return nil, errNotMounted
 	}
 	var sources []v1.VolumeProjection
 	switch volume := w.Pod.Volumes[i]; {
 	case volume.Secret != nil:
-		reference := v1.LocalObjectReference{Name: volume.Secret.SecretName}
-		sources = []v1.VolumeProjection{{Secret: &v1.SecretProjection{LocalObjectReference: reference, Items: volume.Secret.Items}}}
+		secret := v1.SecretProjection{Items: volume.Secret.Items}
+		secret.Name = volume.Secret.SecretName
+		sources = []v1.VolumeProjection{{Secret: &secret}}
 	case volume.ConfigMap != nil:
-		sources = []v1.VolumeProjection{{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: volume.ConfigMap.LocalObjectReference, Items: volume.ConfigMap.Items}}}
+		configMap := v1.ConfigMapProjection{Items: volume.ConfigMap.Items}
+		configMap.Name = volume.ConfigMap.Name
+		sources = []v1.VolumeProjection{{ConfigMap: &configMap}}
 	case volume.Projected != nil:
 		sources = volume.Projected.Sources
 	default:
-		return nil, fmt.Errorf("it is in the volume %q, which only the Pod can read; give a cloud-config of your own with --cloud-config", volume.Name)
+		return nil, fmt.Errorf("it is in the volume %q, which only the Pod can read; "+
+			"give a cloud-config of your own with --cloud-config", volume.Name)
 	}
 	for _, source := range sources {
 		files, err := w.filesOf(ctx, source)
@@ -53,7 +59,7 @@ func (w Workload) ReadFile(ctx context.Context, file string) ([]byte, error) {
 			return data, err
 		}
 	}
-	return nil, ErrNotMounted
+	return nil, errNotMounted
 }
 
 // filesOf returns the files of one part of a volume, by their paths.
@@ -82,7 +88,8 @@ func (w Workload) filesOf(ctx context.Context, source v1.VolumeProjection) (data
 func (w Workload) Env(ctx context.Context) (map[string]string, error) {
 	env := map[string]string{}
 	var errs []error
-	read := func(get func(context.Context, string) (map[string][]byte, error), name string, optional *bool) map[string][]byte {
+	type getter func(ctx context.Context, name string) (map[string][]byte, error)
+	read := func(get getter, name string, optional *bool) map[string][]byte {
 		data, err := get(ctx, name)
 		if !ptr.Deref(optional, false) {
 			errs = append(errs, err)
@@ -105,9 +112,11 @@ func (w Workload) Env(ctx context.Context) (map[string]string, error) {
 		case from == nil:
 			env[variable.Name] = variable.Value
 		case from.SecretKeyRef != nil:
-			env[variable.Name] = string(read(w.secret, from.SecretKeyRef.Name, from.SecretKeyRef.Optional)[from.SecretKeyRef.Key])
+			ref := from.SecretKeyRef
+			env[variable.Name] = string(read(w.secret, ref.Name, ref.Optional)[ref.Key])
 		case from.ConfigMapKeyRef != nil:
-			env[variable.Name] = string(read(w.configMap, from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional)[from.ConfigMapKeyRef.Key])
+			ref := from.ConfigMapKeyRef
+			env[variable.Name] = string(read(w.configMap, ref.Name, ref.Optional)[ref.Key])
 		}
 	}
 	return env, errors.Join(errs...)

@@ -9,7 +9,8 @@ import (
 
 func TestMountOfFindsTheInnermostVolume(t *testing.T) {
 	mounts := []v1.VolumeMount{
-		{Name: "inner", MountPath: "/etc/a/b/"}, {Name: "outer", MountPath: "/etc/a"}, {Name: "one-file", MountPath: "/etc/cloud.conf", SubPath: "key"},
+		{Name: "inner", MountPath: "/etc/a/b/"}, {Name: "outer", MountPath: "/etc/a"},
+		{Name: "one-file", MountPath: "/etc/cloud.conf", SubPath: "key"},
 	}
 	for file, want := range map[string]string{
 		"/etc/a/x": "outer x", "/etc/a/b/x": "inner x", "/etc/a/bb": "outer bb", "/etc/cloud.conf": "one-file key",
@@ -23,7 +24,8 @@ func TestMountOfFindsTheInnermostVolume(t *testing.T) {
 
 func TestImageName(t *testing.T) {
 	for image, want := range map[string]string{
-		"localhost:5000/team/hyperccm:1.2": "hyperccm", "hyperccm@sha256:00": "hyperccm", "example.com/hyperccm/other": "other",
+		"localhost:5000/team/hyperccm:1.2": "hyperccm", "hyperccm@sha256:00": "hyperccm",
+		"example.com/hyperccm/other": "other",
 	} {
 		assert.Equal(t, want, imageName(image), image)
 	}

@@ -29,7 +29,7 @@ type Workload struct {
 
 func (w Workload) String() string { return w.Kind + " " + w.Namespace + "/" + w.Name }
 
-// Find returns those of a namespace or, with "", of all that may be listed.
+// Find returns the Workloads in a namespace. With "" it looks in all of them, or in kube-system if that is forbidden.
 func Find(ctx context.Context, cluster kubernetes.Interface, namespace string) ([]Workload, error) {
 	deployments, err := cluster.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) && namespace == "" {
@@ -44,11 +44,10 @@ func Find(ctx context.Context, cluster kubernetes.Interface, namespace string) (
 
 	var found []Workload
 	add := func(kind string, object metav1.ObjectMeta, pod v1.PodSpec, wanted, ready int32) {
-		// Another CCM's manifest, with its image swapped, has none of our labels.
-		i := slices.IndexFunc(pod.Containers, func(c v1.Container) bool { return c.Name == name || imageName(c.Image) == name })
-		if i >= 0 {
+		if i := slices.IndexFunc(pod.Containers, runsHyperccm); i >= 0 {
 			found = append(found, Workload{
-				Kind: kind, Namespace: object.Namespace, Name: object.Name, Pod: pod, Container: pod.Containers[i], Wanted: wanted, Ready: ready, cluster: cluster,
+				Kind: kind, Namespace: object.Namespace, Name: object.Name,
+				Pod: pod, Container: pod.Containers[i], Wanted: wanted, Ready: ready, cluster: cluster,
 			})
 		}
 	}
@@ -61,7 +60,12 @@ func Find(ctx context.Context, cluster kubernetes.Interface, namespace string) (
 	return found, nil
 }
 
-// imageName leaves out the registry, the tag and the digest.
+// runsHyperccm goes by the container, because another CCM's manifest with its image swapped has none of our labels.
+func runsHyperccm(container v1.Container) bool {
+	return container.Name == name || imageName(container.Image) == name
+}
+
+// imageName returns the name of an image without its registry, tag and digest.
 func imageName(image string) string {
 	image, _, _ = strings.Cut(image, "@")
 	image, _, _ = strings.Cut(path.Base(image), ":")

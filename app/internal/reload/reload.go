@@ -14,7 +14,6 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/klog/v2"
 
-	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
@@ -32,49 +31,25 @@ const (
 )
 
 var (
-	// probes go on, as a new secret may take minutes to reach all of a platform.
+	// Probes never give up, as a new secret may take minutes to reach all of a platform.
 	probes = wait.Backoff{Duration: time.Second, Factor: 2, Steps: 5, Cap: 15 * time.Second}
 
 	notInForce = metrics.NewGaugeVec(&metrics.GaugeOpts{
 		Namespace: "hyperccm", Name: "config_not_in_force",
-		Help: "Above zero while a change to the cloud-config, or to a file that it names, is not in force for this reason.",
+		Help: "Above zero while a change to the cloud-config, or to a file that it names, " +
+			"is not in force for this reason.",
 	}, []string{"reason"})
 )
 
 func init() { legacyregistry.MustRegister(notInForce) }
 
-// Opened is a cloud-config that has been read, with a backend for each of its blocks.
-type Opened struct {
-	// Sources is set even if the file is bad.
-	Sources  cloudconfig.Sources
-	Blocks   []cloudconfig.Block
-	Backends []core.Backend
-	Settings []config.Key
-	// Again opens the same text with what the files that it names hold now, and adds those to the sources.
-	Again func(cloudconfig.Sources) Opened
-}
-
-// counterpart returns the driver of the sound block that is for the same place, or nil.
-// The places of a core.HostReloader are its hosts, which may change.
-func (o Opened) counterpart(block cloudconfig.Block) core.Driver {
-	for i, other := range o.Blocks {
-		if other.Name != block.Name || other.Provider != block.Provider || other.Err() != nil {
-			continue
-		}
-		if _, reloads := o.Backends[i].Driver.(core.HostReloader); reloads || other.SamePlaces(block.File) {
-			return o.Backends[i].Driver
-		}
-	}
-	return nil
-}
-
 // Run opens the cloud-config again whenever it changes, until ctx ends. It notices changes to
 // files itself, and asks changed about a cloud-config that is no file.
-func Run(ctx context.Context, running Opened, changed func() bool, open func() (Opened, error)) {
-	log, sources := klog.FromContext(ctx), running.Sources
-	// origins holds the last cloud-config that had credentials for each backend.
-	origins := slices.Repeat([]Opened{running}, len(running.Blocks))
-	var rotations sync.WaitGroup
+func Run(
+	ctx context.Context, running cloudconfig.Opened, changed func() bool, open func() (cloudconfig.Opened, error),
+) {
+	r := reloader{running: running, origins: slices.Repeat([]cloudconfig.Opened{running}, len(running.Blocks))}
+	sources := running.Sources
 	abandon := func() {}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if !sources.Changed() && !changed() {
@@ -82,50 +57,81 @@ func Run(ctx context.Context, running Opened, changed func() bool, open func() (
 		}
 		next, err := open()
 		sources = next.Sources
+		// Credentials that are still being tried are out of date now.
 		abandon()
-		rotations.Wait()
+		r.rotations.Wait()
 		ctx, abandon = context.WithCancel(ctx)
-
-		pending := changedKeys(running.Settings, next.Settings)
-		for i, block := range running.Blocks {
-			from := next.counterpart(block)
-			if err == nil && from != nil {
-				origins[i] = next
-			} else {
-				// A token in a file of its own must not expire over an edit that is not in force.
-				from, pending = origins[i].Again(sources).counterpart(block), append(pending, "the place of backend "+block.Name)
-			}
-			if from == nil {
-				continue
-			}
-			backend := running.Backends[i]
-			// A VM can move to a new host whether or not we can reach it, so hosts do not wait for a probe.
-			if reloader, ok := backend.Driver.(core.HostReloader); ok && reloader.ReloadHosts(from) {
-				log.Info("Reloaded the hosts", "backend", backend.Name)
-			}
-			for _, scope := range backend.Driver.Scopes() {
-				rotations.Go(func() { rotate(ctx, backend, from, scope) })
-			}
-		}
-
-		if err != nil {
-			notInForce.WithLabelValues(invalid).Set(1)
-			log.Error(err, "The changed cloud-config is not valid; the old one stays in use")
-			return
-		}
-		notInForce.WithLabelValues(invalid).Set(0)
-		notInForce.WithLabelValues(needsRestart).Set(float64(len(pending)))
-		if len(pending) > 0 {
-			log.Error(nil, "Changes to the cloud-config need a restart; until then the old values stay in use", "changes", pending)
-		}
+		r.apply(ctx, next, err)
 	}, lookEvery)
 	abandon()
 }
 
+type reloader struct {
+	running cloudconfig.Opened
+	// origins holds the last cloud-config that had credentials for each backend.
+	origins   []cloudconfig.Opened
+	rotations sync.WaitGroup
+}
+
+// apply gives each running backend what it can take from the next cloud-config, and reports the rest.
+// The error is the one from opening that cloud-config.
+func (r *reloader) apply(ctx context.Context, next cloudconfig.Opened, err error) {
+	log := klog.FromContext(ctx)
+	pending := changedKeys(r.running.Settings, next.Settings)
+	for i, block := range r.running.Blocks {
+		from := counterpart(next, block)
+		if err == nil && from != nil {
+			r.origins[i] = next
+		} else {
+			// The edit is not in force, but a token in a file of its own must still be kept current.
+			from = counterpart(r.origins[i].Again(next.Sources), block)
+			pending = append(pending, "the place of backend "+block.Name)
+		}
+		if from == nil {
+			continue
+		}
+		backend := r.running.Backends[i]
+		// A VM can move to a new host whether or not we can reach it, so hosts do not wait for a probe.
+		if driver, ok := backend.Driver.(core.HostReloader); ok && driver.ReloadHosts(from) {
+			log.Info("Reloaded the hosts", "backend", backend.Name)
+		}
+		for _, scope := range backend.Driver.Scopes() {
+			r.rotations.Go(func() { rotate(ctx, backend, from, scope) })
+		}
+	}
+
+	if err != nil {
+		notInForce.WithLabelValues(invalid).Set(1)
+		log.Error(err, "The changed cloud-config is not valid; the old one stays in use")
+		return
+	}
+	notInForce.WithLabelValues(invalid).Set(0)
+	notInForce.WithLabelValues(needsRestart).Set(float64(len(pending)))
+	if len(pending) > 0 {
+		log.Error(nil, "Changes to the cloud-config need a restart; until then the old values stay in use",
+			"changes", pending)
+	}
+}
+
+// counterpart returns the driver that another cloud-config has for the same backend and place. It is nil if there
+// is none, or if that block has an error. The places of a core.HostReloader are its hosts, which may change.
+func counterpart(in cloudconfig.Opened, block cloudconfig.Block) core.Driver {
+	for i, other := range in.Blocks {
+		if other.Name != block.Name || other.Provider != block.Provider || other.Err() != nil {
+			continue
+		}
+		if _, reloads := in.Backends[i].Driver.(core.HostReloader); reloads || other.SamePlaces(block) {
+			return in.Backends[i].Driver
+		}
+	}
+	return nil
+}
+
 // changedKeys names the settings that differ, apart from those that need no restart.
-func changedKeys(before, after []config.Key) []string {
-	fixed := func(keys []config.Key) sets.Set[config.Key] {
-		return sets.New(slices.DeleteFunc(slices.Clone(keys), func(key config.Key) bool { return key.Live || key.Value == "" })...)
+func changedKeys(before, after []cloudconfig.Key) []string {
+	mayChange := func(key cloudconfig.Key) bool { return key.Live || key.Value == "" }
+	fixed := func(keys []cloudconfig.Key) sets.Set[cloudconfig.Key] {
+		return sets.New(slices.DeleteFunc(slices.Clone(keys), mayChange)...)
 	}
 	paths := sets.New[string]()
 	for key := range fixed(before).SymmetricDifference(fixed(after)) {
@@ -144,7 +150,8 @@ func rotate(ctx context.Context, backend core.Backend, from core.Driver, scope c
 		return
 	}
 	var failed bool
-	_ = probes.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) { // It fails only once ctx has ended.
+	// Until fails only once ctx has ended.
+	_ = probes.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
 		probeCtx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
 		err := next.Probe(probeCtx, scope)

@@ -23,9 +23,11 @@ import (
 	"k8s.io/controller-manager/pkg/clientbuilder"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+
+	"github.com/hyperccm/hyperccm/core"
 )
 
-// gracePeriod bounds the wait for writes under way, and then for the lease's.
+// gracePeriod bounds the wait for the writes that are under way, and then the calls that give up the lease.
 const gracePeriod = 3 * time.Second
 
 var errLeaseNotHeld = errors.New("this replica cannot show that it still holds the leader lease, so it writes nothing")
@@ -54,7 +56,8 @@ func (f *Fence) Enclose(config *appconfig.CompletedConfig) {
 	f.unfenced, f.election = config.Kubeconfig, config.ComponentConfig.Generic.LeaderElection
 	config.Kubeconfig = f.copyOf(config.Kubeconfig)
 	config.Client = kubernetes.NewForConfigOrDie(config.Kubeconfig)
-	config.VersionedClient = clientbuilder.SimpleControllerClientBuilder{ClientConfig: config.Kubeconfig}.ClientOrDie("shared-informers")
+	root := clientbuilder.SimpleControllerClientBuilder{ClientConfig: config.Kubeconfig}
+	config.VersionedClient = root.ClientOrDie("shared-informers")
 	config.ClientBuilder = builder{ControllerClientBuilder: config.ClientBuilder, fence: f}
 }
 
@@ -113,15 +116,16 @@ func (f *Fence) release() error {
 	return err
 }
 
-// holdsLease goes by the renew deadline, which is shorter than the lease, to leave time for a write to arrive.
-// It asks the wall clock too, because the monotonic clock stands still while a VM is suspended. The lock is held.
+// holdsLease reports whether this replica may write. It goes by the renew deadline, which is shorter than the
+// lease, to leave time for a write to arrive. It asks the wall clock too, because the monotonic clock stands
+// still while a VM is suspended. The caller holds the lock.
 func (f *Fence) holdsLease() bool {
 	age := max(time.Since(f.renewedAt), time.Since(f.renewedAt.Round(0)))
 	return !f.election.LeaderElect || age < f.election.RenewDeadline.Duration
 }
 
 // CheckLease fails for a leader that has long failed to renew its lease, and so should have ended.
-// It is the framework's liveness check, whose own is not reachable from outside.
+// It stands in for the framework's liveness check, which cannot be reached from outside the framework.
 func (f *Fence) CheckLease(*http.Request) error {
 	const tolerance = 20 * time.Second
 	f.mu.Lock()
@@ -141,8 +145,7 @@ func (t fenced) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 func (t fenced) RoundTrip(request *http.Request) (*http.Response, error) {
 	f := t.fence
-	// A form is a login, which changes nothing and may hang with its platform.
-	if request.Method == http.MethodGet || strings.HasPrefix(request.Header.Get("Content-Type"), "application/x-www-form-urlencoded") {
+	if !core.IsWrite(request) {
 		return t.next.RoundTrip(request)
 	}
 	f.mu.Lock()
@@ -162,12 +165,13 @@ func (t fenced) RoundTrip(request *http.Request) (*http.Response, error) {
 	f.mu.Unlock()
 	defer f.underWay.Done()
 
-	if request.GetBody == nil || !strings.HasSuffix(strings.TrimSuffix(request.URL.Path, "/"+f.election.ResourceName), leases) {
+	isOurLease := strings.HasSuffix(strings.TrimSuffix(request.URL.Path, "/"+f.election.ResourceName), leases)
+	if !isOurLease || request.GetBody == nil {
 		return t.next.RoundTrip(request)
 	}
 	var claim []byte
 	if body, err := request.GetBody(); err == nil {
-		claim, _ = io.ReadAll(body) // It is in memory.
+		claim, _ = io.ReadAll(body) // The body is in memory, so reading it cannot fail.
 	}
 	sent := time.Now()
 	response, err := t.next.RoundTrip(request)
