@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -163,14 +162,15 @@ func TestNothingIsWrittenAtRest(t *testing.T) {
 	r.Await("stranger", Problem("VMNotFound"))
 	first.Stop()
 
-	second := r.start("  followMigration: true\n", "--node-status-update-frequency=100ms")
+	second := r.start("  followMigration: true\n", "--node-status-update-frequency=100ms", "--v=2")
 	second.AwaitLog("Read the platform")
 	calls := r.vms.Requests("")
 	r.vms.EditVMI("worker", func(vmi *virtv1.VirtualMachineInstance) { vmi.Labels = map[string]string{"unrelated": "change"} })
-	time.Sleep(settle)
-	assert.Positive(t, second.Metric("rest_client_requests_total", `method="GET"`))
-	assert.Zero(t, second.Metric("rest_client_requests_total", `method="PATCH"`))
-	assert.Zero(t, second.Metric("rest_client_requests_total", `method="PUT"`))
+	// The framework logs each of its passes over the Nodes. Twenty also outlast the delay of a waiting Node's Warning.
+	second.AwaitMoreLog(20, "Update 2 nodes status took")
+	assert.Positive(t, requests(second, "GET"))
+	assert.Zero(t, requests(second, "PATCH"))
+	assert.Zero(t, requests(second, "PUT"))
 	assert.LessOrEqual(t, r.vms.Requests("")-calls, 1, "only the host may still have been read")
 	assert.Len(t, r.Warnings("stranger"), 1)
 }

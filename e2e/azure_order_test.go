@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -158,7 +157,10 @@ func (r *azureServiceRig) live(keys string, seed uint64, order *rand.Rand) (stat
 		i := 0
 		if order != nil {
 			i = order.IntN(len(lives))
-			time.Sleep(time.Duration(order.IntN(4)) * 400 * time.Millisecond)
+			// Some events come just as a round has begun, and the others share the next round with them.
+			if order.IntN(3) == 0 {
+				r.awaitRounds(0)
+			}
 		}
 		lives[i][0]()
 		if lives[i] = lives[i][1:]; len(lives[i]) == 0 {
@@ -168,10 +170,17 @@ func (r *azureServiceRig) live(keys string, seed uint64, order *rand.Rand) (stat
 	if order == nil {
 		r.start(keys, clusterCIDR)
 	}
+	var nodes v1.NodeList
+	require.NoError(t, r.Objects.List(t.Context(), &nodes))
+	for _, node := range nodes.Items {
+		r.Await(node.Name, Initialised, HasIP)
+	}
 	Eventually(t, func() (err error) {
-		writes, looks := len(r.arm.Writes()), r.arm.Requests("GET "+internalLB+"?")
-		time.Sleep(twoRounds)
-		if state, err = r.describe(); len(r.arm.Writes()) > writes || r.arm.Requests("GET "+internalLB+"?") == looks {
+		writes := len(r.arm.Writes())
+		r.awaitRounds(1)
+		r.awaitRoundsOf(routeTable, 1)
+		state, err = r.describe()
+		if len(r.arm.Writes()) > writes {
 			return errors.New("hyperccm is still at work")
 		}
 		return err

@@ -22,8 +22,6 @@ const (
 	beta       = "service.beta.kubernetes.io/"
 	ownerTag   = "hyperccm-cluster-uid-orchard"
 	isInternal = "azure-load-balancer-internal"
-	// twoRounds outlasts two looks at the Services.
-	twoRounds = 4500 * time.Millisecond
 )
 
 type azureServiceRig struct {
@@ -165,12 +163,24 @@ func (r *azureServiceRig) readAll(ids ...string) map[string]armResource {
 	return all
 }
 
-// atRest checks that no further write is made, to Azure or to the Services.
+// awaitRoundsOf waits until so many rounds that begin after now are over. Each round begins with a read of
+// the resource, and rounds do not overlap, so the read of the next one shows that the last has ended.
+func (r *azureServiceRig) awaitRoundsOf(id string, rounds int) {
+	r.t.Helper()
+	AwaitGrowth(r.t, rounds+1, "reads of "+id, func() int { return r.arm.Requests("GET " + id + "?") })
+}
+
+// awaitRounds waits for so many whole rounds over the Services.
+func (r *azureServiceRig) awaitRounds(rounds int) {
+	r.t.Helper()
+	r.awaitRoundsOf(internalLB, rounds)
+}
+
+// atRest checks that two whole rounds write nothing, to Azure or to the Services.
 func (r *azureServiceRig) atRest(ccm *Process) {
 	r.t.Helper()
-	writes, patches, reads := r.arm.Writes(), ccm.Metric("rest_client_requests_total", `method="PATCH"`), r.arm.Requests("loadBalancers/")
-	time.Sleep(twoRounds)
-	assert.Empty(r.t, r.arm.Writes()[len(writes):])
-	assert.Equal(r.t, patches, ccm.Metric("rest_client_requests_total", `method="PATCH"`))
-	assert.Greater(r.t, r.arm.Requests("loadBalancers/"), reads, "it has looked meanwhile")
+	writes, patches := len(r.arm.Writes()), requests(ccm, "PATCH")
+	r.awaitRounds(2)
+	assert.Empty(r.t, r.arm.Writes()[writes:])
+	assert.Equal(r.t, patches, requests(ccm, "PATCH"))
 }

@@ -68,7 +68,7 @@ func TestAzureServesEveryKindOfService(t *testing.T) {
 			r.threeWorkers()
 			ccm := r.start(`"loadBalancerBackendPoolConfigurationType": "` + pools + `",`)
 			r.everyKind(func() {
-				time.Sleep(twoRounds / 2)
+				r.awaitRounds(1)
 				r.atRest(ccm)
 				assert.Equal(t, pools == "nodeIP", r.writesTo("networkInterfaces")+r.writesTo("virtualMachineScaleSets") == 0)
 			})
@@ -92,9 +92,7 @@ func TestAzureConvergesWhenKilledAfterEveryWrite(t *testing.T) {
 			select {
 			case <-done:
 				return
-			case <-time.After(20 * time.Millisecond):
-			}
-			if running.Load().Exited() {
+			case <-running.Load().Done():
 				kills.Add(1)
 				running.Store(r.start(""))
 			}
@@ -242,15 +240,17 @@ func TestAzureServiceThatCannotBeSecuredGetsNoRule(t *testing.T) {
 	r.worker("worker", armsim.Standalone)
 	r.arm.SetRole(slices.DeleteFunc(documentedActions(t), func(action string) bool { return strings.HasSuffix(action, "networkSecurityGroups/write") })...)
 	r.arm.Intercept(func(w http.ResponseWriter, request *http.Request, arm http.Handler) {
-		time.Sleep(100 * time.Millisecond) // Retries must meet a round that is under way.
+		// ARM is slow here, so that the retries of the Service meet a round that is under way.
+		Elapse(request.Context(), 100*time.Millisecond)
 		arm.ServeHTTP(w, request)
 	})
 	r.Start(strings.Replace(r.cloudConfig(""), `"1s"`, `"1m"`, 1), append(quickFlags, "--cluster-name=orchard")...)
 	r.expose("walled", with(from("10.1.0.0/25"), asking(isInternal, "true", "azure-deny-all-except-load-balancer-source-ranges", "true")))
 	assert.Contains(t, r.AwaitWarning("walled", "SyncLoadBalancerFailed"), "permission denied")
 
+	// A back-off is a rate, so the rounds are counted over a period.
 	rounds := r.arm.Requests("GET " + publicLB + "?")
-	time.Sleep(20 * time.Second)
+	Elapse(t.Context(), 20*time.Second)
 	assert.LessOrEqual(t, r.arm.Requests("GET "+publicLB+"?")-rounds, 5, "it backs off")
 	assert.Empty(t, r.read(internalLB).Properties.LoadBalancingRules)
 }

@@ -2,13 +2,13 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"path"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +17,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
@@ -139,7 +140,7 @@ func TestAzureAdoptsWhatTheOldCCMMade(t *testing.T) {
 	assert.Equal(t, theirs, r.serves(byName, stranger, 443, machines...))
 	assert.Equal(t, inside, r.serves(private, neighbour, 80, r.workers...))
 	r.Await("standalone", networkUnavailable(v1.ConditionFalse))
-	time.Sleep(twoRounds)
+	r.awaitRounds(2)
 	r.atRest(ccm)
 	r.assertOnlyMarked(ours)
 
@@ -257,8 +258,13 @@ func TestAKubeletsPodCIDRTakesNoTrafficFromOthers(t *testing.T) {
 	r := newAzureServiceRig(t, armsim.Options{})
 	r.worker("older", armsim.Standalone)
 	r.assign("older", "10.42.1.0/24")
-	// A Node's age is counted in seconds.
-	time.Sleep(time.Until(r.Node("older").CreationTimestamp.Add(time.Second)))
+	// A Node's age is counted in seconds. A dry run shows which second the API server has reached.
+	older := r.Node("older")
+	Until(t, "a new Node would be younger", func() bool {
+		witness := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "witness"}}
+		require.NoError(t, r.Objects.Create(t.Context(), witness, client.DryRunAll))
+		return older.CreationTimestamp.Before(&witness.CreationTimestamp)
+	})
 	const outside, overlap = "is not inside --cluster-cidr", "overlaps 10.42.1.0/24 of the older Node older"
 	claims := []struct{ node, cidr, warning string }{
 		{"a-twin", "10.42.1.0/24", overlap},
@@ -305,13 +311,16 @@ func TestAzureBesideTheOldCCM(t *testing.T) {
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "cloud-controller-manager-services"}}
 	require.NoError(t, r.Objects.Create(t.Context(), lease))
 	r.assign("worker", "10.42.0.0/24")
-	r.start("", clusterCIDR).AwaitLog("Leaving Services to the CCM")
-	Consistently(t, twoRounds, func() error {
-		if r.arm.Requests("loadBalancers")+r.arm.Requests("routeTables") > 0 {
-			return errors.New("hyperccm works on the old CCM's resources")
+	var leaseReads atomic.Int32
+	counted := proxyAPI(t, r.Guest, func(request *http.Request) {
+		if path.Base(request.URL.Path) == lease.Name {
+			leaseReads.Add(1)
 		}
-		return nil
 	})
+	r.start("", clusterCIDR, "--kubeconfig="+counted).AwaitLog("Leaving Services to the CCM")
+	// The controllers of Services and of routes each come back to the Lease, where they might have gone to work.
+	Until(t, "both controllers have read the Lease twice", func() bool { return leaseReads.Load() >= 4 })
+	assert.Zero(t, r.arm.Requests("loadBalancers")+r.arm.Requests("routeTables"), "calls about the old CCM's resources")
 	require.NoError(t, r.Objects.Delete(t.Context(), lease))
 	r.serves(web, stranger, 80, r.workers...)
 	r.awaitRoutes("worker____10420024 10.42.0.0/24 10.1.0.10")

@@ -72,8 +72,6 @@ func azureProviderID(id string) string {
 	return "azure://" + strings.NewReplacer(azureGroup, "orchard-rg", "Other-RG", "other-rg").Replace(id)
 }
 
-func outOfService(want bool) Check { return Taint(v1.TaintNodeOutOfService, want) }
-
 func TestAzureFindsEveryKindOfVM(t *testing.T) {
 	r := newAzureRig(t, armsim.Options{PageSize: 2})
 	want := map[string]string{}
@@ -345,8 +343,8 @@ func TestAzureThousandNodesStayWithinTheQuotas(t *testing.T) {
 		_, vmID := r.seed(armsim.VM{Kind: armsim.Uniform, Set: fmt.Sprint("pool", i%10), Zone: "1"})
 		r.Register(Kubelet{Name: fmt.Sprint("node-", i), UUID: vmID, NotReady: true})
 	}
-	Eventually(t, func() error {
-		time.Sleep(time.Second)
+	// A list of so many Nodes is costly, so it is made only once a second.
+	Poll{Limit: time.Minute, Tick: time.Second}.Eventually(t, func() error {
 		nodes, err := r.Client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 		require.NoError(t, err)
 		require.Len(t, nodes.Items, 1000)

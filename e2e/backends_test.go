@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
@@ -173,7 +172,7 @@ func TestOneDriverTwice(t *testing.T) {
 
 	// A VM that is restored on the other backend keeps its Node.
 	east.Create(kubevirtsim.Machine{Name: "restored", UUID: ids["inherited"], IPs: anIP})
-	time.Sleep(settle)
+	r.join("witness") // Its VM is made in the east too, so hyperccm has now seen the restored one.
 	west.Delete("inherited")
 	r.Await("inherited", Problem("PossibleRestore"), ProblemSays("of backend east"))
 
@@ -267,7 +266,7 @@ func TestAnAnnotationPicksTheBackendOfAService(t *testing.T) {
 
 	edit(t, r.Objects, moving, picks("clod"))
 	assert.Contains(t, r.AwaitWarning("moving", "SyncLoadBalancerFailed"), "lab, cloud")
-	time.Sleep(twoRounds / 2)
+	r.awaitRounds(1)
 	assert.NoError(t, r.reaches(stranger, address, 80, r.workers...))
 
 	edit(t, r.Objects, moving, func(s *v1.Service) { delete(s.Annotations, backendKey) })

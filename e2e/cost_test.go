@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	v1 "k8s.io/api/core/v1"
@@ -13,6 +12,11 @@ import (
 )
 
 // `make bench` measures these cases at full size. Here only calls and writes are counted.
+
+// requests counts the requests of one method that hyperccm has made to API servers.
+func requests(ccm *Process, method string) float64 {
+	return ccm.Metric("rest_client_requests_total", `method="`+method+`"`)
+}
 
 func TestDeadNodesShareLists(t *testing.T) {
 	t.Parallel()
@@ -55,20 +59,18 @@ func TestAStrangersVMSyncsNoServiceAndAnOldInfraClusterCostsNoWrite(t *testing.T
 	r.awaitAddress(web)
 	r.awaitEvent(web, "LoadBalancerWarning", "no traffic arrives")
 	r.Await("witness", Initialised, HasIP)
-	time.Sleep(settle)
+	r.awaitWitness(ccm)
 
-	syncs := func() float64 { return ccm.Metric("workqueue_adds_total", "hyperccm_services") }
-	before := syncs()
+	before := r.successfulSyncs(ccm)
 	r.vms.SetIPs("stranger", "192.0.2.77")
 	r.vms.SetIPs("own", "192.0.2.78")
 	r.Await("witness", InternalIPs("192.0.2.78"))
-	time.Sleep(time.Second)
-	assert.Equal(t, before, syncs())
+	r.awaitWitness(ccm)
+	assert.Equal(t, before, r.successfulSyncs(ccm))
 
-	patches := func() float64 { return ccm.Metric("rest_client_requests_total", `method="PATCH"`) }
-	written := patches()
+	patches := requests(ccm, "PATCH")
 	edit(t, r.infra, r.infraOf(web), func(s *v1.Service) { s.Annotations["infra"] = "own" })
-	Eventually(t, func() error { return ccm.MetricAbove(before, "workqueue_adds_total", "hyperccm_services") })
-	time.Sleep(time.Second)
-	assert.Equal(t, written, patches())
+	Until(t, "the change has synced the Service", func() bool { return r.successfulSyncs(ccm) > before })
+	r.awaitWitness(ccm)
+	assert.Equal(t, patches, requests(ccm, "PATCH"))
 }

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/pem"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -23,6 +22,28 @@ import (
 	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
 )
 
+// proxyAPI starts a proxy for the guest's API server, and returns the path of a kubeconfig that leads through it.
+// Each request is passed on when before has returned.
+func proxyAPI(t *testing.T, guest *Guest, before func(*http.Request)) (kubeconfig string) {
+	target, err := url.Parse(guest.Admin.Host)
+	require.NoError(t, err)
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(guest.Admin))
+	require.NoError(t, err)
+	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) {} // The caller has given up.
+
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		before(r)
+		proxy.ServeHTTP(w, r)
+	}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	token := guest.Token(t, metav1.NamespaceSystem, "hyperccm")
+	return WriteFile(t, "kubeconfig", Kubeconfig(server.URL, authority, token, ""))
+}
+
 // freezer is a proxy for the guest's API server that holds some requests about Nodes until it is thawed.
 type freezer struct {
 	kubeconfig string
@@ -32,29 +53,25 @@ type freezer struct {
 }
 
 func newFreezer(t *testing.T, guest *Guest, methods ...string) *freezer {
-	target, err := url.Parse(guest.Admin.Host)
-	require.NoError(t, err)
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(guest.Admin))
-	require.NoError(t, err)
-	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) {} // The caller has given up.
-
 	thawed := make(chan struct{})
 	f := &freezer{thaw: sync.OnceFunc(func() { close(thawed) })}
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if folder, name := path.Split(r.URL.Path); folder == "/api/v1/nodes/" && slices.Contains(methods, r.Method) {
+	f.kubeconfig = proxyAPI(t, guest, func(r *http.Request) {
+		folder, name := path.Split(r.URL.Path)
+		if folder == "/api/v1/nodes/" && slices.Contains(methods, r.Method) {
 			f.held.Store(name, true)
 			<-thawed
 		}
-		proxy.ServeHTTP(w, r)
-	}))
-	server.EnableHTTP2 = true
-	server.StartTLS()
-	t.Cleanup(server.Close)
+	})
 	t.Cleanup(f.thaw)
-	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	f.kubeconfig = WriteFile(t, "kubeconfig", Kubeconfig(server.URL, authority, guest.Token(t, metav1.NamespaceSystem, "hyperccm"), ""))
 	return f
+}
+
+func (f *freezer) awaitHeld(t *testing.T, node string) {
+	t.Helper()
+	Until(t, "a request about "+node+" is held", func() bool {
+		_, held := f.held.Load(node)
+		return held
+	})
 }
 
 func TestAVMComesBackWhileTheAPIServerIsFrozen(t *testing.T) {
@@ -71,7 +88,7 @@ func TestAVMComesBackWhileTheAPIServerIsFrozen(t *testing.T) {
 				r.pve.SetStatus(vmid, "stopped")
 				r.pve.Delete(vmid + 1)
 			}
-			time.Sleep(time.Second) // The list lags.
+			r.pve.AwaitStatistics() // The first list must show the VMs as they now are.
 			r.WatchNodes(func(_, node *v1.Node) {
 				assert.False(t, node != nil && node.Name == "stopped" && Node{Node: node}.HasTaint(ShutdownTaint), "a running VM's Node was tainted")
 			})
@@ -80,15 +97,13 @@ func TestAVMComesBackWhileTheAPIServerIsFrozen(t *testing.T) {
 			api := newFreezer(t, r.Guest, methods...)
 			cloudConfig := quickNodes + "  pollInterval: 1h\nclusters:\n" + r.pve.entry()
 			r.Start(cloudConfig, append(quickFlags, "--kubeconfig="+api.kubeconfig)...)
-			Eventually(t, func() error {
-				_, stopped := api.held.Load("stopped")
-				_, gone := api.held.Load("gone")
-				return matches("true", fmt.Sprint(stopped && gone))
-			})
+			api.awaitHeld(t, "stopped")
+			api.awaitHeld(t, "gone")
 			r.pve.SetStatus(100, "running")
 			r.pve.Create(pvesim.Guest{VMID: 101, Host: "pve2", SMBIOS: "uuid=" + r.Node("gone").Record().UUID})
-			// Any freeze that outlasts the evidence and the deadline of a write is like one of 30 s.
-			time.Sleep(8 * time.Second)
+			// The length of the freeze is the fault. It outlasts the evidence and the deadline of a write,
+			// so a longer one would change nothing.
+			Elapse(t.Context(), 8*time.Second)
 			api.thaw()
 
 			r.Await("stays-stopped", ShutDown)
@@ -115,7 +130,7 @@ func TestALeaderThatWasFrozenPastItsLeaseWritesNothing(t *testing.T) {
 	version := r.Await("worker", Annotation(owner, "successor")).ResourceVersion
 
 	resume()
-	Eventually(t, func() error { return matches("true", fmt.Sprint(frozen.Exited())) })
+	Until(t, "the frozen leader has ended", frozen.Exited)
 	assert.Equal(t, version, r.Node("worker").ResourceVersion)
 	assert.Contains(t, frozen.Log(), "cannot show that it still holds the leader lease", "it did try")
 }

@@ -44,7 +44,7 @@ func newHarvesterServiceRig(t *testing.T) harvesterServiceRig {
 		harvester:  harvestersim.New(t, cluster, base.vms.Name), kubeVIP: harvestersim.StartKubeVIP(t, base.Cluster, ourClass),
 	}
 	r.cloudConfig = r.vms.Kubeconfig()
-	r.start = func() *Process { return base.start("--cluster-name=demo") }
+	r.start = func() *Process { return base.start(serviceFlags...) }
 	r.objects = func() (objects []client.Object) {
 		for _, object := range r.harvester.List(t.Context()) {
 			objects = append(objects, &object)

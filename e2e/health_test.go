@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"regexp"
@@ -88,7 +89,12 @@ func TestANodeWithNoIPIsAStandingProblem(t *testing.T) {
 
 func awaitGauge(t *testing.T, ccm *Process, want float64, name string, labels ...string) {
 	t.Helper()
-	require.EventuallyWithT(t, func(t *assert.CollectT) { assert.InDelta(t, want, ccm.Metric(name, labels...), 0) }, 30*settle, settle/20, name)
+	Eventually(t, func() error {
+		if got := ccm.Metric(name, labels...); got != want {
+			return fmt.Errorf("%s%v is %v, want %v", name, labels, got, want)
+		}
+		return nil
+	})
 }
 
 func TestGaugesCountProblemsWhileTheyLast(t *testing.T) {

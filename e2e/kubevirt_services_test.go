@@ -33,7 +33,7 @@ func newKubeVirtServiceRig(t *testing.T) serviceRig {
 		assert.NoError(t, r.infra.DeleteAllOf(context.WithoutCancel(t.Context()), &v1.Service{}, client.InNamespace(r.vms.Name)))
 	})
 	r.cloudConfig = r.vms.CloudConfig()
-	r.start = func() *Process { return base.start("", "--cluster-name=demo") }
+	r.start = func() *Process { return base.start("", serviceFlags...) }
 	r.objects = func() (objects []client.Object) {
 		for _, service := range list(t.Context()) {
 			objects = append(objects, &service)

@@ -79,8 +79,6 @@ func TestOnlyAStoppedVMIsShutDown(t *testing.T) {
 
 const takeOutOfService = "  outOfService: true\n"
 
-func hasNeitherTaint(n Node) string { return NotShutDown(n) + outOfService(false)(n) }
-
 // joinOn gives a running VM on a host a Ready Node, and waits until they are bound.
 func (r kubevirtRig) joinOn(host, name string, strategy virtv1.VirtualMachineRunStrategy, labels map[string]string) {
 	machine := r.vms.Create(kubevirtsim.Machine{Name: name, Strategy: strategy, IPs: anIP, Host: host})
@@ -102,7 +100,7 @@ func TestAPausedVMIsSuspended(t *testing.T) {
 	r.vms.Pause("paused")
 	r.SetReady(false, "paused")
 	r.stopWitness("witness")
-	r.Await("paused", Problem("VMSuspended"), hasNeitherTaint, InternalIPs("192.0.2.10"))
+	r.Await("paused", Problem("VMSuspended"), untainted, InternalIPs("192.0.2.10"))
 	r.AwaitWarning("paused", "VMSuspended")
 
 	r.vms.Stop("paused")
@@ -139,7 +137,7 @@ func TestMachineControllerIsHandedOnlyAFailedVM(t *testing.T) {
 			r.Hold(settle, NotShutDown, kept...)
 
 			r.vms.Start("stopped")
-			r.Await("stopped", hasNeitherTaint)
+			r.Await("stopped", untainted)
 		})
 	}
 }
@@ -177,7 +175,7 @@ func TestWhatKubeVirtWritesOfALostHostIsNoProof(t *testing.T) {
 			}
 			inDoubt := func(witness string) {
 				r.stopWitness(witness)
-				r.Hold(settle, hasNeitherTaint, names...)
+				r.Hold(settle, untainted, names...)
 				for _, name := range names {
 					r.Await(name, doubt)
 				}
@@ -201,7 +199,7 @@ func TestWhatKubeVirtWritesOfALostHostIsNoProof(t *testing.T) {
 				endCutOff()
 				r.Await("pod-deleted", ShutDown, outOfService(true))
 				r.Await("halted", ShutDown, outOfService(true))
-				r.Await("unresponsive", Problem("VMStateUnknown"), hasNeitherTaint)
+				r.Await("unresponsive", Problem("VMStateUnknown"), untainted)
 			}
 		})
 	}

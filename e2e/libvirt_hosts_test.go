@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -25,7 +24,7 @@ func (r libvirtRig) startWithFile(t *testing.T, cloudConfig string) (ccm *Proces
 		reloads := func() int { return strings.Count(ccm.Log(), "Reloaded the hosts") }
 		before := reloads()
 		write(text)
-		Eventually(t, func() error { return matches("true", fmt.Sprint(reloads() > before)) })
+		Until(t, "the hosts have been reloaded", func() bool { return reloads() > before })
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	golibvirt "github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
@@ -67,9 +66,6 @@ func (r qemuRig) awaitMove(name string) {
 	})
 }
 
-// untainted has neither of the taints for a VM that is off.
-func untainted(n Node) string { return NotShutDown(n) + Taint(v1.TaintNodeOutOfService, false)(n) }
-
 func TestLibvirtOldDefinitionProvesNothingOfAHostThatIsCutOff(t *testing.T) {
 	r := newQEMURig(t)
 	first := r.start()
@@ -90,7 +86,7 @@ func TestLibvirtOldDefinitionProvesNothingOfAHostThatIsCutOff(t *testing.T) {
 	r.SetReady(false, "migrated", "restarted", "unseen", "witness")
 	r.start()
 	require.NoError(t, r.kvm1.API.DomainDestroy(r.domains["witness"]))
-	r.Await("witness", ShutDown, Taint(v1.TaintNodeOutOfService, true))
+	r.Await("witness", ShutDown, outOfService(true))
 	r.Hold(settle, untainted, "migrated", "restarted", "unseen")
 	for _, name := range []string{"migrated", "restarted"} {
 		r.Await(name, Problem("PlatformUnreadable"), ProblemSays(`"kvm2"`), Label(hostLabel, "kvm2"), untainted)
@@ -109,7 +105,7 @@ func TestLibvirtDomainWhoseQEMUIsKilledIsTainted(t *testing.T) {
 	r.add("killed", "<on_crash>restart</on_crash>")
 	require.NoError(t, r.kvm1.KillQEMU("killed"))
 	r.SetReady(false, "killed")
-	r.Await("killed", ShutDown, Taint(v1.TaintNodeOutOfService, true))
+	r.Await("killed", ShutDown, outOfService(true))
 }
 
 func TestLibvirtAutostartDomainIsTaintedAfterTheDaemonAloneRestarted(t *testing.T) {

@@ -2,13 +2,11 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	v1 "k8s.io/api/core/v1"
 
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/internal/simulators/pvesim"
@@ -26,24 +24,6 @@ func (r proxmoxRig) startWithOutOfService() {
 }
 
 func (p pve) fallback(host string) string { return fmt.Sprintf("  fallback_urls: [%s]\n", p.URL(host)) }
-
-// spare fails the test if one of the Nodes is tainted or deleted before the returned function is called.
-func (r proxmoxRig) spare(t *testing.T, names ...string) (end func()) {
-	ended := make(chan struct{})
-	r.WatchNodes(func(before, after *v1.Node) {
-		select {
-		case <-ended:
-			return
-		default:
-		}
-		if after == nil {
-			assert.NotContains(t, names, before.Name, "a Node was deleted")
-		} else if slices.Contains(names, after.Name) {
-			assert.NoError(t, Node{Node: after}.Check(NotShutDown, Taint(v1.TaintNodeOutOfService, false)))
-		}
-	})
-	return func() { close(ended) }
-}
 
 // witnessATaint shows that the Nodes which fell silent before have had their turn.
 func (r proxmoxRig) witnessATaint() {
@@ -65,7 +45,7 @@ func TestProxmoxOnbootVMWaitsForItsHost(t *testing.T) {
 			longUp := r.joinAs("long-up", pvesim.Guest{Host: "pve2", OnBoot: true})
 			first.Stop()
 
-			r.spare(t, "onboot")
+			spare(t, r.Guest, "onboot")
 			r.pve.Reboot("pve3", 40*time.Second)
 			r.pve.SetStatus(longUp, "stopped")
 			r.SetReady(false, "onboot", "by-hand", "long-up")
@@ -87,7 +67,7 @@ func TestProxmoxHostRebootsWhileItIsWatched(t *testing.T) {
 	r.start("")
 	onboot := r.joinAs("onboot", pvesim.Guest{Host: "pve3", OnBoot: true})
 	r.joinAs("by-hand", pvesim.Guest{Host: "pve3"})
-	end := r.spare(t, "onboot")
+	end := spare(t, r.Guest, "onboot")
 	r.pve.SetHostDown("pve3", time.Second)
 	r.SetReady(false, "onboot", "by-hand")
 	r.Await("onboot", Problem("PlatformUnreadable"), ProblemSays("is offline"))
@@ -110,7 +90,7 @@ func TestProxmoxStoppedVMInTheHAStateError(t *testing.T) {
 	startFailed := r.joinAs("start-failed", pvesim.Guest{HAState: "started"})
 	restarting := r.joinAs("restarting", pvesim.Guest{HAState: "started"})
 	r.joinAs("stop-failed", pvesim.Guest{HAState: "error"})
-	r.spare(t, "restarting", "stop-failed")
+	spare(t, r.Guest, "restarting", "stop-failed")
 	r.pve.SetStatus(restarting, "stopped")
 	r.pve.Edit(startFailed, func(g *pvesim.Guest) { g.Status, g.HAState = "stopped", "error" })
 	r.SetReady(false, "restarting", "stop-failed", "start-failed")
@@ -146,7 +126,7 @@ func TestProxmoxHostThatIsCutOffProvesNothing(t *testing.T) {
 			r.Await("recovered", Label(pveZone, "pve2"))
 			first.Stop()
 
-			r.spare(t, "recovered", "newer")
+			spare(t, r.Guest, "recovered", "newer")
 			r.SetReady(false, "recovered", "newer")
 			second := r.start("")
 			for _, name := range []string{"recovered", "newer"} {
@@ -176,7 +156,7 @@ func TestProxmoxNewNodeJoinsHalfACluster(t *testing.T) {
 	r.start("")
 	vmid := r.joinAs("worker", pvesim.Guest{})
 
-	end := r.spare(t, "worker")
+	end := spare(t, r.Guest, "worker")
 	p.SetStatus(vmid, "stopped")
 	r.SetReady(false, "worker")
 	r.Await("worker", Problem("PlatformUnreadable"), ProblemSays("grant Sys.Audit"))
@@ -193,7 +173,7 @@ func TestProxmoxVMLeftOfARemovedHostHoldsUpNoDeletion(t *testing.T) {
 	r.joinAs("ready", pvesim.Guest{Host: "pve2"})
 	first.Stop()
 
-	r.spare(t, "left")
+	spare(t, r.Guest, "left")
 	r.pve.Seed(pvesim.Guest{Host: "pve3", SMBIOS: "uuid=" + otherUUID})
 	r.pve.RemoveHost("pve3", time.Hour)
 	r.pve.Delete(gone)
@@ -235,7 +215,7 @@ func TestProxmoxHibernatedVMIsSuspended(t *testing.T) {
 	r.startWithOutOfService()
 	all := []string{"hibernated", "unlocked", "paused"}
 	r.join(all...)
-	end := r.spare(t, all...)
+	end := spare(t, r.Guest, all...)
 	r.pve.Hibernate(100)
 	r.pve.Edit(101, func(g *pvesim.Guest) { g.Status, g.VMState = "stopped", true })
 	r.pve.SetStatus(102, "paused")
@@ -249,7 +229,7 @@ func TestProxmoxHibernatedVMIsSuspended(t *testing.T) {
 	// With its saved memory discarded, the VM is plainly off.
 	end()
 	r.pve.Edit(100, func(g *pvesim.Guest) { g.Lock, g.VMState = "", false })
-	r.Await("hibernated", ShutDown, Taint(v1.TaintNodeOutOfService, true))
+	r.Await("hibernated", ShutDown, outOfService(true))
 }
 
 func TestProxmoxFencedHostIsProof(t *testing.T) {
@@ -259,7 +239,7 @@ func TestProxmoxFencedHostIsProof(t *testing.T) {
 	r.joinAs("neighbour", pvesim.Guest{Host: "pve3"})
 	both := []string{"managed", "neighbour"}
 
-	end := r.spare(t, both...)
+	end := spare(t, r.Guest, both...)
 	r.pve.SetHostDown("pve3", time.Minute)
 	r.pve.SetHostHAState("pve3", "fence")
 	r.pve.Edit(managed, func(g *pvesim.Guest) { g.HAState = "fence" })
@@ -273,10 +253,10 @@ func TestProxmoxFencedHostIsProof(t *testing.T) {
 	r.pve.SetHostHAState("pve3", "unknown")
 	r.pve.Edit(managed, func(g *pvesim.Guest) { g.HAState = "recovery" })
 	for _, name := range both {
-		r.Await(name, ShutDown, Taint(v1.TaintNodeOutOfService, true))
+		r.Await(name, ShutDown, outOfService(true))
 	}
 
 	r.pve.Edit(managed, func(g *pvesim.Guest) { g.Host, g.HAState = "pve2", "started" })
 	r.SetReady(true, "managed")
-	r.Await("managed", NotShutDown, Taint(v1.TaintNodeOutOfService, false), Label(pveZone, "pve2"))
+	r.Await("managed", NotShutDown, outOfService(false), Label(pveZone, "pve2"))
 }

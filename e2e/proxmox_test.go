@@ -350,12 +350,7 @@ func TestProxmoxGuestAddressMode(t *testing.T) {
 	r.pve.Edit(100, func(g *pvesim.Guest) { g.Agent = pvesim.AgentSilent })
 	r.pve.Edit(101, func(g *pvesim.Guest) { g.Agent = pvesim.AgentRefusing })
 	second := r.start(features)
-	Eventually(t, func() error {
-		if r.pve.Requests("/100/agent/") < 3 {
-			return fmt.Errorf("the silent guest was not asked twice")
-		}
-		return nil
-	})
+	Until(t, "the silent guest has been asked twice", func() bool { return r.pve.Requests("/100/agent/") >= 3 })
 	r.Hold(time.Second, ExternalIPs("203.0.113.5"), "sorted", "provided")
 	r.Await("sorted", sorted)
 	assert.Equal(t, 1, strings.Count(second.Log(), "the guest agent did not answer"))
@@ -383,13 +378,8 @@ func TestProxmoxCallBudget(t *testing.T) {
 	assert.LessOrEqual(t, r.pve.Requests(""), 1000)
 	assert.LessOrEqual(t, r.pve.PeakCalls(), 2)
 
-	perVM, lists := r.pve.Requests("/qemu/"), r.pve.Requests("/resources")
-	Eventually(t, func() error {
-		if r.pve.Requests("/resources") < lists+3 {
-			return fmt.Errorf("three more polls are not over")
-		}
-		return nil
-	})
+	perVM := r.pve.Requests("/qemu/")
+	AwaitGrowth(t, 3, "polls", func() int { return r.pve.Requests("/resources") })
 	assert.Equal(t, perVM, r.pve.Requests("/qemu/"))
 }
 

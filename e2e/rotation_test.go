@@ -153,7 +153,8 @@ func TestOnSIGTERMTheLeaderStopsWritingAndGivesUpItsLease(t *testing.T) {
 		if request.Method == http.MethodPost {
 			select {
 			case writing <- struct{}{}:
-				time.Sleep(time.Second)
+				// The platform is slow over this write, which leaves the leader the time to give up its lease too soon.
+				Elapse(t.Context(), time.Second)
 				finished <- holder()
 			default:
 			}

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/util/retry"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,6 +20,9 @@ import (
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 )
+
+// serviceFlags name the cluster, and have each retry of a Service logged, which awaitWitness needs.
+var serviceFlags = []string{"--cluster-name=demo", "--v=2"}
 
 // serviceRig is what the tests of both platforms' load balancers share.
 type serviceRig struct {
@@ -62,7 +65,7 @@ func (r serviceRig) expose(name string, change func(*v1.Service)) *v1.Service {
 
 // startWith adds lines to the cloud-config. The flags come last, so they can override.
 func (r serviceRig) startWith(lines string, flags ...string) *Process {
-	return r.Start(r.cloudConfig+lines, append([]string{"--leader-elect=false", "--cluster-name=demo"}, flags...)...)
+	return r.Start(r.cloudConfig+lines, slices.Concat(quickFlags, serviceFlags, flags)...)
 }
 
 // remove deletes a Service past its finalizer, as people do while no CCM runs.
@@ -165,8 +168,34 @@ func (r serviceRig) awaitEvent(service *v1.Service, reason, text string) (kind s
 	return kind
 }
 
+// awaitWitness makes a Service that names no known backend, and so fails without a write to the platform.
+// It returns that Service once it has been tried again, and the queue is empty. The first retry takes longer
+// than any other pause of the controller, so every change and first retry that was due before has been served.
+func (r serviceRig) awaitWitness(ccm *Process) *v1.Service {
+	r.t.Helper()
+	witness := r.expose("witness-"+rand.String(5), func(s *v1.Service) { s.Annotations[backendKey] = "none" })
+	failure := fmt.Sprintf(`"Will try the Service again" service="%s"`, client.ObjectKeyFromObject(witness))
+	Until(r.t, "the witness has failed twice", func() bool { return strings.Count(ccm.Log(), failure) >= 2 })
+	r.successfulSyncs(ccm)
+	return witness
+}
+
+// successfulSyncs waits until the queue of Services is empty, and counts the syncs that needed no retry.
+func (r serviceRig) successfulSyncs(ccm *Process) (count float64) {
+	r.t.Helper()
+	const queue = `name="hyperccm_services"`
+	Until(r.t, "every queued Service has been synced", func() bool {
+		done := ccm.Metric("workqueue_work_duration_seconds_count", queue)
+		count = done - ccm.Metric("workqueue_retries_total", queue)
+		return done == ccm.Metric("workqueue_adds_total", queue)
+	})
+	return count
+}
+
 // assertQuietRestart fails if a new process writes to the platform or to a Service. It returns that process.
 func (r serviceRig) assertQuietRestart(running *Process) (next *Process) {
+	r.t.Helper()
+	awaitRest := func(ccm *Process) { require.NoError(r.t, r.Objects.Delete(r.t.Context(), r.awaitWitness(ccm))) }
 	versions := func() (found []string) {
 		var services v1.ServiceList
 		require.NoError(r.t, r.Objects.List(r.t.Context(), &services, client.InNamespace(metav1.NamespacePublic)))
@@ -175,12 +204,15 @@ func (r serviceRig) assertQuietRestart(running *Process) (next *Process) {
 		}
 		return found
 	}
-	time.Sleep(settle)
+	awaitRest(running)
 	running.Stop()
 	writesBefore, versionsBefore := r.platformWrites(), versions()
 	next = r.start()
-	Eventually(r.t, func() error { return next.MetricAbove(0, "workqueue_work_duration_seconds_count", "hyperccm_services") })
-	time.Sleep(settle)
+	next.AwaitLog("Read the platform")
+	Until(r.t, "a Service has been synced", func() bool {
+		return next.Metric("workqueue_work_duration_seconds_count", "hyperccm_services") > 0
+	})
+	awaitRest(next)
 	assert.Equal(r.t, writesBefore, r.platformWrites())
 	assert.Equal(r.t, versionsBefore, versions())
 	return next

@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
 
@@ -79,16 +81,23 @@ func (s site) anotherAddress() string {
 	return s.vms.(*estate.KubeVirt).Elsewhere().CloudConfig()
 }
 
+// outOfService wants the out-of-service taint to be there, or not.
+func outOfService(want bool) Check { return Taint(v1.TaintNodeOutOfService, want) }
+
+// untainted wants neither of the taints for a VM that is off.
+func untainted(n Node) string { return NotShutDown(n) + outOfService(false)(n) }
+
 // spare fails the test if one of the Nodes is deleted or called shut down, however briefly, before end is called.
 func spare(t *testing.T, guest *Guest, names ...string) (end func()) {
 	var ended atomic.Bool
 	guest.WatchNodes(func(before, after *v1.Node) {
+		name := cmp.Or(after, before).Name
 		switch {
-		case ended.Load() || before == nil || !slices.Contains(names, before.Name):
+		case ended.Load() || !slices.Contains(names, name):
 		case after == nil:
-			t.Errorf("the Node %s was deleted", before.Name)
-		case Node{Node: after}.HasTaint(ShutdownTaint), Node{Node: after}.HasTaint(v1.TaintNodeOutOfService):
-			t.Errorf("the Node %s was tainted: %v", before.Name, after.Spec.Taints)
+			t.Errorf("the Node %s was deleted", name)
+		default:
+			assert.NoError(t, Node{Node: after}.Check(untainted))
 		}
 	})
 	return func() { ended.Store(true) }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
+	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
@@ -29,12 +30,6 @@ var everyFault = []string{"401", "403", "429", "500", "503", "hang", "cut", "sta
 // breakInTurn gives a platform the faults, in shuffled rounds, until ctx ends.
 func breakInTurn(ctx context.Context, random *rand.Rand, driver string, platform estate.Platform, faults []string, tally *tally) {
 	defer platform.Break(nil)
-	pause := func(length time.Duration) {
-		select {
-		case <-ctx.Done():
-		case <-time.After(length):
-		}
-	}
 	var denied sync.Map
 	for ctx.Err() == nil && len(faults) > 0 {
 		deck := slices.Clone(faults)
@@ -53,10 +48,10 @@ func breakInTurn(ctx context.Context, random *rand.Rand, driver string, platform
 				tally.add("call under " + name)
 				fault(w, r, next)
 			})
-			pause(length)
+			Elapse(ctx, length) // The fault lasts this long, whatever hyperccm makes of it.
 			end()
 			platform.Break(nil)
-			pause(time.Duration(random.IntN(4)) * time.Second)
+			Elapse(ctx, time.Duration(random.IntN(4))*time.Second) // The platform is healthy for a while.
 		}
 	}
 }

@@ -29,6 +29,8 @@ const (
 	soakNodes = "nodes:\n  confirmAfter: 2s\n  deletionGrace: 5s\n  pollInterval: 2s\n  addresses: {wait: 2s}\n"
 	// leaderLife lets a leader see a deletion through, and the shortest run end a leader both ways.
 	leaderLife = 17 * time.Second
+	// changePause sets the rate at which the simulated cluster changes.
+	changePause = 250 * time.Millisecond
 )
 
 // soak is one run. The seed fixes what is done to each part; how those interleave is up to the clock.
@@ -107,7 +109,7 @@ func (s *soak) run(length time.Duration, change func(*rand.Rand), faultsOf func(
 			kill, since = !kill, time.Now()
 		}
 		s.keepReplicasRunning()
-		time.Sleep(250 * time.Millisecond)
+		Elapse(ctx, changePause)
 	}
 }
 
@@ -145,8 +147,7 @@ func (s *soak) endLeader(kill bool) bool {
 }
 
 func (s *soak) awaitConvergence() {
-	EventuallyWithin(s.t, 3*time.Minute, func() error {
-		time.Sleep(200 * time.Millisecond)
+	Poll{Limit: 3 * time.Minute, Tick: 200 * time.Millisecond}.Eventually(s.t, func() error {
 		s.keepReplicasRunning()
 		require.NoError(s.t, s.truth.wrongDecisions())
 		return s.truth.differences(s.Estate)

@@ -107,10 +107,7 @@ func TestADeletionThatIsRefusedAtTheLastLookLeavesNoTrace(t *testing.T) {
 	spare(t, s.Guest, "heard-again")
 
 	s.destroy("heard-again")
-	Eventually(t, func() error {
-		_, held := api.held.Load("heard-again")
-		return matches("true", fmt.Sprint(held))
-	})
+	api.awaitHeld(t, "heard-again")
 	s.SetReady(true, "heard-again")
 	api.thaw()
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -119,12 +120,11 @@ func (l *lab) measureGrowth(g growth, size int) (c cost) {
 	l.nodes.awaitInitialised(l.Stage, size, l.most)
 	c.start = l.cpuOnceQuiet(ccm)
 
-	over := make(chan struct{})
-	end := sync.OnceFunc(func() { close(over) })
+	incident, end := context.WithCancel(l.Context())
 	var newcomers sync.WaitGroup
 	defer newcomers.Wait()
 	defer end()
-	newcomers.Go(func() { c.longestWait = l.addNodesUntil(over, g.machine) })
+	newcomers.Go(func() { c.longestWait = l.addNodesDuring(incident, g.machine) })
 	g.incident(l, size)
 	end()
 	newcomers.Wait()
@@ -138,16 +138,15 @@ func (l *lab) create(m estate.Machine) {
 	l.guest.Register(harness.Kubelet{Name: m.Name, UUID: m.UUID, NodeIP: m.IPs[0], Bulky: true})
 }
 
-// addNodesUntil registers one Node after another, a second apart, and returns the seconds that the slowest waited.
-func (l *lab) addNodesUntil(over <-chan struct{}, machine func(i int) estate.Machine) (longest float64) {
+// addNodesDuring registers one Node after another, a second apart, and returns the seconds that the slowest waited.
+func (l *lab) addNodesDuring(incident context.Context, machine func(i int) estate.Machine) (longest float64) {
 	for i := strangers; ; i++ {
 		m := machine(i)
 		l.create(m)
 		longest = max(longest, l.secondsUntil(harness.Initialised, m.Name))
-		select {
-		case <-over:
+		harness.Elapse(incident, time.Second)
+		if incident.Err() != nil {
 			return longest
-		case <-time.After(time.Second):
 		}
 	}
 }
@@ -158,7 +157,7 @@ func (l *lab) cpuOnceQuiet(ccm *harness.Process) time.Duration {
 	used := cpuTime(l.Stage, ccm.PID())
 	for range 60 {
 		before := used
-		l.Sleep(time.Second)
+		l.Elapse(time.Second)
 		used = cpuTime(l.Stage, ccm.PID())
 		if used-before < 50*time.Millisecond {
 			break

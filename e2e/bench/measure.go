@@ -99,12 +99,9 @@ func (s settings) runCCM(stage *harness.Stage, guest *harness.Guest, platform es
 }
 
 func (s settings) observeRest(stage *harness.Stage, guest *harness.Guest, platform estate.VMs, ccm *harness.Process, r *result, writes int) {
-	// Events trail behind.
-	for before, deadline := -1, time.Now().Add(time.Minute); before != r.writes && time.Now().Before(deadline); time.Sleep(time.Second) {
-		before, r.writes = r.writes, countWrites(stage, guest)-writes
-	}
+	r.writes = writesOnceQuiet(stage, guest) - writes
 	calls, cpu := platform.Calls(), cpuTime(stage, ccm.PID())
-	stage.Sleep(s.idle)
+	stage.Elapse(s.idle) // This is the period over which the cost at rest is measured.
 	r.idleCPU = 100 * (cpuTime(stage, ccm.PID()) - cpu).Seconds() / s.idle.Seconds()
 	r.idleCalls = float64(platform.Calls()-calls) / s.idle.Minutes()
 	r.idleWrites = countWrites(stage, guest) - writes - r.writes
@@ -165,7 +162,7 @@ func watchedDelays(nodes *nodeWatch, platform estate.VMs, r *result) (delays []t
 func polledDelays(stage *harness.Stage, nodes *nodeWatch, platform estate.VMs, r *result) []time.Duration {
 	delays := make([]time.Duration, min(60, r.nodes))
 	workqueue.ParallelizeUntil(stage.Context(), len(delays), len(delays), func(i int) {
-		stage.Sleep(time.Duration(i) * time.Second)
+		stage.Elapse(time.Duration(i) * time.Second)
 		delays[i] = changeDelay(nodes, platform, r, i)
 	})
 	return delays

@@ -12,6 +12,8 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
+// The periods that elapse in these scenarios are those over which a rate or a cost is measured.
+
 const (
 	slowCall     = 200 * time.Millisecond
 	confirmAfter = 10
@@ -30,7 +32,7 @@ func notReady(t trial) {
 			for i := range names {
 				l.join(machineOf(i), true)
 			}
-			l.Sleep(c.lag)
+			l.Elapse(c.lag) // The stand-in's lists show the new VMs only after their lag.
 			l.start("")
 			l.secondsUntil(harness.HasIP, names...)
 			l.platform.Stop(names[0])
@@ -87,7 +89,7 @@ func deadHost(t trial) {
 			l.join(m, true)
 		}
 		l.join(dead, true)
-		l.Sleep(listLag)
+		l.Elapse(listLag) // The stand-in's lists show the new VMs only after their lag.
 		l.start("")
 		l.secondsUntil(harness.HasIP, namesOf(0, 101)...)
 
@@ -97,7 +99,7 @@ func deadHost(t trial) {
 		lists, start := pve.Lists(), time.Now()
 		l.guest.SetReady(false, namesOf(0, 101)...)
 		l.report("seconds until the dead Node on another host is deleted", 40, time.Since(start).Seconds()+l.secondsUntil(nil, dead.Name))
-		l.Sleep(time.Until(start.Add(time.Minute)))
+		l.Elapse(time.Until(start.Add(time.Minute)))
 		l.report("lists in the first minute", 10, float64(pve.Lists()-lists))
 		silent := slices.DeleteFunc(namesOf(0, 100), func(name string) bool { return strings.Contains(l.guest.Node(name).Problem().Message, host) })
 		l.report("Nodes that do not name their host", 0, float64(len(silent)))
@@ -138,11 +140,11 @@ func unmatched(t trial) {
 			l.platform.Create(good)
 			l.guest.Register(harness.Kubelet{Name: good.Name, UUID: good.UUID, NodeIP: good.IPs[0]})
 			waited := l.secondsUntil(harness.Initialised, good.Name)
-			l.Sleep(time.Until(start.Add(30 * time.Second)))
+			l.Elapse(time.Until(start.Add(30 * time.Second)))
 			cpu = append(cpu, cpuTime(l.Stage, ccm.PID()))
 			if size == 1000 {
 				l.report("seconds for a good Node that registers among them", 3, waited)
-				l.Sleep(30 * time.Second)
+				l.Elapse(30 * time.Second)
 				l.report("percent of a core in the second half minute", 5, (cpuTime(l.Stage, ccm.PID())-cpu[1]).Seconds()/30*100)
 			}
 		})
@@ -156,7 +158,7 @@ func foreignGuests(t trial) {
 		l.addStrangers(guests)
 		l.guest.Register(harness.Kubelet{Name: "lost", UUID: machineID})
 		l.start("")
-		l.Sleep(time.Minute)
+		l.Elapse(time.Minute)
 		asked := l.platform.(*estate.Proxmox).Requests("/agent/")
 		require.GreaterOrEqual(l, asked, guests, "not every guest was asked")
 		l.report("questions to each guest in a minute", 3, float64(asked)/guests)
@@ -175,9 +177,9 @@ func azureNotReady(t trial) {
 		l.start("")
 		l.secondsUntil(harness.Recorded, names...)
 		l.guest.SetReady(false, names...)
-		l.Sleep(100 * time.Second)
+		l.Elapse(100 * time.Second)
 		calls := l.platform.Calls()
-		l.Sleep(time.Minute)
+		l.Elapse(time.Minute)
 		l.report("reads a second, from 100 s on", 6, float64(l.platform.Calls()-calls)/60)
 	})
 }

@@ -82,6 +82,21 @@ func countWrites(stage *harness.Stage, guest *harness.Guest) (count int) {
 	return count
 }
 
+// writesOnceQuiet returns the count of writes once a second has added none, as Events trail behind their causes.
+// A CCM that keeps writing is waited for for a minute.
+func writesOnceQuiet(stage *harness.Stage, guest *harness.Guest) int {
+	count := countWrites(stage, guest)
+	for range 60 {
+		before := count
+		stage.Elapse(time.Second)
+		count = countWrites(stage, guest)
+		if count == before {
+			break
+		}
+	}
+	return count
+}
+
 func procFile(stage *harness.Stage, pid int, name string) string {
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
 	require.NoError(stage, err, "the benchmark needs Linux, and a CCM that is still running")

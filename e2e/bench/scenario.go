@@ -154,7 +154,7 @@ func (l *lab) start(more string) *harness.Process {
 func (l *lab) slowDown(path string, delay time.Duration) {
 	l.platform.Break(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if strings.Contains(r.URL.Path, path) {
-			time.Sleep(delay)
+			l.Elapse(delay)
 		}
 		next.ServeHTTP(w, r)
 	})

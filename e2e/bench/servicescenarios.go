@@ -45,18 +45,34 @@ func (t trial) onKubeVirt(run func(*lab, *estate.KubeVirt)) {
 	})
 }
 
+// churn gives a stranger's VM a new address five times a second, for churnTime.
 func (l *lab) churn() {
 	for i, end := 0, time.Now().Add(churnTime); time.Now().Before(end); i++ {
 		l.platform.(estate.Platform).SetIPs(machineOf(strangers).Name, fmt.Sprint("10.2.0.", i%250+1))
-		l.Sleep(200 * time.Millisecond)
+		l.Elapse(200 * time.Millisecond)
 	}
 }
 
 // awaitQuiet returns once the CCM has made at least that many calls, and then none for two seconds.
 func (l *lab) awaitQuiet(least int) {
-	for calls := -1; (calls != l.platform.Calls() || calls < least) && l.Context().Err() == nil; l.Sleep(2 * time.Second) {
-		calls = l.platform.Calls()
+	for l.Context().Err() == nil {
+		calls := l.platform.Calls()
+		l.Elapse(2 * time.Second)
+		if calls >= least && calls == l.platform.Calls() {
+			return
+		}
 	}
+}
+
+// awaitAddresses returns once each Service that expose has made shows an address.
+func (l *lab) awaitAddresses() {
+	harness.Until(l, "every Service has an address", func() bool {
+		var services v1.ServiceList
+		require.NoError(l, l.guest.Objects.List(l.Context(), &services, client.InNamespace(metav1.NamespacePublic)))
+		return !slices.ContainsFunc(services.Items, func(s v1.Service) bool {
+			return len(s.Status.LoadBalancer.Ingress) == 0
+		})
+	})
 }
 
 func manyServices(t trial) {
@@ -110,8 +126,8 @@ func noIPMode(t trial) {
 			service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: fmt.Sprint("203.0.113.", i+1)}}
 			require.NoError(l, l.infra.Objects.Status().Update(l.Context(), &service))
 		}
-		l.Sleep(5 * time.Second)
-		writes := countWrites(l.Stage, l.guest)
+		l.awaitAddresses()
+		writes := writesOnceQuiet(l.Stage, l.guest)
 		l.churn()
 		l.report("writes in 15 s", 0, float64(countWrites(l.Stage, l.guest)-writes))
 	})
@@ -130,9 +146,12 @@ func azureJoin(t trial) {
 			m, start := machineOf(i), time.Now()
 			m.InSet = false
 			l.join(m, true)
-			for !slices.Contains(arm.Members(pool), m.IPs[0]) && time.Since(start) < neverFollowed {
-				l.Sleep(50 * time.Millisecond)
-			}
+			harness.Poll{Limit: 2 * neverFollowed, Tick: 50 * time.Millisecond}.Eventually(l, func() error {
+				if !slices.Contains(arm.Members(pool), m.IPs[0]) && time.Since(start) < neverFollowed {
+					return errors.New("the Node is not in the pool")
+				}
+				return nil // A Node that never joins is reported as having taken neverFollowed.
+			})
 			return time.Since(start)
 		}
 		l.expose(1)

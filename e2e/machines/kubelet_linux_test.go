@@ -31,6 +31,9 @@ const (
 
 var chart = filepath.Join(Root(), "charts", "hyperccm")
 
+// slowly polls seldom, because the emulated guest needs the CPU more.
+var slowly = Poll{Limit: patience, Tick: time.Second}
+
 // lab is a control plane whose one Node is a real guest.
 type lab struct {
 	*Guest
@@ -56,8 +59,7 @@ func startControlPlane(t *testing.T) lab {
 func (l lab) await(step string, checks ...Check) (node Node) {
 	l.t.Helper()
 	began := time.Now()
-	EventuallyWithin(l.t, patience, func() (err error) {
-		time.Sleep(time.Second) // The guest needs the CPU more.
+	slowly.Eventually(l.t, func() (err error) {
 		if node.Node, err = l.Client.CoreV1().Nodes().Get(l.t.Context(), nodeName, metav1.GetOptions{}); err != nil {
 			return err
 		}

@@ -20,8 +20,7 @@ import (
 func (l lab) awaitPod(step string, test func(v1.ContainerStatus) bool) (found v1.ContainerStatus) {
 	l.t.Helper()
 	began := time.Now()
-	EventuallyWithin(l.t, patience, func() error {
-		time.Sleep(time.Second)
+	slowly.Eventually(l.t, func() error {
 		pods, err := l.Client.CoreV1().Pods(metav1.NamespaceSystem).List(l.t.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err
@@ -39,10 +38,9 @@ func (l lab) awaitPod(step string, test func(v1.ContainerStatus) bool) (found v1
 // awaitCheck runs `hyperccm check` with no flag, until it ends as wanted and says all the texts.
 func (l lab) awaitCheck(passes bool, texts ...string) {
 	l.t.Helper()
-	EventuallyWithin(l.t, patience, func() error {
+	Poll{Limit: patience, Tick: 3 * time.Second}.Eventually(l.t, func() error {
 		output, err := l.asAdmin(Binary(), "check")
 		if (err == nil) != passes || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(output, text) }) {
-			time.Sleep(3 * time.Second)
 			return errors.New(output)
 		}
 		return nil

@@ -204,7 +204,7 @@ func (g *Guest) Expect(name string, checks ...Check) {
 // Hold checks that Nodes exist and pass a check throughout the period.
 func (g *Guest) Hold(period time.Duration, check Check, names ...string) {
 	g.t.Helper()
-	Consistently(g.t, period, func() error {
+	consistently(g.t, period, func() error {
 		var failures []error
 		for _, name := range names {
 			failures = append(failures, g.Node(name).Check(check))

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/rest"
@@ -89,12 +88,10 @@ func (p *Process) Stop() {
 		return
 	}
 	require.NoError(p.t, p.command.Process.Signal(syscall.SIGTERM), "hyperccm ended by itself")
-	select {
-	case <-p.exited:
-		require.Zero(p.t, p.command.ProcessState.ExitCode(), "exit code after SIGTERM")
-	case <-time.After(patience):
+	if !isClosedInTime(p.exited) {
 		require.NoError(p.t, errors.Join(errors.New("hyperccm ignores SIGTERM"), p.command.Process.Kill()))
 	}
+	require.Zero(p.t, p.command.ProcessState.ExitCode(), "exit code after SIGTERM")
 }
 
 // Kill ends the process with no warning, and waits until it has gone.
@@ -106,9 +103,7 @@ func (p *Process) Terminate() { p.end(syscall.SIGTERM) }
 func (p *Process) end(signal syscall.Signal) {
 	p.stopped.Store(true)
 	_ = p.command.Process.Signal(signal) // It fails only for a process that has ended.
-	select {
-	case <-p.exited:
-	case <-time.After(patience):
+	if !isClosedInTime(p.exited) {
 		p.t.Errorf("hyperccm ignores %v: %v", signal, p.command.Process.Kill())
 	}
 }
@@ -127,6 +122,9 @@ func (p *Process) PID() int { return p.command.Process.Pid }
 
 // URL returns that of a path on the process's own port.
 func (p *Process) URL(path string) string { return fmt.Sprintf("https://127.0.0.1:%d%s", p.port, path) }
+
+// Done returns a channel that is closed once the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.exited }
 
 // Exited reports whether the process has ended.
 func (p *Process) Exited() bool {
@@ -154,6 +152,12 @@ func (p *Process) AwaitLog(text string) {
 		}
 		return nil
 	})
+}
+
+// AwaitMoreLog waits until the process has printed the text so many more times.
+func (p *Process) AwaitMoreLog(times int, text string) {
+	p.t.Helper()
+	AwaitGrowth(p.t, times, "mentions of "+text, func() int { return strings.Count(p.Log(), text) })
 }
 
 // Metric scrapes the process as the cluster's admin, and sums the series whose

@@ -57,15 +57,10 @@ func (s *Stage) StartCluster(crds ...*apiextensionsv1.CustomResourceDefinition) 
 	return cluster
 }
 
-// Sleep ends early on Ctrl-C.
-func (s *Stage) Sleep(period time.Duration) {
-	select {
-	case <-s.ctx.Done():
-	case <-time.After(period):
-	}
-}
+// Elapse lets a period pass that is part of what is measured. It ends early on Ctrl-C.
+func (s *Stage) Elapse(period time.Duration) { Elapse(s.ctx, period) }
 
-// The rest is T.
+// The methods below implement T.
 
 func (s *Stage) Context() context.Context { return s.ctx }
 func (s *Stage) Cleanup(step func())      { s.cleanups = append(s.cleanups, step) }
