@@ -55,7 +55,8 @@ func TestNodeWithNoAddressIsInitialisedInTheEnd(t *testing.T) {
 
 func TestProvidedNodeIPIsAlwaysPublished(t *testing.T) {
 	r := newKubeVirtRig(t)
-	for name, nodeIP := range map[string]string{"unreported": "10.0.2.2", "dual": "2001:db8::1,192.0.2.2", "invalid": "192.0.2"} {
+	nodeIPs := map[string]string{"unreported": "10.0.2.2", "dual": "2001:db8::1,192.0.2.2", "invalid": "192.0.2"}
+	for name, nodeIP := range nodeIPs {
 		r.vms.Create(kubevirtsim.Machine{Name: name, IPs: []string{"192.0.2.1", "192.0.2.2", "2001:db8::1"}})
 		r.Register(Kubelet{Name: name, NodeIP: nodeIP})
 	}
@@ -71,11 +72,15 @@ func TestAddressesComeFromThePrimaryNetwork(t *testing.T) {
 	r.vms.Create(kubevirtsim.Machine{Name: "worker"})
 	r.vms.EditVMI("worker", func(vmi *virtv1.VirtualMachineInstance) {
 		vmi.Spec.Networks = []virtv1.Network{
-			{Name: "storage", NetworkSource: virtv1.NetworkSource{Multus: &virtv1.MultusNetwork{NetworkName: "storage"}}},
+			{
+				Name:          "storage",
+				NetworkSource: virtv1.NetworkSource{Multus: &virtv1.MultusNetwork{NetworkName: "storage"}},
+			},
 			{Name: "pod-net", NetworkSource: virtv1.NetworkSource{Pod: &virtv1.PodNetwork{}}},
 		}
 	})
-	r.vms.SetNICs("worker", kubevirtsim.NIC("", "cni0", "10.244.0.1"), kubevirtsim.NIC("storage", "eth1", "198.51.100.1", "203.0.113.1"),
+	r.vms.SetNICs("worker", kubevirtsim.NIC("", "cni0", "10.244.0.1"),
+		kubevirtsim.NIC("storage", "eth1", "198.51.100.1", "203.0.113.1"),
 		kubevirtsim.NIC("pod-net", "eth0", "192.0.2.1"))
 	r.Register(Kubelet{Name: "worker"})
 	first := r.start("")
@@ -83,14 +88,19 @@ func TestAddressesComeFromThePrimaryNetwork(t *testing.T) {
 
 	first.Stop()
 	r.start("  addresses:\n    network: storage\n    external: 203.0.113.0/24\n")
-	assert.Equal(t, []string{"203.0.113.1"}, r.Await("worker", InternalIPs("198.51.100.1")).Addresses(v1.NodeExternalIP))
+	assert.Equal(t, []string{"203.0.113.1"},
+		r.Await("worker", InternalIPs("198.51.100.1")).Addresses(v1.NodeExternalIP))
 }
 
 // announce creates a LoadBalancer Service that has an address.
 func announce(t *testing.T, guest *Guest, name, ip string) *v1.Service {
 	service := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: name},
-		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, LoadBalancerClass: new("example.com/other"), Ports: []v1.ServicePort{{Port: 80}}},
+		Spec: v1.ServiceSpec{
+			Type:              v1.ServiceTypeLoadBalancer,
+			LoadBalancerClass: new("example.com/other"),
+			Ports:             []v1.ServicePort{{Port: 80}},
+		},
 	}
 	require.NoError(t, guest.Objects.Create(t.Context(), service))
 	service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}}
@@ -109,7 +119,9 @@ func TestServiceAddressIsNoNodeAddress(t *testing.T) {
 	// A Service that merely names an address cannot take it from a Node. One that kube-vip announces can.
 	late := announce(t, r.Guest, "late", "192.0.2.201")
 	r.Hold(settle, InternalIPs("192.0.2.1", "192.0.2.201"), "worker")
-	edit(t, r.Objects, late, func(s *v1.Service) { s.Annotations = map[string]string{"kube-vip.io/loadbalancerIPs": "192.0.2.201"} })
+	edit(t, r.Objects, late, func(s *v1.Service) {
+		s.Annotations = map[string]string{"kube-vip.io/loadbalancerIPs": "192.0.2.201"}
+	})
 	r.Await("worker", InternalIPs("192.0.2.1"))
 }
 
@@ -165,7 +177,9 @@ func TestNothingIsWrittenAtRest(t *testing.T) {
 	second := r.start("  followMigration: true\n", "--node-status-update-frequency=100ms", "--v=2")
 	second.AwaitLog("Read the platform")
 	calls := r.vms.Requests("")
-	r.vms.EditVMI("worker", func(vmi *virtv1.VirtualMachineInstance) { vmi.Labels = map[string]string{"unrelated": "change"} })
+	r.vms.EditVMI("worker", func(vmi *virtv1.VirtualMachineInstance) {
+		vmi.Labels = map[string]string{"unrelated": "change"}
+	})
 	// The framework logs each of its passes over the Nodes. Twenty also outlast the delay of a waiting Node's Warning.
 	second.AwaitMoreLog(20, "Update 2 nodes status took")
 	assert.Positive(t, requests(second, "GET"))

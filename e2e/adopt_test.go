@@ -21,7 +21,9 @@ func TestNodesWithoutTheTaintAreAdopted(t *testing.T) {
 	register := func(kubelet Kubelet) {
 		kubelet.Initialised = true
 		r.Register(kubelet)
-		r.EditStatus(kubelet.Name, func(node *v1.Node) { node.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: own}} })
+		r.EditStatus(kubelet.Name, func(node *v1.Node) {
+			node.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: own}}
+		})
 	}
 	want := map[string]string{}
 	for driver, platform := range r.Estate {
@@ -40,7 +42,8 @@ func TestNodesWithoutTheTaintAreAdopted(t *testing.T) {
 	off.Stop()
 
 	register(Kubelet{Name: "by-capi", UUID: id, ProviderID: "proxmox://" + id})
-	cloudConfig := quickEstate + "  adopt: true\n" + strings.Replace(r.CloudConfig(), "- name: harvester\n", "- name: harvester\n  nodes: {adopt: false}\n", 1)
+	backends := strings.Replace(r.CloudConfig(), "- name: harvester\n", "- name: harvester\n  nodes: {adopt: false}\n", 1)
+	cloudConfig := quickEstate + "  adopt: true\n" + backends
 	output, _ := inspect(t, r.Guest, cloudConfig, "nodes")
 	assert.Regexp(t, `(?m)^proxmox +proxmox +lab/100 \(vm\) +uuid +Running +adopt`, output)
 	assert.Regexp(t, `(?m)^harvester .* ignore +KubeletNotExternal`, output)
@@ -76,11 +79,13 @@ func TestHostAndTagLabelsStayCurrent(t *testing.T) {
 		r.Register(Kubelet{Name: driver, UUID: id, Labels: others})
 	}
 	const namespace = "cluster.x-k8s.io/cluster-namespace"
-	r.Start(quickEstate+"  labels: {tags: [gpu, team-*, app.kubernetes.io/name]}\n  annotations: {"+namespace+": tenant}\n"+r.CloudConfig(), quickFlags...)
+	const tags = "  labels: {tags: [gpu, team-*, app.kubernetes.io/name]}\n"
+	r.Start(quickEstate+tags+"  annotations: {"+namespace+": tenant}\n"+r.CloudConfig(), quickFlags...)
 
 	for driver, platform := range r.Estate {
 		r.Await(driver, Initialised, Label(hostLabel, platform.HostName(0)), Annotation(namespace, "tenant"),
-			Label("tag.hyperccm.io/gpu", "true"), Label("tag.hyperccm.io/Team-A", "true"), Label("tag.hyperccm.io/private", ""))
+			Label("tag.hyperccm.io/gpu", "true"), Label("tag.hyperccm.io/Team-A", "true"),
+			Label("tag.hyperccm.io/private", ""))
 		platform.Migrate("vm", 2)
 	}
 	r.Estate["kubevirt"].SetTags("vm", "team-b", "app.kubernetes.io/name=shop")

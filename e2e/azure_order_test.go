@@ -19,7 +19,7 @@ import (
 	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
 )
 
-// drawShape returns what a Service asks for. Its number keeps its ports from any other's.
+// drawShape returns random settings for a Service. The number keeps its ports apart from those of other Services.
 func drawShape(random *rand.Rand, number int32) func(*v1.Service) {
 	changes := []func(*v1.Service){onPort(1000*number + random.Int32N(2)), from()}
 	maybe := func(change func(*v1.Service)) {
@@ -32,17 +32,19 @@ func drawShape(random *rand.Rand, number int32) func(*v1.Service) {
 		nil, {asking("azure-pip-name", "mine")}, {asking("azure-load-balancer-resource-group", "Other-RG")},
 		{asking(isInternal, "true")}, {asking(isInternal, "true", "azure-load-balancer-ipv4", "10.1.0.150")},
 	}[random.IntN(5)]...)
-	maybe(asking([]string{"azure-disable-load-balancer-floating-ip", "azure-deny-all-except-load-balancer-source-ranges"}[random.IntN(2)], "true"))
+	switches := []string{"azure-disable-load-balancer-floating-ip", "azure-deny-all-except-load-balancer-source-ranges"}
+	maybe(asking(switches[random.IntN(2)], "true"))
 	return func(service *v1.Service) {
 		maps.DeleteFunc(service.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, beta) })
 		with(changes...)(service)
 	}
 }
 
-// drawLives returns the events of some Services and Nodes, each one's in their order.
+// drawLives returns a random list of events for each of some Services and Nodes. Only the order within a list is fixed.
 func (r *azureServiceRig) drawLives(random *rand.Rand) (lives [][]func()) {
 	for number := range int32(6) {
-		name, first, family := fmt.Sprint("service-", number), drawShape(random, number+1), random.IntN(3)
+		name := fmt.Sprint("service-", number)
+		first, family := drawShape(random, number+1), random.IntN(3)
 		var service *v1.Service
 		life := []func(){func() {
 			service = r.expose(name, with(first, func(s *v1.Service) {
@@ -71,7 +73,9 @@ func (r *azureServiceRig) drawLives(random *rand.Rand) (lives [][]func()) {
 			life = append(life, func() { require.NoError(r.t, r.Objects.Delete(r.t.Context(), r.Node(name).Node)) })
 		case 1:
 			life = append(life, func() {
-				r.Edit(name, func(node *v1.Node) { metav1.SetMetaDataLabel(&node.ObjectMeta, v1.LabelNodeExcludeBalancers, "") })
+				r.Edit(name, func(node *v1.Node) {
+					metav1.SetMetaDataLabel(&node.ObjectMeta, v1.LabelNodeExcludeBalancers, "")
+				})
 			})
 		}
 		lives = append(lives, life)
@@ -89,12 +93,15 @@ func (r *azureServiceRig) describe() (state []string, err error) {
 			users[ingress.IP] += "+" + service.Name
 			for _, caller := range []string{stranger, office, neighbour, stranger6} {
 				if strings.Contains(caller, ":") == strings.Contains(ingress.IP, ":") {
-					state = append(state, fmt.Sprint(service.Name, " from ", caller, " ", r.reach(caller, ingress.IP, service.Spec.Ports[0].Port)))
+					reached := r.reach(caller, ingress.IP, service.Spec.Ports[0].Port)
+					state = append(state, fmt.Sprint(service.Name, " from ", caller, " ", reached))
 				}
 			}
 		}
-		if service.DeletionTimestamp != nil || service.Spec.Type == v1.ServiceTypeLoadBalancer && addressOf(&service) == "" {
-			err = errors.Join(err, fmt.Errorf("the Service %s is not settled: %v", service.Name, r.Warnings(service.Name)))
+		pending := service.Spec.Type == v1.ServiceTypeLoadBalancer && addressOf(&service) == ""
+		if service.DeletionTimestamp != nil || pending {
+			unsettled := fmt.Errorf("the Service %s is not settled: %v", service.Name, r.Warnings(service.Name))
+			err = errors.Join(err, unsettled)
 		}
 	}
 	for _, id := range []string{publicLB, internalLB} {
@@ -109,11 +116,13 @@ func (r *azureServiceRig) describe() (state []string, err error) {
 	}
 	for _, group := range []string{azureGroup, "Other-RG"} {
 		for _, name := range r.arm.Names(group, "publicIPAddresses") {
-			state = append(state, group+" address of "+users[r.read(armsim.NetworkID(group, "publicIPAddresses", name)).Properties.IPAddress])
+			ip := r.read(armsim.NetworkID(group, "publicIPAddresses", name))
+			state = append(state, group+" address of "+users[ip.Properties.IPAddress])
 		}
 	}
 	for _, rule := range r.read(nsg).Properties.SecurityRules {
-		for _, destination := range append(rule.Properties.DestinationAddressPrefixes, rule.Properties.DestinationAddressPrefix) {
+		p := rule.Properties
+		for _, destination := range append(p.DestinationAddressPrefixes, p.DestinationAddressPrefix) {
 			if users[destination] != "" {
 				destination = users[destination]
 			}
@@ -125,14 +134,15 @@ func (r *azureServiceRig) describe() (state []string, err error) {
 	return slices.Sorted(slices.Values(append(state, r.routes()...))), err
 }
 
-// live plays the events that the seed gives, in the order that the other one does, and
-// returns the state at rest. With no order, hyperccm starts only after the last event.
+// live plays the events that the seed gives, interleaved as order decides, and returns the state
+// at rest. With a nil order, hyperccm starts only after the last event.
 func (r *azureServiceRig) live(keys string, seed uint64, order *rand.Rand) (state []string) {
 	t := r.t
 	r.publicIP(azureGroup, "mine", "")
 	outFrontend, outPool, outRule := r.outbound()
 	r.put(publicLB, `{"location": "westeurope", "sku": {"name": "Standard"}, "properties": {
-		"frontendIPConfigurations": [%s], "backendAddressPools": [%s], "outboundRules": [%s]}}`, outFrontend, outPool, outRule)
+		"frontendIPConfigurations": [%s], "backendAddressPools": [%s], "outboundRules": [%s]}}`,
+		outFrontend, outPool, outRule)
 	r.worker("steady", armsim.Standalone)
 	r.assign("steady", "10.42.0.0/24")
 	steady := r.expose("steady", with(from(officeRange), asking("azure-pip-name", "mine")))
@@ -205,7 +215,8 @@ func TestAzureEndsTheSameWhateverTheOrderOfEvents(t *testing.T) {
 					if run > 0 {
 						order = rand.New(rand.NewPCG(seed, uint64(run)))
 					}
-					states[run] = newAzureServiceRig(t, armsim.Options{}).live(`"loadBalancerBackendPoolConfigurationType": "`+pools+`",`, seed+uint64(i), order)
+					keys := `"loadBalancerBackendPoolConfigurationType": "` + pools + `",`
+					states[run] = newAzureServiceRig(t, armsim.Options{}).live(keys, seed+uint64(i), order)
 				})
 			}
 		})

@@ -52,8 +52,11 @@ func newAzureServiceRig(t *testing.T, options armsim.Options) *azureServiceRig {
 }
 
 func dualStackVM(kind armsim.Kind, number int) armsim.VM {
-	return armsim.VM{Kind: kind, Set: fmt.Sprint("set", kind), Name: fmt.Sprint("Prod-VM-", number), ComputerName: "host", Zone: "1",
-		NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: fmt.Sprint("10.1.0.", number)}, {Private: fmt.Sprint("fd00:1::", number)}}}}}
+	ips := []armsim.IP{{Private: fmt.Sprint("10.1.0.", number)}, {Private: fmt.Sprint("fd00:1::", number)}}
+	return armsim.VM{
+		Kind: kind, Set: fmt.Sprint("set", kind), Name: fmt.Sprint("Prod-VM-", number),
+		ComputerName: "host", Zone: "1", NICs: []armsim.NIC{{IPs: ips}},
+	}
 }
 
 // worker adds a Node that is named after neither its VM nor its computerName.
@@ -80,7 +83,8 @@ func (r *azureServiceRig) start(keys string, flags ...string) *Process {
 	return r.Start(r.cloudConfig(keys), slices.Concat(quickFlags, []string{"--cluster-name=orchard"}, flags)...)
 }
 
-// asking sets pairs of names, after the usual prefix, and values.
+// asking sets annotations, which are given as pairs of a name and a value.
+// Each name gets the prefix of Azure's annotations.
 func asking(pairs ...string) func(*v1.Service) {
 	return func(service *v1.Service) {
 		for pair := range slices.Chunk(pairs, 2) {

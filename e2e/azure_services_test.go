@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -29,7 +28,8 @@ func (r *azureServiceRig) everyKind(whenCreated func()) {
 	private := r.expose("private", with(dualStack, asking(isInternal, "true")))
 	walled := r.expose("walled", with(from("10.1.0.0/25"), asking(isInternal, "true", isInternal+"-subnet", "apps",
 		"azure-load-balancer-ipv4", "10.1.1.50", "azure-deny-all-except-load-balancer-source-ranges", "true")))
-	named := r.expose("named", asking("azure-pip-name", "mine", "azure-load-balancer-resource-group", "Other-RG", "azure-disable-load-balancer-floating-ip", "true"))
+	named := r.expose("named", asking("azure-pip-name", "mine", "azure-load-balancer-resource-group", "Other-RG",
+		"azure-disable-load-balancer-floating-ip", "true"))
 
 	address := r.serves(public, stranger, 80, r.workers...)
 	r.serves(public, stranger6, 80, r.workers6...)
@@ -48,15 +48,19 @@ func (r *azureServiceRig) everyKind(whenCreated func()) {
 	assert.Equal(t, address, r.serves(sharer, stranger, 443, r.workers...))
 	r.serves(private, stranger, 80, r.workers...)
 	await(t, r.Objects, walled, func(s *v1.Service) bool { return addressOf(s) == "10.1.1.51" })
-	assert.NoError(t, errors.Join(r.reaches(stranger, address, 8080), r.reaches(office, address, 80), r.reaches(neighbour, "10.1.1.51", 80)))
+	assert.NoError(t, r.reaches(stranger, address, 8080))
+	assert.NoError(t, r.reaches(office, address, 80))
+	assert.NoError(t, r.reaches(neighbour, "10.1.1.51", 80))
 
 	edit(t, r.Objects, private, func(s *v1.Service) { s.Annotations, s.Spec.Type = nil, v1.ServiceTypeClusterIP })
 	r.delete(public, walled)
-	assert.NoError(t, r.reaches(stranger, address, 443, r.workers...), "an address outlives the Service that it was made for")
+	assert.NoError(t, r.reaches(stranger, address, 443, r.workers...),
+		"an address outlives the Service that it was made for")
 	r.delete(sharer, named)
 	await(t, r.Objects, private, func(s *v1.Service) bool { return len(s.Finalizers) == 0 && addressOf(s) == "" })
 	assert.Equal(t, before, r.contents())
-	assert.Equal(t, map[string]string{"owner": "me"}, r.read(armsim.NetworkID("Other-RG", "publicIPAddresses", "mine")).Tags)
+	assert.Equal(t, map[string]string{"owner": "me"},
+		r.read(armsim.NetworkID("Other-RG", "publicIPAddresses", "mine")).Tags)
 	assert.NotContains(t, string(r.arm.Body(r.vms["uniform"])), "backendAddressPools/")
 }
 
@@ -70,7 +74,8 @@ func TestAzureServesEveryKindOfService(t *testing.T) {
 			r.everyKind(func() {
 				r.awaitRounds(1)
 				r.atRest(ccm)
-				assert.Equal(t, pools == "nodeIP", r.writesTo("networkInterfaces")+r.writesTo("virtualMachineScaleSets") == 0)
+				assert.Equal(t, pools == "nodeIP",
+					r.writesTo("networkInterfaces")+r.writesTo("virtualMachineScaleSets") == 0)
 			})
 		})
 	}
@@ -112,17 +117,30 @@ func TestAzureConvergesWhenKilledAfterEveryWrite(t *testing.T) {
 func TestAzureAnnotationsShapeRulesAndProbes(t *testing.T) {
 	r := newAzureServiceRig(t, armsim.Options{})
 	r.worker("worker", armsim.Standalone)
-	tuned := r.expose("tuned", with(asking(
-		"azure-dns-label-name", "shop", "azure-pip-tags", "team=web", "azure-load-balancer-tcp-idle-timeout", "30", "azure-allowed-service-tags", "AzureCloud",
+	tuning := asking(
+		"azure-dns-label-name", "shop",
+		"azure-pip-tags", "team=web",
+		"azure-load-balancer-tcp-idle-timeout", "30",
+		"azure-allowed-service-tags", "AzureCloud",
 		"azure-allowed-ip-ranges", "192.0.2.192/26, 192.0.2.128/26,192.0.2.130/32",
-		"azure-load-balancer-health-probe-protocol", "http", "azure-load-balancer-health-probe-request-path", "/ready", "azure-load-balancer-health-probe-interval", "10",
-		"port_443_health-probe_protocol", "https", "port_443_health-probe_port", "http", "port_443_health-probe_num-of-probe", "3",
-		"port_81_no_probe_rule", "true", "port_82_no_lb_rule", "true"), func(s *v1.Service) {
+		"azure-load-balancer-health-probe-protocol", "http",
+		"azure-load-balancer-health-probe-request-path", "/ready",
+		"azure-load-balancer-health-probe-interval", "10",
+		"port_443_health-probe_protocol", "https",
+		"port_443_health-probe_port", "http",
+		"port_443_health-probe_num-of-probe", "3",
+		"port_81_no_probe_rule", "true",
+		"port_82_no_lb_rule", "true",
+	)
+	tuned := r.expose("tuned", with(tuning, func(s *v1.Service) {
 		s.Spec.SessionAffinity = v1.ServiceAffinityClientIP
-		s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "a", Port: 443}, v1.ServicePort{Name: "b", Port: 81}, v1.ServicePort{Name: "c", Port: 82},
+		s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "a", Port: 443},
+			v1.ServicePort{Name: "b", Port: 81}, v1.ServicePort{Name: "c", Port: 82},
 			v1.ServicePort{Name: "dns", Port: 53, Protocol: v1.ProtocolUDP})
 	}))
-	local := r.expose("local", func(s *v1.Service) { s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal })
+	local := r.expose("local", func(s *v1.Service) {
+		s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal
+	})
 	web := r.expose("web", func(s *v1.Service) { s.Spec.Ports[0].AppProtocol = new("http") })
 	first := r.start(`"tags": "cost=42",`)
 	r.serves(tuned, office, 443, r.workers...)
@@ -136,12 +154,14 @@ func TestAzureAnnotationsShapeRulesAndProbes(t *testing.T) {
 		lb := r.read(publicLB).Properties
 		for _, rule := range lb.LoadBalancingRules {
 			p, probe := rule.Properties, child(lb.Probes, rule.Properties.Probe.ID)
-			rules = append(rules, fmt.Sprintln(rule.Name, p.IdleTimeoutInMinutes, p.LoadDistribution, "|", probe.Name, probe.Properties.Protocol,
-				probe.Properties.Port, probe.Properties.RequestPath, probe.Properties.IntervalInSeconds, probe.Properties.ProbeThreshold))
+			rules = append(rules, fmt.Sprintln(rule.Name, p.IdleTimeoutInMinutes, p.LoadDistribution, "|",
+				probe.Name, probe.Properties.Protocol, probe.Properties.Port, probe.Properties.RequestPath,
+				probe.Properties.IntervalInSeconds, probe.Properties.ProbeThreshold))
 		}
 		return rules
 	}
-	p, port, health := prefixOf(tuned), tuned.Spec.Ports[0].NodePort, local.Spec.HealthCheckNodePort
+	p := prefixOf(tuned)
+	port, health := tuned.Spec.Ports[0].NodePort, local.Spec.HealthCheckNodePort
 	localRule := fmt.Sprintf("%s-TCP-80 4 Default | %[1]s-TCP-%d Http %[2]d /healthz 5 2\n", prefixOf(local), health)
 	assert.ElementsMatch(t, []string{
 		fmt.Sprintf("%s-TCP-80 30 SourceIP | %[1]s-TCP-80 Http %d /ready 10 2\n", p, port),
@@ -153,7 +173,12 @@ func TestAzureAnnotationsShapeRulesAndProbes(t *testing.T) {
 	assert.Equal(t, "shop", ip.Properties.DNSSettings.DomainNameLabel)
 	assert.ElementsMatch(t, []string{"1", "2", "3"}, ip.Zones)
 	assert.Equal(t, map[string]string{
-		ownerTag: clusterUID(t, r.Guest), "cost": "42", "team": "web", "k8s-azure-cluster-name": "orchard", "k8s-azure-service": "kube-public/tuned", "k8s-azure-dns-label-service": "kube-public/tuned",
+		ownerTag:                      clusterUID(t, r.Guest),
+		"cost":                        "42",
+		"team":                        "web",
+		"k8s-azure-cluster-name":      "orchard",
+		"k8s-azure-service":           "kube-public/tuned",
+		"k8s-azure-dns-label-service": "kube-public/tuned",
 	}, ip.Tags)
 	assert.Contains(t, string(r.arm.Body(nsg)), `"`+officeRange+`"`, "the ranges are merged")
 	assert.Contains(t, string(r.arm.Body(nsg)), `"AzureCloud"`)
@@ -161,7 +186,8 @@ func TestAzureAnnotationsShapeRulesAndProbes(t *testing.T) {
 	first.Stop()
 	r.start(`"clusterServiceLoadBalancerHealthProbeMode": "shared",`)
 	r.delete(tuned)
-	assert.ElementsMatch(t, []string{localRule, prefixOf(web) + "-TCP-80 4 Default | cluster-service-shared-health-probe Http 10256 /healthz 5 2\n"}, describe())
+	sharedRule := prefixOf(web) + "-TCP-80 4 Default | cluster-service-shared-health-probe Http 10256 /healthz 5 2\n"
+	assert.ElementsMatch(t, []string{localRule, sharedRule}, describe())
 	r.delete(web)
 	assert.Len(t, r.read(publicLB).Properties.Probes, 1)
 }
@@ -185,7 +211,8 @@ func TestAzureBadServiceAffectsNoOther(t *testing.T) {
 		}
 	})
 
-	edit(t, r.Objects, misspelt, asking("azure-allowed-service-tags", "AzureClod", "azure-allowed-ip-ranges", officeRange))
+	edit(t, r.Objects, misspelt,
+		asking("azure-allowed-service-tags", "AzureClod", "azure-allowed-ip-ranges", officeRange))
 	sharing := asking(isInternal, "true", "azure-load-balancer-ipv4", "10.1.0.150")
 	careless := r.expose("careless", with(sharing, onPort(81), asking("azure-allowed-ip-ranges", "10.0.0.1/8")))
 	secondPort := func(s *v1.Service) { s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "second", Port: 81}) }
@@ -195,14 +222,15 @@ func TestAzureBadServiceAffectsNoOther(t *testing.T) {
 	bad := map[string]func(*v1.Service){
 		"azure-load-balancer-tcp-idle-timeout": asking("azure-load-balancer-tcp-idle-timeout", "3"),
 		isInternal:                             asking(isInternal, "True"),
-		"health-probe-interval":                asking("azure-load-balancer-health-probe-interval", "40", "port_80_health-probe_num-of-probe", "3"),
-		"azure-pip-name":                       asking("azure-pip-name", "absent"),
-		"azure-load-balancer-resource-group":   asking("azure-load-balancer-resource-group", "../x"),
-		"azure-pip-tags":                       asking("azure-pip-tags", "k8s-azure-service=other/one"),
-		"a/b=c":                                asking("azure-pip-tags", "a/b=c"),
-		"is taken":                             asking("azure-load-balancer-ipv4", address),
-		"subnets/absent":                       asking(isInternal, "true", isInternal+"-subnet", "absent"),
-		"10.9.9.9":                             asking(isInternal, "true", "azure-load-balancer-ipv4", "10.9.9.9"),
+		"health-probe-interval": asking("azure-load-balancer-health-probe-interval", "40",
+			"port_80_health-probe_num-of-probe", "3"),
+		"azure-pip-name":                     asking("azure-pip-name", "absent"),
+		"azure-load-balancer-resource-group": asking("azure-load-balancer-resource-group", "../x"),
+		"azure-pip-tags":                     asking("azure-pip-tags", "k8s-azure-service=other/one"),
+		"a/b=c":                              asking("azure-pip-tags", "a/b=c"),
+		"is taken":                           asking("azure-load-balancer-ipv4", address),
+		"subnets/absent":                     asking(isInternal, "true", isInternal+"-subnet", "absent"),
+		"10.9.9.9":                           asking(isInternal, "true", "azure-load-balancer-ipv4", "10.9.9.9"),
 	}
 	causes := map[*v1.Service]string{}
 	for cause, change := range bad {
@@ -216,7 +244,9 @@ func TestAzureBadServiceAffectsNoOther(t *testing.T) {
 		assert.Contains(t, r.AwaitWarning(service.Name, "SyncLoadBalancerFailed"), cause)
 	}
 	assert.Contains(t, r.AwaitWarning("kept", "SyncLoadBalancerFailed"), beta+"azure-pls-create")
-	assert.NoError(t, errors.Join(r.reaches(office, address, 80, r.workers...), r.reaches(stranger, address, 80), r.reaches(office, address, 81)))
+	assert.NoError(t, r.reaches(office, address, 80, r.workers...))
+	assert.NoError(t, r.reaches(stranger, address, 80))
+	assert.NoError(t, r.reaches(office, address, 81))
 	assert.Contains(t, r.AwaitWarning("typo", "LoadBalancerWarning"), "192.0.2.300/32")
 	r.serves(typo, stranger, 80)
 	r.serves(typo, office, 80, r.workers...)
@@ -238,14 +268,16 @@ func TestAzureBadServiceAffectsNoOther(t *testing.T) {
 func TestAzureServiceThatCannotBeSecuredGetsNoRule(t *testing.T) {
 	r := newAzureServiceRig(t, armsim.Options{})
 	r.worker("worker", armsim.Standalone)
-	r.arm.SetRole(slices.DeleteFunc(documentedActions(t), func(action string) bool { return strings.HasSuffix(action, "networkSecurityGroups/write") })...)
+	secures := func(action string) bool { return strings.HasSuffix(action, "networkSecurityGroups/write") }
+	r.arm.SetRole(slices.DeleteFunc(documentedActions(t), secures)...)
 	r.arm.Intercept(func(w http.ResponseWriter, request *http.Request, arm http.Handler) {
 		// ARM is slow here, so that the retries of the Service meet a round that is under way.
 		Elapse(request.Context(), 100*time.Millisecond)
 		arm.ServeHTTP(w, request)
 	})
 	r.Start(strings.Replace(r.cloudConfig(""), `"1s"`, `"1m"`, 1), append(quickFlags, "--cluster-name=orchard")...)
-	r.expose("walled", with(from("10.1.0.0/25"), asking(isInternal, "true", "azure-deny-all-except-load-balancer-source-ranges", "true")))
+	r.expose("walled", with(from("10.1.0.0/25"),
+		asking(isInternal, "true", "azure-deny-all-except-load-balancer-source-ranges", "true")))
 	assert.Contains(t, r.AwaitWarning("walled", "SyncLoadBalancerFailed"), "permission denied")
 
 	// A back-off is a rate, so the rounds are counted over a period.
@@ -265,8 +297,12 @@ func TestAzurePoolsFollowTheNodes(t *testing.T) {
 			r.worker("second-uniform", armsim.Uniform)
 			// This Node has the name of a worker's VM, but is another machine.
 			_, vmID := r.azure.seed(dualStackVM(armsim.Standalone, 90))
-			r.Register(Kubelet{Name: "prod-vm-10", UUID: vmID, Labels: map[string]string{"node-role.kubernetes.io/control-plane": ""}})
-			r.Register(Kubelet{Name: "metal", NodeIP: "10.1.0.91", Labels: map[string]string{"kubernetes.azure.com/managed": "false"}})
+			r.Register(Kubelet{
+				Name: "prod-vm-10", UUID: vmID, Labels: map[string]string{"node-role.kubernetes.io/control-plane": ""},
+			})
+			r.Register(Kubelet{
+				Name: "metal", NodeIP: "10.1.0.91", Labels: map[string]string{"kubernetes.azure.com/managed": "false"},
+			})
 			first := r.start(keys)
 			web := r.expose("web", asking("azure-disable-load-balancer-floating-ip", "true"))
 			r.serves(web, stranger, 80, r.workers...)
@@ -277,7 +313,8 @@ func TestAzurePoolsFollowTheNodes(t *testing.T) {
 			inPool := func(workers ...string) {
 				r.serves(web, stranger, 80, workers...)
 				Eventually(t, func() error {
-					if members := r.arm.Members(publicLB + "/backendAddressPools/orchard"); !slices.Equal(members, workers) {
+					members := r.arm.Members(publicLB + "/backendAddressPools/orchard")
+					if !slices.Equal(members, workers) {
 						return fmt.Errorf("the pool has %v, want %v", members, workers)
 					}
 					return nil

@@ -26,12 +26,14 @@ import (
 const clusterCIDR = "--cluster-cidr=10.42.0.0/16,fd00:42::/56"
 
 func route(name, cidr, hop string) string {
-	return fmt.Sprintf(`{"name": %q, "properties": {"addressPrefix": %q, "nextHopType": "VirtualAppliance", "nextHopIpAddress": %q}}`, name, cidr, hop)
+	return fmt.Sprintf(`{"name": %q, "properties": {
+		"addressPrefix": %q, "nextHopType": "VirtualAppliance", "nextHopIpAddress": %q}}`, name, cidr, hop)
 }
 
 func (n azureNetwork) routes() (routes []string) {
 	for _, route := range n.read(routeTable).Properties.Routes {
-		routes = append(routes, fmt.Sprint(route.Name, " ", route.Properties.AddressPrefix, " ", route.Properties.NextHopIPAddress))
+		routes = append(routes,
+			fmt.Sprint(route.Name, " ", route.Properties.AddressPrefix, " ", route.Properties.NextHopIPAddress))
 	}
 	return slices.Sorted(slices.Values(routes))
 }
@@ -52,7 +54,7 @@ func (r *azureServiceRig) assign(node string, cidrs ...string) {
 
 func networkUnavailable(want v1.ConditionStatus) Check {
 	return func(n Node) string {
-		if slices.ContainsFunc(n.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeNetworkUnavailable && c.Status == want }) {
+		if n.HasCondition(v1.NodeNetworkUnavailable, want) {
 			return ""
 		}
 		return fmt.Sprint("NetworkUnavailable is not ", want)
@@ -63,7 +65,8 @@ func networkUnavailable(want v1.ConditionStatus) Check {
 // balancer, with a field that no SDK knows.
 func (n azureNetwork) outbound() (frontend, pool, rule string) {
 	n.publicIP(azureGroup, "egress", `"sigs.k8s.io_cluster-api-provider-azure_cluster_orchard": "owned"`)
-	return fmt.Sprintf(`{"name": "orchard-frontEnd", "properties": {"publicIPAddress": {"id": %q}}}`, armsim.NetworkID(azureGroup, "publicIPAddresses", "egress")),
+	return fmt.Sprintf(`{"name": "orchard-frontEnd", "properties": {"publicIPAddress": {"id": %q}}}`,
+			armsim.NetworkID(azureGroup, "publicIPAddresses", "egress")),
 		`{"name": "orchard-outboundBackendPool", "properties": {"fieldOfTomorrow": {"size": 9007199254740993}}}`,
 		fmt.Sprintf(`{"name": "OutboundNATAllProtocols", "properties": {"protocol": "All", "idleTimeoutInMinutes": 4,
 			"frontendIPConfigurations": [{"id": "%s/frontendIPConfigurations/orchard-frontEnd"}],
@@ -76,11 +79,15 @@ func oldRules(lb string, service *v1.Service, frontend string) (rules, probes st
 	var ruleList, probeList []string
 	for _, port := range service.Spec.Ports {
 		name := fmt.Sprintf("%s-TCP-%d", prefixOf(service), port.Port)
-		ruleList = append(ruleList, fmt.Sprintf(`{"name": %q, "properties": {"protocol": "Tcp", "frontendPort": %d, "backendPort": %[2]d,
-			"enableFloatingIP": true, "enableTcpReset": true, "idleTimeoutInMinutes": 4, "loadDistribution": "Default", "disableOutboundSnat": false,
-			"frontendIPConfiguration": {"id": "%s/frontendIPConfigurations/%s"}, "backendAddressPool": {"id": "%[3]s/backendAddressPools/orchard"},
+		ruleList = append(ruleList, fmt.Sprintf(`{"name": %q, "properties": {
+			"protocol": "Tcp", "frontendPort": %d, "backendPort": %[2]d,
+			"enableFloatingIP": true, "enableTcpReset": true, "idleTimeoutInMinutes": 4,
+			"loadDistribution": "Default", "disableOutboundSnat": false,
+			"frontendIPConfiguration": {"id": "%s/frontendIPConfigurations/%s"},
+			"backendAddressPool": {"id": "%[3]s/backendAddressPools/orchard"},
 			"probe": {"id": "%[3]s/probes/%[1]s"}}}`, name, port.Port, lb, frontend))
-		probeList = append(probeList, fmt.Sprintf(`{"name": %q, "properties": {"protocol": "Tcp", "port": %d, "intervalInSeconds": 5, "probeThreshold": 2}}`, name, port.NodePort))
+		probeList = append(probeList, fmt.Sprintf(`{"name": %q, "properties": {
+			"protocol": "Tcp", "port": %d, "intervalInSeconds": 5, "probeThreshold": 2}}`, name, port.NodePort))
 	}
 	return strings.Join(ruleList, ","), strings.Join(probeList, ",")
 }
@@ -91,25 +98,33 @@ func TestAzureAdoptsWhatTheOldCCMMade(t *testing.T) {
 	r.assign("standalone", "10.42.0.0/24")
 	r.assign("flex", "10.42.1.0/24")
 	bothPorts := func(s *v1.Service) { s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "https", Port: 443}) }
-	web, private := r.expose("web", with(withFinalizer, bothPorts)), r.expose("private", with(withFinalizer, asking(isInternal, "true")))
+	web := r.expose("web", with(withFinalizer, bothPorts))
+	private := r.expose("private", with(withFinalizer, asking(isInternal, "true")))
 	// The address has the tags of an early release.
-	address := r.publicIP(azureGroup, "orchard-"+prefixOf(web), `"service": "kube-public/web", "kubernetes-cluster-name": "orchard"`)
+	address := r.publicIP(azureGroup, "orchard-"+prefixOf(web),
+		`"service": "kube-public/web", "kubernetes-cluster-name": "orchard"`)
 	theirs := r.publicIP(azureGroup, "theirs", "")
 	byName := r.expose("by-name", with(withFinalizer, bothPorts, asking("azure-pip-name", "theirs")))
 
 	outFrontend, outPool, outRule := r.outbound()
 	publicFrontend := func(service *v1.Service, ip string) string {
-		return fmt.Sprintf(`{"name": %q, "properties": {"publicIPAddress": {"id": %q}}}`, prefixOf(service), armsim.NetworkID(azureGroup, "publicIPAddresses", ip))
+		return fmt.Sprintf(`{"name": %q, "properties": {"publicIPAddress": {"id": %q}}}`, prefixOf(service),
+			armsim.NetworkID(azureGroup, "publicIPAddresses", ip))
 	}
 	webRules, webProbes := oldRules(publicLB, web, prefixOf(web))
 	namedRules, namedProbes := oldRules(publicLB, byName, prefixOf(byName))
-	r.put(publicLB, `{"location": "westeurope", "sku": {"name": "Standard"}, "tags": {"owner": "capz"}, "properties": {"anotherFieldOfTomorrow": true,
-		"frontendIPConfigurations": [%s, %s, %s], "backendAddressPools": [%s, {"name": "orchard"}], "outboundRules": [%s],
+	r.put(publicLB, `{"location": "westeurope", "sku": {"name": "Standard"}, "tags": {"owner": "capz"},
+		"properties": {"anotherFieldOfTomorrow": true,
+		"frontendIPConfigurations": [%s, %s, %s], "backendAddressPools": [%s, {"name": "orchard"}],
+		"outboundRules": [%s],
 		"loadBalancingRules": [%s, %s], "probes": [%s, %s]}}`,
-		outFrontend, publicFrontend(web, "orchard-"+prefixOf(web)), publicFrontend(byName, "theirs"), outPool, outRule, webRules, namedRules, webProbes, namedProbes)
+		outFrontend, publicFrontend(web, "orchard-"+prefixOf(web)), publicFrontend(byName, "theirs"),
+		outPool, outRule, webRules, namedRules, webProbes, namedProbes)
 	booting, _ := r.azure.seed(dualStackVM(armsim.Standalone, 99))
 	server, vmID := r.azure.seed(dualStackVM(armsim.Standalone, 98))
-	r.Register(Kubelet{Name: "server", UUID: vmID, Labels: map[string]string{"node-role.kubernetes.io/control-plane": ""}})
+	r.Register(Kubelet{
+		Name: "server", UUID: vmID, Labels: map[string]string{"node-role.kubernetes.io/control-plane": ""},
+	})
 	set, _, _ := strings.Cut(r.vms["uniform"], "/virtualMachines/")
 	// The old CCM puts the models of both kinds of scale set in the pool.
 	flexSet := path.Join(path.Dir(set), dualStackVM(armsim.Flex, 0).Set)
@@ -120,15 +135,22 @@ func TestAzureAdoptsWhatTheOldCCMMade(t *testing.T) {
 
 	// The internal pool is of the other kind than the cloud-config's, and its frontend is in one zone.
 	rules, probes := oldRules(internalLB, private, prefixOf(private))
-	r.put(internalLB, `{"location": "westeurope", "sku": {"name": "Standard"}, "properties": {"loadBalancingRules": [%s], "probes": [%s], "backendAddressPools": [{"name": "orchard"}],
-		"frontendIPConfigurations": [{"name": %q, "zones": ["2"], "properties": {"subnet": {"id": "%s/subnets/apps"}}}]}}`, rules, probes, prefixOf(private), vnet)
-	r.put(internalLB+"/backendAddressPools/orchard", `{"properties": {"virtualNetwork": {"id": %q}, "loadBalancerBackendAddresses": [
-		{"name": "standalone", "properties": {"ipAddress": %q}}, {"name": "flex", "properties": {"ipAddress": %q}}, {"name": "uniform", "properties": {"ipAddress": %q}}]}}`,
+	r.put(internalLB, `{"location": "westeurope", "sku": {"name": "Standard"}, "properties": {
+		"loadBalancingRules": [%s], "probes": [%s], "backendAddressPools": [{"name": "orchard"}],
+		"frontendIPConfigurations": [
+			{"name": %q, "zones": ["2"], "properties": {"subnet": {"id": "%s/subnets/apps"}}}]}}`,
+		rules, probes, prefixOf(private), vnet)
+	r.put(internalLB+"/backendAddressPools/orchard", `{"properties": {
+		"virtualNetwork": {"id": %q}, "loadBalancerBackendAddresses": [
+		{"name": "standalone", "properties": {"ipAddress": %q}},
+		{"name": "flex", "properties": {"ipAddress": %q}},
+		{"name": "uniform", "properties": {"ipAddress": %q}}]}}`,
 		vnet, r.workers[0], r.workers[1], r.workers[2])
 	inside := r.addressOf(r.read(internalLB).Properties.FrontendIPConfigurations[0])
 	const allow, otherCluster = "k8s-azure-lb_allow_IPv4_556f7044ec033071ec0dfcf7cd85bc93", "192.0.2.77"
 	r.addChild(nsg, "securityRules", strings.Replace(securityRule(allow, 501, "Internet", "", "443", "80"),
-		`"destinationAddressPrefix": ""`, fmt.Sprintf(`"destinationAddressPrefixes": [%q, %q, %q]`, theirs, address, otherCluster), 1))
+		`"destinationAddressPrefix": ""`,
+		fmt.Sprintf(`"destinationAddressPrefixes": [%q, %q, %q]`, theirs, address, otherCluster), 1))
 	r.addChild(nsg, "securityRules", securityRule(prefixOf(web)+"-TCP-80-Internet", 502, "Internet", address, "80"))
 	r.put(routeTable, `{"location": "westeurope", "properties": {"routes": [%s, %s]}}`,
 		route("standalone", "10.42.0.0/24", r.workers[0]), route("flex____10420124", "10.42.1.0/24", r.workers[1]))
@@ -154,10 +176,13 @@ func TestAzureAdoptsWhatTheOldCCMMade(t *testing.T) {
 	assert.Equal(t, []string{"orchard", "egress", "theirs", allow, "ssh"}, r.contents())
 	assert.True(t, r.admits(stranger, otherCluster, 443))
 	lb := r.read(publicLB)
-	assert.Equal(t, []string{"orchard-frontEnd", "orchard-outboundBackendPool", "OutboundNATAllProtocols"}, slices.Concat(namesOf(lb.Properties.FrontendIPConfigurations),
-		namesOf(lb.Properties.BackendAddressPools), namesOf(lb.Properties.OutboundRules), namesOf(lb.Properties.LoadBalancingRules), namesOf(lb.Properties.Probes)))
+	left := lb.Properties
+	assert.Equal(t, []string{"orchard-frontEnd", "orchard-outboundBackendPool", "OutboundNATAllProtocols"},
+		slices.Concat(namesOf(left.FrontendIPConfigurations), namesOf(left.BackendAddressPools),
+			namesOf(left.OutboundRules), namesOf(left.LoadBalancingRules), namesOf(left.Probes)))
 	assert.Equal(t, r.workers[:1], r.arm.Members(publicLB+"/backendAddressPools/orchard-outboundBackendPool"))
-	assert.Regexp(t, `"anotherFieldOfTomorrow":true.*"fieldOfTomorrow":\{"size":900719925474099.*"owner":"capz"`, string(r.arm.Body(publicLB)))
+	assert.Regexp(t, `"anotherFieldOfTomorrow":true.*"fieldOfTomorrow":\{"size":900719925474099.*"owner":"capz"`,
+		string(r.arm.Body(publicLB)))
 }
 
 func TestAzureKeepsAnotherWritersChanges(t *testing.T) {
@@ -169,7 +194,8 @@ func TestAzureKeepsAnotherWritersChanges(t *testing.T) {
 	rivals := map[string][]func(){
 		publicLB: {
 			func() {
-				assert.NoError(t, r.arm.Put(publicLB, `{"location": "westeurope", "sku": {"name": "Standard"}, "properties": {"frontendIPConfigurations": [`+outFrontend+`]}}`))
+				assert.NoError(t, r.arm.Put(publicLB, `{"location": "westeurope", "sku": {"name": "Standard"},
+					"properties": {"frontendIPConfigurations": [`+outFrontend+`]}}`))
 			},
 			func() { r.addChild(publicLB, "backendAddressPools", outPool) },
 			func() { r.addChild(publicLB, "outboundRules", outRule) },
@@ -198,7 +224,8 @@ func TestAzureKeepsAnotherWritersChanges(t *testing.T) {
 	r.awaitRoutes("firewall 10.42.200.0/24 10.1.0.250", "worker____10420024 10.42.0.0/24 10.1.0.10")
 	assert.Equal(t, []string{"OutboundNATAllProtocols"}, namesOf(r.read(publicLB).Properties.OutboundRules))
 	assert.Subset(t, r.contents(), []string{"ssh", "vpn"})
-	assert.Len(t, slices.DeleteFunc(r.arm.Writes(), func(w armsim.Write) bool { return w.Status != http.StatusPreconditionFailed }), 6)
+	lostNoRace := func(w armsim.Write) bool { return w.Status != http.StatusPreconditionFailed }
+	assert.Len(t, slices.DeleteFunc(r.arm.Writes(), lostNoRace), 6)
 	assert.Empty(t, r.Warnings("web"))
 }
 
@@ -212,7 +239,8 @@ func TestAzureReportsAWriteThatKeepsBeingUndone(t *testing.T) {
 			_ = r.arm.Put(publicLB, strings.Replace(body, `"42"`, `"43"`, 1)) // The next round tries again.
 		}
 	})
-	r.awaitEvent(web, "LoadBalancerWarning", "keeps undoing hyperccm's change to loadBalancers orchard-rg/orchard (tags.cost)")
+	r.awaitEvent(web, "LoadBalancerWarning",
+		"keeps undoing hyperccm's change to loadBalancers orchard-rg/orchard (tags.cost)")
 }
 
 func TestAzureRoutes(t *testing.T) {
@@ -225,7 +253,12 @@ func TestAzureRoutes(t *testing.T) {
 		want = append(want, fmt.Sprintf("%s____1042%d024 10.42.%[2]d.0/24 %s", name, i, r.workers[i]),
 			fmt.Sprintf("%s____fd00420%d64 fd00:42:0:%[2]d::/64 %s", name, 10+i, r.workers6[i]))
 	}
-	r.Register(Kubelet{Name: "metal", NodeIP: "10.1.0.91", PodCIDRs: []string{"10.42.91.0/24"}, Labels: map[string]string{"kubernetes.azure.com/managed": "false"}})
+	r.Register(Kubelet{
+		Name:     "metal",
+		NodeIP:   "10.1.0.91",
+		PodCIDRs: []string{"10.42.91.0/24"},
+		Labels:   map[string]string{"kubernetes.azure.com/managed": "false"},
+	})
 	r.start("", clusterCIDR)
 	r.awaitRoutes(want...)
 	assert.LessOrEqual(t, r.writesTo("routeTables"), 3)
@@ -297,18 +330,21 @@ func TestAzureBesideTheOldCCM(t *testing.T) {
 	r := newAzureServiceRig(t, armsim.Options{})
 	r.worker("worker", armsim.Standalone)
 	web := r.expose("web", nil)
-	const basic = `"loadBalancerSku": "Basic", "serviceGatewayEnabled": false,` + "\n" + `"multipleStandardLoadBalancerConfigurations": [{"name": "a"}],`
-	file, kubeconfig := "--cloud-config="+WriteFile(t, "azure.json", r.cloudConfig(basic)), "--kubeconfig="+r.KubeconfigFor("hyperccm")
+	const basic = `"loadBalancerSku": "Basic", "serviceGatewayEnabled": false,` + "\n" +
+		`"multipleStandardLoadBalancerConfigurations": [{"name": "a"}],`
+	file := "--cloud-config=" + WriteFile(t, "azure.json", r.cloudConfig(basic))
+	kubeconfig := "--kubeconfig=" + r.KubeconfigFor("hyperccm")
 	for _, flags := range [][]string{nil, {"--controllers=*,-service", clusterCIDR}} {
 		output, err := Command(t, append(flags, file, kubeconfig)...).CombinedOutput()
 		require.Error(t, err)
-		assert.Regexp(t, `azure.json:4: loadBalancerSku.*\n.*azure.json:5: multipleStandard.*\n.*--controllers=cloud-node,cloud-node-lifecycle`, string(output))
+		assert.Regexp(t, `azure.json:4: loadBalancerSku.*\n.*azure.json:5: multipleStandard.*\n`+
+			`.*--controllers=cloud-node,cloud-node-lifecycle`, string(output))
 	}
 	nodesAlone := r.start(basic, "--controllers=cloud-node,cloud-node-lifecycle", clusterCIDR)
 	r.Await("worker", Initialised)
 	nodesAlone.Stop()
 
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "cloud-controller-manager-services"}}
+	lease := &coordinationv1.Lease{ObjectMeta: InSystem("cloud-controller-manager-services")}
 	require.NoError(t, r.Objects.Create(t.Context(), lease))
 	r.assign("worker", "10.42.0.0/24")
 	var leaseReads atomic.Int32
@@ -330,7 +366,8 @@ func TestCheckNamesTheAzureActionsThatAreLacking(t *testing.T) {
 	r := newAzureServiceRig(t, armsim.Options{})
 	r.worker("worker", armsim.Standalone)
 	check := func() string {
-		command := Command(t, "check", "--cloud-config="+WriteFile(t, "azure.json", r.cloudConfig("")), "--kubeconfig="+WriteFile(t, "k", r.AdminKubeconfig()))
+		command := Command(t, "check", "--cloud-config="+WriteFile(t, "azure.json", r.cloudConfig("")),
+			"--kubeconfig="+WriteFile(t, "k", r.AdminKubeconfig()))
 		command.Env = r.Env
 		output, err := command.CombinedOutput()
 		require.NoError(t, err, string(output))
@@ -339,7 +376,11 @@ func TestCheckNamesTheAzureActionsThatAreLacking(t *testing.T) {
 	assert.NotContains(t, check(), "warning")
 	r.arm.SetRole("*/read", "Microsoft.Network/loadBalancers/*")
 	output := check()
-	for _, action := range []string{"publicIPAddresses/delete", "networkSecurityGroups/write", "subnets/join/action", "networkInterfaces/write", "routeTables/write"} {
+	lacking := []string{
+		"publicIPAddresses/delete", "networkSecurityGroups/write",
+		"subnets/join/action", "networkInterfaces/write", "routeTables/write",
+	}
+	for _, action := range lacking {
 		assert.Contains(t, output, action)
 	}
 	assert.NotContains(t, output, "virtualMachineScaleSets", "the cluster has none")

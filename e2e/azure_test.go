@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,9 +38,10 @@ func newAzureRig(t *testing.T, options armsim.Options) azureRig {
 	return r
 }
 
-// cloudConfig ends in a comma, as Rancher's does.
+// cloudConfig returns an azure.json with a comma after its last key, as Rancher writes it.
 func (r azureRig) cloudConfig() string {
-	return fmt.Sprintf(`{"cloud": %q, "resourceManagerEndpoint": %q, "tenantID": %q, "subscriptionId": %q, "aadClientId": %q,
+	return fmt.Sprintf(`{"cloud": %q, "resourceManagerEndpoint": %q, "tenantID": %q,
+		"subscriptionId": %q, "aadClientId": %q,
 		"aadClientSecret": %q, "resourceGroup": %q, "useInstanceMetadata": true,
 		"nodes": {"confirmAfter": "300ms", "pollInterval": "1s"},
 	}`, armsim.Name, r.arm.URL(), armsim.Tenant, armsim.Subscription, armsim.ClientID, armsim.Secret, azureGroup)
@@ -76,18 +78,25 @@ func TestAzureFindsEveryKindOfVM(t *testing.T) {
 	r := newAzureRig(t, armsim.Options{PageSize: 2})
 	want := map[string]string{}
 	var standalone string
-	for kindName, kind := range map[string]armsim.Kind{"standalone": armsim.Standalone, "flex": armsim.Flex, "uniform": armsim.Uniform} {
+	kinds := map[string]armsim.Kind{"standalone": armsim.Standalone, "flex": armsim.Flex, "uniform": armsim.Uniform}
+	for kindName, kind := range kinds {
 		for _, how := range []string{"preset", "gen2", "gen1"} {
 			name := "worker-" + kindName + "-" + how
-			id, vmID := r.seed(armsim.VM{Kind: kind, Set: kindName, Name: "Prod-VM-" + kindName + how, ComputerName: "host7", FaultDomain: 1})
+			id, vmID := r.seed(armsim.VM{
+				Kind: kind, Set: kindName, Name: "Prod-VM-" + kindName + how, ComputerName: "host7", FaultDomain: 1,
+			})
 			kubelet := Kubelet{Name: name, UUID: vmID, NotReady: true}
 			want[name] = azureProviderID(id)
 			switch b := uuid.MustParse(vmID); how {
 			case "preset":
-				want[name] = "azure://" + strings.Replace(strings.Replace(id, "resourceGroups", "resourcegroups", 1), "uniform/virtualMachines/", "uniform/virtualMachines/uniform_", 1)
+				spelt := strings.Replace(id, "resourceGroups", "resourcegroups", 1)
+				spelt = strings.Replace(spelt, "uniform/virtualMachines/", "uniform/virtualMachines/uniform_", 1)
+				want[name] = "azure://" + spelt
 				kubelet.ProviderID, kubelet.UUID = want[name], ""
 			case "gen1":
-				b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7] = b[3], b[2], b[1], b[0], b[5], b[4], b[7], b[6]
+				slices.Reverse(b[0:4])
+				slices.Reverse(b[4:6])
+				slices.Reverse(b[6:8])
 				kubelet.UUID = strings.ToUpper(b.String())
 			}
 			if kind == armsim.Standalone {
@@ -100,13 +109,15 @@ func TestAzureFindsEveryKindOfVM(t *testing.T) {
 
 	var names []string
 	for name, providerID := range want {
-		node := r.Await(name, Initialised, InternalIPs(anIP...), inZone("1"), Label(v1.LabelTopologyRegion, "westeurope"), Label(v1.LabelInstanceTypeStable, "Standard_D4s_v5"))
+		node := r.Await(name, Initialised, InternalIPs(anIP...), inZone("1"),
+			Label(v1.LabelTopologyRegion, "westeurope"), Label(v1.LabelInstanceTypeStable, "Standard_D4s_v5"))
 		assert.Equal(t, providerID, node.Spec.ProviderID)
 		names = append(names, name)
 	}
 	reads, start := r.arm.Requests(standalone+"?"), time.Now()
 	r.Hold(twoReads, NotShutDown, names...)
-	assert.LessOrEqual(t, float64(r.arm.Requests(standalone+"?")-reads), 1+12*time.Since(start).Minutes(), "12 reads a minute")
+	assert.LessOrEqual(t, float64(r.arm.Requests(standalone+"?")-reads), 1+12*time.Since(start).Minutes(),
+		"12 reads a minute")
 	assert.Zero(t, r.arm.Requests("/uniform/virtualMachines/"), "a Uniform set's list has the power state")
 	assert.Zero(t, r.arm.Throttled())
 	assert.NotContains(t, ccm.Log(), armsim.Secret)
@@ -114,19 +125,31 @@ func TestAzureFindsEveryKindOfVM(t *testing.T) {
 
 func TestAzureAddressesGroupsAndUnmanagedNodes(t *testing.T) {
 	r := newAzureRig(t, armsim.Options{})
-	primary := armsim.NIC{Primary: true, IPs: []armsim.IP{{Private: "10.0.0.4", Public: "203.0.113.4"}, {Private: "10.0.0.5"}, {Private: "fd00::4", Public: "2001:db8::4"}}}
+	primary := armsim.NIC{Primary: true, IPs: []armsim.IP{
+		{Private: "10.0.0.4", Public: "203.0.113.4"},
+		{Private: "10.0.0.5"},
+		{Private: "fd00::4", Public: "2001:db8::4"},
+	}}
 	r.add("uniform", armsim.VM{Kind: armsim.Uniform, Set: "pool", Zone: "3", NICs: []armsim.NIC{primary}})
 	primary.Group = "Network-RG"
-	zonal := r.add("zonal", armsim.VM{Name: "vm-1", Zone: "2", NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: "10.1.0.4"}}}, primary}})
-	pending := r.add("pending", armsim.VM{Name: "vm-2", NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: "10.0.0.6", Public: "-"}}}}})
+	zonal := r.add("zonal", armsim.VM{
+		Name: "vm-1", Zone: "2", NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: "10.1.0.4"}}}, primary},
+	})
+	pending := r.add("pending", armsim.VM{
+		Name: "vm-2", NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: "10.0.0.6", Public: "-"}}}},
+	})
 	r.add("no-nic", armsim.VM{Name: "vm-3", NICs: []armsim.NIC{}})
 	labelled, vmID := r.seed(armsim.VM{Group: "Other-RG", Name: "vm-4"})
-	r.Register(Kubelet{Name: "labelled", UUID: vmID, Labels: map[string]string{"kubernetes.azure.com/resource-group": "OTHER-rg"}})
+	r.Register(Kubelet{
+		Name: "labelled", UUID: vmID, Labels: map[string]string{"kubernetes.azure.com/resource-group": "OTHER-rg"},
+	})
 	r.seed(armsim.VM{Name: "vm-5", ComputerName: "By-Name"})
 	r.Register(Kubelet{Name: "by-name"})
 	r.seed(armsim.VM{Name: "spare", Power: "deallocated"})
 	r.Register(Kubelet{Name: "spare"})
-	r.Register(Kubelet{Name: "on-premises", NotReady: true, Labels: map[string]string{"kubernetes.azure.com/managed": "false"}})
+	r.Register(Kubelet{
+		Name: "on-premises", NotReady: true, Labels: map[string]string{"kubernetes.azure.com/managed": "false"},
+	})
 	r.start()
 
 	dualStack := []Check{Initialised, InternalIPs("10.0.0.4", "fd00::4"), ExternalIPs("203.0.113.4", "2001:db8::4")}
@@ -152,7 +175,10 @@ func TestAzureLifeCycle(t *testing.T) {
 	var names []string
 	for name, vm := range map[string]armsim.VM{
 		"off": {}, "off-uniform": {Kind: armsim.Uniform, Set: "a"}, "reimaged": {}, "creating": {},
-		"deleted": {}, "scaled-in": {Kind: armsim.Uniform, Set: "a"}, "set-1": {Kind: armsim.Uniform, Set: "b"}, "set-2": {Kind: armsim.Flex, Set: "c"},
+		"deleted":   {},
+		"scaled-in": {Kind: armsim.Uniform, Set: "a"},
+		"set-1":     {Kind: armsim.Uniform, Set: "b"},
+		"set-2":     {Kind: armsim.Flex, Set: "c"},
 	} {
 		vm.Name = "vm-" + name
 		ids[name], names = r.add(name, vm), append(names, name)
@@ -184,7 +210,9 @@ func TestAzureLifeCycle(t *testing.T) {
 	r.Await("off-uniform", ShutDown, outOfService(true))
 	r.Hold(settle, NotShutDown, "reimaged", "creating", "early")
 
-	r.arm.Create(armsim.VM{Group: azureGroup, Name: "vm-off-early", NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: anIP[0]}}}}})
+	r.arm.Create(armsim.VM{
+		Group: azureGroup, Name: "vm-off-early", NICs: []armsim.NIC{{IPs: []armsim.IP{{Private: anIP[0]}}}},
+	})
 	r.arm.SetPower(ids["off"], "running")
 	r.Await("off", NotShutDown, outOfService(false))
 	r.Hold(settle, outOfService(false), "off")
@@ -326,7 +354,10 @@ func TestAzureBadInputCostsNoNode(t *testing.T) {
 	r.Register(Kubelet{Name: "new"})
 
 	for right, cure := range map[string]string{
-		armsim.Secret: "AADSTS7000215", armsim.Tenant: "check tenantId", armsim.Subscription: "check subscriptionId", azureGroup: "check resourceGroup",
+		armsim.Secret:       "AADSTS7000215",
+		armsim.Tenant:       "check tenantId",
+		armsim.Subscription: "check subscriptionId",
+		azureGroup:          "check resourceGroup",
 	} {
 		ccm := r.Start(strings.Replace(r.cloudConfig(), right, "0"+right[1:], 1), quickFlags...)
 		r.Await("new", Waiting, Problem("PlatformUnreadable"), ProblemSays(cure))

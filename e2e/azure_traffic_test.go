@@ -22,12 +22,16 @@ import (
 
 const (
 	// Callers come from these addresses. The last two are inside the virtual network.
-	stranger, office, stranger6 = "192.0.2.9", "192.0.2.130", "2001:db8:ffff::9"
-	neighbour, neighbour6       = "10.1.0.200", "fd00:1::c8"
-	officeRange                 = "192.0.2.128/25"
+	stranger              = "192.0.2.9"
+	office                = "192.0.2.130"
+	stranger6             = "2001:db8:ffff::9"
+	neighbour, neighbour6 = "10.1.0.200", "fd00:1::c8"
+	officeRange           = "192.0.2.128/25"
 
-	networkKeys = `"location": "westeurope", "vnetName": "vnet", "vnetResourceGroup": "Network-RG", "subnetName": "nodes",
-		"securityGroupName": "nsg", "securityGroupResourceGroup": "Network-RG", "routeTableName": "routes", "routeUpdateWaitingInSeconds": 1,`
+	networkKeys = `"location": "westeurope", "vnetName": "vnet",
+		"vnetResourceGroup": "Network-RG", "subnetName": "nodes",
+		"securityGroupName": "nsg", "securityGroupResourceGroup": "Network-RG",
+		"routeTableName": "routes", "routeUpdateWaitingInSeconds": 1,`
 )
 
 var (
@@ -51,7 +55,8 @@ func newAzureNetwork(t testing.TB, arm *armsim.Cloud) azureNetwork {
 	n.put(vnet, `{"location": "westeurope", "properties": {"subnets": [
 		{"name": "nodes", "properties": {"addressPrefixes": ["10.1.0.0/24", "fd00:1::/64"]}},
 		{"name": "apps", "properties": {"addressPrefix": "10.1.1.0/24"}}]}}`)
-	n.put(nsg, `{"location": "westeurope", "properties": {"securityRules": [%s]}}`, securityRule("ssh", 500, "*", "*", "22"))
+	n.put(nsg, `{"location": "westeurope", "properties": {"securityRules": [%s]}}`,
+		securityRule("ssh", 500, "*", "*", "22"))
 	arm.SetRole(documentedActions(t)...)
 	return n
 }
@@ -67,8 +72,10 @@ func documentedActions(t testing.TB) (actions []string) {
 
 func securityRule(name string, priority int, source, destination string, ports ...string) string {
 	list, _ := json.Marshal(ports)
-	return fmt.Sprintf(`{"name": %q, "properties": {"priority": %d, "access": "Allow", "direction": "Inbound", "protocol": "Tcp",
-		"sourceAddressPrefix": %q, "sourcePortRange": "*", "destinationAddressPrefix": %q, "destinationPortRanges": %s}}`, name, priority, source, destination, list)
+	return fmt.Sprintf(`{"name": %q, "properties": {
+		"priority": %d, "access": "Allow", "direction": "Inbound", "protocol": "Tcp",
+		"sourceAddressPrefix": %q, "sourcePortRange": "*",
+		"destinationAddressPrefix": %q, "destinationPortRanges": %s}}`, name, priority, source, destination, list)
 }
 
 func (n azureNetwork) put(id, format string, args ...any) {
@@ -76,7 +83,7 @@ func (n azureNetwork) put(id, format string, args ...any) {
 	require.NoError(n.t, n.arm.Put(id, fmt.Sprintf(format, args...)))
 }
 
-// addChild is another owner's read, change and write.
+// addChild plays another owner, which reads a resource, adds a child to one of its lists and writes it back.
 func (n azureNetwork) addChild(id, list, child string) {
 	var resource map[string]any
 	assert.NoError(n.t, json.Unmarshal(n.arm.Body(id), &resource))
@@ -87,10 +94,11 @@ func (n azureNetwork) addChild(id, list, child string) {
 	assert.NoError(n.t, n.arm.Put(id, string(body)))
 }
 
-// publicIP makes one, and returns its address.
+// publicIP makes a public IP, and returns its address.
 func (n azureNetwork) publicIP(group, name, tags string) string {
 	id := armsim.NetworkID(group, "publicIPAddresses", name)
-	n.put(id, `{"location": "westeurope", "sku": {"name": "Standard"}, "tags": {%s}, "properties": {"publicIPAllocationMethod": "Static"}}`, tags)
+	n.put(id, `{"location": "westeurope", "sku": {"name": "Standard"}, "tags": {%s},
+		"properties": {"publicIPAllocationMethod": "Static"}}`, tags)
 	return n.read(id).Properties.IPAddress
 }
 
@@ -100,13 +108,16 @@ type armResource struct {
 	Zones      []string
 	Tags       map[string]string
 	Properties struct {
-		FrontendIPConfigurations, BackendAddressPools, LoadBalancingRules, Probes, OutboundRules, SecurityRules, Routes []armResource
-		FrontendIPConfiguration, BackendAddressPool, Probe, PublicIPAddress                                             struct{ ID string }
+		FrontendIPConfigurations, BackendAddressPools, LoadBalancingRules   []armResource
+		Probes, OutboundRules, SecurityRules, Routes                        []armResource
+		FrontendIPConfiguration, BackendAddressPool, Probe, PublicIPAddress struct{ ID string }
 
-		IPAddress, PrivateIPAddress, Protocol, RequestPath, LoadDistribution, AddressPrefix, NextHopIPAddress string
-		Port, FrontendPort, BackendPort, IdleTimeoutInMinutes, IntervalInSeconds, ProbeThreshold, Priority    int32
-		EnableFloatingIP                                                                                      bool
-		DNSSettings                                                                                           struct{ DomainNameLabel string }
+		IPAddress, PrivateIPAddress, AddressPrefix, NextHopIPAddress string
+		Protocol, RequestPath, LoadDistribution                      string
+		Port, FrontendPort, BackendPort, Priority                    int32
+		IdleTimeoutInMinutes, IntervalInSeconds, ProbeThreshold      int32
+		EnableFloatingIP                                             bool
+		DNSSettings                                                  struct{ DomainNameLabel string }
 
 		Access, SourceAddressPrefix, DestinationAddressPrefix, DestinationPortRange string
 		SourceAddressPrefixes, DestinationAddressPrefixes, DestinationPortRanges    []string
@@ -121,7 +132,8 @@ func (n azureNetwork) read(id string) (resource armResource) {
 }
 
 func child(children []armResource, nameOrID string) armResource {
-	if i := slices.IndexFunc(children, func(c armResource) bool { return strings.EqualFold(c.Name, path.Base(nameOrID)) }); i >= 0 {
+	isNamed := func(c armResource) bool { return strings.EqualFold(c.Name, path.Base(nameOrID)) }
+	if i := slices.IndexFunc(children, isNamed); i >= 0 {
 		return children[i]
 	}
 	return armResource{}
@@ -147,12 +159,17 @@ func (n azureNetwork) reach(from, to string, port int32) (machines []string) {
 		lb := n.read(id).Properties
 		for _, rule := range lb.LoadBalancingRules {
 			rule := rule.Properties
-			if rule.Protocol != "Tcp" || rule.FrontendPort != port || n.addressOf(child(lb.FrontendIPConfigurations, rule.FrontendIPConfiguration.ID)) != to {
+			frontend := child(lb.FrontendIPConfigurations, rule.FrontendIPConfiguration.ID)
+			if rule.Protocol != "Tcp" || rule.FrontendPort != port || n.addressOf(frontend) != to {
 				continue
 			}
 			for _, machine := range n.arm.Members(rule.BackendAddressPool.ID) {
 				// With a floating IP, a packet arrives with the frontend's address.
-				if rule.EnableFloatingIP && n.admits(from, to, rule.BackendPort) || !rule.EnableFloatingIP && n.admits(from, machine, rule.BackendPort) {
+				destination := machine
+				if rule.EnableFloatingIP {
+					destination = to
+				}
+				if n.admits(from, destination, rule.BackendPort) {
 					machines = append(machines, machine)
 				}
 			}
@@ -167,15 +184,19 @@ func (n azureNetwork) admits(from, to string, port int32) bool {
 	holds := func(ip, one string, many []string) bool {
 		return slices.ContainsFunc(append(many, one), func(text string) bool {
 			cidr, _ := netip.ParsePrefix(text)
-			return text == "*" || text == ip || text == "Internet" && !inside || text == "VirtualNetwork" && inside || cidr.Contains(netip.MustParseAddr(ip))
+			byTag := text == "Internet" && !inside || text == "VirtualNetwork" && inside
+			return text == "*" || text == ip || byTag || cidr.Contains(netip.MustParseAddr(ip))
 		})
 	}
 	rules := n.read(nsg).Properties.SecurityRules
-	slices.SortFunc(rules, func(a, b armResource) int { return cmp.Compare(a.Properties.Priority, b.Properties.Priority) })
+	slices.SortFunc(rules, func(a, b armResource) int {
+		return cmp.Compare(a.Properties.Priority, b.Properties.Priority)
+	})
 	for _, rule := range rules {
 		if r := rule.Properties; r.Protocol != "Udp" && holds(from, r.SourceAddressPrefix, r.SourceAddressPrefixes) &&
 			holds(to, r.DestinationAddressPrefix, r.DestinationAddressPrefixes) &&
-			(r.DestinationPortRange == "*" || slices.Contains(append(r.DestinationPortRanges, r.DestinationPortRange), fmt.Sprint(port))) {
+			(r.DestinationPortRange == "*" ||
+				slices.Contains(append(r.DestinationPortRanges, r.DestinationPortRange), fmt.Sprint(port))) {
 			return r.Access == "Allow"
 		}
 	}

@@ -53,9 +53,12 @@ func TestAzureServiceReachesNothingThatIsAnothers(t *testing.T) {
 		"a-nodes-port": {with(onPort(2222), asking(additional, r.workers[0])), "LoadBalancerWarning", "a Node's"},
 		"a-strangers":  {asking(additional, "192.0.2.77"), "LoadBalancerWarning", "loadBalancer.allowedAddresses"},
 		"groups":       {setting("hyperccm.io/public-ip-groups", strings.Join(groups, ",")), "EnsuredLoadBalancer", ""},
-		"group":        {asking("azure-load-balancer-resource-group", "Other-RG"), "SyncLoadBalancerFailed", "allowedResourceGroups"},
+		"group": {
+			asking("azure-load-balancer-resource-group", "Other-RG"), "SyncLoadBalancerFailed", "allowedResourceGroups",
+		},
 		"dns": {
-			asking("azure-pip-name", "api-server", "azure-dns-label-name", "stolen"), "SyncLoadBalancerFailed", "in use by something",
+			asking("azure-pip-name", "api-server", "azure-dns-label-name", "stolen"),
+			"SyncLoadBalancerFailed", "in use by something",
 		},
 	}
 	services := map[string]*v1.Service{}

@@ -63,7 +63,8 @@ func TestFourPlatformsAndBareMetalInOneCluster(t *testing.T) {
 		for _, fate := range []string{"-stays", "-stops", "-goes"} {
 			want[driver+fate] = r.add(driver, driver+fate)
 		}
-		// Its namesake on the next platform has no UUID that could refuse the Node.
+		// The next platform gets a VM of the Node's name. That VM has no UUID, so
+		// only the order of the rules keeps the Node from it.
 		if next := estate.Drivers[(i+1)%4]; next != "kubevirt" && next != "harvester" {
 			r.Estate[next].Create(estate.Machine{Name: driver + "-stays", IPs: anIP})
 		}
@@ -110,11 +111,15 @@ func TestOneBackendDownAtStartUpHoldsUpNoOther(t *testing.T) {
 			r.Await("goes", Initialised)
 			first.Stop()
 
-			r.Estate[down].Break([]estate.Fault{kubevirtsim.Hang, kubevirtsim.Status(http.StatusServiceUnavailable)}[i%2])
+			faults := []estate.Fault{kubevirtsim.Hang, kubevirtsim.Status(http.StatusServiceUnavailable)}
+			r.Estate[down].Break(faults[i%2])
 			r.Estate[up].Delete("vm-goes")
 			r.SetReady(false, "cut-off", "goes")
 			r.add(up, "by-uuid")
-			r.Register(Kubelet{Name: "by-id", ProviderID: r.Estate[up].Create(estate.Machine{Name: "vm-by-id", UUID: uuid.NewString(), IPs: anIP})})
+			r.Register(Kubelet{
+				Name:       "by-id",
+				ProviderID: r.Estate[up].Create(estate.Machine{Name: "vm-by-id", UUID: uuid.NewString(), IPs: anIP}),
+			})
 			for _, name := range []string{"by-name", "pinned"} {
 				r.Estate[up].Create(estate.Machine{Name: name, UUID: uuid.NewString(), IPs: anIP})
 			}
@@ -154,16 +159,20 @@ func TestOneDriverTwice(t *testing.T) {
 	r.Await("old", Initialised, onBackend("kubevirt"))
 	alone.Stop()
 
-	r.Register(Kubelet{Name: "inherited", ProviderID: "kubevirt://inherited", UUID: ids["inherited"], Initialised: true})
+	r.Register(Kubelet{
+		Name: "inherited", ProviderID: "kubevirt://inherited", UUID: ids["inherited"], Initialised: true,
+	})
 	r.Register(Kubelet{Name: "unknown", ProviderID: "kubevirt://unknown", NotReady: true})
-	r.Start(quickNodes+"backends:\n"+estate.Block("east", east.CloudConfig())+estate.Block("west", west.CloudConfig()), quickFlags...)
+	r.Start(quickNodes+"backends:\n"+estate.Block("east", east.CloudConfig())+estate.Block("west", west.CloudConfig()),
+		quickFlags...)
 	r.Await("old", onBackend("west"), InternalIPs("192.0.2.2"), Problem(""))
 	r.Await("inherited", onBackend("west"), InternalIPs("192.0.2.2"))
 	r.Await("unknown", Waiting, Problem("VMAmbiguous"), ProblemSays(backendKey))
 	r.Edit("unknown", func(node *v1.Node) { metav1.SetMetaDataLabel(&node.ObjectMeta, backendKey, "east") })
 	r.Await("unknown", Initialised, onBackend("east"), InternalIPs("192.0.2.1"))
 
-	// The record decides: a namesake neither costs a Node nor saves one.
+	// The record says which VM counts, so a VM of the same name on the other
+	// backend neither costs a Node nor saves one.
 	east.Delete("inherited")
 	west.Delete("old")
 	r.SetReady(false, "old", "inherited")
@@ -176,7 +185,8 @@ func TestOneDriverTwice(t *testing.T) {
 	west.Delete("inherited")
 	r.Await("inherited", Problem("PossibleRestore"), ProblemSays("of backend east"))
 
-	// A UUID that follows from the name is also that of the namesake which cannot be seen.
+	// A UUID that is derived from the name is shared with the VM of that name on
+	// the unreadable backend, so it decides nothing.
 	east.Break(kubevirtsim.Status(http.StatusServiceUnavailable))
 	r.Await("unknown", Problem("PlatformUnreadable"))
 	for _, vms := range []*kubevirtsim.Namespace{east, west} {
@@ -199,7 +209,8 @@ func TestAnOldRecordDoesNotMoveToANamesakeDuringAnOutage(t *testing.T) {
 	alone.Stop()
 
 	r.vms.Break(kubevirtsim.Status(http.StatusServiceUnavailable))
-	ccm := r.Start("backends:\n"+estate.Block("old", r.vms.CloudConfig())+estate.Block("other", other.CloudConfig()), quickFlags...)
+	ccm := r.Start("backends:\n"+estate.Block("old", r.vms.CloudConfig())+estate.Block("other", other.CloudConfig()),
+		quickFlags...)
 	ccm.AwaitLog("Read the platform")
 	ccm.AwaitLog("Cannot read the platform")
 	r.Hold(settle, onBackend("kubevirt"), "worker")
@@ -208,14 +219,16 @@ func TestAnOldRecordDoesNotMoveToANamesakeDuringAnOutage(t *testing.T) {
 func TestTwoAzureGroupsAreTwoBackends(t *testing.T) {
 	r := newAzureRig(t, armsim.Options{})
 	block := func(name, group string) string {
-		return "- " + strings.Replace(strings.Replace(r.cloudConfig(), azureGroup, group, 1), "{", `{"name": "`+name+`",`, 1) + "\n"
+		inGroup := strings.Replace(r.cloudConfig(), azureGroup, group, 1)
+		return "- " + strings.Replace(inGroup, "{", `{"name": "`+name+`",`, 1) + "\n"
 	}
 	for node, group := range map[string]string{"first": azureGroup, "second": "Other-RG", "third": "Network-RG"} {
 		id, _ := r.seed(armsim.VM{Group: group, Name: "vm", Zone: "1"})
 		r.Register(Kubelet{Name: node, ProviderID: "azure://" + id})
 	}
 	r.add("by-uuid", armsim.VM{Group: "Other-RG", Name: "vm-2", Zone: "1"})
-	r.Start("backends:\n"+strings.ReplaceAll(block("a", azureGroup)+block("b", "Other-RG"), "\n\t", "\n  "), quickFlags...)
+	backends := strings.ReplaceAll(block("a", azureGroup)+block("b", "Other-RG"), "\n\t", "\n  ")
+	r.Start("backends:\n"+backends, quickFlags...)
 	for node, backend := range map[string]string{"first": "a", "second": "b", "third": "a", "by-uuid": "b"} {
 		r.Await(node, Initialised, onBackend(backend))
 	}
@@ -240,10 +253,12 @@ func TestAnAnnotationPicksTheBackendOfAService(t *testing.T) {
 	picks := func(backend string) func(*v1.Service) {
 		return func(s *v1.Service) { metav1.SetMetaDataAnnotation(&s.ObjectMeta, backendKey, backend) }
 	}
-	azure := strings.ReplaceAll(r.cloudConfig(`"name": "cloud", "loadBalancerBackendPoolConfigurationType": "nodeIP",`), "\t", "  ")
+	const azureKeys = `"name": "cloud", "loadBalancerBackendPoolConfigurationType": "nodeIP",`
+	azure := strings.ReplaceAll(r.cloudConfig(azureKeys), "\t", "  ")
 	lab := "lab"
 	start := func(top string) *Process {
-		return r.Start(top+"backends:\n"+estate.Block(lab, vms.CloudConfig())+"- "+azure, append(quickFlags, "--cluster-name=orchard", clusterCIDR)...)
+		return r.Start(top+"backends:\n"+estate.Block(lab, vms.CloudConfig())+"- "+azure,
+			append(quickFlags, "--cluster-name=orchard", clusterCIDR)...)
 	}
 	// A Service from the time of one backend stays with the first, whatever the default.
 	alone := r.Start(vms.CloudConfig()+"nodes: {matchBy: [uuid]}\n", quickFlags...)
@@ -291,30 +306,37 @@ func TestAnAnnotationPicksTheBackendOfAService(t *testing.T) {
 func TestBadBackendsStopStartUp(t *testing.T) {
 	t.Parallel()
 	kubeVirt := func(server string) string {
-		return fmt.Sprintf("  kubeconfig: {current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}\n  namespace: vms\n", server)
+		return fmt.Sprintf("  kubeconfig: {current-context: c, contexts: [{name: c, context: {cluster: c}}], "+
+			"clusters: [{name: c, cluster: {server: %q}}]}\n  namespace: vms\n", server)
 	}
 	const proxmox = "  clusters: [{region: %s, url: 'https://127.0.0.1:%d', token_id: a@b!c, token_secret: s}]\n"
-	const azure = "  subscriptionId: " + armsim.Subscription + "\n  useManagedIdentityExtension: true\n  resourceGroup: "
+	const azure = "  subscriptionId: " + armsim.Subscription +
+		"\n  useManagedIdentityExtension: true\n  resourceGroup: "
 	one, two := kubeVirt("https://127.0.0.1:1"), kubeVirt("https://127.0.0.1:2")
+	const a, b = "- name: a\n", "- name: b\n"
+	pve := func(region string, port int) string { return fmt.Sprintf(proxmox, region, port) }
+	harvester := "  provider: harvester\n" + kubeVirt("https://127.0.0.1:1/")
+	const ourAnnotation = "nodes:\n  annotations: {hyperccm.io/vm: x}\n"
 	for want, text := range map[string]string{
-		`c:5: name: line 2 has this name too`:                   "- name: a\n" + one + "- name: a\n" + two,
-		`c:8: namespace: the backend "a" .* on line 4`:          "- name: a\n" + one + "- name: b\n  provider: harvester\n" + kubeVirt("https://127.0.0.1:1/"),
-		`c:5: clusters\[0\].region: the backend "a" .* line 3`:  "- name: a\n" + fmt.Sprintf(proxmox, "r", 1) + "- name: b\n" + fmt.Sprintf(proxmox, "r", 2),
-		`c:5: clusters\[0\].url: the backend "a" .* on line 3`:  "- name: a\n" + fmt.Sprintf(proxmox, "r", 1) + "- name: b\n" + fmt.Sprintf(proxmox, "s", 1),
-		`c:9: resourceGroup: the backend "a" .* on line 5`:      "- name: a\n" + azure + "g\n- name: b\n" + azure + "G\n",
-		`c:2: name: name the backend(.|\n)*c:4: subscriptionId`: "-" + one[1:] + "- name: b\n  tenantId: t\n",
-		`c:5: namespace: beside .backends.`:                     "- name: a\n" + one + "namespace: x\n",
-		`c:4: servicesBackend: name one`:                        "- name: a\n" + fmt.Sprintf(proxmox, "r", 1) + "servicesBackend: a\n",
+		`c:5: name: line 2 has this name too`:                   a + one + a + two,
+		`c:8: namespace: the backend "a" .* on line 4`:          a + one + b + harvester,
+		`c:5: clusters\[0\].region: the backend "a" .* line 3`:  a + pve("r", 1) + b + pve("r", 2),
+		`c:5: clusters\[0\].url: the backend "a" .* on line 3`:  a + pve("r", 1) + b + pve("s", 1),
+		`c:9: resourceGroup: the backend "a" .* on line 5`:      a + azure + "g\n" + b + azure + "G\n",
+		`c:2: name: name the backend(.|\n)*c:4: subscriptionId`: "-" + one[1:] + b + "  tenantId: t\n",
+		`c:5: namespace: beside .backends.`:                     a + one + "namespace: x\n",
+		`c:4: servicesBackend: name one`:                        a + pve("r", 1) + "servicesBackend: a\n",
 		`c:1: backends: write a list`:                           "  a: b\n",
 		`c:2: backends: each item`:                              "- a\n",
-		`c:6: nodes.annotations.* cannot be set`:                "- name: a\n" + one + "nodes:\n  annotations: {hyperccm.io/vm: x}\n",
+		`c:6: nodes.annotations.* cannot be set`:                a + one + ourAnnotation,
 	} {
 		output, err := Command(t, "--cloud-config="+WriteFile(t, "c", "backends:\n"+text)).CombinedOutput()
 		require.Error(t, err)
 		assert.Regexp(t, want, string(output))
 	}
 
-	output, err := Command(t, "check", "--offline", "-o", "json", "--cloud-config="+WriteFile(t, "c", "backends:\n- name: a\n"+one+"- name: b\n"+two)).CombinedOutput()
+	both := WriteFile(t, "c", "backends:\n- name: a\n"+one+"- name: b\n"+two)
+	output, err := Command(t, "check", "--offline", "-o", "json", "--cloud-config="+both).CombinedOutput()
 	require.NoError(t, err, "one namespace name on two clusters is fine: %s", output)
 	var printed struct{ Backends map[string]string }
 	require.NoError(t, json.Unmarshal(output, &printed))

@@ -15,7 +15,7 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 )
 
-// These run with default flags. `make bench` measures whole clusters.
+// These benchmarks run hyperccm with its default flags. `make bench` measures whole clusters.
 
 // measureDelay times each step that prepare returns.
 func measureDelay(b *testing.B, prepare func(i int) (step func())) {
@@ -66,7 +66,8 @@ func BenchmarkAddressReachesItsService(b *testing.B) {
 	measureDelay(b, func(i int) func() {
 		theirs, ip := &v1.Service{}, fmt.Sprintf("10.0.%d.%d", i/250, i%250+1)
 		Eventually(b, func() error {
-			return infra.Objects.Get(b.Context(), client.ObjectKey{Namespace: r.vms.Name, Name: prefixOf(service)}, theirs)
+			return infra.Objects.Get(b.Context(),
+				client.ObjectKey{Namespace: r.vms.Name, Name: prefixOf(service)}, theirs)
 		})
 		return func() {
 			theirs.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}}

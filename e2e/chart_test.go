@@ -40,10 +40,13 @@ func install(t *testing.T, cluster *Cluster, chart string, args ...string) v1.Po
 	manifest, err := helmTemplate(t, release, chart, args...)
 	require.NoError(t, err, manifest)
 	// These kinds are the Prometheus operator's, which no test cluster has.
-	documents := slices.DeleteFunc(strings.Split(manifest, "\n---\n"), func(document string) bool { return strings.Contains(document, "monitoring.coreos.com") })
+	documents := slices.DeleteFunc(strings.Split(manifest, "\n---\n"), func(document string) bool {
+		return strings.Contains(document, "monitoring.coreos.com")
+	})
 	cluster.Apply(t, strings.Join(documents, "\n---\n"))
 	var deployment appsv1.Deployment
-	require.NoError(t, cluster.Objects.Get(t.Context(), client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: release}, &deployment))
+	key := client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: release}
+	require.NoError(t, cluster.Objects.Get(t.Context(), key, &deployment))
 	return deployment.Spec.Template.Spec
 }
 
@@ -58,10 +61,12 @@ func mount(t *testing.T, cluster *Cluster, pod v1.PodSpec) (root string, args []
 		if volume.Secret == nil {
 			continue
 		}
-		secret, err := cluster.Client.CoreV1().Secrets(metav1.NamespaceSystem).Get(t.Context(), volume.Secret.SecretName, metav1.GetOptions{})
+		secrets := cluster.Client.CoreV1().Secrets(metav1.NamespaceSystem)
+		secret, err := secrets.Get(t.Context(), volume.Secret.SecretName, metav1.GetOptions{})
 		require.NoError(t, err)
 		for _, item := range volume.Secret.Items {
-			require.NoError(t, os.WriteFile(filepath.Join(root, mounted.MountPath, item.Path), secret.Data[item.Key], 0o600))
+			file := filepath.Join(root, mounted.MountPath, item.Path)
+			require.NoError(t, os.WriteFile(file, secret.Data[item.Key], 0o600))
 		}
 	}
 	for _, arg := range pod.Containers[0].Args {
@@ -76,7 +81,8 @@ func TestChartServesEveryDriver(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newStand(t)
 			separate := map[bool]string{true: "true", false: "false"}[name == "harvester" || name == "proxmox"]
-			pod := install(t, s.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", s.cloudConfig), "--set=useServiceAccountCredentials="+separate)
+			pod := install(t, s.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", s.cloudConfig),
+				"--set=useServiceAccountCredentials="+separate)
 			_, args := mount(t, s.Cluster, pod)
 			s.register(false)
 			// The kubeconfig stands in for the Pod's own token.
@@ -91,7 +97,8 @@ func TestChartServesEveryDriver(t *testing.T) {
 
 func TestChartServesSeveralBackends(t *testing.T) {
 	r := newEstateRig(t)
-	values := "cloudConfig:\n  nodes: {labels: {host: false}}\n  " + strings.ReplaceAll(r.CloudConfig(), "\n", "\n  ") + "\n"
+	values := "cloudConfig:\n  nodes: {labels: {host: false}}\n  " +
+		strings.ReplaceAll(r.CloudConfig(), "\n", "\n  ") + "\n"
 	pod := install(t, r.Cluster, chartDir, "--values="+WriteFile(t, "v", values))
 	_, args := mount(t, r.Cluster, pod)
 	for _, driver := range estate.Drivers {
@@ -102,10 +109,14 @@ func TestChartServesSeveralBackends(t *testing.T) {
 		r.Await(driver, Initialised, onBackend(driver), Label(hostLabel, ""))
 	}
 
-	hosted, err := helmTemplate(t, "a", chartDir, "--values="+WriteFile(t, "v", values), "--set=credentialSecrets={pve}",
+	hosted, err := helmTemplate(t, "a", chartDir, "--values="+WriteFile(t, "v", values),
+		"--set=credentialSecrets={pve}",
 		"--set=hosted.kubeconfigSecret=s,hosted.kubevirtNamespace=east,hosted.moreKubevirtNamespaces={west}")
 	require.NoError(t, err, hosted)
-	for _, text := range []string{`namespace: "east"`, `namespace: "west"`, `mountPath: "/etc/hyperccm-secrets/pve"`, `secretName: "pve"`} {
+	rendered := []string{
+		`namespace: "east"`, `namespace: "west"`, `mountPath: "/etc/hyperccm-secrets/pve"`, `secretName: "pve"`,
+	}
+	for _, text := range rendered {
 		assert.Contains(t, hosted, text)
 	}
 }
@@ -115,16 +126,23 @@ func TestChartServesLoadBalancers(t *testing.T) {
 	for _, separate := range []string{"true", "false"} {
 		t.Run("useServiceAccountCredentials="+separate, func(t *testing.T) {
 			r := newHarvesterServiceRig(t)
-			pod := install(t, r.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", r.vms.Kubeconfig()),
+			pod := install(t, r.Cluster, chartDir,
+				"--set-file=cloudConfig.inline="+WriteFile(t, "c", r.vms.Kubeconfig()),
 				"--set=kubeVip.enabled=true,clusterName=demo,useServiceAccountCredentials="+separate,
-				"--set=global.cattle.systemDefaultRegistry=mirror.example.com,image.pullSecrets={mirror},extraTolerations[0].key=ours,kubeVip.tolerations[0].key=its",
-				"--set=kubeVip.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution[0].topologyKey=zone")
-			kubeVIP := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: pod.ServiceAccountName + "-kube-vip"}}
-			vip := await(t, r.Objects, kubeVIP, func(d *appsv1.DaemonSet) bool { return d.Spec.Template.Spec.HostNetwork }).Spec.Template.Spec
-			assert.Equal(t, "mirror.example.com/rancher/mirrored-kube-vip-kube-vip-iptables:v1.2.3", vip.Containers[0].Image)
+				"--set=global.cattle.systemDefaultRegistry=mirror.example.com,image.pullSecrets={mirror}",
+				"--set=extraTolerations[0].key=ours,kubeVip.tolerations[0].key=its",
+				"--set=kubeVip.affinity.podAntiAffinity."+
+					"requiredDuringSchedulingIgnoredDuringExecution[0].topologyKey=zone")
+			kubeVIP := &appsv1.DaemonSet{ObjectMeta: InSystem(pod.ServiceAccountName + "-kube-vip")}
+			onHostNetwork := func(d *appsv1.DaemonSet) bool { return d.Spec.Template.Spec.HostNetwork }
+			vip := await(t, r.Objects, kubeVIP, onHostNetwork).Spec.Template.Spec
+			assert.Equal(t, "mirror.example.com/rancher/mirrored-kube-vip-kube-vip-iptables:v1.2.3",
+				vip.Containers[0].Image)
 			assert.Equal(t, []v1.LocalObjectReference{{Name: "mirror"}}, vip.ImagePullSecrets)
 			// A DaemonSet's Pods tolerate a dead Node by themselves.
-			lasting := slices.DeleteFunc(slices.Clone(pod.Tolerations), func(t v1.Toleration) bool { return t.TolerationSeconds != nil })
+			lasting := slices.DeleteFunc(slices.Clone(pod.Tolerations), func(t v1.Toleration) bool {
+				return t.TolerationSeconds != nil
+			})
 			assert.Subset(t, vip.Tolerations, append(lasting, v1.Toleration{Key: "its"}))
 			assert.NotNil(t, vip.Affinity.PodAntiAffinity)
 			_, args := mount(t, r.Cluster, pod)
@@ -145,8 +163,11 @@ func TestChartHostedBesideTheVMs(t *testing.T) {
 	require.NoError(t, err)
 	guest, err := os.ReadFile(r.KubeconfigFor("hyperccm"))
 	require.NoError(t, err)
-	for name, data := range map[string]map[string][]byte{r.vms.Name + "-guest": {"value": guest}, r.vms.Name + "-config": {}} {
-		require.NoError(t, hosting.Objects.Create(t.Context(), &v1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}, Data: data}))
+	secrets := map[string]map[string][]byte{r.vms.Name + "-guest": {"value": guest}, r.vms.Name + "-config": {}}
+	for name, data := range secrets {
+		require.NoError(t, hosting.Objects.Create(t.Context(), &v1.Secret{
+			ObjectMeta: InSystem(name), Data: data,
+		}))
 	}
 	pod := install(t, hosting, chartDir, "--set=cloudConfig.existingSecret="+r.vms.Name+"-config",
 		"--set=hosted.kubeconfigSecret="+r.vms.Name+"-guest", "--set=hosted.kubevirtNamespace="+r.vms.Name)
@@ -154,8 +175,10 @@ func TestChartHostedBesideTheVMs(t *testing.T) {
 	assert.Nil(t, pod.Affinity.NodeAffinity)
 
 	root, args := mount(t, hosting, pod)
-	own := Kubeconfig(r.vms.URL(), r.vms.Authority(), hosting.Token(t, metav1.NamespaceSystem, pod.ServiceAccountName), r.vms.Name)
-	require.NoError(t, os.WriteFile(root+"/etc/hyperccm/cloud-config", []byte(kubevirtsim.CloudConfig(own, r.vms.Name)), 0o600))
+	own := Kubeconfig(r.vms.URL(), r.vms.Authority(),
+		hosting.Token(t, metav1.NamespaceSystem, pod.ServiceAccountName), r.vms.Name)
+	cloudConfig := kubevirtsim.CloudConfig(own, r.vms.Name)
+	require.NoError(t, os.WriteFile(root+"/etc/hyperccm/cloud-config", []byte(cloudConfig), 0o600))
 	r.vms.Create(kubevirtsim.Machine{Name: "vm", GuestHostname: "worker", IPs: anIP, Host: r.vms.AddHost("a", "west")})
 	r.Register(Kubelet{Name: "worker"})
 	r.Run(Binary(), args...)
@@ -166,30 +189,43 @@ func TestChartPodSuitsAClusterWithNoNetwork(t *testing.T) {
 	t.Parallel()
 	guest := clusters.guest(t)
 	pod := install(t, guest.Cluster, chartDir, "--set=cloudConfig.existingSecret=s,replicas=2,apiServer.host=127.0.0.1",
-		"--set=global.cattle.clusterName=demo,global.cattle.systemDefaultRegistry=registry.example.com,global.prime.enabled=true")
+		"--set=global.cattle.clusterName=demo,global.cattle.systemDefaultRegistry=registry.example.com",
+		"--set=global.prime.enabled=true")
 	container := pod.Containers[0]
-	assert.Equal(t, []any{true, v1.DNSDefault, true, true}, []any{pod.HostNetwork, pod.DNSPolicy, *pod.SecurityContext.RunAsNonRoot, *container.SecurityContext.ReadOnlyRootFilesystem})
+	assert.Equal(t, []any{true, v1.DNSDefault, true, true}, []any{
+		pod.HostNetwork, pod.DNSPolicy, *pod.SecurityContext.RunAsNonRoot,
+		*container.SecurityContext.ReadOnlyRootFilesystem,
+	})
 	assert.Contains(t, container.Args, "--cluster-name=demo")
 	assert.Regexp(t, `^registry.example.com/hyperccm:\d`, container.Image)
 	assert.Contains(t, container.Env, v1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "6443"})
 	for key, effect := range map[string]v1.TaintEffect{
-		UninitializedTaint: v1.TaintEffectNoSchedule, v1.TaintNodeNotReady: v1.TaintEffectNoExecute, v1.TaintNodeNetworkUnavailable: v1.TaintEffectNoSchedule,
-		"node-role.kubernetes.io/etcd": v1.TaintEffectNoExecute, "CriticalAddonsOnly": v1.TaintEffectNoExecute, "cattle.io/os": v1.TaintEffectNoSchedule,
+		UninitializedTaint:             v1.TaintEffectNoSchedule,
+		v1.TaintNodeNotReady:           v1.TaintEffectNoExecute,
+		v1.TaintNodeNetworkUnavailable: v1.TaintEffectNoSchedule,
+		"node-role.kubernetes.io/etcd": v1.TaintEffectNoExecute,
+		"CriticalAddonsOnly":           v1.TaintEffectNoExecute,
+		"cattle.io/os":                 v1.TaintEffectNoSchedule,
 	} {
 		tolerated := false
 		for _, toleration := range pod.Tolerations {
-			tolerated = tolerated || (toleration.Key == "" || toleration.Key == key) && (toleration.Effect == "" || toleration.Effect == effect)
+			coversKey := toleration.Key == "" || toleration.Key == key
+			coversEffect := toleration.Effect == "" || toleration.Effect == effect
+			tolerated = tolerated || coversKey && coversEffect
 		}
 		assert.True(t, tolerated, key)
 	}
 	for _, toleration := range pod.Tolerations {
-		assert.NotContains(t, []string{"", v1.TaintNodeUnschedulable}, toleration.Key, "a cordoned Node must repel the Pod")
+		assert.NotContains(t, []string{"", v1.TaintNodeUnschedulable}, toleration.Key,
+			"a cordoned Node must repel the Pod")
 	}
 
 	pod = install(t, guest.Cluster, chartDir, "--set=cloudConfig.hostPath=/var/lib/rancher/config")
-	assert.Equal(t, []any{int64(0), "/etc/hyperccm/cloud-config"}, []any{*pod.SecurityContext.RunAsUser, pod.Containers[0].VolumeMounts[0].MountPath})
+	assert.Equal(t, []any{int64(0), "/etc/hyperccm/cloud-config"},
+		[]any{*pod.SecurityContext.RunAsUser, pod.Containers[0].VolumeMounts[0].MountPath})
 
-	monitored, err := helmTemplate(t, "a", chartDir, "--set=cloudConfig.inline=a,metrics.serviceMonitor=true,metrics.alerts=true,metrics.labels.release=p")
+	monitored, err := helmTemplate(t, "a", chartDir,
+		"--set=cloudConfig.inline=a,metrics.serviceMonitor=true,metrics.alerts=true,metrics.labels.release=p")
 	require.NoError(t, err, monitored)
 	assert.Contains(t, monitored, `hyperccm_nodes_waiting{namespace="kube-system",service="a-hyperccm"}`)
 	assert.Contains(t, monitored, "kind: ServiceMonitor")
@@ -199,8 +235,11 @@ func TestWrongChartValuesFailByName(t *testing.T) {
 	t.Parallel()
 	for values, key := range map[string]string{
 		"replicas=1": "cloudConfig.inline", "cloudConfig.inline=a,cloudConfig.hostPath=/a": "cloudConfig.hostPath",
-		"cloudConfig.inline=a,replicaCount=2": "replicaCount", "cloudConfig.inline=a,provider=aws": "provider", "cloudConfig.inline=a,port=0": "port",
-		"cloudConfig.hostPath=relative": "hostPath", "cloudConfig.inline=a,hosted.kubevirtNamespace=a": "hosted.kubeconfigSecret",
+		"cloudConfig.inline=a,replicaCount=2":             "replicaCount",
+		"cloudConfig.inline=a,provider=aws":               "provider",
+		"cloudConfig.inline=a,port=0":                     "port",
+		"cloudConfig.hostPath=relative":                   "hostPath",
+		"cloudConfig.inline=a,hosted.kubevirtNamespace=a": "hosted.kubeconfigSecret",
 	} {
 		output, err := helmTemplate(t, "a", chartDir, "--set="+values)
 		require.Error(t, err, values)
@@ -211,14 +250,16 @@ func TestWrongChartValuesFailByName(t *testing.T) {
 func TestHelmChartTakesCredentialsFromThePodNotTheShell(t *testing.T) {
 	t.Parallel()
 	const id = "22222222-bbbb-4222-8222-222222222222"
-	file := "--cloud-config=" + WriteFile(t, "c", "provider: azure\nsubscriptionId: "+id+"\nresourceGroup: demo\ntenantId: "+id+"\naadClientId: "+id+"\n")
+	file := "--cloud-config=" + WriteFile(t, "c",
+		"provider: azure\nsubscriptionId: "+id+"\nresourceGroup: demo\ntenantId: "+id+"\naadClientId: "+id+"\n")
 	fromShell := Command(t, "helmchart", file)
 	fromShell.Env = append(fromShell.Env, "AZURE_CLIENT_SECRET=secret")
 	printed, err := fromShell.CombinedOutput()
 	require.Error(t, err)
 	assert.Contains(t, string(printed), "aadClientSecret")
 
-	values := WriteFile(t, "v", "extraEnv: [{name: AZURE_CLIENT_SECRET, valueFrom: {secretKeyRef: {name: azure, key: secret}}}]\n")
+	values := WriteFile(t, "v",
+		"extraEnv: [{name: AZURE_CLIENT_SECRET, valueFrom: {secretKeyRef: {name: azure, key: secret}}}]\n")
 	printed, err = Command(t, "helmchart", file, "--values="+values).CombinedOutput()
 	assert.NoError(t, err, string(printed))
 }
@@ -227,7 +268,8 @@ func TestHelmChartManifestCarriesTheChartAndTheConfig(t *testing.T) {
 	t.Parallel()
 	guest := clusters.guest(t)
 	const cloudConfig = "\r\n# \"quotes\", 'more', {{ .Braces }}, \\n and\ttab  \r\nnamespace: demo\n\n\n"
-	printed, err := Command(t, "helmchart", "--cloud-config="+WriteFile(t, "c", cloudConfig), "--registry=registry.example.com",
+	printed, err := Command(t, "helmchart", "--cloud-config="+WriteFile(t, "c", cloudConfig),
+		"--registry=registry.example.com",
 		"--values="+WriteFile(t, "v", "image: {tag: custom}\n")).Output()
 	require.NoError(t, err)
 	var manifest struct {
@@ -240,7 +282,8 @@ func TestHelmChartManifestCarriesTheChartAndTheConfig(t *testing.T) {
 	assert.True(t, manifest.Spec.Bootstrap)
 	archive, err := base64.StdEncoding.DecodeString(manifest.Spec.ChartContent)
 	require.NoError(t, err)
-	chart, values := WriteFile(t, "chart.tgz", string(archive)), "--values="+WriteFile(t, "v", manifest.Spec.ValuesContent)
+	chart := WriteFile(t, "chart.tgz", string(archive))
+	values := "--values=" + WriteFile(t, "v", manifest.Spec.ValuesContent)
 
 	fromArchive, _ := helmTemplate(t, "a", chart, values)
 	fromFolder, _ := helmTemplate(t, "a", chartDir, values)

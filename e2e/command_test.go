@@ -23,7 +23,8 @@ func TestDefaultsNeedNoFlag(t *testing.T) {
 	ccm := r.Start(r.vms.CloudConfig())
 	r.join("worker")
 
-	lease, err := r.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(t.Context(), "cloud-controller-manager", metav1.GetOptions{})
+	leases := r.Client.CoordinationV1().Leases(metav1.NamespaceSystem)
+	lease, err := leases.Get(t.Context(), "cloud-controller-manager", metav1.GetOptions{})
 	require.NoError(t, err)
 	assert.NotEmpty(t, lease.Spec.HolderIdentity)
 	assert.Contains(t, ccm.Log(), "the driver offers no routes")
@@ -32,7 +33,8 @@ func TestDefaultsNeedNoFlag(t *testing.T) {
 	assert.NotContains(t, ccm.Log(), "v0.0.0")
 	assert.Contains(t, ccm.Log(), "Version: "+charts.Version())
 
-	assert.InDelta(t, r.vms.Requests(""), ccm.Metric("hyperccm_platform_requests_total", `backend="kubevirt"`, `code="200"`), 0)
+	assert.InDelta(t, r.vms.Requests(""),
+		ccm.Metric("hyperccm_platform_requests_total", `backend="kubevirt"`, `code="200"`), 0)
 	assert.InDelta(t, r.vms.Requests(""), ccm.Metric("hyperccm_platform_request_duration_seconds_count"), 0)
 	assert.Equal(t, 4, r.vms.Requests(""), "a list and a watch each of VMs and VMIs")
 }
@@ -64,7 +66,8 @@ func TestEveryKubeconfigShapeReachesThePlatform(t *testing.T) {
 
 func TestRunsWithThePeersArguments(t *testing.T) {
 	r := newKubeVirtRig(t)
-	ccm := r.Start(r.vms.CloudConfig()+"instanceV2: {}\n", "--cloud-provider=kubevirt", "--cluster-name=demo", "--authentication-skip-lookup=true",
+	ccm := r.Start(r.vms.CloudConfig()+"instanceV2: {}\n",
+		"--cloud-provider=kubevirt", "--cluster-name=demo", "--authentication-skip-lookup=true",
 		"--controllers=cloud-node,cloud-node-lifecycle,service,route", "--logging-format=json", "--v=6")
 	r.join("worker")
 	r.vms.SetIPs("worker", "192.0.2.2")
@@ -127,7 +130,8 @@ func TestAMissingRightCostsOneFeatureAndOneWarning(t *testing.T) {
 func TestARefusedUpdateIsExplainedAndRetried(t *testing.T) {
 	r := newKubeVirtRig(t)
 	account := r.NewAccount(t, metav1.NamespaceSystem)
-	r.Grant(t, metav1.NamespaceSystem, account, "", Rule("get list watch create patch", "", "nodes nodes/status events services"))
+	r.Grant(t, metav1.NamespaceSystem, account, "",
+		Rule("get list watch create patch", "", "nodes nodes/status events services"))
 	r.vms.Create(kubevirtsim.Machine{Name: "worker", IPs: anIP})
 	r.Register(Kubelet{Name: "worker"})
 	r.start("", "--kubeconfig="+r.KubeconfigFor(account))
@@ -144,22 +148,44 @@ func TestBadInputStopsStartUp(t *testing.T) {
 	file := func(content string) string { return "--cloud-config=" + WriteFile(t, "cloud.yaml", content) }
 
 	for name, c := range map[string]struct{ args, want []string }{
-		"no flag":   {nil, []string{"--cloud-config is required"}},
-		"missing":   {[]string{"--cloud-config=" + filepath.Join(t.TempDir(), "cloud.yaml")}, []string{"cloud.yaml: ", "no such file"}},
+		"no flag": {nil, []string{"--cloud-config is required"}},
+		"missing": {
+			[]string{"--cloud-config=" + filepath.Join(t.TempDir(), "cloud.yaml")},
+			[]string{"cloud.yaml: ", "no such file"},
+		},
 		"directory": {[]string{"--cloud-config=" + t.TempDir()}, []string{"is a directory"}},
 		"empty":     {[]string{file("# nothing\n")}, []string{"cloud.yaml: the cloud-config is empty"}},
-		"oversized": {[]string{file(valid + strings.Repeat("#\n", 2<<20))}, []string{"cloud.yaml: ", "the limit is 4 MiB"}},
-		"endless":   {[]string{"--cloud-config=" + "/dev/zero"}, []string{"the limit is 4 MiB"}},
-		"malformed": {[]string{file("namespace: demo\nnodes:\n\tdelete: false\n")}, []string{"cloud.yaml:3: invalid YAML", "tab"}},
-		"several": {
-			[]string{file("kubeconfig: " + secret + "\nnamespace: Not_A_Name\nnodes:\n  delete: " + secret + "\n  confirmAfter: 10\n")},
-			[]string{"cloud.yaml:1: kubeconfig: ", "cloud.yaml:2: namespace: ", "cloud.yaml:4: nodes.delete: ", "cloud.yaml:5: nodes.confirmAfter: "},
+		"oversized": {
+			[]string{file(valid + strings.Repeat("#\n", 2<<20))}, []string{"cloud.yaml: ", "the limit is 4 MiB"},
 		},
-		"contradicted":    {[]string{file(valid), "--cloud-provider=azure"}, []string{"cloud.yaml:1: ", "for kubevirt", "--cloud-provider says azure"}},
-		"no workers":      {[]string{file(valid), "--concurrent-node-syncs=0"}, []string{"concurrent-node-syncs must be", "--kubeconfig"}},
+		"endless": {[]string{"--cloud-config=" + "/dev/zero"}, []string{"the limit is 4 MiB"}},
+		"malformed": {
+			[]string{file("namespace: demo\nnodes:\n\tdelete: false\n")}, []string{"cloud.yaml:3: invalid YAML", "tab"},
+		},
+		"several": {
+			[]string{file("kubeconfig: " + secret + "\nnamespace: Not_A_Name\nnodes:\n  delete: " + secret +
+				"\n  confirmAfter: 10\n")},
+			[]string{
+				"cloud.yaml:1: kubeconfig: ",
+				"cloud.yaml:2: namespace: ",
+				"cloud.yaml:4: nodes.delete: ",
+				"cloud.yaml:5: nodes.confirmAfter: ",
+			},
+		},
+		"contradicted": {
+			[]string{file(valid), "--cloud-provider=azure"},
+			[]string{"cloud.yaml:1: ", "for kubevirt", "--cloud-provider says azure"},
+		},
+		"no workers": {
+			[]string{file(valid), "--concurrent-node-syncs=0"},
+			[]string{"concurrent-node-syncs must be", "--kubeconfig"},
+		},
 		"unknown command": {[]string{"chek"}, []string{`unknown command "chek"; did you mean "check"?`}},
-		"strict":          {[]string{file(valid + "strict: true\ninstanceV2: {}\n")}, []string{"instanceV2: unknown key, which `strict` forbids"}},
-		"unknown flag":    {[]string{"--cloud-confg=x"}, []string{"unknown flag: --cloud-confg", "--help"}},
+		"strict": {
+			[]string{file(valid + "strict: true\ninstanceV2: {}\n")},
+			[]string{"instanceV2: unknown key, which `strict` forbids"},
+		},
+		"unknown flag": {[]string{"--cloud-confg=x"}, []string{"unknown flag: --cloud-confg", "--help"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			command := Command(t, c.args...)

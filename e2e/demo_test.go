@@ -39,7 +39,8 @@ func TestDemo(t *testing.T) {
 				assert.Regexp(t, platform+`://\S+ +`+rule+` `, string(output))
 			}
 			if platform == "kubevirt" { // The default, which ends with all four.
-				assert.Regexp(t, `on-azure +azure://.*\n +on-harvester +harvester://.*\n +on-kubevirt +kubevirt://.*\n +on-proxmox +proxmox://`, string(output))
+				assert.Regexp(t, `on-azure +azure://.*\n +on-harvester +harvester://.*\n`+
+					` +on-kubevirt +kubevirt://.*\n +on-proxmox +proxmox://`, string(output))
 			}
 			left, err := os.ReadDir(scratch)
 			require.NoError(t, err)

@@ -25,7 +25,8 @@ import (
 var distDir = filepath.Join(os.TempDir(), fmt.Sprint("hyperccm-dist-", os.Getpid()))
 
 var makeDist = sync.OnceValues(func() ([]byte, error) {
-	return exec.Command("make", "-s", "-C", Root(), "-o", "build", "-o", "packager", "dist", "ARCHES="+runtime.GOARCH, "DIST="+distDir).CombinedOutput()
+	return exec.Command("make", "-s", "-C", Root(), "-o", "build", "-o", "packager", "dist",
+		"ARCHES="+runtime.GOARCH, "DIST="+distDir).CombinedOutput()
 })
 
 // unpack extracts a file of `make dist`, or any other archive, into a new folder.
@@ -70,10 +71,12 @@ func unpackImage(t *testing.T) (root, entrypoint string) {
 func TestPackagedBinariesInitialiseANode(t *testing.T) {
 	s := stands["kubevirt"](t)
 	image, entrypoint := unpackImage(t)
-	for name, binary := range map[string]string{"image": image + entrypoint, "archive": unpack(t, distDir+"/*.tar.gz") + "/hyperccm"} {
+	binaries := map[string]string{"image": image + entrypoint, "archive": unpack(t, distDir+"/*.tar.gz") + "/hyperccm"}
+	for name, binary := range binaries {
 		s.create(name)
 		s.Register(Kubelet{Name: name})
-		ccm := s.Run(binary, "--cloud-config="+WriteFile(t, "c", s.cloudConfig), "--kubeconfig="+s.KubeconfigFor("hyperccm"), "--leader-elect=false")
+		ccm := s.Run(binary, "--cloud-config="+WriteFile(t, "c", s.cloudConfig),
+			"--kubeconfig="+s.KubeconfigFor("hyperccm"), "--leader-elect=false")
 		s.Await(name, Initialised)
 		ccm.Stop()
 	}
@@ -94,30 +97,42 @@ func TestPackagedBinariesInitialiseANode(t *testing.T) {
 // Each case has the command, arguments and guest RBAC of that CCM's own manifest.
 func TestImageSwapsIntoEachCCMsDeployment(t *testing.T) {
 	t.Parallel()
-	leases, events := Rule("get create update", "coordination.k8s.io", "leases"), Rule("create patch update", "", "events")
+	leases := Rule("get create update", "coordination.k8s.io", "leases")
+	events := Rule("create patch update", "", "events")
 	for name, c := range map[string]struct {
 		command, args string
 		rights        []rbacv1.PolicyRule
 	}{
 		// Cluster API gives it the guest cluster's admin kubeconfig.
-		"kubevirt": {"kubevirt-cloud-controller-manager", "--cloud-provider=kubevirt --cluster-name=demo --authentication-skip-lookup=true", nil},
+		"kubevirt": {
+			"kubevirt-cloud-controller-manager",
+			"--cloud-provider=kubevirt --cluster-name=demo --authentication-skip-lookup=true", nil,
+		},
 		"harvester": {"harvester-cloud-provider", "--cluster-name=demo", []rbacv1.PolicyRule{
-			Rule("get list watch create update patch", "", "services nodes events"), Rule("update patch", "", "services/status nodes/status"), leases,
+			Rule("get list watch create update patch", "", "services nodes events"),
+			Rule("update patch", "", "services/status nodes/status"), leases,
 		}},
 		"proxmox": {
 			"proxmox-cloud-controller-manager",
-			"--v=2 --cloud-provider=proxmox --controllers=cloud-node,cloud-node-lifecycle --leader-elect-resource-name=cloud-controller-manager-proxmox " +
+			"--v=2 --cloud-provider=proxmox --controllers=cloud-node,cloud-node-lifecycle " +
+				"--leader-elect-resource-name=cloud-controller-manager-proxmox " +
 				"--use-service-account-credentials --authorization-always-allow-paths=/healthz,/livez,/readyz,/metrics",
 			[]rbacv1.PolicyRule{
-				leases, events, Rule("get list watch update patch delete", "", "nodes"), Rule("patch", "", "nodes/status"),
+				leases, events, Rule("get list watch update patch delete", "", "nodes"),
+				Rule("patch", "", "nodes/status"),
 				Rule("create get", "", "serviceaccounts"), Rule("create", "", "serviceaccounts/token"),
 			},
 		},
 		"azure": {
 			"../usr/local/bin/cloud-controller-manager",
-			"--allocate-node-cidrs=true --cloud-provider=azure --cluster-cidr=10.244.0.0/16 --cluster-name=demo --configure-cloud-routes=true " +
-				"--controllers=*,-cloud-node --enable-dynamic-reloading=false --leader-elect=true --route-reconciliation-period=10s --v=2",
-			[]rbacv1.PolicyRule{leases, events, Rule("*", "", "nodes"), Rule("patch", "", "nodes/status"), Rule("list patch update watch", "", "services services/status")},
+			"--allocate-node-cidrs=true --cloud-provider=azure --cluster-cidr=10.244.0.0/16 " +
+				"--cluster-name=demo --configure-cloud-routes=true " +
+				"--controllers=*,-cloud-node --enable-dynamic-reloading=false --leader-elect=true " +
+				"--route-reconciliation-period=10s --v=2",
+			[]rbacv1.PolicyRule{
+				leases, events, Rule("*", "", "nodes"), Rule("patch", "", "nodes/status"),
+				Rule("list patch update watch", "", "services services/status"),
+			},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -129,7 +144,8 @@ func TestImageSwapsIntoEachCCMsDeployment(t *testing.T) {
 			}
 			s.register(name == "azure")
 			ccm := s.Run(image+"/bin/"+c.command,
-				append(strings.Fields(c.args), "--cloud-config="+WriteFile(t, "c", s.cloudConfig), "--kubeconfig="+kubeconfig)...)
+				append(strings.Fields(c.args), "--cloud-config="+WriteFile(t, "c", s.cloudConfig),
+					"--kubeconfig="+kubeconfig)...)
 			if name == "azure" {
 				s.Await("deleted", hasPodCIDRs)
 			}
@@ -139,7 +155,8 @@ func TestImageSwapsIntoEachCCMsDeployment(t *testing.T) {
 			} else {
 				s.AwaitDeleted("deleted")
 			}
-			assert.Equal(t, name == "azure", strings.Contains(ccm.Log(), "another one must give Nodes their providerID"))
+			assert.Equal(t, name == "azure",
+				strings.Contains(ccm.Log(), "another one must give Nodes their providerID"))
 		})
 	}
 }
@@ -148,14 +165,17 @@ func TestOldFlagsThatCannotBeHonouredNameTheCure(t *testing.T) {
 	t.Parallel()
 	azure := filepath.Join(t.TempDir(), "cloud-controller-manager")
 	require.NoError(t, os.Symlink(Binary(), azure))
-	allocating := "--allocate-node-cidrs --cloud-config=" + WriteFile(t, "c", "{subscriptionId: "+armsim.Subscription+", resourceGroup: g, useManagedIdentityExtension: true}")
+	allocating := "--allocate-node-cidrs --cloud-config=" + WriteFile(t, "c",
+		"{subscriptionId: "+armsim.Subscription+", resourceGroup: g, useManagedIdentityExtension: true}")
+	cidr := allocating + " --cluster-cidr="
+	const cloudAllocator = "--cidr-allocator-type=CloudAllocator"
 	for args, cure := range map[string]string{
 		"--cloud-config=" + WriteFile(t, "c", "namespace: demo"): "--cloud-provider says azure",
-		allocating: "needs --cluster-cidr",
-		allocating + " --cluster-cidr=10.244.0.0/25":                                    "10.244.0.0/25 is too small for one Node's /24",
-		allocating + " --cluster-cidr=10.0.0.0/16,10.1.0.0/16":                          "at most one IPv4 and one IPv6",
-		allocating + " --cluster-cidr=fd00::/48 --node-cidr-mask-size-ipv6=wide":        "write a prefix length, such as 64",
-		allocating + " --cluster-cidr=10.0.0.0/16 --cidr-allocator-type=CloudAllocator": "--cidr-allocator-type=CloudAllocator is not supported",
+		allocating:                       "needs --cluster-cidr",
+		cidr + "10.244.0.0/25":           "10.244.0.0/25 is too small for one Node's /24",
+		cidr + "10.0.0.0/16,10.1.0.0/16": "at most one IPv4 and one IPv6",
+		cidr + "fd00::/48 --node-cidr-mask-size-ipv6=wide": "write a prefix length, such as 64",
+		cidr + "10.0.0.0/16 " + cloudAllocator:             cloudAllocator + " is not supported",
 	} {
 		command := Command(t, strings.Fields(args)...)
 		command.Path, command.Args[0] = azure, azure

@@ -49,10 +49,12 @@ func pages(t *testing.T) map[string]string {
 
 func TestDocsLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
-	all, link, heading := pages(t), regexp.MustCompile(`\]\(([^)#]*)#?([^)]*)\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
+	all := pages(t)
+	link, heading := regexp.MustCompile(`\]\(([^)#]*)#?([^)]*)\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
 	anchors := func(text string) (found []string) {
 		for _, title := range heading.FindAllStringSubmatch(codeBlock.ReplaceAllString(text, ""), -1) {
-			found = append(found, strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-"))
+			words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(title[1]), "")
+			found = append(found, strings.ReplaceAll(words, " ", "-"))
 		}
 		return found
 	}
@@ -91,7 +93,8 @@ func TestDocsExamplesWork(t *testing.T) {
 		checked[name]++
 		switch name {
 		case "cloud.yaml":
-			output, code := onLaptop(t, guest.Cluster, text+"\nstrict: true\n", "check", "--offline", "--cloud-config=-")
+			output, code := onLaptop(t, guest.Cluster, text+"\nstrict: true\n", "check", "--offline",
+				"--cloud-config=-")
 			assert.Zero(t, code, "%s: %s", page, output)
 		case "values.yaml":
 			if !strings.Contains(text, "cloudConfig") {
@@ -108,14 +111,20 @@ func TestDocsExamplesWork(t *testing.T) {
 			assert.NoError(t, err, page)
 		}
 	}
-	files := strings.NewReplacer("$(base64 -w0 pve-root-ca.pem)", base64.StdEncoding.EncodeToString(newPVE(t, "lab", 9).Authority()),
+	authority := base64.StdEncoding.EncodeToString(newPVE(t, "lab", 9).Authority())
+	files := strings.NewReplacer("$(base64 -w0 pve-root-ca.pem)", authority,
 		"$(base64 -w0 infra.kubeconfig)", base64.StdEncoding.EncodeToString([]byte(guest.AdminKubeconfig())))
 
 	for page, text := range pages(t) {
 		for _, block := range codeBlock.FindAllStringSubmatch(text, -1) {
-			if parts := namedYAML.FindStringSubmatch(block[2]); block[1] == "yaml" && assert.NotNil(t, parts, "%s: name the file in a comment: %s", page, block[2]) {
+			parts := namedYAML.FindStringSubmatch(block[2])
+			if block[1] == "yaml" && assert.NotNil(t, parts, "%s: name the file in a comment: %s", page, block[2]) {
 				if parts[1] != "" {
-					parts[3] += "provider: " + map[bool]string{true: "harvester", false: "kubevirt"}[strings.Contains(parts[0], "for Harvester")]
+					provider := "kubevirt"
+					if strings.Contains(parts[0], "for Harvester") {
+						provider = "harvester"
+					}
+					parts[3] += "provider: " + provider
 				}
 				check(page, parts[2], parts[3])
 			}
@@ -123,7 +132,8 @@ func TestDocsExamplesWork(t *testing.T) {
 				check(page, parts[1], files.Replace(parts[2]))
 			}
 			for _, parts := range helmInstall.FindAllStringSubmatch(strings.ReplaceAll(block[2], "\\\n", ""), -1) {
-				arguments := strings.NewReplacer("cloud.yaml", WriteFile(t, "c", "a"), "values.yaml", WriteFile(t, "v", "cloudConfig: {inline: a}"), "'", "", "--wait", "")
+				arguments := strings.NewReplacer("cloud.yaml", WriteFile(t, "c", "a"),
+					"values.yaml", WriteFile(t, "v", "cloudConfig: {inline: a}"), "'", "", "--wait", "")
 				render(page, strings.Fields(arguments.Replace(parts[1]))...)
 			}
 		}
@@ -133,12 +143,14 @@ func TestDocsExamplesWork(t *testing.T) {
 	}
 }
 
-// assertSample compares a page's one sample with what its command prints. A sample that ends in "..." shows only the first table.
+// assertSample compares a page's one sample with what its command prints.
+// A sample that ends in "..." shows only the first table.
 func assertSample(t *testing.T, page string, run func(args ...string) string) {
 	path := filepath.Join(Root(), page)
 	text, err := os.ReadFile(path)
 	require.NoError(t, err)
-	parts := regexp.MustCompile("(?ms)^```console\n(\\$ hyperccm ([^\n]*)\n)(.*?)^```$").FindStringSubmatch(string(text))
+	sample := regexp.MustCompile("(?ms)^```console\n(\\$ hyperccm ([^\n]*)\n)(.*?)^```$")
+	parts := sample.FindStringSubmatch(string(text))
 	require.NotNil(t, parts)
 	output := run(strings.Fields(strings.Replace(parts[2], "--cloud-config=cloud.yaml", "", 1))...)
 	if strings.HasSuffix(parts[3], "...\n") {
@@ -146,7 +158,8 @@ func assertSample(t *testing.T, page string, run func(args ...string) string) {
 		output = table + "\n...\n"
 	}
 	if *updateDocs {
-		require.NoError(t, os.WriteFile(path, []byte(strings.Replace(string(text), parts[1]+parts[3], parts[1]+output, 1)), 0o644))
+		updated := strings.Replace(string(text), parts[1]+parts[3], parts[1]+output, 1)
+		require.NoError(t, os.WriteFile(path, []byte(updated), 0o644))
 		return
 	}
 	assert.Equal(t, strings.Fields(output), strings.Fields(parts[3]), "run `make docs`")
@@ -190,6 +203,7 @@ func TestDocsSampleOfServices(t *testing.T) {
 		// The names that differ in each run are replaced, and the column keeps its alignment.
 		const example = "tenant-a/a5f0c11aa9d3b4c0e8b7d0123456789a"
 		object := r.vms.Name + "/" + r.infraOf(web).Name
-		return strings.NewReplacer(object, example, "OBJECT"+strings.Repeat(" ", len(object)), "OBJECT"+strings.Repeat(" ", len(example))).Replace(output)
+		padded := func(name string) string { return "OBJECT" + strings.Repeat(" ", len(name)) }
+		return strings.NewReplacer(object, example, padded(object), padded(example)).Replace(output)
 	})
 }

@@ -76,7 +76,10 @@ func (f *freezer) awaitHeld(t *testing.T, node string) {
 
 func TestAVMComesBackWhileTheAPIServerIsFrozen(t *testing.T) {
 	t.Parallel()
-	for at, methods := range map[string][]string{"AtTheRead": {http.MethodGet}, "AtTheWrite": {http.MethodPatch, http.MethodDelete}} {
+	frozenMethods := map[string][]string{
+		"AtTheRead": {http.MethodGet}, "AtTheWrite": {http.MethodPatch, http.MethodDelete},
+	}
+	for at, methods := range frozenMethods {
 		t.Run(at, func(t *testing.T) {
 			r := newProxmoxRig(t, 9)
 			first := r.start("")
@@ -90,10 +93,11 @@ func TestAVMComesBackWhileTheAPIServerIsFrozen(t *testing.T) {
 			}
 			r.pve.AwaitStatistics() // The first list must show the VMs as they now are.
 			r.WatchNodes(func(_, node *v1.Node) {
-				assert.False(t, node != nil && node.Name == "stopped" && Node{Node: node}.HasTaint(ShutdownTaint), "a running VM's Node was tainted")
+				assert.False(t, node != nil && node.Name == "stopped" && Node{Node: node}.HasTaint(ShutdownTaint),
+					"a running VM's Node was tainted")
 			})
 
-			// No poll comes to the rescue.
+			// The poll interval is an hour, so no list can show hyperccm that the VMs are back.
 			api := newFreezer(t, r.Guest, methods...)
 			cloudConfig := quickNodes + "  pollInterval: 1h\nclusters:\n" + r.pve.entry()
 			r.Start(cloudConfig, append(quickFlags, "--kubeconfig="+api.kubeconfig)...)
@@ -118,7 +122,8 @@ func TestALeaderThatWasFrozenPastItsLeaseWritesNothing(t *testing.T) {
 	// Each replica wants its own name on the Node, so each would undo what the other writes.
 	const owner = "example.com/written-by"
 	start := func(name string) *Process {
-		ccm := r.Start(r.vms.CloudConfig()+"nodes: {annotations: {"+owner+": "+name+"}}\n", "--leader-elect-lease-duration=12s", "--leader-elect-renew-deadline=10s")
+		ccm := r.Start(r.vms.CloudConfig()+"nodes: {annotations: {"+owner+": "+name+"}}\n",
+			"--leader-elect-lease-duration=12s", "--leader-elect-renew-deadline=10s")
 		t.Cleanup(ccm.Kill)
 		return ccm
 	}

@@ -25,7 +25,10 @@ func TestProxmoxPublishesOnlyTheVMsOwnAddresses(t *testing.T) {
 		r.add(name, pvesim.Guest{Agent: pvesim.AgentRunning, Addresses: addresses, Virtual: []string{"aaa0"}}, "")
 	}
 	r.start("")
-	for name, ip := range map[string]string{"with-vip": "10.0.0.11", "lone": "10.0.0.12", "overlay": "10.0.0.13", "impossible": "10.0.0.14"} {
+	published := map[string]string{
+		"with-vip": "10.0.0.11", "lone": "10.0.0.12", "overlay": "10.0.0.13", "impossible": "10.0.0.14",
+	}
+	for name, ip := range published {
 		r.Await(name, Initialised, InternalIPs(ip))
 	}
 }
@@ -68,7 +71,9 @@ func TestNodesWarnsOfAnotherProvidersNodeBeforeTheSwap(t *testing.T) {
 func TestMasqueradedAddressReachesNoNodeOrEndpoint(t *testing.T) {
 	r := newKubeVirtServiceRig(t)
 	r.vms.Grant(r.vms.Name, writeSlices)
-	r.Register(Kubelet{Name: "worker", UUID: r.vms.Create(kubevirtsim.Machine{Name: "vm", IPs: []string{"10.244.1.120"}}).UUID})
+	r.Register(Kubelet{
+		Name: "worker", UUID: r.vms.Create(kubevirtsim.Machine{Name: "vm", IPs: []string{"10.244.1.120"}}).UUID,
+	})
 	r.vms.EditVMI("vm", func(vmi *virtv1.VirtualMachineInstance) {
 		vmi.Spec.Domain.Devices.Interfaces = []virtv1.Interface{*virtv1.DefaultMasqueradeNetworkInterface()}
 	})
@@ -92,7 +97,9 @@ func TestAdoptedNodeIsTakenOverWhenItsKubeletTurnsExternal(t *testing.T) {
 	for _, name := range []string{"with-node-ip", "without"} {
 		r.vms.Create(kubevirtsim.Machine{Name: name, IPs: []string{"192.0.2.1", "192.0.2.2"}})
 		r.Register(Kubelet{Name: name, Initialised: true})
-		r.EditStatus(name, func(node *v1.Node) { node.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: own}} })
+		r.EditStatus(name, func(node *v1.Node) {
+			node.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: own}}
+		})
 	}
 	r.vms.EditVMI("without", func(vmi *virtv1.VirtualMachineInstance) {
 		vmi.Annotations = map[string]string{"kubevirt.io/instancetype-name": "large"}

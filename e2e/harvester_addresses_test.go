@@ -27,7 +27,8 @@ func (r serviceRig) awaitAddressIs(service *v1.Service, ip string) {
 	await(r.t, r.Objects, service, func(s *v1.Service) bool { return addressOf(s) == ip })
 }
 
-// guardFrees fails the test if an address is freed while a Service still asks kube-vip to announce it. It returns how many deletions it has checked.
+// guardFrees fails the test if an address is freed while a Service still asks kube-vip to announce it.
+// It returns how many deletions it has checked.
 func (r harvesterServiceRig) guardFrees() *atomic.Int32 {
 	var frees atomic.Int32
 	r.vms.Break(func(w http.ResponseWriter, request *http.Request, next http.Handler) {
@@ -36,7 +37,8 @@ func (r harvesterServiceRig) guardFrees() *atomic.Int32 {
 				continue
 			}
 			frees.Add(1)
-			services, err := r.Client.CoreV1().Services(metav1.NamespacePublic).List(request.Context(), metav1.ListOptions{})
+			services, err := r.Client.CoreV1().Services(metav1.NamespacePublic).List(request.Context(),
+				metav1.ListOptions{})
 			assert.NoError(r.t, err)
 			for _, service := range services.Items {
 				if address := field(&object, "status.allocatedAddress.ip"); address != "" {
@@ -69,7 +71,9 @@ func TestHarvesterTakesAnAddressBackBeforeItFreesIt(t *testing.T) {
 
 	// An earlier release left the annotation on such a Service. With the pool empty, nothing would overwrite it.
 	stale := r.expose("stale", setting(vipAddresses, "192.0.2.10"))
-	await(t, r.Objects, stale, func(s *v1.Service) bool { return s.Annotations[vipAddresses] == "" && addressOf(s) == "" })
+	await(t, r.Objects, stale, func(s *v1.Service) bool {
+		return s.Annotations[vipAddresses] == "" && addressOf(s) == ""
+	})
 
 	edit(t, r.Objects, second, with(onPort(81), annotated("primary-service", "kube-public/first")))
 	r.awaitAnnouncing("192.0.2.11", "first", "second")
@@ -86,14 +90,18 @@ func TestHarvesterKeepsAddressesWhenTheClusterGetsItsName(t *testing.T) {
 	for _, name := range []string{"interim", "demo"} {
 		ccm.Stop()
 		ccm = r.startWith("", "--cluster-name="+name)
-		await(t, r.infra, object, func(o *unstructured.Unstructured) bool { return o.GetLabels()[harvesterCP+"cluster"] == name })
+		await(t, r.infra, object, func(o *unstructured.Unstructured) bool {
+			return o.GetLabels()[harvesterCP+"cluster"] == name
+		})
 	}
 	r.assertQuietRestart(ccm)
 	assert.Equal(t, object.GetUID(), r.awaitObjects(1)[0].GetUID())
 	assert.Equal(t, address, r.awaitAddress(web))
 
 	// The adopted object is still watched, and still goes with its Service.
-	edit(t, r.infra, object, func(o *unstructured.Unstructured) { setField(o, "status.allocatedAddress.ip", "203.0.113.77") })
+	edit(t, r.infra, object, func(o *unstructured.Unstructured) {
+		setField(o, "status.allocatedAddress.ip", "203.0.113.77")
+	})
 	r.awaitAddressIs(web, "203.0.113.77")
 	require.NoError(t, r.Objects.Delete(t.Context(), web))
 	r.awaitObjects(0)
@@ -153,13 +161,17 @@ func TestHarvesterStaticAddresses(t *testing.T) {
 	ccm := r.start()
 	holder := r.expose("holder", fixed("198.51.100.1"))
 	r.awaitEvent(holder, "EnsuredLoadBalancer", "")
-	r.awaitAddressIs(r.expose("by-annotation", with(annotated("ipam", "static"), setting(vipAddresses, "198.51.100.2"))), "198.51.100.2")
+	byAnnotation := r.expose("by-annotation", with(annotated("ipam", "static"), setting(vipAddresses, "198.51.100.2")))
+	r.awaitAddressIs(byAnnotation, "198.51.100.2")
 
 	rival, outside := r.expose("rival", fixed("198.51.100.1")), r.expose("outside", fixed("198.51.100.200"))
-	assert.Equal(t, v1.EventTypeWarning, r.awaitEvent(rival, "LoadBalancerPending", "belongs to the Service kube-public/holder"))
+	assert.Equal(t, v1.EventTypeWarning,
+		r.awaitEvent(rival, "LoadBalancerPending", "belongs to the Service kube-public/holder"))
 	r.awaitEvent(outside, "LoadBalancerPending", "outside loadBalancer.staticRanges")
 	for _, refused := range []*v1.Service{rival, outside} {
-		await(t, r.Objects, refused, func(s *v1.Service) bool { return addressOf(s) == "" && s.Annotations[vipIgnore] == "true" })
+		await(t, r.Objects, refused, func(s *v1.Service) bool {
+			return addressOf(s) == "" && s.Annotations[vipIgnore] == "true"
+		})
 	}
 	r.awaitEvent(r.expose("nameless", annotated("ipam", "static")), "SyncLoadBalancerFailed", "set spec.loadBalancerIP")
 	ccm = r.assertQuietRestart(ccm)
@@ -194,13 +206,15 @@ func TestHarvestersKubeVIPIgnoresOtherBackendsServices(t *testing.T) {
 	r := newHarvesterServiceRig(t)
 	other := newServiceRig(t, r.Guest, newNamespace(t))
 	r.allocate()
-	r.Start("backends:\n"+estate.Block("harvester", r.cloudConfig)+estate.Block("lab", other.vms.CloudConfig()), "--leader-elect=false", "--cluster-name=demo")
+	r.Start("backends:\n"+estate.Block("harvester", r.cloudConfig)+estate.Block("lab", other.vms.CloudConfig()),
+		"--leader-elect=false", "--cluster-name=demo")
 	web := r.expose("web", setting(backendKey, "lab"))
 	other.setAddress(other.infra, other.infraOf(web), "198.51.100.1")
 	r.awaitAddressIs(web, "198.51.100.1")
 	r.awaitAddress(r.expose("witness", nil))
 	assert.Empty(t, r.kubeVIP.Announcing("198.51.100.1"))
-	assert.NotContains(t, await(t, other.infra, other.infraOf(web), func(*v1.Service) bool { return true }).Annotations, vipIgnore)
+	assert.NotContains(t, await(t, other.infra, other.infraOf(web), func(*v1.Service) bool { return true }).Annotations,
+		vipIgnore)
 
 	edit(t, r.Objects, web, setting(backendKey, "harvester"))
 	r.awaitAnnouncing("203.0.113.2", "web")

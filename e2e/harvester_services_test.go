@@ -41,7 +41,8 @@ func newHarvesterServiceRig(t *testing.T) harvesterServiceRig {
 	require.NoError(t, err)
 	r := harvesterServiceRig{
 		serviceRig: newServiceRig(t, base.Guest, base.vms.Namespace),
-		harvester:  harvestersim.New(t, cluster, base.vms.Name), kubeVIP: harvestersim.StartKubeVIP(t, base.Cluster, ourClass),
+		harvester:  harvestersim.New(t, cluster, base.vms.Name),
+		kubeVIP:    harvestersim.StartKubeVIP(t, base.Cluster, ourClass),
 	}
 	r.cloudConfig = r.vms.Kubeconfig()
 	r.start = func() *Process { return base.start(serviceFlags...) }
@@ -59,7 +60,7 @@ func newHarvesterServiceRig(t *testing.T) harvesterServiceRig {
 }
 
 func interfaceMap() *v1.ConfigMap {
-	return &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "harvester-nad-mapping"}}
+	return &v1.ConfigMap{ObjectMeta: InSystem("harvester-nad-mapping")}
 }
 
 // loadBalancerOf returns an empty object with the name that Harvester's own CCM gives.
@@ -70,11 +71,14 @@ func (r harvesterServiceRig) loadBalancerOf(service *v1.Service) *unstructured.U
 
 // worker adds a Node of the cluster "demo", whose VM has these Multus networks on eth1, eth2 and so on.
 func (r harvesterServiceRig) worker(name string, networks ...string) {
-	r.Register(Kubelet{Name: name, UUID: r.vms.Create(kubevirtsim.Machine{Name: name, Multus: networks, IPs: anIP}).UUID})
+	r.Register(Kubelet{
+		Name: name, UUID: r.vms.Create(kubevirtsim.Machine{Name: name, Multus: networks, IPs: anIP}).UUID,
+	})
 	r.vms.EditVMI(name, func(vmi *virtv1.VirtualMachineInstance) {
 		vmi.Labels, vmi.Status.Interfaces = map[string]string{harvestersim.ClusterLabel: "demo"}, nil
 		for i := range networks {
-			vmi.Status.Interfaces = append(vmi.Status.Interfaces, kubevirtsim.NIC(fmt.Sprint("nic-", i), fmt.Sprint("eth", i+1), anIP...))
+			vmi.Status.Interfaces = append(vmi.Status.Interfaces,
+				kubevirtsim.NIC(fmt.Sprint("nic-", i), fmt.Sprint("eth", i+1), anIP...))
 		}
 	})
 }
@@ -115,9 +119,12 @@ func TestHarvesterAdoptsLoadBalancersOfEveryVersion(t *testing.T) {
 	for service, before := range older {
 		ip := field(before, "status.allocatedAddress.ip")
 		assert.Equal(t, ip, r.awaitAddress(service))
-		after := await(t, r.infra, before, func(o *unstructured.Unstructured) bool { return field(o, "status.address") == ip })
+		after := await(t, r.infra, before, func(o *unstructured.Unstructured) bool {
+			return field(o, "status.address") == ip
+		})
 		assert.Equal(t, before.GetUID(), after.GetUID())
-		assert.Equal(t, []string{"unknown to hyperccm", "demo"}, []string{field(after, "spec.description"), after.GetLabels()[harvesterCP+"cluster"]})
+		assert.Equal(t, []string{"unknown to hyperccm", "demo"},
+			[]string{field(after, "spec.description"), after.GetLabels()[harvesterCP+"cluster"]})
 	}
 	r.awaitEvent(stranger, "SyncLoadBalancerFailed", "another cluster's")
 	r.assertQuietRestart(ccm)
@@ -135,7 +142,9 @@ func TestHarvesterFinishesARemovalBeforeTheNextLoadBalancer(t *testing.T) {
 	service := r.expose("web", nil)
 	r.awaitAddress(service)
 	object := r.loadBalancerOf(service)
-	edit(t, r.infra, object, func(o *unstructured.Unstructured) { o.SetFinalizers([]string{"example.com/release-address"}) })
+	edit(t, r.infra, object, func(o *unstructured.Unstructured) {
+		o.SetFinalizers([]string{"example.com/release-address"})
+	})
 	require.NoError(t, r.infra.Delete(t.Context(), object))
 	r.awaitEvent(service, "LoadBalancerPending", "still removing")
 
@@ -154,8 +163,11 @@ func TestHarvesterSecondariesAndBadAnnotations(t *testing.T) {
 	shared, own := r.awaitAddress(primary), r.awaitAddress(second)
 
 	for _, bad := range []struct{ key, value, says string }{
-		{"ipam", "magic", "must be pool, dhcp or static"}, {"ipam", "dhcp", "cannot change from pool"}, {"network", "other", "network cannot change"},
-		{"primary-service", "nonsense", "write namespace/name"}, {"primary-service", "kube-public/primary", "port 80 in use by kube-public/primary"},
+		{"ipam", "magic", "must be pool, dhcp or static"},
+		{"ipam", "dhcp", "cannot change from pool"},
+		{"network", "other", "network cannot change"},
+		{"primary-service", "nonsense", "write namespace/name"},
+		{"primary-service", "kube-public/primary", "port 80 in use by kube-public/primary"},
 	} {
 		edit(t, r.Objects, second, func(s *v1.Service) {
 			s.Annotations = map[string]string{vipAddresses: own, harvesterCP + bad.key: bad.value}
@@ -182,7 +194,9 @@ func TestHarvesterInterfaceMapKeepsWhatAllPoolsShare(t *testing.T) {
 	r.allocate()
 	r.start()
 	awaitMap := func(want string) {
-		await(t, r.Objects, interfaceMap(), func(m *v1.ConfigMap) bool { return m.Data["interface-nad-mapping"] == want })
+		await(t, r.Objects, interfaceMap(), func(m *v1.ConfigMap) bool {
+			return m.Data["interface-nad-mapping"] == want
+		})
 	}
 	awaitMap(`{"default/vlan100":"eth1","default/vlan200":"eth2"}`)
 	r.worker("demo-pool2", "default/vlan100", "default/storage", "default/vlan200")
@@ -192,7 +206,8 @@ func TestHarvesterInterfaceMapKeepsWhatAllPoolsShare(t *testing.T) {
 	await(t, r.Objects, web, func(s *v1.Service) bool {
 		return s.Annotations["kube-vip.io/serviceInterface"] == "eth1" && addressOf(s) != ""
 	})
-	r.awaitEvent(r.expose("lost", annotated("network", "default/vlan200")), "SyncLoadBalancerFailed", `"default/vlan200"`)
+	r.awaitEvent(r.expose("lost", annotated("network", "default/vlan200")), "SyncLoadBalancerFailed",
+		`"default/vlan200"`)
 	assert.Equal(t, "default/vlan100", r.awaitObjects(1)[0].GetAnnotations()["loadbalancer.harvesterhci.io/network"])
 }
 
@@ -207,14 +222,21 @@ func TestHarvestersWebhookIsExplained(t *testing.T) {
 	r.allocate()
 	unnamed := r.startWith("", "--cluster-name=kubernetes")
 	r.Await("demo-pool1", Initialised)
-	web := r.expose("web", with(annotated("network", "default/vlan200"), annotated("project", "mine"), annotated("healthcheck-port", "80")))
-	r.awaitEvent(web, "SyncLoadBalancerFailed", `no running vm. --cluster-name is "kubernetes"; set it to the value of the label `+harvestersim.ClusterLabel+" on this cluster's VMs, which is demo.")
+	web := r.expose("web", with(annotated("network", "default/vlan200"), annotated("project", "mine"),
+		annotated("healthcheck-port", "80")))
+	r.awaitEvent(web, "SyncLoadBalancerFailed", `no running vm. --cluster-name is "kubernetes"; `+
+		"set it to the value of the label "+harvestersim.ClusterLabel+" on this cluster's VMs, which is demo.")
 	unnamed.Stop()
 
 	r.harvester.Run(harvestersim.V182)
 	ccm := r.start()
 	r.awaitAddress(web)
-	for _, text := range []string{`"default/vlan100" instead of "default/vlan200"`, harvesterCP + "project has no effect", harvesterCP + "healthcheck-port"} {
+	warnings := []string{
+		`"default/vlan100" instead of "default/vlan200"`,
+		harvesterCP + "project has no effect",
+		harvesterCP + "healthcheck-port",
+	}
+	for _, text := range warnings {
 		r.awaitEvent(web, "LoadBalancerWarning", text)
 	}
 	r.assertQuietRestart(ccm)

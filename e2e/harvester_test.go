@@ -74,7 +74,8 @@ func TestHarvesterConformance(t *testing.T) {
 	drivertest.Run(t, func(t *testing.T) drivertest.Platform {
 		vms := newHarvesterVMs(t, kubevirtsim.AskGuests)
 		vms.Grant("", kubevirtsim.ReadHosts) // Harvester's role lacks it, but an operator may add it.
-		return harvesterPlatform{kubevirtPlatform{Namespace: vms.Namespace, driver: openDriver(t, harvester.Open, vms.Kubeconfig())}}
+		driver := openDriver(t, harvester.Open, vms.Kubeconfig())
+		return harvesterPlatform{kubevirtPlatform{Namespace: vms.Namespace, driver: driver}}
 	})
 }
 
@@ -86,12 +87,16 @@ func TestHarvesterBindsByGuestHostnameThroughRanchersProxy(t *testing.T) {
 	})
 	kubeconfig := strings.Replace(r.vms.Kubeconfig(), r.vms.URL(), r.vms.URL()+prefix, 1)
 
-	providerID := r.vms.create(kubevirtsim.Machine{Name: "pool1-abc", GuestHostname: "abc", Annotations: map[string]string{virtv1.InstancetypeAnnotation: "a"}})
+	providerID := r.vms.create(kubevirtsim.Machine{
+		Name: "pool1-abc", GuestHostname: "abc", Annotations: map[string]string{virtv1.InstancetypeAnnotation: "a"},
+	})
 	r.vms.create(kubevirtsim.Machine{Name: "other-cluster", GuestHostname: "other"})
 	r.vms.create(kubevirtsim.Machine{Name: "other-stopped", GuestHostname: "abc"})
 	r.vms.Stop("other-stopped")
 	r.vms.Create(kubevirtsim.Machine{Name: "abc", Standalone: true})
-	newHarvesterVMs(t).create(kubevirtsim.Machine{Name: "pool1-abc", GuestHostname: "abc", IPs: []string{"198.51.100.1"}})
+	newHarvesterVMs(t).create(kubevirtsim.Machine{
+		Name: "pool1-abc", GuestHostname: "abc", IPs: []string{"198.51.100.1"},
+	})
 	r.Register(Kubelet{Name: "abc", UUID: machineID})
 	first := r.startWith(kubeconfig)
 
@@ -132,7 +137,12 @@ func TestHarvestersOlderRoleCostsOnlyTheGuestRule(t *testing.T) {
 func TestHarvesterNeverSaysGoneBeforeItsWatchesHaveSynced(t *testing.T) {
 	r := newHarvesterRig(t)
 	for _, name := range []string{"a", "b"} {
-		r.Register(Kubelet{Name: name, ProviderID: r.vms.create(kubevirtsim.Machine{Name: "vm-" + name}), Initialised: true, NotReady: true})
+		r.Register(Kubelet{
+			Name:        name,
+			ProviderID:  r.vms.create(kubevirtsim.Machine{Name: "vm-" + name}),
+			Initialised: true,
+			NotReady:    true,
+		})
 	}
 	r.vms.Break(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if r.URL.Query().Has("watch") {
@@ -179,16 +189,28 @@ func TestHarvesterAddresses(t *testing.T) {
 	r := newHarvesterRig(t)
 	announce(t, r.Guest, "web", "192.0.2.200")
 	require.NoError(t, r.Objects.Create(t.Context(), &v1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: "pending", Annotations: map[string]string{"kube-vip.io/loadbalancerIPs": "192.0.2.201"}},
-		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, LoadBalancerClass: new("example.com/other"), Ports: []v1.ServicePort{{Port: 80}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:   metav1.NamespacePublic,
+			Name:        "pending",
+			Annotations: map[string]string{"kube-vip.io/loadbalancerIPs": "192.0.2.201"},
+		},
+		Spec: v1.ServiceSpec{
+			Type:              v1.ServiceTypeLoadBalancer,
+			LoadBalancerClass: new("example.com/other"),
+			Ports:             []v1.ServicePort{{Port: 80}},
+		},
 	}))
 	for _, kubelet := range []Kubelet{
 		{Name: "plain"}, {Name: "single", NodeIP: "192.0.2.2"}, {Name: "dual", NodeIP: "192.0.2.2,2001:db8::1"},
-		{Name: "hiding", Annotations: map[string]string{"cloudprovider.harvesterhci.io/additional-internal-ips": `["192.0.2.2"]`}},
+		{
+			Name:        "hiding",
+			Annotations: map[string]string{"cloudprovider.harvesterhci.io/additional-internal-ips": `["192.0.2.2"]`},
+		},
 	} {
 		r.vms.create(kubevirtsim.Machine{Name: kubelet.Name})
 		r.vms.SetNICs(kubelet.Name, kubevirtsim.NIC("default", "eth0", "10.52.0.7"),
-			kubevirtsim.NIC("nic-0", "eth1", "192.0.2.200", "192.0.2.201", "fe80::1", "192.0.2.1", "192.0.2.2", "2001:db8::1"),
+			kubevirtsim.NIC("nic-0", "eth1", "192.0.2.200", "192.0.2.201", "fe80::1", "192.0.2.1",
+				"192.0.2.2", "2001:db8::1"),
 			kubevirtsim.NIC("nic-1", "eth2", "198.51.100.1", "198.51.100.2", "198.51.100.3"))
 		r.Register(kubelet)
 	}
@@ -199,20 +221,24 @@ func TestHarvesterAddresses(t *testing.T) {
 	r.Await("dual", Initialised, InternalIPs("192.0.2.2", "2001:db8::1"), ExternalIPs("192.0.2.1"))
 	r.Await("hiding", Initialised, InternalIPs("192.0.2.1", "2001:db8::1"), ExternalIPs())
 	// The guest agent still reports the address of a deleted Service.
-	require.NoError(t, r.Objects.Delete(t.Context(), &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: "pending"}}))
+	pending := &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: "pending"}}
+	require.NoError(t, r.Objects.Delete(t.Context(), pending))
 	r.Hold(settle, ExternalIPs("192.0.2.2"), "plain")
 	ccm.Stop()
 	announce(t, r.Guest, "other", "192.0.2.201")
 
-	ccm = r.start("--management-network="+r.vms.Name+"/storage", "--node-ip-cidr=198.51.100.2", "--node-exclude-ip-ranges=198.51.100.2/31")
+	ccm = r.start("--management-network="+r.vms.Name+"/storage", "--node-ip-cidr=198.51.100.2",
+		"--node-exclude-ip-ranges=198.51.100.2/31")
 	r.Await("plain", InternalIPs("198.51.100.2"), ExternalIPs("198.51.100.1"))
 	ccm.Stop()
 
-	ccm = r.start("--management-network=vlan100", "--node-ip-cidr=192.0.2.1/32", "--disable-annotation-alpha-provided-ip-addr")
+	ccm = r.start("--management-network=vlan100", "--node-ip-cidr=192.0.2.1/32",
+		"--disable-annotation-alpha-provided-ip-addr")
 	r.Await("single", InternalIPs("192.0.2.1"), ExternalIPs("192.0.2.2"))
 	ccm.Stop()
 
-	r.Start(r.vms.Kubeconfig()+"nodes:\n  addresses: {network: nic-1, internal: 198.51.100.3, hideExternal: 198.51.100.1}\n", quickFlags...)
+	addresses := "nodes:\n  addresses: {network: nic-1, internal: 198.51.100.3, hideExternal: 198.51.100.1}\n"
+	r.Start(r.vms.Kubeconfig()+addresses, quickFlags...)
 	r.Await("plain", InternalIPs("198.51.100.3"), ExternalIPs("198.51.100.2"))
 }
 
@@ -225,7 +251,11 @@ func TestHarvesterZoneFollowsTheVMI(t *testing.T) {
 			}
 		})
 	}
-	r.vms.create(kubevirtsim.Machine{Name: "worker", Host: "host-1", Annotations: map[string]string{v1.LabelTopologyZone: "a", v1.LabelTopologyRegion: "west"}})
+	r.vms.create(kubevirtsim.Machine{
+		Name:        "worker",
+		Host:        "host-1",
+		Annotations: map[string]string{v1.LabelTopologyZone: "a", v1.LabelTopologyRegion: "west"},
+	})
 	r.Register(Kubelet{Name: "worker"})
 	ccm := r.start()
 	r.Await("worker", Initialised, inZone("a"), Label(v1.LabelTopologyRegion, "west"))
@@ -277,7 +307,8 @@ func TestHarvesterBadInputCostsNoNode(t *testing.T) {
 
 	valid := "--cloud-config=" + WriteFile(t, "valid", kubeconfig)
 	for want, args := range map[string][]string{
-		"has no current-context":   {"--cloud-config=" + WriteFile(t, "f", strings.Replace(kubeconfig, "current-context: default", "", 1))},
+		"has no current-context": {"--cloud-config=" + WriteFile(t, "f",
+			strings.Replace(kubeconfig, "current-context: default", "", 1))},
 		"can hold no Node's":       {valid, "--node-ip-cidr=169.254.0.0/16"},
 		"at most one IPv4":         {valid, "--node-ip-cidr=10.0.0.0/8,192.0.2.1"},
 		"not an address range":     {valid, "--node-exclude-ip-ranges=nonsense"},

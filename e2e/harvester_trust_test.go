@@ -17,7 +17,9 @@ const gateway = "198.51.100.254"
 
 func (r serviceRig) awaitWithheld(service *v1.Service) {
 	r.t.Helper()
-	await(r.t, r.Objects, service, func(s *v1.Service) bool { return addressOf(s) == "" && s.Annotations[vipIgnore] == "true" })
+	await(r.t, r.Objects, service, func(s *v1.Service) bool {
+		return addressOf(s) == "" && s.Annotations[vipIgnore] == "true"
+	})
 }
 
 func TestHarvesterFreesAnAddressOnceNoVMHoldsIt(t *testing.T) {

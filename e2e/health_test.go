@@ -64,7 +64,8 @@ func TestNotReadyWithoutTheAPIServer(t *testing.T) {
 	r := newProxmoxRig(t, 9)
 	unreachable := WriteFile(t, "k", Kubeconfig("https://127.0.0.1:1", r.Admin.CAData, "token", ""))
 	awaitNotReady(t, r.Start("clusters:\n"+r.pve.entry(), "--kubeconfig="+unreachable), "apiServer.host")
-	awaitNotReady(t, r.Start("clusters:\n"+r.pve.entry(), "--kubeconfig="+r.KubeconfigWith(Rule("get", "", "pods"))), "deploy/rbac.yaml")
+	awaitNotReady(t, r.Start("clusters:\n"+r.pve.entry(), "--kubeconfig="+r.KubeconfigWith(Rule("get", "", "pods"))),
+		"deploy/rbac.yaml")
 }
 
 func TestANodeWithNoIPIsAStandingProblem(t *testing.T) {
@@ -104,8 +105,14 @@ func TestGaugesCountProblemsWhileTheyLast(t *testing.T) {
 	r.Await("kept", Initialised)
 	r.vms.Delete("kept")
 	r.SetReady(false, "kept")
-	misdirected := r.expose("web", func(s *v1.Service) { metav1.SetMetaDataAnnotation(&s.ObjectMeta, backendKey, "none") })
-	gauges := map[string]string{"hyperccm_nodes_kept": "DeletionDisabled", "hyperccm_node_problems": "DeletionDisabled", "hyperccm_service_problems": "SyncLoadBalancerFailed"}
+	misdirected := r.expose("web", func(s *v1.Service) {
+		metav1.SetMetaDataAnnotation(&s.ObjectMeta, backendKey, "none")
+	})
+	gauges := map[string]string{
+		"hyperccm_nodes_kept":       "DeletionDisabled",
+		"hyperccm_node_problems":    "DeletionDisabled",
+		"hyperccm_service_problems": "SyncLoadBalancerFailed",
+	}
 	for name, reason := range gauges {
 		awaitGauge(t, ccm, 1, name, reason)
 	}
@@ -121,7 +128,10 @@ func TestGaugesCountProblemsWhileTheyLast(t *testing.T) {
 func installHosted(t *testing.T, r kubevirtRig, hosting *Cluster, values ...string) v1.PodSpec {
 	guest, err := os.ReadFile(r.KubeconfigFor("hyperccm"))
 	require.NoError(t, err)
-	secret := &v1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: r.vms.Name + "-guest"}, Data: map[string][]byte{"value": guest}}
+	secret := &v1.Secret{
+		ObjectMeta: InSystem(r.vms.Name + "-guest"),
+		Data:       map[string][]byte{"value": guest},
+	}
 	require.NoError(t, hosting.Objects.Create(t.Context(), secret))
 	return install(t, hosting, chartDir, append(values, "--set=hosted.kubeconfigSecret="+secret.Name)...)
 }
@@ -129,19 +139,26 @@ func installHosted(t *testing.T, r kubevirtRig, hosting *Cluster, values ...stri
 func TestHostedMetricsTakeATokenOfTheHostingCluster(t *testing.T) {
 	r := newKubeVirtRig(t)
 	hosting := clusters.guest(t)
-	pod := installHosted(t, r, hosting.Cluster, "--set=metrics.serviceMonitor=true", "--set-file=cloudConfig.inline="+WriteFile(t, "c", r.vms.CloudConfig()))
+	pod := installHosted(t, r, hosting.Cluster, "--set=metrics.serviceMonitor=true",
+		"--set-file=cloudConfig.inline="+WriteFile(t, "c", r.vms.CloudConfig()))
 	root, args := mount(t, hosting.Cluster, pod)
 
 	// This plays the kubelet, which mounts the Pod's token, and the cluster's DNS.
-	configMap, err := hosting.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), pod.ServiceAccountName, metav1.GetOptions{})
+	configMaps := hosting.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
+	configMap, err := configMaps.Get(t.Context(), pod.ServiceAccountName, metav1.GetOptions{})
 	require.NoError(t, err)
 	const account = "/var/run/secrets/kubernetes.io/serviceaccount/"
-	kubeconfig := strings.NewReplacer("https://kubernetes.default.svc", hosting.Admin.Host, account+"ca.crt", WriteFile(t, "ca", string(hosting.Admin.CAData)),
-		account+"token", WriteFile(t, "token", hosting.Token(t, metav1.NamespaceSystem, pod.ServiceAccountName))).Replace(configMap.Data["kubeconfig"])
+	token := hosting.Token(t, metav1.NamespaceSystem, pod.ServiceAccountName)
+	kubeconfig := strings.NewReplacer(
+		"https://kubernetes.default.svc", hosting.Admin.Host,
+		account+"ca.crt", WriteFile(t, "ca", string(hosting.Admin.CAData)),
+		account+"token", WriteFile(t, "token", token),
+	).Replace(configMap.Data["kubeconfig"])
 	require.NoError(t, os.WriteFile(root+"/etc/hosting/kubeconfig", []byte(kubeconfig), 0o600))
 
 	prometheus := hosting.NewAccount(t, metav1.NamespaceSystem)
-	hosting.Apply(t, "# Prometheus may read metrics.\n"+`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: `+prometheus+`},
+	hosting.Apply(t, `# Prometheus may read metrics.
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: `+prometheus+`},
   roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:monitoring"},
   subjects: [{kind: ServiceAccount, name: `+prometheus+`, namespace: kube-system}]}`)
 	r.vms.Create(kubevirtsim.Machine{Name: "worker", IPs: anIP})

@@ -34,7 +34,8 @@ func onVM(id string) Check {
 func neverGets(t *testing.T, guest *Guest, name, ip string) {
 	guest.WatchNodes(func(_, node *v1.Node) {
 		if node != nil && node.Name == name {
-			assert.NotContains(t, Node{Node: node}.Addresses(v1.NodeInternalIP), ip, "the Node %s has another VM's address", name)
+			assert.NotContains(t, Node{Node: node}.Addresses(v1.NodeInternalIP), ip,
+				"the Node %s has another VM's address", name)
 		}
 	})
 }
@@ -67,13 +68,14 @@ func TestProxmoxVMIDOfAReadyNodeIsReused(t *testing.T) {
 	r.pve.Create(pvesim.Guest{VMID: 100, Host: "pve3", SMBIOS: "uuid=" + someUUID})
 	r.Register(Kubelet{Name: "new", UUID: someUUID, NodeIP: anIP[0]})
 
-	assert.Equal(t, "proxmox://lab/100", r.Await("new", Initialised, Label(hostLabel, "pve3"), Problem("")).Spec.ProviderID)
+	assert.Equal(t, "proxmox://lab/100",
+		r.Await("new", Initialised, Label(hostLabel, "pve3"), Problem("")).Spec.ProviderID)
 	r.Await("old", Label(hostLabel, "pve2"))
 	r.SetReady(false, "old")
 	r.AwaitDeleted("old")
 }
 
-// The list has no sign yet that the VMID has changed hands, and another guest answers.
+// The VMID goes to another VM. The list does not show that yet, but the new guest already answers.
 func TestProxmoxGuestUnderAReusedVMIDGivesNoAddress(t *testing.T) {
 	r := newProxmoxRig(t, 9)
 	r.pve.grant("VM.GuestAgent.Audit")
@@ -185,7 +187,7 @@ func TestHarvesterCloneIsNoSuccessor(t *testing.T) {
 			r.SetReady(false, "clone-1")
 			r.AwaitDeleted("clone-1")
 
-			// What was seen outlasts the process.
+			// A new process must still know that the other VMs are clones, and no successors.
 			first.Stop()
 			r.vms.Delete("clone-2")
 			r.SetReady(false, "clone-2")
@@ -223,7 +225,9 @@ func TestAVMThatIsMadeAgainKeepsTheNodeThatItRegistersAs(t *testing.T) {
 	r.Await("worker", Problem("UUIDMismatch"), InternalIPs(anIP...))
 
 	r.EditStatus("worker", func(node *v1.Node) { node.Status.NodeInfo.SystemUUID = someUUID })
-	r.Await("worker", Problem(""), InternalIPs("192.0.2.77"), func(n Node) string { return strings.TrimPrefix(someUUID, n.Record().UUID) })
+	r.Await("worker", Problem(""), InternalIPs("192.0.2.77"), func(n Node) string {
+		return strings.TrimPrefix(someUUID, n.Record().UUID)
+	})
 }
 
 func TestARestoredVMRegistersUnderANewName(t *testing.T) {
@@ -284,7 +288,11 @@ func TestANodeThatNamesAnotherNodesVMWaits(t *testing.T) {
 		// The Node with the wrong providerID comes first, and locks nobody out.
 		r.Register(Kubelet{Name: driver + "-preset", UUID: presetUUID, ProviderID: owned})
 		r.Register(Kubelet{Name: driver + "-owner", UUID: ownerUUID})
-		r.Register(Kubelet{Name: driver + "-labelled", UUID: labelledUUID, Labels: map[string]string{instanceIDLabel: driver + "-owned"}})
+		r.Register(Kubelet{
+			Name:   driver + "-labelled",
+			UUID:   labelledUUID,
+			Labels: map[string]string{instanceIDLabel: driver + "-owned"},
+		})
 	}
 	for driver := range r.Estate {
 		r.Await(driver+"-owner", Initialised, InternalIPs(anIP...), Problem(""))
@@ -314,7 +322,8 @@ func TestAVMRestoredOnABackendWhoseWatchHasStalled(t *testing.T) {
 	r := newKubeVirtRig(t)
 	second := newNamespace(t)
 	second.Break(kubevirtsim.StalledWatches)
-	r.Start(quickNodes+"backends:\n"+estate.Block("first", r.vms.CloudConfig())+estate.Block("second", second.CloudConfig()), quickFlags...)
+	backends := estate.Block("first", r.vms.CloudConfig()) + estate.Block("second", second.CloudConfig())
+	r.Start(quickNodes+"backends:\n"+backends, quickFlags...)
 	r.join("moved", "witness")
 
 	second.Create(kubevirtsim.Machine{Name: "restored", UUID: r.Node("moved").Record().UUID})
@@ -350,7 +359,8 @@ func TestTaintsGoWhenTheVMRunsAgain(t *testing.T) {
 
 func TestAzureGroupThatOneNodeNamesHoldsUpNoOther(t *testing.T) {
 	r := newAzureRig(t, armsim.Options{})
-	r.arm.Intercept(armsim.Interceptor(kubevirtsim.Only("/other-rg/", kubevirtsim.Fault(armsim.Fail(http.StatusForbidden, "AuthorizationFailed")))))
+	forbidden := kubevirtsim.Fault(armsim.Fail(http.StatusForbidden, "AuthorizationFailed"))
+	r.arm.Intercept(armsim.Interceptor(kubevirtsim.Only("/other-rg/", forbidden)))
 	r.Register(Kubelet{Name: "far", Labels: map[string]string{"kubernetes.azure.com/resource-group": "Other-RG"}})
 	r.start()
 	r.Await("far", Waiting, Problem("PlatformUnreadable"), ProblemSays("other-rg"))
@@ -389,7 +399,8 @@ func TestNodesPrintsThePlanThatTheControllerApplies(t *testing.T) {
 	output, _ = inspect(t, r.Guest, cloudConfig, "nodes")
 	assert.Regexp(t, `(?m)^half-tainted .* taint `, output)
 	assert.Contains(t, output, "\nhalf-tainted:\n  record its VM\n  taint "+v1.TaintNodeOutOfService+"\n")
-	assert.Contains(t, output, "\nstopped:\n  record its VM\n  taint "+ShutdownTaint+"\n  taint "+v1.TaintNodeOutOfService+"\n")
+	assert.Contains(t, output,
+		"\nstopped:\n  record its VM\n  taint "+ShutdownTaint+"\n  taint "+v1.TaintNodeOutOfService+"\n")
 	assert.Contains(t, output, "  remove taint "+ShutdownTaint+"\n")
 
 	ccm := r.Start(cloudConfig, quickFlags...)

@@ -98,7 +98,11 @@ func TestCheckAndNodesNameTheCause(t *testing.T) {
 	for _, subcommand := range []string{"check", "nodes"} {
 		output, code := inspect(t, r.Guest, cloudConfig, subcommand)
 		assert.Equal(t, 1, code)
-		for _, cause := range []string{"VMAmbiguous", "/twin-2", "without --cloud-provider=external", "grant get on virtualmachineinstances/guestosinfo"} {
+		causes := []string{
+			"VMAmbiguous", "/twin-2", "without --cloud-provider=external",
+			"grant get on virtualmachineinstances/guestosinfo",
+		}
+		for _, cause := range causes {
 			assert.Contains(t, output, cause, subcommand)
 		}
 		output, _ = inspect(t, r.Guest, kubevirtsim.CloudConfig(r.vms.Kubeconfig(), empty.Name), subcommand)
@@ -119,8 +123,10 @@ func TestCheckAndNodesNameTheCause(t *testing.T) {
 		Nodes []struct{ Node, Action string }
 	}
 	require.NoError(t, json.Unmarshal([]byte(output), &printed), output)
-	assert.Equal(t, "[{in-tree ignore} {old update} {orphan delete} {twin wait} {worker wait}]", fmt.Sprint(printed.Nodes))
-	assert.Equal(t, r.vms.Requests(""), r.vms.Requests("GET ")+r.vms.Requests("POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews"), "nothing is written")
+	assert.Equal(t, "[{in-tree ignore} {old update} {orphan delete} {twin wait} {worker wait}]",
+		fmt.Sprint(printed.Nodes))
+	reviews := r.vms.Requests("POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
+	assert.Equal(t, r.vms.Requests(""), r.vms.Requests("GET ")+reviews, "nothing is written")
 
 	_, code := inspect(t, r.Guest, cloudConfig, "nodes", "no-such-node")
 	assert.Equal(t, 2, code)
@@ -130,10 +136,13 @@ func TestOfflineCheckOpensNoOtherFile(t *testing.T) {
 	t.Parallel()
 	for _, cloudConfig := range []string{
 		"kubeconfig: /no/such/file",
-		"clusters: [{region: r, url: 'https://127.0.0.1:1', ca_file: /no/such/file, token_id: a@b!c, token_secret_file: /no/such/file}]",
-		"{tenantId: t, aadClientId: c, subscriptionId: " + armsim.Subscription + ", resourceGroup: g, aadClientCertPath: /no/such/file}",
+		"clusters: [{region: r, url: 'https://127.0.0.1:1', " +
+			"ca_file: /no/such/file, token_id: a@b!c, token_secret_file: /no/such/file}]",
+		"{tenantId: t, aadClientId: c, subscriptionId: " + armsim.Subscription +
+			", resourceGroup: g, aadClientCertPath: /no/such/file}",
 	} {
-		output, err := Command(t, "check", "--offline", "--cloud-config="+WriteFile(t, "c", cloudConfig)).CombinedOutput()
+		file := WriteFile(t, "c", cloudConfig)
+		output, err := Command(t, "check", "--offline", "--cloud-config="+file).CombinedOutput()
 		require.NoError(t, err, "%s", output)
 		assert.Contains(t, string(output), "/no/such/file")
 		assert.NotContains(t, string(output), "warning")

@@ -24,28 +24,35 @@ import (
 // onLaptop runs a command that has nothing but the cluster's kubeconfig, and this standard input.
 func onLaptop(t *testing.T, cluster *Cluster, input string, args ...string) (output string, exitCode int) {
 	command := Command(t, args...)
-	command.Env, command.Stdin = []string{"KUBECONFIG=" + WriteFile(t, "k", cluster.AdminKubeconfig())}, strings.NewReader(input)
+	command.Env = []string{"KUBECONFIG=" + WriteFile(t, "k", cluster.AdminKubeconfig())}
+	command.Stdin = strings.NewReader(input)
 	printed, _ := command.CombinedOutput()
 	return string(printed), command.ProcessState.ExitCode()
 }
 
 // markReady plays the kubelet and the Deployment controller.
 func markReady(t *testing.T, cluster *Cluster, name string) {
-	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}}
-	require.NoError(t, cluster.Objects.Status().Patch(t.Context(), deployment, client.RawPatch(types.MergePatchType, []byte(`{"status": {"replicas": 1, "readyReplicas": 1}}`))))
+	deployment := &appsv1.Deployment{ObjectMeta: InSystem(name)}
+	ready := client.RawPatch(types.MergePatchType, []byte(`{"status": {"replicas": 1, "readyReplicas": 1}}`))
+	require.NoError(t, cluster.Objects.Status().Patch(t.Context(), deployment, ready))
 }
 
 func TestCommandsUseTheInstalledConfigAndCheckTheInstallation(t *testing.T) {
 	r := newProxmoxRig(t, 9)
 	r.pve.grant("VM.GuestAgent.Audit")
-	r.add("worker", pvesim.Guest{Agent: pvesim.AgentRunning, Addresses: map[string][]string{"eth0": {"192.0.2.1"}, "eth1": {"198.51.100.1"}}}, "")
+	addresses := map[string][]string{"eth0": {"192.0.2.1"}, "eth1": {"198.51.100.1"}}
+	r.add("worker", pvesim.Guest{Agent: pvesim.AgentRunning, Addresses: addresses}, "")
 	output, code := onLaptop(t, r.Cluster, "", "nodes")
 	assert.Equal(t, 2, code)
 	assert.Contains(t, output, "--cloud-config is required, as hyperccm is not installed")
 
-	secret := &v1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, GenerateName: "pve"}, StringData: map[string]string{"token": pveSecret}}
+	secret := &v1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, GenerateName: "pve"},
+		StringData: map[string]string{"token": pveSecret},
+	}
 	require.NoError(t, r.Objects.Create(t.Context(), secret))
-	inPod := "clusters:\n" + strings.Replace(r.pve.entry(), "token_secret: "+pveSecret, "token_secret_file: /etc/hyperccm-secrets/"+secret.Name+"/token", 1)
+	inPod := "clusters:\n" + strings.Replace(r.pve.entry(), "token_secret: "+pveSecret,
+		"token_secret_file: /etc/hyperccm-secrets/"+secret.Name+"/token", 1)
 	pod := install(t, r.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", inPod),
 		"--set=credentialSecrets={"+secret.Name+"},extraArgs={--management-network=eth1}")
 	output, code = onLaptop(t, r.Cluster, "", "nodes")
@@ -58,7 +65,8 @@ func TestCommandsUseTheInstalledConfigAndCheckTheInstallation(t *testing.T) {
 		output, code = onLaptop(t, r.Cluster, "clusters:\n"+r.pve.entry(), args...)
 		assert.Equal(t, 1, code, output)
 		assert.Regexp(t, `failed +installation +Deployment kube-system/hyperccm-\w+ has 0 of 1 Pods ready`, output)
-		assert.Regexp(t, `failed +installation: lease +no replica holds the Lease kube-system/cloud-controller-manager-proxmox`, output)
+		assert.Regexp(t, `failed +installation: lease +no replica holds the Lease `+
+			`kube-system/cloud-controller-manager-proxmox`, output)
 		assert.Regexp(t, `ok +cluster +127.0.0.1:\d+ \(context "\w+"\) runs Kubernetes`, output)
 	}
 
@@ -70,7 +78,8 @@ func TestCommandsUseTheInstalledConfigAndCheckTheInstallation(t *testing.T) {
 	assert.Contains(t, output, "the ServiceAccount kube-system/"+pod.ServiceAccountName+" has every permission")
 	assert.NotContains(t, output, pveSecret)
 
-	require.NoError(t, r.Objects.Delete(t.Context(), &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: pod.ServiceAccountName}}))
+	binding := &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: pod.ServiceAccountName}}
+	require.NoError(t, r.Objects.Delete(t.Context(), binding))
 	Eventually(t, func() error {
 		output, _ := onLaptop(t, r.Cluster, "", "check")
 		return matches(`failed +cluster: rights +hyperccm runs as the ServiceAccount .* grant it: list nodes`, output)
@@ -80,7 +89,8 @@ func TestCommandsUseTheInstalledConfigAndCheckTheInstallation(t *testing.T) {
 func TestInstalledConfigReadsNoFileOfTheLaptop(t *testing.T) {
 	r := newProxmoxRig(t, 9)
 	r.pve.Seed(pvesim.Guest{})
-	inPod := "clusters:\n" + strings.Replace(r.pve.entry(), "token_secret: "+pveSecret, "token_secret_file: "+WriteFile(t, "token", pveSecret), 1)
+	inPod := "clusters:\n" + strings.Replace(r.pve.entry(), "token_secret: "+pveSecret,
+		"token_secret_file: "+WriteFile(t, "token", pveSecret), 1)
 	install(t, r.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", inPod))
 	output, code := onLaptop(t, r.Cluster, "", "check")
 	assert.Equal(t, 1, code)
@@ -91,8 +101,10 @@ func TestInstalledConfigReadsNoFileOfTheLaptop(t *testing.T) {
 func TestInstalledConfigRunsNoProgramOnTheLaptop(t *testing.T) {
 	t.Parallel()
 	guest, trace := clusters.guest(t), t.TempDir()+"/ran"
-	kubeconfig := `{current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}], clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}],
-  users: [{name: u, user: {exec: {apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never, command: /usr/bin/touch, args: [` + trace + `]}}}]}`
+	kubeconfig := `{current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}],
+  clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}],
+  users: [{name: u, user: {exec: {apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never,
+    command: /usr/bin/touch, args: [` + trace + `]}}}]}`
 	install(t, guest.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", kubeconfig))
 	output, _ := onLaptop(t, guest.Cluster, "", "check")
 	assert.Contains(t, output, "names a login program")
@@ -109,11 +121,13 @@ func TestCheckOfAHostedInstallCatchesAWrongClusterName(t *testing.T) {
 			vmi.Labels = map[string]string{capi + "cluster-name": cluster}
 		})
 	}
-	installHosted(t, r, hosting.Cluster, "--set=clusterName=other", "--set-file=cloudConfig.inline="+WriteFile(t, "c", r.vms.CloudConfig()))
+	installHosted(t, r, hosting.Cluster, "--set=clusterName=other",
+		"--set-file=cloudConfig.inline="+WriteFile(t, "c", r.vms.CloudConfig()))
 
 	output, _ := onLaptop(t, hosting.Cluster, "", "check", "-n", metav1.NamespaceSystem)
 	assert.Regexp(t, `failed +cluster name: "other" .* which is "demo"; set --cluster-name`, output)
-	assert.Contains(t, output, `the kubeconfig's user "system:serviceaccount:kube-system:hyperccm" has every permission`)
+	assert.Contains(t, output,
+		`the kubeconfig's user "system:serviceaccount:kube-system:hyperccm" has every permission`)
 	output, _ = onLaptop(t, hosting.Cluster, "", "check", "-n", metav1.NamespaceSystem, "--cluster-name=demo")
 	assert.Regexp(t, `ok +cluster name: "demo"`, output)
 }
@@ -180,7 +194,10 @@ func TestHelmChartRefusesWhatThePodCouldNotRun(t *testing.T) {
 		{named("/etc/hyperccm-secrets/pve/token"), "credentialSecrets: [other]", "which the Pod will not have"},
 		{named("/etc/hyperccm-secrets/pve/token"), "credentialSecrets: [pve]", ""},
 		{named("/run/pve/token"), "extraVolumeMounts: [{name: a, mountPath: /run/pve}]", ""},
-		{"{provider: libvirt, hosts: [{name: a, uri: 'qemu+tls://a/system'}]}", "{}", "/etc/pki/CA/cacert.pem, which the Pod will not have"},
+		{
+			"{provider: libvirt, hosts: [{name: a, uri: 'qemu+tls://a/system'}]}",
+			"{}", "/etc/pki/CA/cacert.pem, which the Pod will not have",
+		},
 	} {
 		command := Command(t, "helmchart", "--cloud-config=-", "--values="+WriteFile(t, "v", c.values))
 		command.Stdin = strings.NewReader(c.cloudConfig)

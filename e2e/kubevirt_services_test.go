@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -30,7 +29,8 @@ func newKubeVirtServiceRig(t *testing.T) serviceRig {
 		return services.Items
 	}
 	t.Cleanup(func() { // Their cluster IPs are shared with other tests.
-		assert.NoError(t, r.infra.DeleteAllOf(context.WithoutCancel(t.Context()), &v1.Service{}, client.InNamespace(r.vms.Name)))
+		ctx := context.WithoutCancel(t.Context())
+		assert.NoError(t, r.infra.DeleteAllOf(ctx, &v1.Service{}, client.InNamespace(r.vms.Name)))
 	})
 	r.cloudConfig = r.vms.CloudConfig()
 	r.start = func() *Process { return base.start("", serviceFlags...) }
@@ -48,10 +48,14 @@ func newKubeVirtServiceRig(t *testing.T) serviceRig {
 				case addressOf(&service) != "" || service.Status.Conditions != nil:
 					continue
 				case service.Labels[capi+"tenant-service-name"] == "starved":
-					service.Status.Conditions = []metav1.Condition{{Type: "Allocated", Status: "False", Reason: "Empty", Message: "the pool is empty", LastTransitionTime: metav1.Now()}}
+					service.Status.Conditions = []metav1.Condition{{
+						Type: "Allocated", Status: "False", LastTransitionTime: metav1.Now(),
+						Reason: "Empty", Message: "the pool is empty",
+					}}
 				default:
 					given++
-					service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: fmt.Sprint("203.0.113.", given)}}
+					ip := fmt.Sprint("203.0.113.", given)
+					service.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}}
 				}
 				_ = r.infra.Status().Update(ctx, &service) // The next round tries again.
 			}
@@ -62,7 +66,7 @@ func newKubeVirtServiceRig(t *testing.T) serviceRig {
 
 // infraOf returns an empty infra Service with the name that cloud-provider-kubevirt gives.
 func (r serviceRig) infraOf(tenant *v1.Service) *v1.Service {
-	return &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: r.vms.Name, Name: ("a" + strings.ReplaceAll(string(tenant.UID), "-", ""))[:32]}}
+	return &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: r.vms.Name, Name: prefixOf(tenant)}}
 }
 
 // workerLabels are those that Cluster API and machine-controller put on a worker of the cluster "demo".
@@ -88,11 +92,15 @@ func TestKubeVirtAdoptsInfraServicesOfEveryVersion(t *testing.T) {
 		infra := r.infraOf(tenant)
 		infra.Labels, infra.Annotations = map[string]string{"team": "infra"}, map[string]string{"pool": "blue"}
 		infra.Spec = v1.ServiceSpec{
-			Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Name: "http", Port: 80}}, LoadBalancerSourceRanges: []string{"192.0.2.0/24"},
-			Selector: map[string]string{"cloud.kubevirt.io/" + infra.Name: name},
+			Type:                     v1.ServiceTypeLoadBalancer,
+			Ports:                    []v1.ServicePort{{Name: "http", Port: 80}},
+			LoadBalancerSourceRanges: []string{"192.0.2.0/24"},
+			Selector:                 map[string]string{"cloud.kubevirt.io/" + infra.Name: name},
 		}
 		if i > 0 {
-			maps.Copy(infra.Labels, map[string]string{capi + "tenant-service-name": name, capi + "tenant-service-namespace": tenant.Namespace})
+			maps.Copy(infra.Labels, map[string]string{
+				capi + "tenant-service-name": name, capi + "tenant-service-namespace": tenant.Namespace,
+			})
 			infra.Spec.Selector = map[string]string{capi + "role": "worker", capi + "cluster-name": "demo"}
 		}
 		if i > 1 {
@@ -115,7 +123,8 @@ func TestKubeVirtAdoptsInfraServicesOfEveryVersion(t *testing.T) {
 		assert.Equal(t, before.Spec.Ports[0].NodePort, after.Spec.Ports[0].NodePort)
 		assert.Equal(t, map[string]string{capi + "role": "worker", capi + "cluster-name": "demo"}, after.Spec.Selector)
 		assert.Equal(t, []string{"infra", "demo", "blue", "192.0.2.0/24"},
-			append([]string{after.Labels["team"], after.Labels[capi+"cluster-name"], after.Annotations["pool"]}, after.Spec.LoadBalancerSourceRanges...))
+			append([]string{after.Labels["team"], after.Labels[capi+"cluster-name"], after.Annotations["pool"]},
+				after.Spec.LoadBalancerSourceRanges...))
 	}
 	r.assertQuietRestart(ccm)
 }
@@ -135,18 +144,24 @@ func TestKubeVirtInfraServiceFollowsEdits(t *testing.T) {
 	edit(t, r.infra, infra, func(s *v1.Service) { s.Annotations["infra"] = "own" })
 	edit(t, r.Objects, web, func(s *v1.Service) {
 		s.Annotations, s.Spec.LoadBalancerSourceRanges = map[string]string{poolKey: "own"}, []string{"192.0.2.0/24"}
-		s.Spec.ExternalTrafficPolicy, s.Spec.SessionAffinity = v1.ServiceExternalTrafficPolicyLocal, v1.ServiceAffinityClientIP
+		s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal
+		s.Spec.SessionAffinity = v1.ServiceAffinityClientIP
 		s.Spec.IPFamilyPolicy = ptr.To(v1.IPFamilyPolicyPreferDualStack)
 		s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "dns", Port: 53, Protocol: v1.ProtocolUDP})
 	})
 	spec := await(t, r.infra, infra, func(s *v1.Service) bool { return s.Annotations[poolKey] == "own" }).Spec
-	assert.Equal(t, "[192.0.2.0/24] Local ClientIP UDP\n", fmt.Sprintln(spec.LoadBalancerSourceRanges, spec.ExternalTrafficPolicy, spec.SessionAffinity, spec.Ports[1].Protocol))
+	assert.Equal(t, "[192.0.2.0/24] Local ClientIP UDP\n", fmt.Sprintln(spec.LoadBalancerSourceRanges,
+		spec.ExternalTrafficPolicy, spec.SessionAffinity, spec.Ports[1].Protocol))
 	assert.Equal(t, v1.IPFamilyPolicyPreferDualStack, *spec.IPFamilyPolicy)
 
 	edit(t, r.Objects, web, func(s *v1.Service) {
-		s.Annotations, s.Spec.LoadBalancerSourceRanges, s.Spec.IPFamilyPolicy = nil, nil, ptr.To(v1.IPFamilyPolicySingleStack)
+		s.Annotations = nil
+		s.Spec.LoadBalancerSourceRanges = nil
+		s.Spec.IPFamilyPolicy = ptr.To(v1.IPFamilyPolicySingleStack)
 	})
-	after := await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Annotations["infra"] == "own" && s.Annotations[poolKey] == "" })
+	after := await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool {
+		return s.Annotations["infra"] == "own" && s.Annotations[poolKey] == ""
+	})
 	assert.Empty(t, after.Spec.LoadBalancerSourceRanges)
 	assert.Equal(t, v1.IPFamilyPolicySingleStack, *after.Spec.IPFamilyPolicy)
 	assert.Equal(t, "203.0.113.2", addressOf(after))
@@ -169,7 +184,9 @@ func TestKubeVirtSelectorlessAloneLeavesSlicesToOthers(t *testing.T) {
 	await(t, r.infra, r.infraOf(older), func(s *v1.Service) bool { return len(s.Spec.Selector) == 2 })
 	web := r.expose("web", nil)
 	r.awaitAddress(web)
-	await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Spec.Selector == nil && s.Labels["team"] == "blue" })
+	await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool {
+		return s.Spec.Selector == nil && s.Labels["team"] == "blue"
+	})
 	require.NoError(t, r.Objects.Delete(t.Context(), web))
 	r.awaitGone(web)
 	assert.Zero(t, r.vms.Requests("endpointslices"))

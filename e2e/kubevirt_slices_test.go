@@ -23,8 +23,13 @@ var writeSlices = Rule("*", "discovery.k8s.io", "endpointslices")
 // runPod gives a tenant Service one Pod on a Node, and returns the slice that says so.
 func (r serviceRig) runPod(service *v1.Service, node string) *discoveryv1.EndpointSlice {
 	pods := &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name, Labels: map[string]string{discoveryv1.LabelServiceName: service.Name}},
-		AddressType: discoveryv1.AddressTypeIPv4, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"10.1.0.1"}, NodeName: &node}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: service.Namespace,
+			Name:      service.Name,
+			Labels:    map[string]string{discoveryv1.LabelServiceName: service.Name},
+		},
+		AddressType: discoveryv1.AddressTypeIPv4,
+		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{"10.1.0.1"}, NodeName: &node}},
 	}
 	require.NoError(r.t, r.Objects.Create(r.t.Context(), pods))
 	r.t.Cleanup(func() { assert.NoError(r.t, r.Objects.Delete(context.WithoutCancel(r.t.Context()), pods)) })
@@ -61,16 +66,19 @@ func TestKubeVirtSlicesFollowTheNodesVMs(t *testing.T) {
 	r := newKubeVirtServiceRig(t)
 	r.vms.Grant(r.vms.Name, writeSlices)
 	for i, name := range []string{"one", "two"} {
-		r.Register(Kubelet{Name: name, UUID: r.vms.Create(kubevirtsim.Machine{Name: "vm-" + name, IPs: []string{fmt.Sprint("192.0.2.", i+1)}}).UUID})
+		vm := r.vms.Create(kubevirtsim.Machine{Name: "vm-" + name, IPs: []string{fmt.Sprint("192.0.2.", i+1)}})
+		r.Register(Kubelet{Name: name, UUID: vm.UUID})
 	}
 	web := r.expose("web", nil)
 	pods := r.runPod(web, "one")
 	r.start = func() *Process { return r.startWith("loadbalancer: {selectorless: true, enableEPSController: true}\n") }
+	infraName := r.infraOf(web).Name
 	older := &discoveryv1.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Namespace: r.vms.Name, GenerateName: r.infraOf(web).Name, Labels: map[string]string{
+		ObjectMeta: metav1.ObjectMeta{Namespace: r.vms.Name, GenerateName: infraName, Labels: map[string]string{
 			discoveryv1.LabelServiceName: r.infraOf(web).Name, discoveryv1.LabelManagedBy: "kubevirt-eps-controller",
 		}},
-		AddressType: discoveryv1.AddressTypeIPv4, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.99"}}},
+		AddressType: discoveryv1.AddressTypeIPv4,
+		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.99"}}},
 	}
 	require.NoError(t, r.infra.Create(t.Context(), older))
 	ccm := r.start()
@@ -96,7 +104,9 @@ func TestKubeVirtSlicesFollowTheNodesVMs(t *testing.T) {
 	})
 	r.awaitEndpoints("192.0.2.11", "192.0.2.2")
 	r.Edit("two", func(n *v1.Node) {
-		n.Spec.Taints = append(n.Spec.Taints, v1.Taint{Key: "ToBeDeletedByClusterAutoscaler", Effect: v1.TaintEffectNoSchedule})
+		n.Spec.Taints = append(n.Spec.Taints, v1.Taint{
+			Key: "ToBeDeletedByClusterAutoscaler", Effect: v1.TaintEffectNoSchedule,
+		})
 	})
 	r.awaitEndpoints("192.0.2.11")
 
@@ -110,10 +120,18 @@ func TestKubeVirtSlicesFollowTheNodesVMs(t *testing.T) {
 func (r serviceRig) launcher(name, ip string) {
 	pod := &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.vms.Name, Name: "virt-launcher-" + name, Labels: workerLabels},
-		Spec:       v1.PodSpec{NodeName: r.vms.AddHost("zone", "region"), Containers: []v1.Container{{Name: "compute", Image: "virt-launcher"}}},
+		Spec: v1.PodSpec{
+			NodeName:   r.vms.AddHost("zone", "region"),
+			Containers: []v1.Container{{Name: "compute", Image: "virt-launcher"}},
+		},
 	}
 	require.NoError(r.t, r.infra.Create(r.t.Context(), pod))
-	pod.Status = v1.PodStatus{Phase: v1.PodRunning, PodIP: ip, PodIPs: []v1.PodIP{{IP: ip}}, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}}
+	pod.Status = v1.PodStatus{
+		Phase:      v1.PodRunning,
+		PodIP:      ip,
+		PodIPs:     []v1.PodIP{{IP: ip}},
+		Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}},
+	}
 	require.NoError(r.t, r.infra.Status().Update(r.t.Context(), pod))
 }
 
@@ -127,7 +145,12 @@ func TestKubeVirtLeavesNoStaleEndpointWhenThePolicyChanges(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, infra.Stop()) })
 	infra.RunControllers(t, "endpoints-controller,endpointslice-controller,endpointslice-mirroring-controller")
-	r := serviceRig{Guest: clusters.guest(t), t: t, infra: infra.Objects, vms: kubevirtsim.NewNamespace(t, infra, append(kubevirtsim.PeerRole, writeSlices)...)}
+	r := serviceRig{
+		Guest: clusters.guest(t),
+		t:     t,
+		infra: infra.Objects,
+		vms:   kubevirtsim.NewNamespace(t, infra, append(kubevirtsim.PeerRole, writeSlices)...),
+	}
 	r.cloudConfig = r.vms.CloudConfig()
 	for name, ip := range map[string]string{"one": "192.0.2.1", "two": "192.0.2.2"} {
 		r.worker(name, ip)
@@ -150,8 +173,10 @@ func TestKubeVirtLeavesNoStaleEndpointWhenThePolicyChanges(t *testing.T) {
 		})
 	}
 	change(v1.ServiceExternalTrafficPolicyLocal, "192.0.2.1", false)
-	endpoints := &v1.Endpoints{ObjectMeta: r.infraOf(web).ObjectMeta}                    //nolint:staticcheck // Older load balancers read it.
-	await(t, r.infra, endpoints, func(e *v1.Endpoints) bool { return e.Subsets == nil }) //nolint:staticcheck // As above.
+	//nolint:staticcheck // Older load balancers read Endpoints.
+	await(t, r.infra, &v1.Endpoints{ObjectMeta: r.infraOf(web).ObjectMeta}, func(e *v1.Endpoints) bool {
+		return e.Subsets == nil
+	})
 	r.awaitEndpoints("192.0.2.1")
 	ccm = r.assertQuietRestart(ccm)
 	change(v1.ServiceExternalTrafficPolicyCluster, "192.0.2.1 192.0.2.2", true)

@@ -61,7 +61,9 @@ func TestKubeVirtConformance(t *testing.T) {
 	})
 }
 
-func openDriver(t *testing.T, open func(*config.File, core.Instrument) (core.Backend, error), cloudConfig string) core.Driver {
+func openDriver(
+	t *testing.T, open func(*config.File, core.Instrument) (core.Backend, error), cloudConfig string,
+) core.Driver {
 	t.Helper()
 	file, err := config.Parse("cloud-config", []byte(cloudConfig))
 	require.NoError(t, err)

@@ -52,7 +52,9 @@ func (r serviceRig) swappedIn(name, address string, change func(*v1.Service)) *v
 	tenant := r.expose(name, with(withFinalizer, change))
 	infra := r.infraOf(tenant)
 	infra.Annotations = tenant.Annotations
-	infra.Spec = v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Selector: workerLabels, ExternalIPs: tenant.Spec.ExternalIPs}
+	infra.Spec = v1.ServiceSpec{
+		Type: v1.ServiceTypeLoadBalancer, Selector: workerLabels, ExternalIPs: tenant.Spec.ExternalIPs,
+	}
 	for _, port := range tenant.Spec.Ports {
 		port.TargetPort, port.NodePort = intstr.FromInt32(port.NodePort), 0
 		infra.Spec.Ports = append(infra.Spec.Ports, port)
@@ -67,14 +69,17 @@ func TestKubeVirtTenantReachesOnlyItsOwnLoadBalancer(t *testing.T) {
 	r := newKubeVirtServiceRig(t)
 	r.worker("worker", "192.0.2.1")
 	r.allocate()
-	r.startWith("loadBalancer: {copyAnnotations: [example.com/*], allowedAddresses: [198.51.100.0/28], allowedVMPorts: [443]}\n")
+	r.startWith("loadBalancer: {copyAnnotations: [example.com/*], " +
+		"allowedAddresses: [198.51.100.0/28], allowedVMPorts: [443]}\n")
 
 	annotatedService := r.expose("annotated", with(
-		setting(dnsKey, "bank.example.com"), setting(certKey, "stolen"), setting(poolKey, "blue"), setting("example.com/tier", "gold"),
+		setting(dnsKey, "bank.example.com"), setting(certKey, "stolen"),
+		setting(poolKey, "blue"), setting("example.com/tier", "gold"),
 		setting("example.org/load-balancer-mode", "fast"), setting(rangesAnnotation, officeRange)))
 	r.awaitEvent(annotatedService, "LoadBalancerWarning", "example.org/load-balancer-mode are not copied")
 	infra := r.infraNow(annotatedService)
-	assert.ElementsMatch(t, []string{poolKey, "example.com/tier", "hyperccm.io/copied"}, slices.Collect(maps.Keys(infra.Annotations)))
+	assert.ElementsMatch(t, []string{poolKey, "example.com/tier", "hyperccm.io/copied"},
+		slices.Collect(maps.Keys(infra.Annotations)))
 	assert.Equal(t, []string{officeRange}, infra.Spec.LoadBalancerSourceRanges)
 
 	diverting := r.expose("diverting", external("198.51.100.1", "198.51.100.99"))
@@ -91,7 +96,9 @@ func TestKubeVirtTenantReachesOnlyItsOwnLoadBalancer(t *testing.T) {
 	assert.Equal(t, address, addressOf(closed))
 	r.awaitObjects(3)
 
-	edit(t, r.Objects, diverting, func(s *v1.Service) { s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal })
+	edit(t, r.Objects, diverting, func(s *v1.Service) {
+		s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal
+	})
 	r.awaitEvent(diverting, "LoadBalancerWarning", "enableEPSController")
 }
 
@@ -104,7 +111,9 @@ func TestKubeVirtSwapKeepsWhatWorksUnlessItHarms(t *testing.T) {
 	r.Guest = NewLastGuest(t, cluster)
 	r.worker("worker", "192.0.2.1")
 
-	prefers := r.swappedIn("prefers", "203.0.113.1", func(s *v1.Service) { s.Spec.IPFamilyPolicy = new(v1.IPFamilyPolicyPreferDualStack) })
+	prefers := r.swappedIn("prefers", "203.0.113.1", func(s *v1.Service) {
+		s.Spec.IPFamilyPolicy = new(v1.IPFamilyPolicyPreferDualStack)
+	})
 	late := r.swappedIn("late", "203.0.113.2", with())
 	edit(t, r.Objects, late, setting("metallb.io/loadBalancerIPs", "203.0.113.99"))
 	named := r.swappedIn("named", "203.0.113.3", setting(dnsKey, "shop.example.com"))
@@ -121,7 +130,9 @@ func TestKubeVirtSwapKeepsWhatWorksUnlessItHarms(t *testing.T) {
 		r.awaitEvent(service, "LoadBalancerWarning", says)
 	}
 
-	adopted := await(t, r.infra, r.infraOf(prefers), func(s *v1.Service) bool { return s.Labels[ownerLabel] == clusterUID(t, r.Guest) })
+	adopted := await(t, r.infra, r.infraOf(prefers), func(s *v1.Service) bool {
+		return s.Labels[ownerLabel] == clusterUID(t, r.Guest)
+	})
 	assert.Equal(t, []v1.IPFamily{v1.IPv4Protocol}, adopted.Spec.IPFamilies)
 	assert.Equal(t, v1.IPFamilyPolicySingleStack, *adopted.Spec.IPFamilyPolicy)
 	assert.NotContains(t, r.infraNow(late).Annotations, "metallb.io/loadBalancerIPs")
@@ -139,7 +150,9 @@ func TestKubeVirtClosingWins(t *testing.T) {
 	web, misdirected := r.expose("web", nil), r.expose("misdirected", nil)
 	r.awaitAddress(web)
 	r.awaitAddress(misdirected)
-	isNarrowed := func(s *v1.Service) bool { return slices.Equal(s.Spec.LoadBalancerSourceRanges, []string{officeRange}) }
+	isNarrowed := func(s *v1.Service) bool {
+		return slices.Equal(s.Spec.LoadBalancerSourceRanges, []string{officeRange})
+	}
 	edit(t, r.Objects, misdirected, with(from(officeRange), setting(backendKey, "absent")))
 	await(t, r.infra, r.infraOf(misdirected), isNarrowed)
 

@@ -16,7 +16,8 @@ import (
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-// insist plays another writer, which applies its change to a Service whenever that is missing. It returns the count of its writes.
+// insist plays another writer, which applies its change to a Service whenever that is missing.
+// It returns the count of its writes.
 func insist(t *testing.T, cluster client.Client, like *v1.Service, change func(*v1.Service)) *atomic.Int32 {
 	var writes atomic.Int32
 	key := client.ObjectKeyFromObject(like)
@@ -49,7 +50,8 @@ func TestKubeVirtLetsAnEditOnTheInfraSideStand(t *testing.T) {
 	insist(t, r.Objects, web, setting(rancher, "of the tenant"))
 	installer := insist(t, r.infra, infra, with(setting(rancher, "of the infra cluster"), setting(poolKey, "green"),
 		func(s *v1.Service) { s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal }))
-	r.awaitEvent(web, "LoadBalancerWarning", "keeps its own metadata.annotations[metallb.io/address-pool], spec.externalTrafficPolicy.")
+	r.awaitEvent(web, "LoadBalancerWarning",
+		"keeps its own metadata.annotations[metallb.io/address-pool], spec.externalTrafficPolicy.")
 	r.assertQuietRestart(ccm)
 
 	// A change to another field shows that hyperccm has had its chance.
@@ -70,7 +72,8 @@ func TestKubeVirtBacksOffFromAFightOverPorts(t *testing.T) {
 	web := r.expose("web", nil)
 	r.awaitAddress(web)
 	rival := insist(t, r.infra, r.infraOf(web), onPort(8080))
-	r.awaitEvent(web, "SyncLoadBalancerFailed", "keeps undoing hyperccm's change to Service "+r.vms.Name+"/"+r.infraOf(web).Name+" (spec.ports[http]")
+	r.awaitEvent(web, "SyncLoadBalancerFailed",
+		"keeps undoing hyperccm's change to Service "+r.vms.Name+"/"+r.infraOf(web).Name+" (spec.ports[http]")
 	assert.GreaterOrEqual(t, rival.Load(), int32(3), "the ports are always the tenant's")
 }
 
@@ -78,24 +81,31 @@ func TestKubeVirtKeepsAnotherSelectorUntilOursFits(t *testing.T) {
 	r := newKubeVirtServiceRig(t)
 	web := r.expose("web", with(withFinalizer, func(s *v1.Service) { s.Spec.LoadBalancerIP = "203.0.113.9" }))
 	infra, theirs := r.infraOf(web), map[string]string{"kubevirt.io/cluster": "demo"}
-	infra.Spec = v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Name: "http", Port: 80}}, Selector: theirs}
+	infra.Spec = v1.ServiceSpec{
+		Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Name: "http", Port: 80}}, Selector: theirs,
+	}
 	require.NoError(t, r.infra.Create(t.Context(), infra))
 	r.setAddress(r.infra, infra, "203.0.113.1")
 	r.start()
 	r.awaitEvent(web, "LoadBalancerWarning", "keeps the selector that it has")
 	r.awaitEvent(web, "LoadBalancerWarning", "keeps its own spec.loadBalancerIP")
-	after := await(t, r.infra, infra, func(s *v1.Service) bool { return s.Spec.Ports[0].TargetPort.IntVal == web.Spec.Ports[0].NodePort })
+	after := await(t, r.infra, infra, func(s *v1.Service) bool {
+		return s.Spec.Ports[0].TargetPort.IntVal == web.Spec.Ports[0].NodePort
+	})
 	assert.Equal(t, theirs, after.Spec.Selector)
 	assert.Empty(t, after.Spec.LoadBalancerIP)
 
 	r.worker("worker", "192.0.2.1")
-	await(t, r.infra, infra, func(s *v1.Service) bool { return equality.Semantic.DeepEqual(s.Spec.Selector, workerLabels) })
+	await(t, r.infra, infra, func(s *v1.Service) bool {
+		return equality.Semantic.DeepEqual(s.Spec.Selector, workerLabels)
+	})
 }
 
 func TestKubeVirtInfraAnnotationsAndClass(t *testing.T) {
 	r := newKubeVirtServiceRig(t)
 	r.allocate()
-	ccm := r.startWith("infraAnnotations: {metallb.io/address-pool: blue, example.com/team: a}\nloadBalancer: {infraClass: example.com/metal}\n")
+	ccm := r.startWith("infraAnnotations: {metallb.io/address-pool: blue, example.com/team: a}\n" +
+		"loadBalancer: {infraClass: example.com/metal}\n")
 	web := r.expose("web", setting(poolKey, "public"))
 	infra := await(t, r.infra, r.infraOf(web), func(s *v1.Service) bool { return s.Annotations[poolKey] == "blue" })
 	assert.Equal(t, new("example.com/metal"), infra.Spec.LoadBalancerClass)

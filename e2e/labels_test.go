@@ -32,7 +32,8 @@ func TestZoneRegionAndType(t *testing.T) {
 		r.Register(Kubelet{Name: name})
 	}
 	first := r.start("")
-	r.Await("namespaced", Initialised, inZone("a"), Label(v1.LabelTopologyRegion, "west"), Label(v1.LabelInstanceTypeStable, "small"))
+	r.Await("namespaced", Initialised, inZone("a"), Label(v1.LabelTopologyRegion, "west"),
+		Label(v1.LabelInstanceTypeStable, "small"))
 	r.Await("cluster", Initialised, Label(v1.LabelInstanceTypeStable, "u1.medium"))
 	r.Await("overlong", Initialised, inZone("a"), Label(v1.LabelInstanceTypeStable, ""))
 	r.AwaitWarning("overlong", "InvalidLabel")

@@ -127,7 +127,7 @@ func TestLibvirtDomainThatRunsOnTwoHostsIsReported(t *testing.T) {
 	assert.Contains(t, r.AwaitWarning("worker", "VMAmbiguous"), "kvm1")
 	r.Await("new", Waiting, Problem("VMAmbiguous"))
 
-	// Each name stands for the copy that was made last.
+	// Deleting a name removes the copy that was made last.
 	r.hosts.Delete("vm-worker")
 	r.hosts.Delete("vm-new")
 	r.Await("worker", Problem(""), Label(hostLabel, "kvm2"))

@@ -38,7 +38,7 @@ func (r qemuRig) start() *Process {
 	return r.Start(r.hosts.CloudConfig()+quickNodes+"  outOfService: true\n", quickFlags...)
 }
 
-// add starts a domain on kvm1, and waits until its Node is initialised. More is further XML.
+// add starts a domain on kvm1, with more XML in its definition, and waits until its Node is initialised.
 func (r qemuRig) add(name, more string) {
 	id := uuid.NewString()
 	domain, err := r.kvm1.DefineQEMU(name, id, more)
@@ -73,7 +73,7 @@ func TestLibvirtOldDefinitionProvesNothingOfAHostThatIsCutOff(t *testing.T) {
 		r.add(name, "")
 	}
 	r.migrate("migrated")
-	// This one's first host has seen a run of it end, but not the last one.
+	// The first host of this domain has seen an earlier run of it end, but not the latest.
 	require.NoError(t, r.kvm1.API.DomainDestroy(r.domains["restarted"]))
 	r.defineOnKVM2("restarted")
 	require.NoError(t, r.kvm2.API.DomainCreate(r.domains["restarted"]))

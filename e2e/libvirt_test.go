@@ -46,7 +46,8 @@ func TestLibvirtNodesFollowTheirDomains(t *testing.T) {
 	r.start()
 	for _, name := range []string{"moved", "stopped", "deleted"} {
 		providerID := r.add(name, 0)
-		node := r.Await(name, Initialised, HasIP, inZone("kvm1"), Label(hostLabel, "kvm1"), Label(v1.LabelTopologyRegion, "lab"))
+		node := r.Await(name, Initialised, HasIP, inZone("kvm1"), Label(hostLabel, "kvm1"),
+			Label(v1.LabelTopologyRegion, "lab"))
 		assert.Equal(t, providerID, node.Spec.ProviderID)
 	}
 
@@ -110,7 +111,8 @@ func TestLibvirtBadInputCostsNoNode(t *testing.T) {
 	first.Stop()
 	r.SetReady(false, "worker")
 
-	r.Start(strings.Replace(r.hosts.CloudConfig(), r.hosts.URI(0), r.hosts.URI(0)+".absent", 1)+quickNodes, quickFlags...)
+	misspelt := strings.Replace(r.hosts.CloudConfig(), r.hosts.URI(0), r.hosts.URI(0)+".absent", 1)
+	r.Start(misspelt+quickNodes, quickFlags...)
 	r.Await("worker", Problem("PlatformUnreadable"), ProblemSays(`host "kvm1"`), ProblemSays("the uri"))
 	r.Hold(settle, NotShutDown, "worker")
 

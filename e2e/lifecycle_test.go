@@ -67,7 +67,7 @@ func TestAClusterWithoutKubeVirtCostsNoNode(t *testing.T) {
 
 	r.SetReady(false, "worker")
 	r.Register(Kubelet{Name: "new"})
-	// The commonest slip: the guest cluster's own kubeconfig.
+	// The commonest mistake is to give the guest cluster's own kubeconfig.
 	r.Start(kubevirtsim.CloudConfig(r.AdminKubeconfig(), r.vms.Name)+quickNodes, quickFlags...)
 	r.Await("worker", Problem("PlatformUnreadable"), ProblemSays("does not serve KubeVirt's API"))
 	r.Await("new", Waiting, Problem("PlatformUnreadable"))
@@ -121,7 +121,9 @@ func TestWrongNamespaceCostsNoNode(t *testing.T) {
 		r.vms.Create(kubevirtsim.Machine{Name: "stopped"})
 		r.vms.Stop("stopped")
 		for _, name := range []string{"running", "stopped", "other"} {
-			r.Register(Kubelet{Name: name, UUID: someUUID, ProviderID: "kubevirt://" + name, Initialised: true, NotReady: true})
+			r.Register(Kubelet{
+				Name: name, UUID: someUUID, ProviderID: "kubevirt://" + name, Initialised: true, NotReady: true,
+			})
 		}
 		startIn(r, r.vms)
 		r.Await("other", Problem("VMNeverSeen"))
@@ -228,7 +230,15 @@ func TestRestoredVMKeepsItsNode(t *testing.T) {
 	r.SetReady(true, "worker")
 	node := r.Await("worker", InternalIPs("192.0.2.77"), Problem("StaleProviderID"), ProblemSays("CSI"))
 	assert.Equal(t, "kubevirt://worker", node.Spec.ProviderID)
-	assert.Equal(t, Record{Backend: "kubevirt", Scope: r.vms.Name, ID: "worker-restored", Name: "worker-restored", UUID: uuid, Rule: "successor"}, node.Record())
+	successor := Record{
+		Backend: "kubevirt",
+		Scope:   r.vms.Name,
+		ID:      "worker-restored",
+		Name:    "worker-restored",
+		UUID:    uuid,
+		Rule:    "successor",
+	}
+	assert.Equal(t, successor, node.Record())
 	r.AwaitWarning("worker", "StaleProviderID")
 
 	first.Stop()
@@ -263,9 +273,11 @@ func TestUnreadableRecordKeepsTheNodeUntilRemoved(t *testing.T) {
 		"long-scope": {r.vms.Name, strings.Repeat("\u009b", 3000), "WrongScope"},
 	} {
 		r.Edit(name, func(node *v1.Node) {
-			node.Annotations[RecordAnnotation] = strings.Replace(node.Annotations[RecordAnnotation], c.old, c.replacement, 1)
+			record := node.Annotations[RecordAnnotation]
+			node.Annotations[RecordAnnotation] = strings.Replace(record, c.old, c.replacement, 1)
 		})
-		assert.Less(t, len(r.Await(name, Problem(c.reason), ProblemSays(RecordAnnotation)).Problem().Message), 1000, name)
+		assert.Less(t, len(r.Await(name, Problem(c.reason), ProblemSays(RecordAnnotation)).Problem().Message),
+			1000, name)
 	}
 	for _, name := range []string{"gone", "oversized", "long-scope", "witness"} {
 		r.SetReady(false, name)

@@ -19,8 +19,9 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 )
 
-// The tests shorten the life cycle's clock, and nothing else. A wrong deletion
-// would come within one confirmation and one list; settle is several times that.
+// quickNodes shortens the wait between the two reads that a taint or a deletion needs. No other
+// clock is shortened. A wrong decision would come within that wait and one list, so a Node is
+// watched for settle, which is several times as long.
 const (
 	quickNodes = "nodes:\n  confirmAfter: 300ms\n"
 	settle     = 2 * time.Second
@@ -30,7 +31,8 @@ var quickFlags = []string{"--leader-elect=false"}
 
 func TestMain(m *testing.M) {
 	// Under a bare `go test` too, the binary must be that of this checkout.
-	build := exec.CommandContext(context.Background(), "make", "-s", "-C", harness.Root(), "build", "controlplane", "helm", "packager")
+	build := exec.CommandContext(context.Background(), "make", "-s", "-C", harness.Root(), "build",
+		"controlplane", "helm", "packager")
 	build.Stdout, build.Stderr = os.Stderr, os.Stderr
 	if err := build.Run(); err != nil {
 		fmt.Fprintln(os.Stderr, "building hyperccm and the control plane:", err)
@@ -109,7 +111,7 @@ func sharedPath(t *testing.T, elements ...string) string {
 	return path
 }
 
-// seed is RAPID_SEED, as for the property tests of the rules. Zero draws a new one.
+// seed returns RAPID_SEED, which the property tests of the rules use too. If that is unset or zero, it draws a new one.
 func seed(t testing.TB) uint64 {
 	t.Helper()
 	number, _ := strconv.ParseUint(os.Getenv("RAPID_SEED"), 10, 64)

@@ -31,9 +31,15 @@ func TestEachRuleBindsAlone(t *testing.T) {
 	}{
 		{"providerID", kubevirtsim.Machine{Name: "vm-1"}, Kubelet{Name: "a", ProviderID: "kubevirt://vm-1"}},
 		{"providerID", kubevirtsim.Machine{Name: "vm.dotted"}, Kubelet{Name: "b", ProviderID: "kubevirt://vm.dotted"}},
-		{"instanceID", kubevirtsim.Machine{Name: "vm-2"}, Kubelet{Name: "c", Labels: map[string]string{instanceIDLabel: "vm-2"}}},
+		{
+			"instanceID", kubevirtsim.Machine{Name: "vm-2"},
+			Kubelet{Name: "c", Labels: map[string]string{instanceIDLabel: "vm-2"}},
+		},
 		{"uuid", kubevirtsim.Machine{Name: "vm-3", UUID: otherUUID}, Kubelet{Name: "d", UUID: otherUUID}},
-		{"uuid", kubevirtsim.Machine{Name: "vm-4", UUID: someUUID}, Kubelet{Name: "e", UUID: "831FDC7C-6CC5-5E4E-9F1F-60B0072EC8E6"}},
+		{
+			"uuid", kubevirtsim.Machine{Name: "vm-4", UUID: someUUID},
+			Kubelet{Name: "e", UUID: "831FDC7C-6CC5-5E4E-9F1F-60B0072EC8E6"},
+		},
 		{"name", kubevirtsim.Machine{Name: "vm-5", Hostname: "x"}, Kubelet{Name: "vm-5", UUID: machineID}},
 		{"name", kubevirtsim.Machine{Name: "vm-6", Hostname: "y", Standalone: true}, Kubelet{Name: "vm-6.example.com"}},
 		{"hostname", kubevirtsim.Machine{Name: "vm-7", Hostname: "f"}, Kubelet{Name: "f.example.com"}},
@@ -51,7 +57,15 @@ func TestEachRuleBindsAlone(t *testing.T) {
 		assert.Equal(t, "kubevirt://"+c.machine.Name, node.Spec.ProviderID)
 		record := node.Record()
 		assert.NotEmpty(t, record.UUID)
-		assert.Equal(t, Record{Backend: "kubevirt", Scope: r.vms.Name, ID: c.machine.Name, Name: c.machine.Name, UUID: record.UUID, Rule: c.rule}, record)
+		want := Record{
+			Backend: "kubevirt",
+			Scope:   r.vms.Name,
+			ID:      c.machine.Name,
+			Name:    c.machine.Name,
+			UUID:    record.UUID,
+			Rule:    c.rule,
+		}
+		assert.Equal(t, want, record)
 		assert.Equal(t, []string{c.kubelet.Name}, node.Addresses(v1.NodeHostName))
 	}
 	assert.InDelta(t, 2, ccm.Metric("hyperccm_node_matches_total", `rule="uuid"`), 0)

@@ -30,7 +30,8 @@ func monitoring(t *testing.T, value string) (object struct {
 	Spec json.RawMessage
 	Data map[string]string
 }) {
-	text, err := helmTemplate(t, "hyperccm", chartDir, "--set=cloudConfig.inline=a,metrics."+value+"=true", "--show-only=templates/monitoring.yaml")
+	text, err := helmTemplate(t, "hyperccm", chartDir, "--set=cloudConfig.inline=a,metrics."+value+"=true",
+		"--show-only=templates/monitoring.yaml")
 	require.NoError(t, err, text)
 	require.NoError(t, utilyaml.Unmarshal([]byte(text), &object))
 	return object
@@ -41,7 +42,8 @@ func TestAlertsFireWhenTheyShould(t *testing.T) {
 	promtool, folder := needTool(t, "promtool"), t.TempDir()
 	require.NoError(t, os.CopyFS(folder, os.DirFS("testdata")))
 	require.NoError(t, os.WriteFile(filepath.Join(folder, "rules.yaml"), monitoring(t, "alerts").Spec, 0o600))
-	output, err := exec.CommandContext(t.Context(), promtool, "test", "rules", filepath.Join(folder, "alerts_test.yaml")).CombinedOutput()
+	tests := filepath.Join(folder, "alerts_test.yaml")
+	output, err := exec.CommandContext(t.Context(), promtool, "test", "rules", tests).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }
 
@@ -62,6 +64,8 @@ func TestDashboardHasValidQueriesOfDocumentedMetrics(t *testing.T) {
 		}
 		rules += "  - {record: panel, expr: '" + query + "'}\n"
 	}
-	output, err := exec.CommandContext(t.Context(), needTool(t, "promtool"), "check", "rules", "--lint=none", WriteFile(t, "rules.yaml", rules)).CombinedOutput()
+	file := WriteFile(t, "rules.yaml", rules)
+	promtool := needTool(t, "promtool")
+	output, err := exec.CommandContext(t.Context(), promtool, "check", "rules", "--lint=none", file).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }

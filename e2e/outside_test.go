@@ -14,7 +14,7 @@ import (
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-// The example driver as it is now, and the copy of the released one, which is never edited.
+// These folders hold the example driver as it is now, and the copy of the released one, which is never edited.
 const (
 	exampleDriver  = "examples/filedriver"
 	releasedDriver = "compat/testdata/filedriver"
@@ -85,7 +85,8 @@ func runFileDriver(t *testing.T, folder string) {
 		strings.Replace(cloudConfig, "192.0.2.1", "192.0.2", 1): "c:3: vms[0].ip: write an IP address",
 		"provider: libvirt\n": "file",
 	} {
-		check := exec.CommandContext(t.Context(), binary, "check", "--offline", "--cloud-config="+WriteFile(t, "c", text))
+		check := exec.CommandContext(t.Context(), binary, "check", "--offline",
+			"--cloud-config="+WriteFile(t, "c", text))
 		output, err := check.CombinedOutput()
 		require.Error(t, err)
 		assert.Contains(t, string(output), want)

@@ -20,32 +20,46 @@ type stand struct {
 	lists func() int
 }
 
-// stands makes each test parallel.
+// stands makes a stand of each platform. That also makes the test parallel.
 var stands = map[string]func(*testing.T) stand{
 	"kubevirt": func(t *testing.T) stand {
 		r := newKubeVirtRig(t)
-		return stand{r.Guest, r.vms.CloudConfig() + quickNodes, func(name string) string {
-			return "kubevirt://" + r.vms.Create(kubevirtsim.Machine{Name: name, IPs: anIP}).Name
-		}, r.vms.Stop, r.vms.Delete, r.vms.Lists}
+		return stand{
+			Guest: r.Guest, cloudConfig: r.vms.CloudConfig() + quickNodes,
+			create: func(name string) string {
+				return "kubevirt://" + r.vms.Create(kubevirtsim.Machine{Name: name, IPs: anIP}).Name
+			},
+			stop: r.vms.Stop, remove: r.vms.Delete, lists: r.vms.Lists,
+		}
 	},
 	"harvester": func(t *testing.T) stand {
 		r := newHarvesterRig(t)
-		return stand{r.Guest, r.vms.Kubeconfig() + quickNodes, func(name string) string {
-			return r.vms.create(kubevirtsim.Machine{Name: name})
-		}, r.vms.Stop, r.vms.Delete, r.vms.Lists}
+		return stand{
+			Guest: r.Guest, cloudConfig: r.vms.Kubeconfig() + quickNodes,
+			create: func(name string) string { return r.vms.create(kubevirtsim.Machine{Name: name}) },
+			stop:   r.vms.Stop, remove: r.vms.Delete, lists: r.vms.Lists,
+		}
 	},
 	"proxmox": func(t *testing.T) stand {
 		r := newProxmoxRig(t, 9)
-		return stand{r.Guest, quickNodes + "  pollInterval: 1s\nclusters:\n" + r.pve.entry(), func(name string) string {
-			return r.pve.providerID(r.pve.Seed(pvesim.Guest{Name: name}))
-		}, func(name string) { r.pve.SetStatus(r.pve.Find(name), "stopped") }, func(name string) { r.pve.Delete(r.pve.Find(name)) }, nil}
+		return stand{
+			Guest: r.Guest, cloudConfig: quickNodes + "  pollInterval: 1s\nclusters:\n" + r.pve.entry(),
+			create: func(name string) string { return r.pve.providerID(r.pve.Seed(pvesim.Guest{Name: name})) },
+			stop:   func(name string) { r.pve.SetStatus(r.pve.Find(name), "stopped") },
+			remove: func(name string) { r.pve.Delete(r.pve.Find(name)) },
+		}
 	},
 	"azure": func(t *testing.T) stand {
 		r, ids := newAzureRig(t, armsim.Options{}), map[string]string{}
-		return stand{r.Guest, r.cloudConfig(), func(name string) string {
-			ids[name], _ = r.seed(armsim.VM{Name: name, Zone: "1"})
-			return azureProviderID(ids[name])
-		}, func(name string) { r.arm.SetPower(ids[name], "deallocated") }, func(name string) { r.arm.Delete(ids[name]) }, nil}
+		return stand{
+			Guest: r.Guest, cloudConfig: r.cloudConfig(),
+			create: func(name string) string {
+				ids[name], _ = r.seed(armsim.VM{Name: name, Zone: "1"})
+				return azureProviderID(ids[name])
+			},
+			stop:   func(name string) { r.arm.SetPower(ids[name], "deallocated") },
+			remove: func(name string) { r.arm.Delete(ids[name]) },
+		}
 	},
 }
 

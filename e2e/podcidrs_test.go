@@ -21,10 +21,11 @@ func hasPodCIDRs(node Node) string {
 func TestNoPodCIDRIsGivenTwiceWhateverKillsHyperccm(t *testing.T) {
 	r := newKubeVirtRig(t)
 	start := func() *Process {
-		return r.start("", "--allocate-node-cidrs", "--controllers=*,node-ipam", "--cluster-cidr=fd00:42::/48,10.42.0.0/21",
+		return r.start("", "--allocate-node-cidrs", "--controllers=*,node-ipam",
+			"--cluster-cidr=fd00:42::/48,10.42.0.0/21",
 			"--node-cidr-mask-size-ipv4=26", "--service-cluster-ip-range=10.42.7.0/24,fd00:96::/112")
 	}
-	// Of the 32 IPv4 blocks, the Services have four, and so has a Node from a time of another mask size.
+	// Of the 32 IPv4 blocks, the Services have four. Another four belong to a Node from the time of another mask size.
 	r.Register(Kubelet{Name: "old", PodCIDRs: []string{"10.42.1.0/24"}})
 	var names []string
 	for range 3 {

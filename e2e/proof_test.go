@@ -140,7 +140,9 @@ func TestAConfigThatLeadsToAnotherServerCostsNoNode(t *testing.T) {
 
 			cluster, err := secondKubeVirtCluster()
 			require.NoError(t, err)
-			wrong := kubevirtRig{r.Guest, kubevirtsim.NewNamedNamespace(t, cluster, r.vms.Name, kubevirtsim.PeerRole...)}
+			wrong := kubevirtRig{
+				r.Guest, kubevirtsim.NewNamedNamespace(t, cluster, r.vms.Name, kubevirtsim.PeerRole...),
+			}
 			if namesakeIsReady {
 				wrong.vms.Create(kubevirtsim.Machine{Name: "master", UUID: derived("master"), IPs: []string{copyIP}})
 			}

@@ -76,7 +76,7 @@ func TestProxmoxHostRebootsWhileItIsWatched(t *testing.T) {
 	r.Await("by-hand", ShutDown)
 	r.Await("onboot", Problem("VMStopped"), NotShutDown)
 
-	// Once the host has started it, a stop is a stop.
+	// Once the host has started the VM, a later stop counts like any other.
 	r.pve.SetStatus(onboot, "running")
 	r.Await("onboot", Problem(""))
 	end()

@@ -23,7 +23,7 @@ const (
 	pveZone             = "topology.proxmox.sinextra.dev/zone"
 	pveRegion           = "topology.proxmox.sinextra.dev/region"
 	pveInstanceID       = "proxmox.sinextra.dev/instance-id"
-	// polls is long enough for two lists and a confirmation.
+	// polls is long enough for two lists and the confirmation of what they show.
 	polls = 4 * time.Second
 )
 
@@ -35,7 +35,11 @@ type pve struct {
 
 func newPVE(t testing.TB, region string, version int) pve {
 	p := pve{region: region, Cluster: pvesim.Start(pvesim.Options{
-		Version: version, Hosts: []string{"pve1", "pve2", "pve3"}, Lag: 700 * time.Millisecond, Stall: 300 * time.Millisecond, Latency: time.Millisecond,
+		Version: version,
+		Hosts:   []string{"pve1", "pve2", "pve3"},
+		Lag:     700 * time.Millisecond,
+		Stall:   300 * time.Millisecond,
+		Latency: time.Millisecond,
 	})}
 	t.Cleanup(p.Close)
 	p.grant()
@@ -94,19 +98,26 @@ func (r proxmoxRig) join(names ...string) {
 
 func TestProxmoxFindsVMsByUUID(t *testing.T) {
 	r := newProxmoxRig(t, 8)
-	ccm := r.Start("nodes: {confirmAfter: 3s, pollInterval: 1s}\nclusters:\n"+r.pve.entry(), "--node-monitor-period=100ms")
+	ccm := r.Start("nodes: {confirmAfter: 3s, pollInterval: 1s}\nclusters:\n"+r.pve.entry(),
+		"--node-monitor-period=100ms")
 	var nodes []string
 	for i := range 3 {
 		name, id := uuid.NewString(), uuid.NewString()
 		r.pve.Create(pvesim.Guest{
-			VMID: 107 + i, Name: fmt.Sprintf("vm-small-%02d", 7+i), Host: fmt.Sprint("pve", i+1), SMBIOS: "uuid=" + id, Cores: 4, MemoryMiB: 8192,
+			VMID:      107 + i,
+			Name:      fmt.Sprintf("vm-small-%02d", 7+i),
+			Host:      fmt.Sprint("pve", i+1),
+			SMBIOS:    "uuid=" + id,
+			Cores:     4,
+			MemoryMiB: 8192,
 		})
 		r.Register(Kubelet{Name: name, UUID: id, NodeIP: anIP[0]})
 		nodes = append(nodes, name)
 	}
 	for i, name := range nodes {
 		host := fmt.Sprint("pve", i+1)
-		node := r.Await(name, Initialised, InternalIPs(anIP...), inZone(host), Label(pveZone, host), Label(v1.LabelTopologyRegion, "lab"),
+		node := r.Await(name, Initialised, InternalIPs(anIP...), inZone(host), Label(pveZone, host),
+			Label(v1.LabelTopologyRegion, "lab"),
 			Label(pveRegion, "lab"), Label(v1.LabelInstanceTypeStable, "4VCPU-8GB"))
 		assert.Equal(t, fmt.Sprint("proxmox://lab/", 107+i), node.Spec.ProviderID)
 		assert.NotContains(t, node.Annotations, pveInstanceID)
@@ -119,7 +130,8 @@ func TestProxmoxFindsVMsByUUID(t *testing.T) {
 	r.pve.SetStatus(107, "running")
 	r.Hold(2*polls, NotShutDown, nodes...)
 
-	_, err := r.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(t.Context(), "cloud-controller-manager-proxmox", metav1.GetOptions{})
+	leases := r.Client.CoordinationV1().Leases(metav1.NamespaceSystem)
+	_, err := leases.Get(t.Context(), "cloud-controller-manager-proxmox", metav1.GetOptions{})
 	require.NoError(t, err)
 	assert.Positive(t, ccm.Metric("proxmox_api_request_duration_seconds_count", `request="getVMConfig"`))
 	assert.Zero(t, r.pve.Requests("/agent/"), "with --node-ip, no guest is asked")
@@ -130,7 +142,9 @@ func TestProxmoxDeletesOnlyOnProof(t *testing.T) {
 	r := newProxmoxRig(t, 9)
 	r.pve.setACL(map[string][]string{"/pool/k8s": {"VM.Audit"}})
 	r.start("")
-	all := []string{"deleted", "reused", "container", "hidden", "stopped", "paused", "host-down", "lost-uuid", "restored"}
+	all := []string{
+		"deleted", "reused", "container", "hidden", "stopped", "paused", "host-down", "lost-uuid", "restored",
+	}
 	r.join(all...)
 	restoredUUID := r.Node("restored").Record().UUID
 
@@ -202,7 +216,12 @@ func TestProxmoxLookalikesNeverMatch(t *testing.T) {
 	second.Seed(pvesim.Guest{Name: "twin-b", SMBIOS: "uuid=" + otherUUID})
 	second.Seed(pvesim.Guest{Name: "from-template", SMBIOS: "uuid=" + someUUID})
 	for name, id := range map[string]string{
-		"template": "", "container": "", "zeros": "00000000-0000-0000-0000-000000000000", "twin": otherUUID, "no-smbios": machineID, "a": someUUID,
+		"template":  "",
+		"container": "",
+		"zeros":     "00000000-0000-0000-0000-000000000000",
+		"twin":      otherUUID,
+		"no-smbios": machineID,
+		"a":         someUUID,
 	} {
 		r.Register(Kubelet{Name: name, UUID: id, NodeIP: anIP[0]})
 	}
@@ -216,7 +235,7 @@ func TestProxmoxLookalikesNeverMatch(t *testing.T) {
 	}
 }
 
-// The list has no sign yet that VMID 100 has changed hands.
+// VMID 100 goes to another VM, and the list does not show that yet.
 func TestProxmoxNeverBindsOnAnOldConfig(t *testing.T) {
 	r := newProxmoxRig(t, 9)
 	r.pve.Seed(pvesim.Guest{SMBIOS: "uuid=" + someUUID})
@@ -235,7 +254,8 @@ func TestProxmoxUUIDFormProviderIDs(t *testing.T) {
 		}
 		kubelet := Kubelet{Name: name, ProviderID: "proxmox://" + id, Initialised: true, NotReady: true}
 		if vmid != "" {
-			kubelet.Labels, kubelet.Annotations = map[string]string{v1.LabelTopologyRegion: "lab"}, map[string]string{pveInstanceID: vmid}
+			kubelet.Labels = map[string]string{v1.LabelTopologyRegion: "lab"}
+			kubelet.Annotations = map[string]string{pveInstanceID: vmid}
 		}
 		r.Register(kubelet)
 	}
@@ -247,13 +267,19 @@ func TestProxmoxUUIDFormProviderIDs(t *testing.T) {
 	r.pve.Seed(pvesim.Guest{VMID: 103, SMBIOS: "uuid=" + someUUID})
 	r.Register(Kubelet{Name: "preset", ProviderID: "proxmox://" + strings.ToUpper(someUUID), NodeIP: anIP[0]})
 	r.pve.Seed(pvesim.Guest{VMID: 104, SMBIOS: "uuid=" + otherUUID})
-	r.Register(Kubelet{Name: "annotated", NodeIP: anIP[0], Labels: map[string]string{pveRegion: "lab"}, Annotations: map[string]string{pveInstanceID: "104"}})
+	r.Register(Kubelet{
+		Name:        "annotated",
+		NodeIP:      anIP[0],
+		Labels:      map[string]string{pveRegion: "lab"},
+		Annotations: map[string]string{pveInstanceID: "104"},
+	})
 	r.pve.Seed(pvesim.Guest{Name: "no-uuid"})
 	r.Register(Kubelet{Name: "no-uuid", NodeIP: anIP[0]})
 	r.start("features: {provider: capmox}\n")
 
 	node := r.Await("assigned", Initialised)
-	assert.Equal(t, []string{"proxmox://" + assigned, "102"}, []string{node.Spec.ProviderID, node.Annotations[pveInstanceID]})
+	assert.Equal(t, []string{"proxmox://" + assigned, "102"},
+		[]string{node.Spec.ProviderID, node.Annotations[pveInstanceID]})
 	assert.Equal(t, "103", r.Await("preset", Initialised, inZone("pve1")).Record().ID)
 	assert.Equal(t, "proxmox://"+otherUUID, r.Await("annotated", Initialised).Spec.ProviderID)
 	r.Await("no-uuid", Waiting, Problem("NoUUID"))
@@ -310,7 +336,9 @@ func TestProxmoxMigration(t *testing.T) {
 func TestProxmoxAddressesWithoutNodeIP(t *testing.T) {
 	r := newProxmoxRig(t, 9)
 	r.pve.setACL(map[string][]string{"/": {"VM.Audit", "VM.GuestAgent.Audit"}, "/vms/101": {"VM.Audit"}})
-	addresses := map[string][]string{"eth0": {"192.0.2.1", "fe80::1", "fd00::1", "2001:db8::1"}, "cilium_host": {"10.0.0.1"}, "dummy0": {"10.0.0.2"}}
+	addresses := map[string][]string{
+		"eth0": {"192.0.2.1", "fe80::1", "fd00::1", "2001:db8::1"}, "cilium_host": {"10.0.0.1"}, "dummy0": {"10.0.0.2"},
+	}
 	r.add("allowed", pvesim.Guest{Agent: pvesim.AgentRunning, Addresses: addresses}, "")
 	r.add("denied", pvesim.Guest{Agent: pvesim.AgentRunning, Addresses: addresses}, "")
 	r.add("no-agent", pvesim.Guest{}, "")
@@ -319,7 +347,8 @@ func TestProxmoxAddressesWithoutNodeIP(t *testing.T) {
 
 	r.Await("allowed", Initialised, InternalIPs("192.0.2.1", "2001:db8::1"))
 	for name, cure := range map[string]string{"denied": "VM.GuestAgent.Audit", "no-agent": "no guest agent"} {
-		assert.Equal(t, []v1.NodeAddress{{Type: v1.NodeHostName, Address: name}}, r.Await(name, Initialised).Status.Addresses)
+		assert.Equal(t, []v1.NodeAddress{{Type: v1.NodeHostName, Address: name}},
+			r.Await(name, Initialised).Status.Addresses)
 		assert.Contains(t, r.AwaitWarning(name, "NoAddress"), cure)
 	}
 	r.Await("booting", Waiting, Problem("WaitingForAddress"))
@@ -335,11 +364,13 @@ func TestProxmoxGuestAddressMode(t *testing.T) {
 	r := newProxmoxRig(t, 8)
 	r.pve.grant("VM.Monitor")
 	guest := pvesim.Guest{Agent: pvesim.AgentRunning, Addresses: map[string][]string{
-		"eth0": {"172.16.0.1", "198.51.100.7", "10.244.0.1", "2001:db8::1"}, "eth1": {"203.0.113.5", "192.0.2.9", "192.0.2.3"},
+		"eth0": {"172.16.0.1", "198.51.100.7", "10.244.0.1", "2001:db8::1"},
+		"eth1": {"203.0.113.5", "192.0.2.9", "192.0.2.3"},
 	}}
 	r.add("sorted", guest, "")
 	r.add("provided", guest, "192.0.2.9")
-	const features = "features:\n  network:\n    mode: auto\n    ipv6_support_disabled: true\n    external_ip_cidrs: 203.0.113.0/24\n" +
+	const features = "features:\n  network:\n    mode: auto\n    ipv6_support_disabled: true\n" +
+		"    external_ip_cidrs: 203.0.113.0/24\n" +
 		`    ip_sort_order: "192.0.2.0/24, 198.51.100.0/24, !10.244.0.0/16"` + "\n"
 	first := r.start(features)
 	sorted := InternalIPs("192.0.2.3", "192.0.2.9", "198.51.100.7", "172.16.0.1")
@@ -363,16 +394,20 @@ func TestProxmoxCallBudget(t *testing.T) {
 	for i := range 500 {
 		uuids = append(uuids, uuid.NewString())
 		r.pve.Seed(pvesim.Guest{
-			Host: fmt.Sprint("pve", i%3+1), SMBIOS: "uuid=" + uuids[i], Agent: pvesim.AgentRunning, Addresses: map[string][]string{"eth0": anIP},
+			Host:      fmt.Sprint("pve", i%3+1),
+			SMBIOS:    "uuid=" + uuids[i],
+			Agent:     pvesim.AgentRunning,
+			Addresses: map[string][]string{"eth0": anIP},
 		})
 	}
-	// The dearest order: each Node registers after its VM was read, and has no --node-ip.
+	// This order costs the most calls: each Node registers after its VM was read, and has no --node-ip.
 	r.start("").AwaitLog("Read the platform")
 	for i := range 200 {
 		r.Register(Kubelet{Name: fmt.Sprint("node-", i), UUID: uuids[i*2], NotReady: i%2 == 0})
 	}
 	for i := range 200 {
-		assert.Equal(t, fmt.Sprint("proxmox://lab/", 100+i*2), r.Await(fmt.Sprint("node-", i), Initialised, HasIP).Spec.ProviderID)
+		assert.Equal(t, fmt.Sprint("proxmox://lab/", 100+i*2),
+			r.Await(fmt.Sprint("node-", i), Initialised, HasIP).Spec.ProviderID)
 	}
 	t.Logf("%d calls", r.pve.Requests(""))
 	assert.LessOrEqual(t, r.pve.Requests(""), 1000)

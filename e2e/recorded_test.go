@@ -32,8 +32,10 @@ func TestKubeVirtsOwnCRDsAndObjects(t *testing.T) {
 	data := sharedPath(t, "data", "kubevirt")
 	t.Parallel()
 	cluster, err := clusters.keep(harness.StartCluster(
-		readYAML[*apiextensionsv1.CustomResourceDefinition](t, filepath.Join(data, "crds", "virtualmachines.kubevirt.io.yaml")),
-		readYAML[*apiextensionsv1.CustomResourceDefinition](t, filepath.Join(data, "crds", "virtualmachineinstances.kubevirt.io.yaml"))))
+		readYAML[*apiextensionsv1.CustomResourceDefinition](t,
+			filepath.Join(data, "crds", "virtualmachines.kubevirt.io.yaml")),
+		readYAML[*apiextensionsv1.CustomResourceDefinition](t,
+			filepath.Join(data, "crds", "virtualmachineinstances.kubevirt.io.yaml"))))
 	require.NoError(t, err)
 	vms := kubevirtsim.NewNamespace(t, cluster, kubevirtsim.PeerRole...)
 	driver := openDriver(t, kubevirt.Open, vms.CloudConfig())
@@ -45,7 +47,8 @@ func TestKubeVirtsOwnCRDsAndObjects(t *testing.T) {
 
 	vms.Create(kubevirtsim.Machine{Name: "ours", UUID: someUUID, Hostname: "web", GuestHostname: "web", IPs: anIP})
 	ours := get("ours")
-	assert.Equal(t, []string{someUUID, "web", anIP[0]}, []string{ours.UUID, ours.Hostname, ours.Addresses[0].IP.String()})
+	assert.Equal(t, []string{someUUID, "web", anIP[0]},
+		[]string{ours.UUID, ours.Hostname, ours.Addresses[0].IP.String()})
 	vms.Stop("ours")
 	assert.Equal(t, core.Stopped, get("ours").State)
 
@@ -63,5 +66,7 @@ func TestKubeVirtsOwnCRDsAndObjects(t *testing.T) {
 	}
 	withAgent := get("vmi-guest-agent.json")
 	assert.True(t, withAgent.GuestAgent)
-	assert.Equal(t, []core.Address{{IP: netip.MustParseAddr("10.128.1.193"), Network: "default", Device: "eth0", Primary: true}}, withAgent.Addresses)
+	address := netip.MustParseAddr("10.128.1.193")
+	assert.Equal(t, []core.Address{{IP: address, Network: "default", Device: "eth0", Primary: true}},
+		withAgent.Addresses)
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
@@ -56,12 +55,19 @@ func TestCredentialsAreRevokedAndReplacedUnderLoad(t *testing.T) {
 	kubeVirt, proxmox := r.Estate["kubevirt"].(*estate.KubeVirt), r.Estate["proxmox"].(*estate.Proxmox)
 	// Two backends have their credentials in the cloud-config, and two in files that it names.
 	files := func() map[string]string {
-		return map[string]string{"token": kubeVirt.Token + "\n", "secret": proxmox.Secret + "\n", "cloud-config": quickEstate + strings.NewReplacer(
-			"token: "+kubeVirt.Token, "tokenFile: "+secret.path("token"), "token_secret: "+proxmox.Secret, "token_secret_file: "+secret.path("secret"),
-		).Replace(r.CloudConfig())}
+		intoFiles := strings.NewReplacer(
+			"token: "+kubeVirt.Token, "tokenFile: "+secret.path("token"),
+			"token_secret: "+proxmox.Secret, "token_secret_file: "+secret.path("secret"),
+		)
+		return map[string]string{
+			"token":        kubeVirt.Token + "\n",
+			"secret":       proxmox.Secret + "\n",
+			"cloud-config": quickEstate + intoFiles.Replace(r.CloudConfig()),
+		}
 	}
 	secret.write(files())
-	ccm := r.Run(Binary(), append(quickFlags, "--cloud-config="+secret.path("cloud-config"), "--kubeconfig="+r.KubeconfigFor("hyperccm"))...)
+	file := secret.path("cloud-config")
+	ccm := r.Run(Binary(), append(quickFlags, "--cloud-config="+file, "--kubeconfig="+r.KubeconfigFor("hyperccm"))...)
 
 	// Every Node falls silent, so that each is judged again and again.
 	var names []string
@@ -116,7 +122,8 @@ func TestCredentialsAreRevokedAndReplacedUnderLoad(t *testing.T) {
 	assert.Equal(t, reloads, strings.Count(ccm.Log(), "Reloaded the credentials"))
 
 	moved := files()
-	moved["cloud-config"] = strings.NewReplacer("300ms", "1s", "resourceGroup: "+estate.AzureGroup, "resourceGroup: other").Replace(moved["cloud-config"])
+	edits := strings.NewReplacer("300ms", "1s", "resourceGroup: "+estate.AzureGroup, "resourceGroup: other")
+	moved["cloud-config"] = edits.Replace(moved["cloud-config"])
 	secret.write(moved)
 	awaitNotInForce(t, ccm, "NeedsRestart", true)
 	assert.Regexp(t, `need a restart.*backends\[0\].nodes.confirmAfter.*the place of backend azure`, ccm.Log())
@@ -136,7 +143,7 @@ func TestOnSIGTERMTheLeaderStopsWritingAndGivesUpItsLease(t *testing.T) {
 		return r.Start(r.vms.CloudConfig(), "--leader-elect-lease-duration=10m", "--leader-elect-renew-deadline=5m")
 	}
 	holder := func() string {
-		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "cloud-controller-manager"}}
+		lease := &coordinationv1.Lease{ObjectMeta: InSystem("cloud-controller-manager")}
 		return *await(t, r.Objects, lease, func(*coordinationv1.Lease) bool { return true }).Spec.HolderIdentity
 	}
 	leader := start()

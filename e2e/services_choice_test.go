@@ -53,7 +53,9 @@ func TestAServiceThatGainsAClassIsCleanedUp(t *testing.T) {
 		}
 		r.start()
 		for _, service := range ours {
-			assert.Equal(t, "198.51.100.1", addressOf(await(t, r.Objects, service, func(s *v1.Service) bool { return len(s.Finalizers) == 0 })))
+			assert.Equal(t, "198.51.100.1", addressOf(await(t, r.Objects, service, func(s *v1.Service) bool {
+				return len(s.Finalizers) == 0
+			})))
 		}
 		r.awaitObjects(0)
 		await(t, r.Objects, theirs, func(s *v1.Service) bool { return s.ResourceVersion == theirs.ResourceVersion })
@@ -65,12 +67,14 @@ func TestServicesStayWhenTheirBackendIsRemoved(t *testing.T) {
 	r := newKubeVirtServiceRig(t)
 	removed := newServiceRig(t, r.Guest, newNamespace(t))
 	r.allocate()
-	ccm := r.Start("backends:\n"+estate.Block("removed", removed.vms.CloudConfig())+estate.Block("kept", r.cloudConfig), "--leader-elect=false", "--cluster-name=demo")
+	ccm := r.Start("backends:\n"+estate.Block("removed", removed.vms.CloudConfig())+estate.Block("kept", r.cloudConfig),
+		"--leader-elect=false", "--cluster-name=demo")
 	stranded := r.expose("stranded", nil)
 	removed.setAddress(removed.infra, removed.infraOf(stranded), "198.51.100.1")
 	r.awaitAddress(stranded)
 	ccm.Stop()
-	ccm = r.Start("servicesBackend: kept\nbackends:\n"+estate.Block("removed", removed.vms.CloudConfig())+estate.Block("kept", r.cloudConfig), "--leader-elect=false", "--cluster-name=demo")
+	backends := estate.Block("removed", removed.vms.CloudConfig()) + estate.Block("kept", r.cloudConfig)
+	ccm = r.Start("servicesBackend: kept\nbackends:\n"+backends, "--leader-elect=false", "--cluster-name=demo")
 	web := r.expose("web", nil)
 	r.awaitAddress(web)
 	ccm.Stop()
@@ -122,7 +126,7 @@ func TestTheObjectOfAnEarlierServiceGoesOnlyIfItIsProvablyOurs(t *testing.T) {
 			name := r.awaitObjects(1)[0].GetName()
 			return r.expose("starved", nil), name
 		}
-		// The mark proves it, even under the name that many clusters have.
+		// The cluster's mark shows whose object it is, even under the default name that many clusters have.
 		service, leftover := recreate("--cluster-name=kubernetes")
 		ccm := r.startWith("", "--cluster-name=kubernetes")
 		r.awaitEvent(service, "LoadBalancerPending", "the pool is empty")

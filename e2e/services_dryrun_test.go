@@ -19,7 +19,9 @@ import (
 )
 
 // dryRun runs `hyperccm services`, and returns its reports by the Services' names.
-func dryRun(t *testing.T, guest *Guest, cloudConfig, clusterName string) (reports map[string]provider.ServiceReport, exitCode int) {
+func dryRun(
+	t *testing.T, guest *Guest, cloudConfig, clusterName string,
+) (reports map[string]provider.ServiceReport, exitCode int) {
 	t.Helper()
 	output, exitCode := inspect(t, guest, cloudConfig, "services", "-o", "json", "--cluster-name="+clusterName)
 	var survey provider.ServiceSurvey
@@ -47,7 +49,9 @@ func TestServicesShowsWhatAStartWouldDo(t *testing.T) {
 		})
 		r.allocate()
 		ccm := r.start()
-		fine, lost, leaving := r.expose("fine", nil), r.expose("lost", nil), r.expose("leaving", nil)
+		fine := r.expose("fine", nil)
+		lost := r.expose("lost", nil)
+		leaving := r.expose("leaving", nil)
 		address := r.awaitAddress(fine)
 		r.awaitAddress(lost)
 		r.awaitAddress(leaving)
@@ -95,7 +99,9 @@ func TestServicesShowsWhatAStartWouldDo(t *testing.T) {
 		r.start()
 		r.awaitAddress(fresh)
 		r.awaitGone(leaving)
-		assert.True(t, slices.ContainsFunc(r.objects(), func(o client.Object) bool { return strings.HasSuffix(reports["fresh"].Object, "/"+o.GetName()) }))
+		assert.True(t, slices.ContainsFunc(r.objects(), func(o client.Object) bool {
+			return strings.HasSuffix(reports["fresh"].Object, "/"+o.GetName())
+		}))
 	})
 }
 
@@ -121,7 +127,9 @@ func TestServicesShowsWhatAStartWouldDoOnAzure(t *testing.T) {
 	assert.Equal(t, "none", reports["inner"].Action)
 	assert.Equal(t, "update", reports["web"].Action)
 	assert.Equal(t, []string{address}, reports["web"].AddressesAfter)
-	assert.Contains(t, reports["web"].Changes[0].Fields, core.FieldChange{Path: "properties.loadBalancingRules[" + prefixOf(web) + "-TCP-81].properties.frontendPort", To: "81"})
+	assert.Contains(t, reports["web"].Changes[0].Fields, core.FieldChange{
+		Path: "properties.loadBalancingRules[" + prefixOf(web) + "-TCP-81].properties.frontendPort", To: "81",
+	})
 
 	// Under another cluster name, the load balancer is not found.
 	output, code := inspect(t, r.Guest, r.cloudConfig(classKey), "check")

@@ -24,13 +24,13 @@ import (
 // serviceFlags name the cluster, and have each retry of a Service logged, which awaitWitness needs.
 var serviceFlags = []string{"--cluster-name=demo", "--v=2"}
 
-// serviceRig is what the tests of both platforms' load balancers share.
+// serviceRig is what the tests of load balancers on KubeVirt and on Harvester share.
 type serviceRig struct {
 	*Guest
 	t     *testing.T
 	infra client.Client
 	vms   *kubevirtsim.Namespace
-	// cloudConfig is the platform's, and start runs hyperccm on it as the cluster "demo".
+	// cloudConfig leads to the platform. start runs hyperccm with it, under the cluster name "demo".
 	cloudConfig string
 	start       func() *Process
 	// objects lists the platform's load balancer objects.
@@ -75,7 +75,8 @@ func (r serviceRig) remove(service *v1.Service) {
 }
 
 func (r serviceRig) platformWrites() int {
-	return r.vms.Requests("POST /apis/l") + r.vms.Requests("POST /apis/d") + r.vms.Requests("POST /api/") + r.vms.Requests("PUT ") + r.vms.Requests("DELETE ")
+	creations := r.vms.Requests("POST /apis/l") + r.vms.Requests("POST /apis/d") + r.vms.Requests("POST /api/")
+	return creations + r.vms.Requests("PUT ") + r.vms.Requests("DELETE ")
 }
 
 func ofType(kind v1.ServiceType) func(*v1.Service) {
@@ -146,20 +147,26 @@ func (r serviceRig) awaitGone(service *v1.Service) {
 	})
 }
 
-// events leaves out those of the API server's repair loops, which now and then warn about a new Service's IP or port.
+// events returns the Events of a Service. It leaves out those of the API server's repair
+// loops, which now and then warn about a new Service's IP or port.
 func (r serviceRig) events(service *v1.Service) []v1.Event {
 	var events v1.EventList
-	require.NoError(r.t, r.Objects.List(r.t.Context(), &events, client.InNamespace(service.Namespace), client.MatchingFields{"involvedObject.uid": string(service.UID)}))
-	return slices.DeleteFunc(events.Items, func(event v1.Event) bool { return strings.HasSuffix(event.ReportingController, "-repair-controller") })
+	about := client.MatchingFields{"involvedObject.uid": string(service.UID)}
+	require.NoError(r.t, r.Objects.List(r.t.Context(), &events, client.InNamespace(service.Namespace), about))
+	return slices.DeleteFunc(events.Items, func(event v1.Event) bool {
+		return strings.HasSuffix(event.ReportingController, "-repair-controller")
+	})
 }
 
-// awaitEvent returns the Event's type.
+// awaitEvent waits for an Event with this reason that mentions the text, and returns its type.
 func (r serviceRig) awaitEvent(service *v1.Service, reason, text string) (kind string) {
 	r.t.Helper()
 	Eventually(r.t, func() error {
 		var seen []string
 		for _, event := range r.events(service) {
-			if kind, seen = event.Type, append(seen, event.Reason+": "+event.Message); event.Reason == reason && strings.Contains(event.Message, text) {
+			kind = event.Type
+			seen = append(seen, event.Reason+": "+event.Message)
+			if event.Reason == reason && strings.Contains(event.Message, text) {
 				return nil
 			}
 		}
@@ -239,7 +246,10 @@ func TestServicesLeaveNothingBehind(t *testing.T) {
 		edit(t, r.Objects, web, func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeNodePort })
 		await(t, r.Objects, web, func(s *v1.Service) bool { return len(s.Finalizers) == 0 && addressOf(s) == "" })
 		r.awaitObjects(0)
-		for _, reason := range []string{"EnsuringLoadBalancer", "EnsuredLoadBalancer", "DeletingLoadBalancer", "DeletedLoadBalancer"} {
+		reasons := []string{
+			"EnsuringLoadBalancer", "EnsuredLoadBalancer", "DeletingLoadBalancer", "DeletedLoadBalancer",
+		}
+		for _, reason := range reasons {
 			assert.Equal(t, v1.EventTypeNormal, r.awaitEvent(web, reason, ""))
 		}
 		await(t, r.Objects, classed, func(s *v1.Service) bool { return s.ResourceVersion == classed.ResourceVersion })
@@ -256,7 +266,9 @@ func TestServicesRecoverFromAnEndBetweenAnyTwoWrites(t *testing.T) {
 		r.awaitObjects(3)
 		ccm.Stop()
 		onlyFinalizer := r.expose("only-finalizer", withFinalizer)
-		require.NoError(t, errors.Join(r.infra.Delete(t.Context(), object), r.Objects.Delete(t.Context(), objectGone), r.Objects.Delete(t.Context(), deleting)))
+		require.NoError(t, r.infra.Delete(t.Context(), object))
+		require.NoError(t, r.Objects.Delete(t.Context(), objectGone))
+		require.NoError(t, r.Objects.Delete(t.Context(), deleting))
 
 		r.allocate()
 		r.start()

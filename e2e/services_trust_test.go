@@ -39,7 +39,9 @@ func TestASecondClusterOfTheSameNameTakesNothingUnlessItReplacesTheFirst(t *test
 		second := first.secondCluster()
 		secondCCM := second.startWith("")
 		namesake := second.expose("web", setting(vipAddresses, address))
-		await(t, second.Objects, namesake, func(s *v1.Service) bool { return addressOf(s) != "" && addressOf(s) != address })
+		await(t, second.Objects, namesake, func(s *v1.Service) bool {
+			return addressOf(s) != "" && addressOf(s) != address
+		})
 		await(t, first.infra, object, func(now client.Object) bool { return now.GetUID() == object.GetUID() })
 		first.awaitObjects(2)
 
@@ -52,7 +54,9 @@ func TestASecondClusterOfTheSameNameTakesNothingUnlessItReplacesTheFirst(t *test
 
 // randomRequest gives a Service some of what is bad, or names the victim's address.
 func randomRequest(random *rand.Rand, victim string) func(*v1.Service) {
-	changes := []func(*v1.Service){onPort(80 + random.Int32N(3)), from([][]string{nil, {officeRange}}[random.IntN(2)]...)}
+	changes := []func(*v1.Service){
+		onPort(80 + random.Int32N(3)), from([][]string{nil, {officeRange}}[random.IntN(2)]...),
+	}
 	for _, change := range []func(*v1.Service){
 		fixed(victim), external(victim), setting(vipAddresses, victim), setting(dnsKey, "bank.example.com"),
 		annotated("ipam", "static"), annotated("ipam", "magic"), annotated("primary-service", "kube-public/web"),
@@ -75,7 +79,8 @@ func (r serviceRig) checkReach(service *v1.Service, victim string) error {
 	asksInSpec, asksByAnnotation := now.Spec.LoadBalancerSourceRanges != nil, now.Annotations[rangesAnnotation] != ""
 	if r.isHarvester() {
 		isIgnored := now.Annotations[vipIgnore] == "true"
-		namesIt := now.Annotations[vipAddresses] == victim || now.Annotations[vipAddresses] == "" && now.Spec.LoadBalancerIP == victim
+		namesIt := now.Annotations[vipAddresses] == victim ||
+			now.Annotations[vipAddresses] == "" && now.Spec.LoadBalancerIP == victim
 		isOpen := asksByAnnotation && !asksInSpec && (!isIgnored || addressOf(now) != "")
 		if addressOf(now) == victim || namesIt && !isIgnored || isOpen {
 			return fmt.Errorf("kube-vip may announce %v", now)
@@ -91,7 +96,7 @@ func (r serviceRig) checkReach(service *v1.Service, victim string) error {
 	return nil
 }
 
-// drivers/azure has this test for Azure.
+// drivers/azure has the same test for Azure.
 func TestWhateverAnAuthorWritesTheOthersServiceStaysAndClosingWins(t *testing.T) {
 	onBothPlatforms(t, func(t *testing.T, r serviceRig) {
 		r.allocate()

@@ -28,7 +28,9 @@ var (
 var everyFault = []string{"401", "403", "429", "500", "503", "hang", "cut", "stale read", "short list"}
 
 // breakInTurn gives a platform the faults, in shuffled rounds, until ctx ends.
-func breakInTurn(ctx context.Context, random *rand.Rand, driver string, platform estate.Platform, faults []string, tally *tally) {
+func breakInTurn(
+	ctx context.Context, random *rand.Rand, driver string, platform estate.Platform, faults []string, tally *tally,
+) {
 	defer platform.Break(nil)
 	var denied sync.Map
 	for ctx.Err() == nil && len(faults) > 0 {
@@ -77,8 +79,8 @@ func soakFault(episode context.Context, name string) estate.Fault {
 	}
 }
 
-// shortLists follows each platform. Proxmox VE and Azure leave VMs out with a 200, and
-// Azure may deny one that exists, though never twice running. A Kubernetes list can only break off.
+// shortLists gives incomplete lists, in the way of each platform. Proxmox VE and Azure leave VMs out with a 200, and
+// Azure may deny a VM that exists, though never twice running. A Kubernetes list can only break off.
 func shortLists(driver string, salt uint32, denied *sync.Map) estate.Fault {
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if azureVM.MatchString(r.URL.Path) {

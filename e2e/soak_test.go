@@ -27,7 +27,8 @@ import (
 
 const (
 	soakNodes = "nodes:\n  confirmAfter: 2s\n  deletionGrace: 5s\n  pollInterval: 2s\n  addresses: {wait: 2s}\n"
-	// leaderLife lets a leader see a deletion through, and the shortest run end a leader both ways.
+	// leaderLife is long enough for a leader to see a deletion through. It is short enough
+	// for the shortest run to kill one leader and terminate another.
 	leaderLife = 17 * time.Second
 	// changePause sets the rate at which the simulated cluster changes.
 	changePause = 250 * time.Millisecond
@@ -73,7 +74,13 @@ func newSoak(t *testing.T, binary string) *soak {
 	infra, err := kubevirtCluster()
 	require.NoError(t, err)
 	guest := clusters.guest(t)
-	s := &soak{estateRig: estateRig{guest, estate.NewEstate(t, guest, infra, 2*time.Second)}, t: t, seed: seed(t), binary: binary, tally: &tally{counts: map[string]int{}}}
+	s := &soak{
+		estateRig: estateRig{guest, estate.NewEstate(t, guest, infra, 2*time.Second)},
+		t:         t,
+		seed:      seed(t),
+		binary:    binary,
+		tally:     &tally{counts: map[string]int{}},
+	}
 	s.truth = newTruth(s.tally)
 	guest.WatchNodes(s.truth.judge)
 	return s
@@ -100,7 +107,8 @@ func (s *soak) run(length time.Duration, change func(*rand.Rand), faultsOf func(
 	defer stop()
 	for i, driver := range estate.Drivers {
 		faults.Go(func() {
-			breakInTurn(ctx, rand.New(rand.NewPCG(s.seed, uint64(i+1))), driver, s.Estate[driver], faultsOf(driver), s.tally)
+			breakInTurn(ctx, rand.New(rand.NewPCG(s.seed, uint64(i+1))), driver, s.Estate[driver],
+				faultsOf(driver), s.tally)
 		})
 	}
 	for kill, since := true, time.Now(); ctx.Err() == nil && s.truth.wrongDecisions() == nil; {
@@ -120,9 +128,11 @@ func (s *soak) keepReplicasRunning() {
 			continue
 		} else if replica != nil {
 			assert.NotRegexp(s.t, `(?m)^(panic|fatal error):`, replica.Log())
-			assert.True(s.t, replica.Stopped() || strings.Contains(replica.Log(), "leaderelection lost"), "a replica ended by itself")
+			assert.True(s.t, replica.Stopped() || strings.Contains(replica.Log(), "leaderelection lost"),
+				"a replica ended by itself")
 		}
-		s.replicas[i] = s.Run(s.binary, "--cloud-config="+WriteFile(s.t, "c", soakNodes+s.CloudConfig()), "--kubeconfig="+s.KubeconfigFor("hyperccm"),
+		s.replicas[i] = s.Run(s.binary, "--cloud-config="+WriteFile(s.t, "c", soakNodes+s.CloudConfig()),
+			"--kubeconfig="+s.KubeconfigFor("hyperccm"),
 			"--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s")
 		s.t.Cleanup(s.replicas[i].Kill)
 	}
@@ -164,7 +174,10 @@ func TestSoak(t *testing.T) {
 	s.awaitConvergence()
 	summary, count := s.tally.snapshot()
 	t.Log(summary)
-	needed := []string{"Node bound", "Node deleted", "Node tainted", "UUID shared", "providerID reused", "leader killed", "leader terminated"}
+	needed := []string{
+		"Node bound", "Node deleted", "Node tainted", "UUID shared",
+		"providerID reused", "leader killed", "leader terminated",
+	}
 	for _, fault := range everyFault {
 		needed = append(needed, "call under "+fault)
 	}
@@ -197,15 +210,20 @@ func TestSoakCatchesAWeakenedDeletion(t *testing.T) {
 	source, err := os.ReadFile(path)
 	require.NoError(t, err)
 	require.Contains(t, string(source), condition)
-	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {path: WriteFile(t, "deletion.go", strings.Replace(string(source), condition, weakened, 1))}})
+	replacement := WriteFile(t, "deletion.go", strings.Replace(string(source), condition, weakened, 1))
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {path: replacement}})
 	require.NoError(t, err)
 	binary := filepath.Join(t.TempDir(), "hyperccm")
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-overlay", WriteFile(t, "overlay", string(overlay)), "-o", binary, "../cmd/hyperccm").CombinedOutput()
+	build := exec.CommandContext(t.Context(), "go", "build", "-overlay", WriteFile(t, "overlay", string(overlay)), "-o",
+		binary, "../cmd/hyperccm")
+	output, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
 	s := newSoak(t, binary)
 	// Only Azure denies a VM that exists. With that fault alone, the wrong deletion comes sooner.
-	s.run(8*time.Minute, s.flapOnAzure, func(driver string) []string { return map[string][]string{"azure": {"short list"}}[driver] })
+	s.run(8*time.Minute, s.flapOnAzure, func(driver string) []string {
+		return map[string][]string{"azure": {"short list"}}[driver]
+	})
 	require.ErrorContains(t, s.truth.wrongDecisions(), "was deleted, but its VM lives")
 	t.Log(s.truth.wrongDecisions())
 }

@@ -16,21 +16,23 @@ import (
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-// taintRace is how long after a VM's start its Node may still get the taint, from reads before that.
+// taintRace is how long after a VM has started its Node may still get the
+// taint, because of reads made before the start.
 const taintRace = 10 * time.Second
 
 const (
-	// guestRace is how long after a Node registered another guest may answer under its VM's ID, from a question that was held up.
+	// guestRace is how long after a Node has registered it may get the addresses of the last
+	// guest with its VMID, because a question to that guest was held up.
 	guestRace = 20 * time.Second
 	// templateUUID is that of a template with a fixed UUID, which all its copies share.
 	templateUUID = "7e3b1a7e-0000-4000-8000-000000000001"
 )
 
-// soakVM is what is really so of one VM and its Node.
+// soakVM is the true state of one VM and its Node.
 type soakVM struct {
 	estate.Machine
 	driver, providerID, node string
-	// byName says that nothing else gives the VM away.
+	// byName says that the VM can be found only by its name.
 	byName           bool
 	stopped, deleted bool
 	// restarted is zero for one that was never stopped.
@@ -76,28 +78,35 @@ func (t *truth) judge(before, after *v1.Node) {
 
 	vm, node := t.byNode[after.Name], Node{Node: after}
 	vm.seen = after
-	if record := node.Record(); node.Spec.ProviderID != "" && node.Spec.ProviderID != vm.providerID || record.ID != "" && (record.Backend != vm.driver || record.UUID != vm.UUID) {
-		t.wrong = append(t.wrong, fmt.Errorf("the Node %s is bound to %s %+v, but is %s %s", vm.node, node.Spec.ProviderID, record, vm.providerID, vm.UUID))
+	record := node.Record()
+	wrongProviderID := node.Spec.ProviderID != "" && node.Spec.ProviderID != vm.providerID
+	wrongRecord := record.ID != "" && (record.Backend != vm.driver || record.UUID != vm.UUID)
+	if wrongProviderID || wrongRecord {
+		t.wrong = append(t.wrong, fmt.Errorf("the Node %s is bound to %s %+v, but is %s %s",
+			vm.node, node.Spec.ProviderID, record, vm.providerID, vm.UUID))
 	}
 	if before == nil {
 		return
 	}
 	ips := node.Addresses(v1.NodeInternalIP)
 	changed := !slices.Equal(ips, Node{Node: before}.Addresses(v1.NodeInternalIP))
-	if changed && !slices.Equal(ips, vm.IPs) && (vm.driver != "proxmox" || time.Since(node.CreationTimestamp.Time) > guestRace) {
-		t.wrong = append(t.wrong, fmt.Errorf("the Node %s got the addresses %v, but its VM has %v", vm.node, ips, vm.IPs))
+	mayHaveRaced := vm.driver == "proxmox" && time.Since(node.CreationTimestamp.Time) <= guestRace
+	if changed && !slices.Equal(ips, vm.IPs) && !mayHaveRaced {
+		t.wrong = append(t.wrong,
+			fmt.Errorf("the Node %s got the addresses %v, but its VM has %v", vm.node, ips, vm.IPs))
 	}
 	if Recorded(Node{Node: before}) != "" && Recorded(node) == "" {
 		t.tally.add("Node bound")
 	}
 	if !(Node{Node: before}).HasTaint(ShutdownTaint) && node.HasTaint(ShutdownTaint) {
 		if t.tally.add("Node tainted"); !vm.stopped && time.Since(vm.restarted) > taintRace {
-			t.wrong = append(t.wrong, fmt.Errorf("the Node %s got the shutdown taint, but its VM runs on %s", vm.node, vm.driver))
+			t.wrong = append(t.wrong,
+				fmt.Errorf("the Node %s got the shutdown taint, but its VM runs on %s", vm.node, vm.driver))
 		}
 	}
 }
 
-// differences says how the Nodes are not yet as the VMs have it.
+// differences returns an error for each Node that does not yet match its VM.
 func (t *truth) differences(platforms estate.Estate) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -119,7 +128,9 @@ func (t *truth) differences(platforms estate.Estate) error {
 		case vm.stopped:
 			checks = []Check{ShutDown}
 		default:
-			checks = []Check{Initialised, Recorded, Problem(""), InternalIPs(vm.IPs...), NotShutDown, outOfService(false)}
+			checks = []Check{
+				Initialised, Recorded, Problem(""), InternalIPs(vm.IPs...), NotShutDown, outOfService(false),
+			}
 			if !vm.InSet { // Azure names no host of a scale set here.
 				checks = append(checks, Label(hostLabel, platforms[vm.driver].HostName(vm.Host)))
 			}
@@ -136,7 +147,8 @@ func hasProblem(n Node) string {
 	return ""
 }
 
-// mayBeMadeAgain reports whether a deleted VM's name has gone to a VM whose kubelet is silent, and may yet register as the old Node.
+// mayBeMadeAgain reports whether a deleted VM's name has gone to a VM whose kubelet is silent,
+// and may yet register as the old Node.
 func (t *truth) mayBeMadeAgain(old *soakVM) bool {
 	heir := t.named(old.driver, old.Name)
 	return heir != nil && old.driver != "proxmox" && (heir.seen == nil || !isReady(heir.seen))
@@ -144,14 +156,17 @@ func (t *truth) mayBeMadeAgain(old *soakVM) bool {
 
 // named returns the living VM that was created with that name, or nil.
 func (t *truth) named(driver, name string) *soakVM {
-	if at := slices.IndexFunc(t.vms, func(vm *soakVM) bool { return vm.driver == driver && vm.Name == name && !vm.deleted }); at >= 0 {
+	hasTheName := func(vm *soakVM) bool { return vm.driver == driver && vm.Name == name && !vm.deleted }
+	if at := slices.IndexFunc(t.vms, hasTheName); at >= 0 {
 		return t.vms[at]
 	}
 	return nil
 }
 
 func isReady(node *v1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue })
+	return slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
+		return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
+	})
 }
 
 // create makes a VM and registers its Node. One that is found by UUID or providerID
@@ -167,15 +182,20 @@ func (s *soak) create(random *rand.Rand, driver string) {
 		free++
 	}
 	vm := &soakVM{driver: driver, node: fmt.Sprint("node-", number), Machine: estate.Machine{
-		Name: fmt.Sprint("vm-", free), UUID: uuid.NewString(), Host: random.IntN(estate.Hosts), IPs: []string{fmt.Sprintf("10.1.%d.%d", number/250, number%250+1)},
+		Name: fmt.Sprint("vm-", free),
+		UUID: uuid.NewString(),
+		Host: random.IntN(estate.Hosts),
+		IPs:  []string{fmt.Sprintf("10.1.%d.%d", number/250, number%250+1)},
 	}}
-	// A silent kubelet is what has a Node judged at all.
+	// hyperccm considers a taint or a deletion only for a Node whose kubelet is silent.
 	kubelet, evidence := Kubelet{Name: vm.node, UUID: vm.UUID, NotReady: random.IntN(2) == 0}, random.IntN(5)
 	switch {
 	case evidence == 0:
-		vm.byName, vm.Name, kubelet.UUID = true, vm.node, ""
+		vm.byName, vm.Name = true, vm.node
+		kubelet.UUID = ""
 	case evidence == 4 && driver != "proxmox":
-		vm.byName, vm.Name, vm.UUID, kubelet.UUID = true, vm.node, templateUUID, templateUUID
+		vm.byName, vm.Name = true, vm.node
+		vm.UUID, kubelet.UUID = templateUUID, templateUUID
 		s.tally.add("UUID shared")
 	case number < 100:
 		other := estate.Drivers[(slices.Index(estate.Drivers, driver)+1+random.IntN(3))%4]
@@ -193,10 +213,13 @@ func (s *soak) create(random *rand.Rand, driver string) {
 	s.tally.add("VM created")
 }
 
-// change does one thing to one VM. The truth hears of a loss first, and of a start last.
+// change makes one random change to one VM. A loss is recorded in the truth before it happens, and a
+// start after, so that a right decision is never taken for a wrong one.
 func (s *soak) change(random *rand.Rand) {
 	driver := estate.Drivers[random.IntN(len(estate.Drivers))]
-	living := slices.DeleteFunc(slices.Clone(s.truth.vms), func(vm *soakVM) bool { return vm.deleted || vm.driver != driver })
+	living := slices.DeleteFunc(slices.Clone(s.truth.vms), func(vm *soakVM) bool {
+		return vm.deleted || vm.driver != driver
+	})
 	action := []string{"created", "deleted", "stopped", "migrated", "renamed", "silent", "heard"}[random.IntN(7)]
 	if len(living) < 6 || action == "created" && len(living) < 25 {
 		s.create(random, driver)
@@ -221,7 +244,7 @@ func (s *soak) change(random *rand.Rand) {
 		s.truth.locked(func() { vm.Host = random.IntN(estate.Hosts) })
 		platform.Migrate(vm.Name, vm.Host)
 	case action == "renamed" && !vm.byName:
-		// It takes the name of another VM's Node, which that Node's UUID then refuses.
+		// The VM takes the name of another VM's Node. That Node's UUID must keep it from being bound to this VM.
 		if other := living[random.IntN(len(living))]; !other.byName {
 			platform.Rename(vm.Name, other.node)
 		}

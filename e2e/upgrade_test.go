@@ -38,16 +38,21 @@ func upgradeFrom(t *testing.T, chart, name string) {
 			guest, release := clusters.guest(t), name+"-"+version
 			helm := func(args ...string) string {
 				command := exec.CommandContext(t.Context(), program, append(args, "--namespace=kube-system")...)
-				command.Env = []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + WriteFile(t, "k", guest.AdminKubeconfig())}
+				command.Env = []string{
+					"HOME=" + t.TempDir(), "KUBECONFIG=" + WriteFile(t, "k", guest.AdminKubeconfig()),
+				}
 				output, err := command.CombinedOutput()
 				require.NoError(t, err, "%s", output)
 				return string(output)
 			}
 			strategyAfter := func(values string) string {
-				assert.Contains(t, helm("upgrade", release, chartDir, "--reuse-values", "--set="+values), "hyperccm check")
-				deployment, err := guest.Client.AppsV1().Deployments(metav1.NamespaceSystem).Get(t.Context(), release, metav1.GetOptions{})
+				assert.Contains(t, helm("upgrade", release, chartDir, "--reuse-values", "--set="+values),
+					"hyperccm check")
+				deployments := guest.Client.AppsV1().Deployments(metav1.NamespaceSystem)
+				deployment, err := deployments.Get(t.Context(), release, metav1.GetOptions{})
 				require.NoError(t, err)
-				assert.Equal(t, "localhost/hyperccm:"+charts.Version(), deployment.Spec.Template.Spec.Containers[0].Image)
+				assert.Equal(t, "localhost/hyperccm:"+charts.Version(),
+					deployment.Spec.Template.Spec.Containers[0].Image)
 				if rolling := deployment.Spec.Strategy.RollingUpdate; rolling != nil {
 					return fmt.Sprintf("%s more, %s fewer", rolling.MaxSurge, rolling.MaxUnavailable)
 				}
@@ -75,19 +80,32 @@ func TestChartPodOptions(t *testing.T) {
 	t.Parallel()
 	digest := "sha256:" + strings.Repeat("a", 64)
 	pod := install(t, clusters.guest(t).Cluster, chartDir, "--set=cloudConfig.inline=a,image.digest="+digest,
-		"--set=priorityClassName=ours,podSecurityContext.runAsUser=1000,podSecurityContext.fsGroup=7,dnsPolicy=None,dnsConfig.nameservers={192.0.2.53}")
+		"--set=priorityClassName=ours,podSecurityContext.runAsUser=1000,podSecurityContext.fsGroup=7",
+		"--set=dnsPolicy=None,dnsConfig.nameservers={192.0.2.53}")
 	assert.True(t, strings.HasSuffix(pod.Containers[0].Image, "@"+digest), pod.Containers[0].Image)
 	security := pod.SecurityContext
 	assert.Equal(t, []any{"ours", int64(1000), int64(7), true, v1.DNSNone, []string{"192.0.2.53"}},
-		[]any{pod.PriorityClassName, *security.RunAsUser, *security.FSGroup, *security.RunAsNonRoot, pod.DNSPolicy, pod.DNSConfig.Nameservers})
-	assert.Contains(t, pod.Tolerations, v1.Toleration{Key: v1.TaintNodeUnreachable, Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute, TolerationSeconds: new(int64(30))})
+		[]any{
+			pod.PriorityClassName, *security.RunAsUser, *security.FSGroup, *security.RunAsNonRoot,
+			pod.DNSPolicy, pod.DNSConfig.Nameservers,
+		})
+	assert.Contains(t, pod.Tolerations, v1.Toleration{
+		Key:               v1.TaintNodeUnreachable,
+		Operator:          v1.TolerationOpExists,
+		Effect:            v1.TaintEffectNoExecute,
+		TolerationSeconds: new(int64(30)),
+	})
 }
 
 func TestPushAsksForTheRegistryBeforeItBuilds(t *testing.T) {
 	t.Parallel()
-	for registry, want := range map[string]string{"": "Give the registry", "https://127.0.0.1:1/team": "make push REGISTRY=127.0.0.1:1/team"} {
+	advice := map[string]string{
+		"": "Give the registry", "https://127.0.0.1:1/team": "make push REGISTRY=127.0.0.1:1/team",
+	}
+	for registry, want := range advice {
 		folder := filepath.Join(t.TempDir(), "dist")
-		output, err := exec.CommandContext(t.Context(), "make", "-C", Root(), "push", "REGISTRY="+registry, "DIST="+folder).CombinedOutput()
+		push := exec.CommandContext(t.Context(), "make", "-C", Root(), "push", "REGISTRY="+registry, "DIST="+folder)
+		output, err := push.CombinedOutput()
 		require.Error(t, err)
 		assert.Contains(t, string(output), want)
 		assert.NoDirExists(t, folder)
@@ -96,6 +114,7 @@ func TestPushAsksForTheRegistryBeforeItBuilds(t *testing.T) {
 
 func TestTheWorkflowPassesActionlint(t *testing.T) {
 	t.Parallel()
-	output, err := exec.CommandContext(t.Context(), needTool(t, "actionlint"), filepath.Join(Root(), ".github", "workflows", "ci.yaml")).CombinedOutput()
+	workflow := filepath.Join(Root(), ".github", "workflows", "ci.yaml")
+	output, err := exec.CommandContext(t.Context(), needTool(t, "actionlint"), workflow).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }

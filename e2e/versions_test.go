@@ -24,7 +24,7 @@ func modulesOf(t *testing.T, program string) map[string]string {
 	return versions
 }
 
-// One module that differs has Go compile every package above it a second time, which costs a first run minutes.
+// If one module has another version, Go compiles every package above it a second time, which costs a first run minutes.
 func TestToolsShareTheProductsModuleVersions(t *testing.T) {
 	t.Parallel()
 	product, tools := modulesOf(t, "hyperccm"), map[string]string{"helm": "tools/helm"}

@@ -22,7 +22,7 @@ const (
 	growthSizes  = "500,5000"
 )
 
-// settings are the flags.
+// settings holds the values of the flags.
 type settings struct {
 	binary     string
 	args       []string
@@ -46,7 +46,8 @@ func main() {
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch it at rest")
 	flag.DurationVar(&s.most, "timeout", 15*time.Minute, "how long to wait for all Nodes")
 	flag.IntVar(&s.pollAt, "poll-at", 1000, "the size at which to measure the delay of a polled platform")
-	named := flag.String("scenarios", "", "run these scenarios, or \"all\", in place of whole clusters: "+strings.Join(scenarioNames(), ", "))
+	named := flag.String("scenarios", "",
+		"run these scenarios, or \"all\", in place of whole clusters: "+strings.Join(scenarioNames(), ", "))
 	flag.Parse()
 	s.args = strings.Fields(*args)
 	if _, err := os.Stat(s.binary); err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 )
 
-// workers is hyperccm's default for --concurrent-node-syncs, and so the floor's.
+// workers is hyperccm's default for --concurrent-node-syncs. The floor uses as many, so that the two compare.
 const workers = 16
 
 func machineOf(i int) estate.Machine {
@@ -51,14 +51,17 @@ func (s settings) measure(stage *harness.Stage, r *result) {
 	platform := estate.NewVMs(stage, r.driver, &trust, infra)
 	workqueue.ParallelizeUntil(stage.Context(), workers, r.nodes, func(i int) { platform.Create(machineOf(i)) })
 
-	// One run is at the mercy of whatever else the machine does. Long ones are repeated only where a target rests on their time.
+	// One run is at the mercy of whatever else the machine does.
+	// Long ones are repeated only where a target rests on their time.
 	runs := 3
 	if r.nodes > 2000 && r.driver != "azure" {
 		runs = 1
 	}
 	var floors, times []time.Duration
 	for run := 1; run <= runs; run++ {
-		require.True(stage, harness.Perform(func(stage *harness.Stage) { floors = append(floors, floor(stage, newGuest(stage, r), r.nodes, s.most)) }))
+		require.True(stage, harness.Perform(func(stage *harness.Stage) {
+			floors = append(floors, floor(stage, newGuest(stage, r), r.nodes, s.most))
+		}))
 		require.True(stage, harness.Perform(func(stage *harness.Stage) {
 			guest := newGuest(stage, r)
 			guest.Env = trust.Env
@@ -68,16 +71,23 @@ func (s settings) measure(stage *harness.Stage, r *result) {
 	slices.Sort(floors)
 	slices.Sort(times)
 	slices.Sort(r.cpus)
-	r.floor, r.elapsed, r.cpu = floors[runs/2], times[runs/2], r.cpus[runs/2]
+	r.floor = floors[runs/2]
+	r.elapsed = times[runs/2]
+	r.cpu = r.cpus[runs/2]
 }
 
 // runCCM returns the time until all Nodes were initialised. The last run goes on to measure the rest.
-func (s settings) runCCM(stage *harness.Stage, guest *harness.Guest, platform estate.VMs, r *result, last bool) (elapsed time.Duration) {
+func (s settings) runCCM(
+	stage *harness.Stage, guest *harness.Guest, platform estate.VMs, r *result, last bool,
+) (elapsed time.Duration) {
 	nodes := watchNodes(stage, guest)
 	args := append([]string{
-		"--cloud-provider=" + r.driver, "--cloud-config=" + cloudConfigFile(stage, platform, r.driver), "--kubeconfig=" + allRights(guest),
+		"--cloud-provider=" + r.driver,
+		"--cloud-config=" + cloudConfigFile(stage, platform, r.driver),
+		"--kubeconfig=" + allRights(guest),
 	}, s.args...)
-	writes, callsBefore, start := countWrites(stage, guest), platform.Calls(), time.Now()
+	writes, callsBefore := countWrites(stage, guest), platform.Calls()
+	start := time.Now()
 	ccm := guest.Run(s.binary, args...)
 	defer ccm.Kill() // Another CCM may not end well on SIGTERM.
 	nodes.awaitInitialised(stage, r.nodes, s.most)
@@ -98,7 +108,9 @@ func (s settings) runCCM(stage *harness.Stage, guest *harness.Guest, platform es
 	return elapsed
 }
 
-func (s settings) observeRest(stage *harness.Stage, guest *harness.Guest, platform estate.VMs, ccm *harness.Process, r *result, writes int) {
+func (s settings) observeRest(
+	stage *harness.Stage, guest *harness.Guest, platform estate.VMs, ccm *harness.Process, r *result, writes int,
+) {
 	r.writes = writesOnceQuiet(stage, guest) - writes
 	calls, cpu := platform.Calls(), cpuTime(stage, ccm.PID())
 	stage.Elapse(s.idle) // This is the period over which the cost at rest is measured.
@@ -110,8 +122,10 @@ func (s settings) observeRest(stage *harness.Stage, guest *harness.Guest, platfo
 // cloudConfigFile is in the dialect of the platform's own CCM, so that either can read it.
 func cloudConfigFile(stage *harness.Stage, platform estate.VMs, driver string) string {
 	text := platform.CloudConfig()
-	if vms, ok := platform.(*estate.KubeVirt); ok && driver == "kubevirt" { // cloud-provider-kubevirt takes only a path.
-		text = fmt.Sprintf("kubeconfig: %s\nnamespace: %s\n", harness.WriteFile(stage, "infra.kubeconfig", vms.Kubeconfig()), vms.Name)
+	// cloud-provider-kubevirt takes its kubeconfig only as a path.
+	if vms, ok := platform.(*estate.KubeVirt); ok && driver == "kubevirt" {
+		text = fmt.Sprintf("kubeconfig: %s\nnamespace: %s\n",
+			harness.WriteFile(stage, "infra.kubeconfig", vms.Kubeconfig()), vms.Name)
 	}
 	return harness.WriteFile(stage, "cloud-config", text)
 }
@@ -137,12 +151,15 @@ func isWatched(driver string) bool { return estate.IsKubernetes(driver) || drive
 // changeDelay gives a VM a new address. Where the addresses are the kubelet's, it moves the VM instead.
 func changeDelay(nodes *nodeWatch, platform estate.VMs, r *result, number int) time.Duration {
 	m := machineOf(number % r.nodes)
-	if label := map[string]string{"proxmox": "topology.proxmox.sinextra.dev/zone", "libvirt": "hyperccm.io/host"}[r.driver]; label != "" {
+	hostLabels := map[string]string{"proxmox": "topology.proxmox.sinextra.dev/zone", "libvirt": "hyperccm.io/host"}
+	if label := hostLabels[r.driver]; label != "" {
 		to := (m.Host + 1 + number/r.nodes) % estate.Hosts
-		return delayOf(nodes, m.Name, func() { platform.Migrate(m.Name, to) }, harness.Label(label, platform.HostName(to)))
+		return delayOf(nodes, m.Name, func() { platform.Migrate(m.Name, to) },
+			harness.Label(label, platform.HostName(to)))
 	}
 	ip := fmt.Sprint("10.2.0.", number+1)
-	return delayOf(nodes, m.Name, func() { platform.(estate.Platform).SetIPs(m.Name, ip, m.IPs[1]) }, func(node harness.Node) string {
+	change := func() { platform.(estate.Platform).SetIPs(m.Name, ip, m.IPs[1]) }
+	return delayOf(nodes, m.Name, change, func(node harness.Node) string {
 		if slices.Contains(node.Addresses(v1.NodeInternalIP), ip) {
 			return ""
 		}

@@ -17,7 +17,7 @@ import (
 const (
 	slowCall     = 200 * time.Millisecond
 	confirmAfter = 10
-	// machineID is what a Node without SMBIOS reports, so that no UUID rules a VM out.
+	// machineID is what a Node without SMBIOS reports in place of a UUID. With it, no UUID can rule a VM out.
 	machineID = "3d1219c7c4c5404aaa1f6d2a48adfda4"
 )
 
@@ -53,7 +53,8 @@ func firstNode(t trial) {
 			m := machineOf(i)
 			providerID := l.platform.Create(m)
 			kubelet := []harness.Kubelet{
-				{Name: "preset", ProviderID: providerID}, {Name: "labelled", Labels: map[string]string{"node.kubernetes.io/instance-id": m.Name}}, {Name: m.Name},
+				{Name: "preset", ProviderID: providerID},
+				{Name: "labelled", Labels: map[string]string{"node.kubernetes.io/instance-id": m.Name}}, {Name: m.Name},
 			}[i]
 			kubelet.UUID, kubelet.NodeIP = m.UUID, m.IPs[0]
 			l.guest.Register(kubelet)
@@ -82,7 +83,8 @@ func stoppedStrangers(t trial) {
 
 func deadHost(t trial) {
 	t.in("proxmox", listLag, func(l *lab) {
-		pve, host, dead := l.platform.(*estate.Proxmox), l.platform.HostName(3), machineOf(100)
+		pve := l.platform.(*estate.Proxmox)
+		host, dead := pve.HostName(3), machineOf(100)
 		for i := range 100 {
 			m := machineOf(i)
 			m.Host = 3
@@ -98,10 +100,13 @@ func deadHost(t trial) {
 		l.platform.Delete(dead.Name)
 		lists, start := pve.Lists(), time.Now()
 		l.guest.SetReady(false, namesOf(0, 101)...)
-		l.report("seconds until the dead Node on another host is deleted", 40, time.Since(start).Seconds()+l.secondsUntil(nil, dead.Name))
+		l.report("seconds until the dead Node on another host is deleted", 40,
+			time.Since(start).Seconds()+l.secondsUntil(nil, dead.Name))
 		l.Elapse(time.Until(start.Add(time.Minute)))
 		l.report("lists in the first minute", 10, float64(pve.Lists()-lists))
-		silent := slices.DeleteFunc(namesOf(0, 100), func(name string) bool { return strings.Contains(l.guest.Node(name).Problem().Message, host) })
+		silent := slices.DeleteFunc(namesOf(0, 100), func(name string) bool {
+			return strings.Contains(l.guest.Node(name).Problem().Message, host)
+		})
 		l.report("Nodes that do not name their host", 0, float64(len(silent)))
 	})
 }
@@ -133,7 +138,9 @@ func unmatched(t trial) {
 	for _, size := range []int{250, 1000} {
 		t.in("proxmox", 0, func(l *lab) {
 			l.addStrangers(2 * size)
-			l.each(size, func(i int) { l.guest.Register(harness.Kubelet{Name: fmt.Sprint("lost-", i), UUID: machineOf(i).UUID}) })
+			l.each(size, func(i int) {
+				l.guest.Register(harness.Kubelet{Name: fmt.Sprint("lost-", i), UUID: machineOf(i).UUID})
+			})
 			ccm, start := l.start(""), time.Now()
 			l.secondsUntil(harness.Problem("VMNotFound"), "lost-0")
 			good := machineOf(size)
@@ -145,7 +152,8 @@ func unmatched(t trial) {
 			if size == 1000 {
 				l.report("seconds for a good Node that registers among them", 3, waited)
 				l.Elapse(30 * time.Second)
-				l.report("percent of a core in the second half minute", 5, (cpuTime(l.Stage, ccm.PID())-cpu[1]).Seconds()/30*100)
+				l.report("percent of a core in the second half minute", 5,
+					(cpuTime(l.Stage, ccm.PID())-cpu[1]).Seconds()/30*100)
 			}
 		})
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-// Everything here looks from outside, and so works for any CCM.
+// This file observes a CCM only from outside, and so works for any CCM.
 
 // nodeWatch is the Nodes as a watch has shown them.
 type nodeWatch struct {
@@ -28,7 +28,9 @@ type nodeWatch struct {
 }
 
 func watchNodes(stage *harness.Stage, guest *harness.Guest) *nodeWatch {
-	w := &nodeWatch{changed: sync.NewCond(&sync.Mutex{}), seen: map[string]harness.Node{}, initialised: map[string]bool{}}
+	w := &nodeWatch{
+		changed: sync.NewCond(&sync.Mutex{}), seen: map[string]harness.Node{}, initialised: map[string]bool{},
+	}
 	guest.WatchNodes(func(before, node *v1.Node) {
 		w.changed.L.Lock()
 		defer w.changed.L.Unlock()
@@ -40,14 +42,15 @@ func watchNodes(stage *harness.Stage, guest *harness.Guest) *nodeWatch {
 			}
 			return
 		}
-		if w.seen[node.Name] = (harness.Node{Node: node}); harness.Initialised(w.seen[node.Name])+harness.HasIP(w.seen[node.Name]) == "" {
+		w.seen[node.Name] = harness.Node{Node: node}
+		if w.seen[node.Name].Check(harness.Initialised, harness.HasIP) == nil {
 			w.initialised[node.Name] = true
 		}
 	})
 	return w
 }
 
-// await reports whether done came true in time. It is asked under the lock.
+// await reports whether done came true in time. It calls done with the lock held.
 func (w *nodeWatch) await(most time.Duration, done func() bool) bool {
 	deadline := time.Now().Add(most)
 	defer time.AfterFunc(most, w.changed.Broadcast).Stop()
@@ -61,13 +64,19 @@ func (w *nodeWatch) await(most time.Duration, done func() bool) bool {
 
 func (w *nodeWatch) awaitInitialised(stage *harness.Stage, size int, most time.Duration) {
 	var count int
-	for deadline := time.Now().Add(most); !w.await(time.Second, func() bool { count = len(w.initialised); return count == size }); {
-		require.True(stage, stage.Context().Err() == nil && time.Now().Before(deadline), "only %d of %d Nodes were initialised", count, size)
+	allDone := func() bool {
+		count = len(w.initialised)
+		return count == size
+	}
+	for deadline := time.Now().Add(most); !w.await(time.Second, allDone); {
+		require.True(stage, stage.Context().Err() == nil && time.Now().Before(deadline),
+			"only %d of %d Nodes were initialised", count, size)
 	}
 }
 
 var (
-	writeSeries = regexp.MustCompile(`(?m)^apiserver_request_total\{.*resource="(nodes|events|services|configmaps)".*verb="(POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$`)
+	writeSeries = regexp.MustCompile(`(?m)^apiserver_request_total\{.*resource="(nodes|events|services|configmaps)".*` +
+		`verb="(POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$`)
 )
 
 // countWrites asks the API server, and so counts the writes that it refused too.

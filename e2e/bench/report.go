@@ -26,7 +26,8 @@ type result struct {
 	delays []time.Duration
 }
 
-const tableHead = `| Driver | Nodes | Time | Floor | Ratio | CPU | Calls | Writes | Peak MiB (binary) | Idle CPU | Idle calls/min | Idle writes | Delay p50, p99 |
+const tableHead = `| Driver | Nodes | Time | Floor | Ratio | CPU | Calls | Writes | Peak MiB (binary) ` +
+	`| Idle CPU | Idle calls/min | Idle writes | Delay p50, p99 |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|
 `
 
@@ -43,8 +44,9 @@ func (r result) row() string {
 	} else if len(r.delays) > 0 {
 		delay = fmt.Sprint(r.delay(50), ", ", r.delay(99))
 	}
-	return fmt.Sprintf("| %s | %d | %.1f s | %.1f s | %.2f | %.2f s | %d | %d | %d (%d) | %.1f%% | %.0f | %d | %s |\n", r.driver, r.nodes,
-		r.elapsed.Seconds(), r.floor.Seconds(), r.ratio(), r.cpu.Seconds(), r.calls, r.writes, r.peakMiB, r.fileMiB, r.idleCPU, r.idleCalls, r.idleWrites, delay)
+	return fmt.Sprintf("| %s | %d | %.1f s | %.1f s | %.2f | %.2f s | %d | %d | %d (%d) | %.1f%% | %.0f | %d | %s |\n",
+		r.driver, r.nodes, r.elapsed.Seconds(), r.floor.Seconds(), r.ratio(), r.cpu.Seconds(), r.calls, r.writes,
+		r.peakMiB, r.fileMiB, r.idleCPU, r.idleCalls, r.idleWrites, delay)
 }
 
 // target is a limit on the worst of the results that it applies to.
@@ -59,12 +61,26 @@ func targets(results []result) []target {
 		return func(r result) (float64, bool) { return float64(r.peakMiB), r.nodes == nodes }
 	}
 	return []target{
-		{"1,000 Nodes on KubeVirt, times the floor", 1.5, func(r result) (float64, bool) { return r.ratio(), r.driver == "kubevirt" && r.nodes == 1000 }},
-		{"5,000 Nodes on Azure, times the floor", 1.3, func(r result) (float64, bool) { return r.ratio(), r.driver == "azure" && r.nodes == 5000 }},
-		{"5,000 Nodes on Azure, percent of a core at rest", 3, func(r result) (float64, bool) { return r.idleCPU, r.driver == "azure" && r.nodes == 5000 }},
-		{"Calls to KubeVirt, at any size", 25 + estate.Hosts, func(r result) (float64, bool) { return float64(r.calls), r.driver == "kubevirt" }},
+		{
+			"1,000 Nodes on KubeVirt, times the floor", 1.5,
+			func(r result) (float64, bool) { return r.ratio(), r.driver == "kubevirt" && r.nodes == 1000 },
+		},
+		{
+			"5,000 Nodes on Azure, times the floor", 1.3,
+			func(r result) (float64, bool) { return r.ratio(), r.driver == "azure" && r.nodes == 5000 },
+		},
+		{
+			"5,000 Nodes on Azure, percent of a core at rest", 3,
+			func(r result) (float64, bool) { return r.idleCPU, r.driver == "azure" && r.nodes == 5000 },
+		},
+		{
+			"Calls to KubeVirt, at any size", 25 + estate.Hosts,
+			func(r result) (float64, bool) { return float64(r.calls), r.driver == "kubevirt" },
+		},
 		{"5,000 Nodes, times the CPU of 500", 11, func(r result) (float64, bool) {
-			i := slices.IndexFunc(results, func(small result) bool { return small.driver == r.driver && small.nodes == 500 })
+			i := slices.IndexFunc(results, func(small result) bool {
+				return small.driver == r.driver && small.nodes == 500
+			})
 			return r.cpu.Seconds() / results[max(i, 0)].cpu.Seconds(), i >= 0 && r.nodes == 5000
 		}},
 		{"Peak MiB at 1,000 Nodes", 100, peakAt(1000)},

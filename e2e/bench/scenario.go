@@ -25,9 +25,11 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"not-ready", notReady}, {"azure-join", azureJoin}, {"first-node", firstNode}, {"stopped-strangers", stoppedStrangers},
+	{"not-ready", notReady}, {"azure-join", azureJoin},
+	{"first-node", firstNode}, {"stopped-strangers", stoppedStrangers},
 	{"dead-host", deadHost}, {"dead-nodes", deadNodes}, {"unmatched", unmatched}, {"foreign-guests", foreignGuests},
-	{"services", manyServices}, {"quota", refusedServices}, {"no-ip-mode", noIPMode}, {"azure-not-ready", azureNotReady},
+	{"services", manyServices}, {"quota", refusedServices},
+	{"no-ip-mode", noIPMode}, {"azure-not-ready", azureNotReady},
 	{"mass-death", massDeath}, {"shared-uuid", sharedUUID}, {"many-hosts", manyHosts},
 }
 
@@ -56,7 +58,8 @@ func (s settings) runScenarios(named string) {
 	passed := true
 	for _, scenario := range scenarios {
 		if slices.Contains(names, scenario.name) {
-			passed = harness.Perform(func(stage *harness.Stage) { scenario.run(trial{s, stage, scenario.name}) }) && passed
+			run := func(stage *harness.Stage) { scenario.run(trial{s, stage, scenario.name}) }
+			passed = harness.Perform(run) && passed
 		}
 	}
 	if !passed {
@@ -130,10 +133,17 @@ const strangers = 10_000
 // join makes a VM, and a Node that an earlier run of hyperccm has served.
 func (l *lab) join(m estate.Machine, ready bool) {
 	providerID := l.platform.Create(m)
-	kubelet := harness.Kubelet{Name: m.Name, UUID: m.UUID, ProviderID: providerID, NodeIP: m.IPs[0], Initialised: true, NotReady: !ready}
+	kubelet := harness.Kubelet{
+		Name: m.Name, UUID: m.UUID, ProviderID: providerID, NodeIP: m.IPs[0], Initialised: true, NotReady: !ready,
+	}
 	if l.driver == "proxmox" {
 		record, err := json.Marshal(map[string]string{
-			"backend": l.driver, "scope": "lab", "id": providerID[strings.LastIndex(providerID, "/")+1:], "name": m.Name, "uuid": m.UUID, "rule": "uuid",
+			"backend": l.driver,
+			"scope":   "lab",
+			"id":      providerID[strings.LastIndex(providerID, "/")+1:],
+			"name":    m.Name,
+			"uuid":    m.UUID,
+			"rule":    "uuid",
 		})
 		require.NoError(l, err)
 		kubelet.Annotations = map[string]string{harness.RecordAnnotation: string(record)}
@@ -144,7 +154,9 @@ func (l *lab) join(m estate.Machine, ready bool) {
 // start runs the CCM with further lines of cloud-config.
 func (l *lab) start(more string) *harness.Process {
 	ccm := l.guest.Run(l.binary, append([]string{
-		"--cloud-provider=" + l.driver, "--cloud-config=" + harness.WriteFile(l, "cloud-config", l.platform.CloudConfig()+more), "--kubeconfig=" + allRights(l.guest),
+		"--cloud-provider=" + l.driver,
+		"--cloud-config=" + harness.WriteFile(l, "cloud-config", l.platform.CloudConfig()+more),
+		"--kubeconfig=" + allRights(l.guest),
 	}, l.args...)...)
 	l.Cleanup(ccm.Kill)
 	return ccm

@@ -28,10 +28,15 @@ func (l *lab) expose(count int) {
 		meta := metav1.ObjectMeta{Namespace: metav1.NamespacePublic, Name: fmt.Sprint("web-", i)}
 		meta.Labels = map[string]string{discoveryv1.LabelServiceName: meta.Name}
 		require.NoError(l, errors.Join(
-			l.guest.Objects.Create(l.Context(), &v1.Service{ObjectMeta: meta, Spec: v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Port: 80}}}}),
+			l.guest.Objects.Create(l.Context(), &v1.Service{
+				ObjectMeta: meta,
+				Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Port: 80}}},
+			}),
 			l.guest.Objects.Create(l.Context(), &discoveryv1.EndpointSlice{
 				ObjectMeta: meta, AddressType: discoveryv1.AddressTypeIPv4,
-				Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"10.244.0.1"}, NodeName: new(machineOf(0).Name)}},
+				Endpoints: []discoveryv1.Endpoint{
+					{Addresses: []string{"10.244.0.1"}, NodeName: new(machineOf(0).Name)},
+				},
 			})))
 	})
 }
@@ -87,7 +92,8 @@ func manyServices(t trial) {
 			l.churn()
 			cpu = append(cpu, cpuTime(l.Stage, ccm.PID()))
 			if size == 500 {
-				l.report("Services synced while a stranger's VM changes", 0, ccm.Metric("workqueue_adds_total", "service")-syncs)
+				l.report("Services synced while a stranger's VM changes", 0,
+					ccm.Metric("workqueue_adds_total", "service")-syncs)
 			}
 		})
 	}
@@ -98,7 +104,9 @@ func refusedServices(t trial) {
 	t.onKubeVirt(func(l *lab, vms *estate.KubeVirt) {
 		const size = 125
 		none := v1.ResourceList{v1.ResourceServicesLoadBalancers: resource.MustParse("0")}
-		quota := &v1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: vms.Name, Name: "none"}, Spec: v1.ResourceQuotaSpec{Hard: none}}
+		quota := &v1.ResourceQuota{
+			ObjectMeta: metav1.ObjectMeta{Namespace: vms.Name, Name: "none"}, Spec: v1.ResourceQuotaSpec{Hard: none},
+		}
 		require.NoError(l, l.infra.Objects.Create(l.Context(), quota))
 		quota.Status = v1.ResourceQuotaStatus{Hard: none, Used: none}
 		require.NoError(l, l.infra.Objects.Status().Update(l.Context(), quota))
@@ -139,8 +147,10 @@ func azureJoin(t trial) {
 		arm := l.platform.(*estate.Azure)
 		require.NoError(l, errors.Join(
 			arm.Put(armsim.NetworkID(estate.AzureGroup, "virtualNetworks", "vnet"),
-				`{"location": "westeurope", "properties": {"subnets": [{"name": "nodes", "properties": {"addressPrefix": "10.1.0.0/16"}}]}}`),
-			arm.Put(armsim.NetworkID(estate.AzureGroup, "networkSecurityGroups", "nsg"), `{"location": "westeurope", "properties": {"securityRules": []}}`)))
+				`{"location": "westeurope", "properties": {
+					"subnets": [{"name": "nodes", "properties": {"addressPrefix": "10.1.0.0/16"}}]}}`),
+			arm.Put(armsim.NetworkID(estate.AzureGroup, "networkSecurityGroups", "nsg"),
+				`{"location": "westeurope", "properties": {"securityRules": []}}`)))
 		pool := armsim.NetworkID(estate.AzureGroup, "loadBalancers", "kubernetes") + "/backendAddressPools/kubernetes"
 		join := func(i int) time.Duration {
 			m, start := machineOf(i), time.Now()
@@ -155,7 +165,8 @@ func azureJoin(t trial) {
 			return time.Since(start)
 		}
 		l.expose(1)
-		l.start("location: westeurope\nvnetName: vnet\nsubnetName: nodes\nsecurityGroupName: nsg\nloadBalancerSku: standard\n")
+		l.start("location: westeurope\nvnetName: vnet\nsubnetName: nodes\n" +
+			"securityGroupName: nsg\nloadBalancerSku: standard\n")
 		require.Less(l, join(0), neverFollowed, "the first Node never joined the pool")
 		l.report("seconds until a Node that registers initialised is in the pool", 10, join(1).Seconds())
 	})

@@ -10,7 +10,7 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-// member is a Node, and what gives its VM away.
+// member is a Node, and the evidence by which hyperccm finds its VM.
 type member struct {
 	harness.Kubelet
 	clue string
@@ -21,7 +21,9 @@ func populate(driver string, platform estate.VMs) []member {
 	count := 0
 	create := func(m estate.Machine) (providerID, id string) {
 		count++
-		m.Name, m.UUID, m.Host, m.IPs = fmt.Sprint("vm-", count), uuid.NewString(), count%2, []string{fmt.Sprint("192.0.2.", count)}
+		m.Name, m.UUID = fmt.Sprint("vm-", count), uuid.NewString()
+		m.Host = count % 2
+		m.IPs = []string{fmt.Sprint("192.0.2.", count)}
 		return platform.Create(m), m.UUID
 	}
 	providerID, _ := create(estate.Machine{})
@@ -30,13 +32,18 @@ func populate(driver string, platform estate.VMs) []member {
 	create(estate.Machine{})
 	members := []member{
 		{harness.Kubelet{Name: "alpha", ProviderID: providerID}, "the kubelet's --provider-id"},
-		{harness.Kubelet{Name: "bravo", Labels: map[string]string{"node.kubernetes.io/instance-id": "vm-2"}}, "an instance-id label"},
+		{
+			harness.Kubelet{Name: "bravo", Labels: map[string]string{"node.kubernetes.io/instance-id": "vm-2"}},
+			"an instance-id label",
+		},
 		{harness.Kubelet{Name: "charlie", UUID: strings.ToUpper(id)}, "the UUID in its firmware"},
 		{harness.Kubelet{Name: "vm-4.example.com"}, "the VM's name, with a domain added"},
 	}
 	if driver != "proxmox" && driver != "libvirt" {
 		create(estate.Machine{Hostname: "echo"})
-		members = append(members, member{harness.Kubelet{Name: "echo"}, "the hostname that the platform gives the guest"})
+		members = append(members, member{
+			harness.Kubelet{Name: "echo"}, "the hostname that the platform gives the guest",
+		})
 	}
 	if driver != "azure" && driver != "libvirt" {
 		create(estate.Machine{GuestHostname: "foxtrot"})
@@ -49,11 +56,13 @@ func populate(driver string, platform estate.VMs) []member {
 func access(s *stage, platform estate.VMs) string {
 	switch p := platform.(type) {
 	case *estate.KubeVirt:
-		return fmt.Sprintf("kubectl --kubeconfig=%s -n %s get vm,vmi", harness.WriteFile(s, "kubevirt.kubeconfig", s.infra().AdminKubeconfig()), p.Name)
+		return fmt.Sprintf("kubectl --kubeconfig=%s -n %s get vm,vmi",
+			harness.WriteFile(s, "kubevirt.kubeconfig", s.infra().AdminKubeconfig()), p.Name)
 	case *estate.Libvirt:
 		return fmt.Sprintf("virsh --connect '%s' list --all", p.URI(0))
 	case *estate.Proxmox:
-		return fmt.Sprintf("curl -k -H 'Authorization: PVEAPIToken=%s=%s' %s/api2/json/cluster/resources", estate.ProxmoxToken, p.Secret, p.URL(p.HostName(0)))
+		return fmt.Sprintf("curl -k -H 'Authorization: PVEAPIToken=%s=%s' %s/api2/json/cluster/resources",
+			estate.ProxmoxToken, p.Secret, p.URL(p.HostName(0)))
 	}
 	return "a simulator, whose cloud-config is " + harness.WriteFile(s, "cloud-config", platform.CloudConfig())
 }

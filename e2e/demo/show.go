@@ -52,7 +52,9 @@ func perform(s *stage, driver string, all, keep bool) {
 	printNodes(s, guest)
 	explain(guest.Node(stranger))
 
-	stopped, deleted, cutOff := guest.Node(members[0].Name), guest.Node(members[1].Name), guest.Node(members[2].Name)
+	stopped := guest.Node(members[0].Name)
+	deleted := guest.Node(members[1].Name)
+	cutOff := guest.Node(members[2].Name)
 	step("Stopping VM %s and deleting VM %s; their kubelets fall silent", stopped.Record().Name, deleted.Record().Name)
 	vms.Stop(stopped.Record().Name)
 	vms.Delete(deleted.Record().Name)
@@ -87,7 +89,8 @@ func perform(s *stage, driver string, all, keep bool) {
 	}
 	if keep {
 		step("Everything stays up until Ctrl-C")
-		fmt.Printf("  Guest cluster:  export KUBECONFIG=%s\n", harness.WriteFile(s, "guest.kubeconfig", guest.AdminKubeconfig()))
+		fmt.Printf("  Guest cluster:  export KUBECONFIG=%s\n",
+			harness.WriteFile(s, "guest.kubeconfig", guest.AdminKubeconfig()))
 		fmt.Printf("  hyperccm's log: %s\n", ccm.LogFile)
 		<-s.Context().Done()
 	}
@@ -127,7 +130,8 @@ func printNodes(s *stage, guest *harness.Guest) {
 			taint = "shutdown"
 		}
 		cells := []string{
-			node.Name, longIDPart.ReplaceAllString(node.Spec.ProviderID, "/…/"), node.Record().Rule, strings.Join(node.Addresses(v1.NodeInternalIP), ","),
+			node.Name, longIDPart.ReplaceAllString(node.Spec.ProviderID, "/…/"),
+			node.Record().Rule, strings.Join(node.Addresses(v1.NodeInternalIP), ","),
 			node.Labels[v1.LabelTopologyZone], taint, node.Problem().Reason,
 		}
 		for j, cell := range cells {
@@ -139,5 +143,6 @@ func printNodes(s *stage, guest *harness.Guest) {
 }
 
 func explain(node harness.Node) {
-	fmt.Printf("\n  `kubectl describe node %s` says why:\n    %s\n", node.Name, strings.ReplaceAll(node.Problem().Message, ". ", ".\n    "))
+	fmt.Printf("\n  `kubectl describe node %s` says why:\n    %s\n", node.Name,
+		strings.ReplaceAll(node.Problem().Message, ". ", ".\n    "))
 }

@@ -87,7 +87,10 @@ func (p platform) CutOff(string) (end func()) {
 }
 
 func (p platform) Faults() (faults []drivertest.Fault) {
-	for name, fault := range map[string]libvirtd.Fault{"down": libvirtd.Down, "silent": libvirtd.Silent, "not libvirt": libvirtd.NotLibvirt} {
+	faults := map[string]libvirtd.Fault{
+		"down": libvirtd.Down, "silent": libvirtd.Silent, "not libvirt": libvirtd.NotLibvirt,
+	}
+	for name, fault := range faults {
 		faults = append(faults, drivertest.Fault{Name: name, Begin: func() func() {
 			p.breakAll(fault)
 			return func() { p.breakAll(libvirtd.NoFault) }

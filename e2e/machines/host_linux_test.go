@@ -47,8 +47,10 @@ const (
   <os><type arch='x86_64' machine='pc'>hvm</type>%s</os>
   <devices><controller type='usb' model='none'/><memballoon model='none'/>%s</devices>
 </domain>`
-	bootXML    = `<kernel>%s</kernel><initrd>%s</initrd><cmdline>console=ttyS0 quiet mitigations=off ipv6.disable=1 name=%s address=%s api_port=%s</cmdline>`
-	devicesXML = `<disk type='file'><driver name='qemu' type='raw' cache='unsafe'/><source file='%s'/><target dev='vda' bus='virtio'/>%s</disk>
+	bootXML = `<kernel>%s</kernel><initrd>%s</initrd>` +
+		`<cmdline>console=ttyS0 quiet mitigations=off ipv6.disable=1 name=%s address=%s api_port=%s</cmdline>`
+	devicesXML = `<disk type='file'><driver name='qemu' type='raw' cache='unsafe'/>` +
+		`<source file='%s'/><target dev='vda' bus='virtio'/>%s</disk>
   <interface type='user'><model type='virtio'/><rom enabled='no'/></interface>
   <serial type='file'><source path='%s' append='on'/></serial>
   <channel type='unix'><source mode='bind' path='%s'/><target type='virtio' name='org.qemu.guest_agent.0'/></channel>`
@@ -57,7 +59,8 @@ const (
 // boot defines a domain and starts it. The guest's console is shown if the test fails.
 func (h host) boot(t *testing.T, g guest) golibvirt.Domain {
 	console, agent := filepath.Join(h.Home, g.name+".console"), filepath.Join(h.Home, g.name+".agent")
-	mebibytes, boot, devices := 32, "", ""
+	mebibytes := 32
+	var boot, devices string
 	if g.hostname != "" {
 		access := "<readonly/>"
 		if mebibytes = 256; g.apiPort != "" {

@@ -20,8 +20,10 @@ import (
 // image is what a guest boots from.
 type image struct{ kernel, initrd, disk string }
 
-// diskModules are in the order that they need.
-var diskModules = []string{"virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci", "virtio_blk"}
+// diskModules are the kernel modules for the guest's disk, in the order in which they must be loaded.
+var diskModules = []string{
+	"virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci", "virtio_blk",
+}
 
 // buildImage unpacks Debian's packages, and adds the files of ./guest and a kubelet. It mounts nothing.
 func buildImage(t *testing.T, folder string) image {
@@ -48,7 +50,11 @@ func buildImage(t *testing.T, folder string) image {
 	run(t, busybox, "depmod", "-b", root, filepath.Base(glob(t, root, "lib/modules/*")[0]))
 	require.NoError(t, os.WriteFile(filepath.Join(root, "pause.tar"), pauseImage(t, busybox), 0o644))
 
-	built := image{kernel: filepath.Join(folder, "kernel"), initrd: filepath.Join(folder, "initrd"), disk: filepath.Join(folder, "disk")}
+	built := image{
+		kernel: filepath.Join(folder, "kernel"),
+		initrd: filepath.Join(folder, "initrd"),
+		disk:   filepath.Join(folder, "disk"),
+	}
 	run(t, "mv", glob(t, root, "boot/vmlinuz-*")[0], built.kernel)
 	buildInitrd(t, root, built.initrd)
 	run(t, "mke2fs", "-q", "-t", "ext4", "-d", root, built.disk, "3G")
@@ -62,9 +68,12 @@ func glob(t *testing.T, folder, pattern string) []string {
 	return paths
 }
 
-// addLibraries takes them from this machine, whose Debian release the packages are from.
+// addLibraries copies the guest's shared libraries from the host, which has the same Debian release as the packages.
 func addLibraries(t *testing.T, root string) {
-	for _, program := range []string{"bin/mount", "usr/bin/containerd", "usr/bin/ctr", "usr/bin/kubelet", "usr/sbin/runc", "usr/sbin/qemu-ga"} {
+	programs := []string{
+		"bin/mount", "usr/bin/containerd", "usr/bin/ctr", "usr/bin/kubelet", "usr/sbin/runc", "usr/sbin/qemu-ga",
+	}
+	for _, program := range programs {
 		// The exit code of ldd says only whether the program is static.
 		listing := run(t, "sh", "-c", `ldd "$0" || true`, filepath.Join(root, program))
 		require.NotRegexp(t, "not found|No such file", listing, program)
@@ -82,7 +91,8 @@ func buildInitrd(t *testing.T, root, path string) {
 	run(t, "cp", filepath.Join(root, "bin", "busybox"), filepath.Join(folder, "bin"))
 	run(t, "mv", filepath.Join(root, "initrd-init"), filepath.Join(folder, "init"))
 	for i, module := range diskModules {
-		run(t, "cp", glob(t, root, "lib/modules/*/kernel/drivers/*/"+module+".ko")[0], filepath.Join(folder, "modules", fmt.Sprint(i)))
+		run(t, "cp", glob(t, root, "lib/modules/*/kernel/drivers/*/"+module+".ko")[0],
+			filepath.Join(folder, "modules", fmt.Sprint(i)))
 	}
 	run(t, "sh", "-c", `cd "$0" && find . | bin/busybox cpio -o -H newc >"$1"`, folder, path)
 }
@@ -92,11 +102,13 @@ func pauseImage(t *testing.T, busybox string) []byte {
 	program, err := os.ReadFile(busybox)
 	require.NoError(t, err)
 	layer := archive(t, fstest.MapFS{"sleep": {Data: program, Mode: 0o755}})
-	const config = `{"architecture": "amd64", "os": "linux", "config": {"Entrypoint": ["/sleep", "86400"]}, "rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`
+	const config = `{"architecture": "amd64", "os": "linux", "config": {"Entrypoint": ["/sleep", "86400"]}, ` +
+		`"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`
 	return archive(t, fstest.MapFS{
-		"layer.tar":     {Data: layer},
-		"config.json":   {Data: fmt.Appendf(nil, config, sha256.Sum256(layer))},
-		"manifest.json": {Data: []byte(`[{"Config": "config.json", "RepoTags": ["localhost/pause:1"], "Layers": ["layer.tar"]}]`)},
+		"layer.tar":   {Data: layer},
+		"config.json": {Data: fmt.Appendf(nil, config, sha256.Sum256(layer))},
+		"manifest.json": {Data: []byte(`[{"Config": "config.json", "RepoTags": ["localhost/pause:1"], ` +
+			`"Layers": ["layer.tar"]}]`)},
 	})
 }
 

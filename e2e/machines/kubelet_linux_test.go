@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -43,9 +42,10 @@ type lab struct {
 func startControlPlane(t *testing.T) lab {
 	tokens := WriteFile(t, "tokens.csv", fmt.Sprintf("kubelet-token,system:node:%s,1,system:nodes\n", nodeName))
 	cluster, err := StartClusterWith(func(server *envtest.APIServer) {
-		// It is of the kubelet's version.
+		// The API server must have the kubelet's version.
 		server.Path = Kubernetes("kube-apiserver")
-		server.Configure().Disable("disable-admission-plugins").Set("token-auth-file", tokens).Set("authorization-mode", "Node,RBAC")
+		server.Configure().Disable("disable-admission-plugins").Set("token-auth-file", tokens).Set("authorization-mode",
+			"Node,RBAC")
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, cluster.Stop()) })
@@ -71,7 +71,7 @@ func (l lab) await(step string, checks ...Check) (node Node) {
 
 func readiness(want v1.ConditionStatus) Check {
 	return func(node Node) string {
-		if slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == want }) {
+		if node.HasCondition(v1.NodeReady, want) {
 			return ""
 		}
 		return "Ready is not " + string(want)
@@ -94,7 +94,8 @@ func (l lab) helm(args ...string) {
 
 func pushImage(t *testing.T) {
 	Serve(t, "docker-registry", "serve", WriteFile(t, "registry.yaml",
-		fmt.Sprintf("version: 0.1\nlog: {level: warn}\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: ':5000'}\n", t.TempDir())))
+		fmt.Sprintf("version: 0.1\nlog: {level: warn}\n"+
+			"storage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: ':5000'}\n", t.TempDir())))
 	Eventually(t, func() error {
 		connection, err := new(net.Dialer).DialContext(t.Context(), "tcp", registry)
 		if err != nil {
@@ -112,7 +113,9 @@ func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
 	h, l := startHost(t, pki), startControlPlane(t)
 	api, err := url.Parse(l.Admin.Host)
 	require.NoError(t, err)
-	domain := h.boot(t, guest{name: "domain-7", uuid: domainUUID, hostname: nodeName, address: guestIP, apiPort: api.Port()})
+	domain := h.boot(t, guest{
+		name: "domain-7", uuid: domainUUID, hostname: nodeName, address: guestIP, apiPort: api.Port(),
+	})
 	pushImage(t)
 
 	l.await("The kubelet has registered", Waiting, InternalIPs())
@@ -120,18 +123,25 @@ func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
 		metav1.SetMetaDataLabel(&node.ObjectMeta, "node-role.kubernetes.io/control-plane", "")
 	})
 	require.NoError(t, l.Objects.Create(t.Context(), &v1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "libvirt"}, StringData: pki.ClientFiles(),
+		ObjectMeta: InSystem("libvirt"),
+		StringData: pki.ClientFiles(),
 	}))
 	// This is the README's command. The rest is for the certificates, and for a cluster with no kube-proxy.
 	const cloudConfig = "provider: libvirt\nregion: lab\nhosts:\n- name: kvm1\n  uri: %s\n"
-	inPod := WriteFile(t, "cloud.yaml", fmt.Sprintf(cloudConfig, "qemu+tls://"+hostIP+"/session?pkipath=/etc/hyperccm-secrets/libvirt"))
+	inPod := WriteFile(t, "cloud.yaml",
+		fmt.Sprintf(cloudConfig, "qemu+tls://"+hostIP+"/session?pkipath=/etc/hyperccm-secrets/libvirt"))
 	l.helm("install", "hyperccm", chart, "--set", "image.registry="+registry, "--set-file", "cloudConfig.inline="+inPod,
 		"--set", "credentialSecrets={libvirt}", "--set", "apiServer.host=127.0.0.1")
 
-	node := l.await("The Pod has initialised its own Node", Initialised, InternalIPs(guestIP), readiness(v1.ConditionTrue), Problem(""))
+	node := l.await("The Pod has initialised its own Node", Initialised, InternalIPs(guestIP),
+		readiness(v1.ConditionTrue), Problem(""))
 	assert.Equal(t, "libvirt://"+domainUUID, node.Spec.ProviderID)
-	assert.Equal(t, Record{Backend: "libvirt", Scope: "libvirt", ID: domainUUID, Name: "domain-7", UUID: domainUUID, Rule: "uuid"}, node.Record())
-	assert.NoError(t, node.Check(Label(v1.LabelTopologyRegion, "lab"), Label(v1.LabelTopologyZone, "kvm1"), ExternalIPs()))
+	record := Record{
+		Backend: "libvirt", Scope: "libvirt", ID: domainUUID, Name: "domain-7", UUID: domainUUID, Rule: "uuid",
+	}
+	assert.Equal(t, record, node.Record())
+	assert.NoError(t, node.Check(Label(v1.LabelTopologyRegion, "lab"), Label(v1.LabelTopologyZone, "kvm1"),
+		ExternalIPs()))
 
 	l.tryUpgrades(inPod)
 
@@ -147,7 +157,8 @@ func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
 	l.Hold(5*time.Second, NotShutDown, nodeName)
 	l.await("The Node says that its VM is suspended", Problem("VMSuspended"))
 	output, err := Command(t, "nodes",
-		"--cloud-config="+WriteFile(t, "cloud.yaml", outside), "--kubeconfig="+l.KubeconfigFor("hyperccm")).CombinedOutput()
+		"--cloud-config="+WriteFile(t, "cloud.yaml", outside),
+		"--kubeconfig="+l.KubeconfigFor("hyperccm")).CombinedOutput()
 	require.Error(t, err, "a Node with a problem fails the command")
 	assert.Regexp(t, nodeName+` .* Suspended +keep +VMSuspended`, string(output))
 

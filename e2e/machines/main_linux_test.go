@@ -25,14 +25,16 @@ const (
 	patience = 6 * time.Minute
 )
 
-// TestMain runs the tests again in a network namespace that has only loopback, as their guests and servers ask for no credentials.
+// TestMain runs the tests again in a network namespace that has only loopback,
+// as their guests and servers ask for no credentials.
 func TestMain(m *testing.M) {
 	if os.Getenv(packagesVariable) == "" || os.Getenv(insideVariable) != "" {
 		os.Exit(m.Run())
 	}
 	const script = `ip link set lo up && ip address add ` + hostIP + `/32 dev lo && exec "$0" "$@"`
 	again := exec.CommandContext(context.Background(), "sh", append([]string{"-c", script}, os.Args...)...)
-	again.Env, again.Stdout, again.Stderr = append(os.Environ(), insideVariable+"=yes"), os.Stdout, os.Stderr
+	again.Env = append(os.Environ(), insideVariable+"=yes")
+	again.Stdout, again.Stderr = os.Stdout, os.Stderr
 	again.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
 	if err := again.Run(); err != nil {
 		fmt.Fprintln(os.Stderr, "running in a network namespace, which needs root and iproute2:", err)
@@ -47,7 +49,8 @@ func needMachines(t *testing.T) {
 	devices, err := net.Interfaces()
 	require.NoError(t, err)
 	for _, device := range devices {
-		require.True(t, device.Flags&net.FlagLoopback != 0 || device.Flags&net.FlagUp == 0, "%s leads out of the namespace", device.Name)
+		require.True(t, device.Flags&net.FlagLoopback != 0 || device.Flags&net.FlagUp == 0,
+			"%s leads out of the namespace", device.Name)
 	}
 }
 

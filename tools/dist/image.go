@@ -23,11 +23,14 @@ const layoutDir = "oci"
 
 // otherNames are the commands that the manifests of other CCMs run.
 var otherNames = []string{
-	"kubevirt-cloud-controller-manager", "harvester-cloud-provider", "proxmox-cloud-controller-manager", "cloud-controller-manager",
+	"kubevirt-cloud-controller-manager",
+	"harvester-cloud-provider",
+	"proxmox-cloud-controller-manager",
+	"cloud-controller-manager",
 }
 
-// newImage names no user: the manifests of Harvester's and Azure's CCMs name none
-// either, and read a file of root's. Our chart sets one.
+// newImage builds the image for one architecture. It sets no user, because the manifests of Harvester's and
+// Azure's CCMs set none either, and read a file that only root may. Our chart sets one.
 func newImage(arch, version string, binary, license []byte) (v1.Image, error) {
 	var roots []byte
 	for root := range bundle.Roots() {
@@ -51,17 +54,21 @@ func newImage(arch, version string, binary, license []byte) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed)), nil },
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed)), nil }
+	layer, err := tarball.LayerFromOpener(open,
 		tarball.WithMediaType(types.OCILayer))
 	if err != nil {
 		return nil, err
 	}
-	base, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON), &v1.ConfigFile{
+	blank := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	base, err := mutate.ConfigFile(blank, &v1.ConfigFile{
 		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{
 			Entrypoint: []string{"/bin/hyperccm"},
 			Env:        []string{"PATH=/bin"},
-			Labels:     map[string]string{"org.opencontainers.image.version": version, "org.opencontainers.image.licenses": "Apache-2.0"},
+			Labels: map[string]string{
+				"org.opencontainers.image.version": version, "org.opencontainers.image.licenses": "Apache-2.0",
+			},
 		},
 	})
 	if err != nil {
@@ -77,7 +84,9 @@ func writeImageArchive(out, version string, images []v1.Image) error {
 		if err != nil {
 			return err
 		}
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: config.Platform()}})
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{
+			Add: image, Descriptor: v1.Descriptor{Platform: config.Platform()},
+		})
 	}
 	dir := filepath.Join(out, layoutDir)
 	path, err := layout.Write(dir, empty.Index)
@@ -85,7 +94,9 @@ func writeImageArchive(out, version string, images []v1.Image) error {
 		return err
 	}
 	// containerd imports the image under this name, which is the chart's default.
-	names := map[string]string{"io.containerd.image.name": "localhost/hyperccm:" + version, "org.opencontainers.image.ref.name": version}
+	names := map[string]string{
+		"io.containerd.image.name": "localhost/hyperccm:" + version, "org.opencontainers.image.ref.name": version,
+	}
 	if err := path.AppendIndex(index, layout.WithAnnotations(names)); err != nil {
 		return err
 	}

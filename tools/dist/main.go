@@ -42,11 +42,15 @@ func pack(out, version, licensePath string, binaries []string) error {
 		if err != nil {
 			return err
 		}
-		archive, err := tarGz(file{name: "hyperccm", mode: 0o755, content: binary}, file{name: "LICENSE", mode: 0o644, content: license})
+		archive, err := tarGz(
+			file{name: "hyperccm", mode: 0o755, content: binary},
+			file{name: "LICENSE", mode: 0o644, content: license},
+		)
 		if err != nil {
 			return err
 		}
-		if err := os.WriteFile(filepath.Join(out, fmt.Sprintf("hyperccm-%s-linux-%s.tar.gz", version, arch)), archive, 0o644); err != nil {
+		name := fmt.Sprintf("hyperccm-%s-linux-%s.tar.gz", version, arch)
+		if err := os.WriteFile(filepath.Join(out, name), archive, 0o644); err != nil {
 			return err
 		}
 		image, err := newImage(arch, version, binary, license)

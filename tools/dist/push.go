@@ -17,7 +17,8 @@ import (
 func push(report io.Writer, out, target string) error {
 	reference, err := name.ParseReference(target, name.StrictValidation)
 	if err != nil {
-		return fmt.Errorf("%w; write REGISTRY as a host and a path in lower case, such as registry.example.com/team", err)
+		return fmt.Errorf("%w; write REGISTRY as a host and a path in lower case, such as registry.example.com/team",
+			err)
 	}
 	root, err := layout.ImageIndexFromPath(filepath.Join(out, layoutDir))
 	if err != nil {
@@ -34,7 +35,8 @@ func push(report io.Writer, out, target string) error {
 	}
 	err = remote.WriteIndex(reference, index, remote.WithAuthFromKeychain(authn.DefaultKeychain))
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return fmt.Errorf("the certificate of %s is not trusted; for a private authority, run SSL_CERT_FILE=<its PEM file> make push", reference.Context().RegistryStr())
+		return fmt.Errorf("the certificate of %s is not trusted; "+
+			"for a private authority, run SSL_CERT_FILE=<its PEM file> make push", reference.Context().RegistryStr())
 	} else if err != nil {
 		return err
 	}

@@ -23,14 +23,16 @@ func TestPushGivesARegistryAValidImageForEachArchitecture(t *testing.T) {
 	server := httptest.NewServer(registry.New())
 	defer server.Close()
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
-	out, content, target := t.TempDir(), filepath.Join("..", "..", "LICENSE"), server.Listener.Addr().String()+"/hyperccm:1.2.3"
+	out, content := t.TempDir(), filepath.Join("..", "..", "LICENSE")
+	target := server.Listener.Addr().String() + "/hyperccm:1.2.3"
 	must(pack(out, "1.2.3", content, []string{"amd64=" + content, "arm64=" + content}))
 	var report strings.Builder
 	must(push(&report, out, target))
 
 	private := httptest.NewTLSServer(registry.New())
 	defer private.Close()
-	if err := push(&report, out, private.Listener.Addr().String()+"/hyperccm:1.2.3"); err == nil || !strings.Contains(err.Error(), "SSL_CERT_FILE") {
+	untrusted := private.Listener.Addr().String() + "/hyperccm:1.2.3"
+	if err := push(&report, out, untrusted); err == nil || !strings.Contains(err.Error(), "SSL_CERT_FILE") {
 		t.Errorf("the error for a private authority is %v", err)
 	}
 

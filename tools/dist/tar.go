@@ -15,13 +15,15 @@ type file struct {
 	content       []byte
 }
 
-// tarGz leaves out times and owners, so that the same files give the same bytes.
+// tarGz packs files. It leaves out times and owners, so that the same files give the same bytes.
 func tarGz(files ...file) ([]byte, error) {
 	var packed bytes.Buffer
 	compressor := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(compressor)
 	for _, f := range files {
-		header := &tar.Header{Name: f.name, Mode: f.mode, Size: int64(len(f.content)), Linkname: f.linksTo, Typeflag: tar.TypeReg}
+		header := &tar.Header{
+			Name: f.name, Mode: f.mode, Size: int64(len(f.content)), Linkname: f.linksTo, Typeflag: tar.TypeReg,
+		}
 		if f.linksTo != "" {
 			header.Typeflag = tar.TypeSymlink
 		} else if strings.HasSuffix(f.name, "/") {

@@ -28,7 +28,8 @@ func newAzure(t harness.T, guest *harness.Guest, lag time.Duration) *Azure {
 }
 
 func (a *Azure) CloudConfig() string {
-	return fmt.Sprintf("resourceManagerEndpoint: %s\ntenantId: %s\nsubscriptionId: %s\naadClientId: %s\naadClientSecret: %q\nresourceGroup: %s\n",
+	return fmt.Sprintf("resourceManagerEndpoint: %s\ntenantId: %s\nsubscriptionId: %s\n"+
+		"aadClientId: %s\naadClientSecret: %q\nresourceGroup: %s\n",
 		a.URL(), armsim.Tenant, armsim.Subscription, armsim.ClientID, a.secret, AzureGroup)
 }
 
@@ -59,7 +60,8 @@ func (a *Azure) id(name string) string {
 }
 
 func (a *Azure) hostID(host int) string {
-	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute/hostGroups/all/hosts/%s", armsim.Subscription, AzureGroup, a.HostName(host))
+	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute/hostGroups/all/hosts/%s",
+		armsim.Subscription, AzureGroup, a.HostName(host))
 }
 
 func (a *Azure) Stop(name string)   { a.SetPower(a.id(name), "deallocated") }

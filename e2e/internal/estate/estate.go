@@ -1,5 +1,5 @@
-// Package estate gives the stand-ins of the four platforms one face, for whatever
-// works on several of them alike: tests, the soak, the benchmark and the demo.
+// Package estate puts the stand-ins of all platforms behind one interface, for the code that
+// treats them alike: tests, the soak, the benchmark and the demo.
 package estate
 
 import (
@@ -24,21 +24,22 @@ func IsKubernetes(driver string) bool { return driver == "kubevirt" || driver ==
 // Machine is a VM on any platform.
 type Machine struct {
 	Name, UUID string
-	// Hostname is the platform's for the guest, and GuestHostname its agent's, where there is such a thing.
+	// Hostname is the name that the platform gives the guest, and GuestHostname the one that the
+	// guest's agent reports. A platform that has no such name ignores it.
 	Hostname, GuestHostname string
 	IPs                     []string
 	// Host indexes the platform's hosts, of which there are Hosts.
 	Host int
 	// Tags are name=value, or a name alone, whose value is "true" where a tag has one.
 	Tags []string
-	// InSet puts it into a Uniform scale set on Azure, which names it itself.
+	// InSet puts the VM into a Uniform scale set on Azure, where the set chooses its name.
 	InSet bool
 }
 
 // Hosts is the number of hosts of each platform.
 const Hosts = 4
 
-// Fault answers a request in place of the platform, which is next.
+// Fault answers a request in place of the platform. It may pass the request on to next, the platform itself.
 type Fault = func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
 // VMs is what every platform can do. Its VMs go by the names that they were created with.
@@ -54,7 +55,7 @@ type VMs interface {
 	// HostName is what the platform calls a host.
 	HostName(host int) string
 
-	// Break gives every request to the fault. Nil mends.
+	// Break has the fault answer every request. A nil fault ends that.
 	Break(fault Fault)
 	// Calls counts the requests so far.
 	Calls() int
@@ -99,7 +100,7 @@ func Block(name, cloudConfig string) string {
 // Estate is all four platforms, by their drivers' names.
 type Estate map[string]Platform
 
-// NewEstate starts them.
+// NewEstate starts a stand-in of each platform in Drivers.
 func NewEstate(t harness.T, guest *harness.Guest, infra *harness.Cluster, lag time.Duration) Estate {
 	e := Estate{}
 	for _, driver := range Drivers {

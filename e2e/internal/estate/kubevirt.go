@@ -41,12 +41,19 @@ func (k *KubeVirt) CloudConfig() string {
 
 func (k *KubeVirt) Create(m Machine) string {
 	machine := kubevirtsim.Machine{
-		Name: m.Name, UUID: m.UUID, Hostname: m.Hostname, GuestHostname: m.GuestHostname, IPs: m.IPs, Host: k.hosts[m.Host], Labels: tagMap(m.Tags),
+		Name:          m.Name,
+		UUID:          m.UUID,
+		Hostname:      m.Hostname,
+		GuestHostname: m.GuestHostname,
+		IPs:           m.IPs,
+		Host:          k.hosts[m.Host],
+		Labels:        tagMap(m.Tags),
 	}
 	if !k.harvester {
 		return "kubevirt://" + k.Namespace.Create(machine).Name
 	}
-	machine.Multus, machine.Annotations = []string{"default/vlan100"}, map[string]string{"topology.kubernetes.io/zone": fmt.Sprint("rack-", m.Host)}
+	machine.Multus = []string{"default/vlan100"}
+	machine.Annotations = map[string]string{"topology.kubernetes.io/zone": fmt.Sprint("rack-", m.Host)}
 	return "harvester://" + string(k.Namespace.Create(machine).UID)
 }
 

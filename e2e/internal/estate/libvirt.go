@@ -11,7 +11,7 @@ import (
 	"github.com/hyperccm/hyperccm/internal/simulators/libvirtd"
 )
 
-// Libvirt is real daemons with in-memory domains. Those make up their own addresses, and have no hostnames.
+// Libvirt is a set of real daemons with in-memory domains, which make up their own addresses and have no hostnames.
 type Libvirt struct {
 	// Daemons holds the hosts, and Proxies the way to each.
 	Daemons []*libvirtd.Daemon
@@ -52,14 +52,14 @@ func newLibvirt(t harness.T, hosts int, hypervisor string, start func() (*libvir
 	return l
 }
 
-// URI leads to a host.
+// URI returns the address at which hyperccm reaches a host.
 func (l *Libvirt) URI(host int) string {
 	return l.hypervisor + "?socket=" + l.Proxies[host].Socket
 }
 
 func (l *Libvirt) CloudConfig() string { return l.CloudConfigOfFirst(len(l.Daemons)) }
 
-// CloudConfigOfFirst leaves out the hosts after so many.
+// CloudConfigOfFirst returns a cloud-config that names only the first so many hosts.
 func (l *Libvirt) CloudConfigOfFirst(hosts int) string {
 	text := "provider: libvirt\nregion: lab\nhosts:\n"
 	for i := range hosts {

@@ -18,7 +18,7 @@ const ProxmoxToken = "ccm@pve!token"
 // Proxmox is a cluster of Proxmox VE, the region "lab".
 type Proxmox struct {
 	*pvesim.Cluster
-	// Secret is the token's.
+	// Secret is that of the token which is valid now.
 	Secret string
 	vmids  sync.Map
 }
@@ -42,8 +42,13 @@ func (p *Proxmox) CloudConfig() string {
 
 func (p *Proxmox) Create(m Machine) string {
 	vmid := p.Cluster.Create(pvesim.Guest{
-		Name: m.Name, SMBIOS: "uuid=" + m.UUID, Host: p.HostName(m.Host), Tags: strings.Join(m.Tags, ";"), Cores: 4, MemoryMiB: 8192,
-		Agent: pvesim.AgentRunning, Hostname: m.GuestHostname, Addresses: map[string][]string{"eth0": m.IPs},
+		Name:      m.Name,
+		SMBIOS:    "uuid=" + m.UUID,
+		Host:      p.HostName(m.Host),
+		Tags:      strings.Join(m.Tags, ";"),
+		Cores:     4,
+		MemoryMiB: 8192,
+		Agent:     pvesim.AgentRunning, Hostname: m.GuestHostname, Addresses: map[string][]string{"eth0": m.IPs},
 	})
 	p.vmids.Store(m.Name, vmid)
 	return fmt.Sprint("proxmox://lab/", vmid)
@@ -76,7 +81,9 @@ func (p *Proxmox) SetIPs(name string, ips ...string) {
 
 func (p *Proxmox) Revoke() {
 	p.Secret = rand.Text()
-	p.SetAccount(pvesim.Account{ID: ProxmoxToken, Secret: p.Secret, ACL: map[string][]string{"/": {"VM.Audit", "VM.GuestAgent.Audit"}}})
+	p.SetAccount(pvesim.Account{
+		ID: ProxmoxToken, Secret: p.Secret, ACL: map[string][]string{"/": {"VM.Audit", "VM.GuestAgent.Audit"}},
+	})
 }
 
 func (p *Proxmox) HostName(host int) string { return fmt.Sprint("pve", host+1) }

@@ -54,7 +54,9 @@ func StartCluster(crds ...*apiextensionsv1.CustomResourceDefinition) (*Cluster, 
 }
 
 // StartClusterWith is StartCluster for a test that sets up the API server otherwise.
-func StartClusterWith(configure func(*envtest.APIServer), crds ...*apiextensionsv1.CustomResourceDefinition) (*Cluster, error) {
+func StartClusterWith(
+	configure func(*envtest.APIServer), crds ...*apiextensionsv1.CustomResourceDefinition,
+) (*Cluster, error) {
 	return startCluster(func(plane *envtest.ControlPlane) { configure(plane.GetAPIServer()) }, crds...)
 }
 
@@ -85,10 +87,13 @@ func startCluster(
 	configure(&environment.ControlPlane)
 	admin, err := environment.Start()
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("starting etcd and kube-apiserver (`make controlplane` builds them): %w", err), os.Remove(frontProxyCA))
+		err = fmt.Errorf("starting etcd and kube-apiserver (`make controlplane` builds them): %w", err)
+		return nil, errors.Join(err, os.Remove(frontProxyCA))
 	}
 	admin.QPS, admin.WarningHandler = -1, rest.NoWarnings{}
-	cluster := &Cluster{Admin: admin, Client: kubernetes.NewForConfigOrDie(admin), environment: environment, frontProxyCA: frontProxyCA}
+	cluster := &Cluster{
+		Admin: admin, Client: kubernetes.NewForConfigOrDie(admin), environment: environment, frontProxyCA: frontProxyCA,
+	}
 	if cluster.Objects, err = client.New(admin, client.Options{}); err != nil {
 		return nil, errors.Join(err, cluster.Stop())
 	}
@@ -108,7 +113,8 @@ func writeFrontProxyCA() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return file.Name(), errors.Join(pem.Encode(file, &pem.Block{Type: cert.CertificateBlockType, Bytes: authority.Raw}), file.Close())
+	block := &pem.Block{Type: cert.CertificateBlockType, Bytes: authority.Raw}
+	return file.Name(), errors.Join(pem.Encode(file, block), file.Close())
 }
 
 // Stop ends the processes and removes their files.
@@ -140,7 +146,8 @@ func (c *Cluster) Token(t T, namespace, account string) string {
 	t.Helper()
 	day := int64(24 * 60 * 60)
 	request, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), account,
-		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: &day}}, metav1.CreateOptions{})
+		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: &day}},
+		metav1.CreateOptions{})
 	require.NoError(t, err)
 	return request.Status.Token
 }
@@ -162,9 +169,13 @@ func (c *Cluster) Grant(t T, accountNamespace, account, where string, rules ...r
 	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: accountNamespace, Name: account}}
 	require.NoError(t, c.Objects.Create(t.Context(), &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}))
 	if meta.Namespace = where; where == "" {
-		require.NoError(t, c.Objects.Create(t.Context(), &rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: role, Subjects: subjects}))
+		require.NoError(t, c.Objects.Create(t.Context(), &rbacv1.ClusterRoleBinding{
+			ObjectMeta: meta, RoleRef: role, Subjects: subjects,
+		}))
 	} else {
-		require.NoError(t, c.Objects.Create(t.Context(), &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: role, Subjects: subjects}))
+		require.NoError(t, c.Objects.Create(t.Context(), &rbacv1.RoleBinding{
+			ObjectMeta: meta, RoleRef: role, Subjects: subjects,
+		}))
 	}
 	c.awaitRight(t, accountNamespace, account, where, rules[0])
 }
@@ -173,11 +184,16 @@ func (c *Cluster) awaitRight(t T, accountNamespace, account, where string, rule 
 	t.Helper()
 	resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
 	Eventually(t, func() error {
-		review, err := c.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
+		reviews := c.Client.AuthorizationV1().SubjectAccessReviews()
+		review, err := reviews.Create(t.Context(), &authorizationv1.SubjectAccessReview{
 			Spec: authorizationv1.SubjectAccessReviewSpec{
 				User: "system:serviceaccount:" + accountNamespace + ":" + account,
 				ResourceAttributes: &authorizationv1.ResourceAttributes{
-					Namespace: where, Verb: rule.Verbs[0], Group: rule.APIGroups[0], Resource: resource, Subresource: subresource,
+					Namespace:   where,
+					Verb:        rule.Verbs[0],
+					Group:       rule.APIGroups[0],
+					Resource:    resource,
+					Subresource: subresource,
 				},
 			},
 		}, metav1.CreateOptions{})
@@ -188,9 +204,16 @@ func (c *Cluster) awaitRight(t T, accountNamespace, account, where string, rule 
 	})
 }
 
+// InSystem names an object of kube-system.
+func InSystem(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}
+}
+
 // Rule builds an RBAC rule from space-separated verbs and resources.
 func Rule(verbs, group, resources string) rbacv1.PolicyRule {
-	return rbacv1.PolicyRule{Verbs: strings.Fields(verbs), APIGroups: []string{group}, Resources: strings.Fields(resources)}
+	return rbacv1.PolicyRule{
+		Verbs: strings.Fields(verbs), APIGroups: []string{group}, Resources: strings.Fields(resources),
+	}
 }
 
 // Kubeconfig returns the text of a kubeconfig.

@@ -27,7 +27,8 @@ func Kubernetes(program string) string {
 // Tool returns the path of a program that `make tools` installs.
 func Tool(program string) string { return filepath.Join(Root(), "bin", "tools", "bin", program) }
 
-// ControllerManager returns the path of a kube-controller-manager: the one that `make kubernetes` has installed, else any in PATH.
+// ControllerManager returns the path of a kube-controller-manager. It prefers the one that
+// `make kubernetes` has installed to any in PATH.
 func ControllerManager() (string, error) {
 	const name = "kube-controller-manager"
 	if installed, err := exec.LookPath(Kubernetes(name)); err == nil {
@@ -47,7 +48,8 @@ func (c *Cluster) RunControllers(t T, controllers string, flags ...string) {
 // RunComponent runs the controller manager or the scheduler with every permission, until the test ends.
 func (c *Cluster) RunComponent(t T, binary string, flags ...string) {
 	t.Helper()
-	Serve(t, binary, append(flags, "--kubeconfig="+WriteFile(t, "kubeconfig", c.AdminKubeconfig()), "--leader-elect=false", "--secure-port=0")...)
+	kubeconfig := WriteFile(t, "kubeconfig", c.AdminKubeconfig())
+	Serve(t, binary, append(flags, "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0")...)
 }
 
 // Serve runs a program until the test ends, and shows its log if that fails.
@@ -57,7 +59,8 @@ func Serve(t T, binary string, args ...string) {
 	require.NoError(t, err)
 	defer log.Close()
 	command := exec.CommandContext(t.Context(), binary, args...)
-	command.Env, command.Stdout, command.Stderr = []string{}, log, log
+	command.Env = []string{}
+	command.Stdout, command.Stderr = log, log
 	require.NoError(t, command.Start())
 	t.Cleanup(func() {
 		_ = command.Wait() // The end of the test has killed it.

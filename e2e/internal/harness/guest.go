@@ -40,10 +40,10 @@ type Guest struct {
 	t   T
 }
 
-// NewBareGuest is for a test that installs hyperccm's RBAC itself.
+// NewBareGuest returns a Guest with no RBAC, for a test that installs hyperccm's itself.
 func NewBareGuest(t T, cluster *Cluster) *Guest { return &Guest{Cluster: cluster, t: t} }
 
-// NewLastGuest gives the RBAC that we ship to a cluster that nobody uses afterwards.
+// NewLastGuest installs the RBAC that we ship. It leaves its objects behind, so no other test may use the cluster.
 func NewLastGuest(t T, cluster *Cluster) *Guest {
 	t.Helper()
 	manifest, err := os.ReadFile(filepath.Join(Root(), "deploy", "rbac.yaml"))
@@ -53,7 +53,7 @@ func NewLastGuest(t T, cluster *Cluster) *Guest {
 	return NewBareGuest(t, cluster)
 }
 
-// NewGuest is NewLastGuest, and empties the cluster afterwards.
+// NewGuest installs the RBAC that we ship, and empties the cluster when the test ends.
 func NewGuest(t T, cluster *Cluster) *Guest {
 	t.Helper()
 	t.Cleanup(func() {
@@ -111,7 +111,8 @@ func (g *Guest) SetReady(ready bool, names ...string) {
 // SetUnhealthy has the Nodes' kubelets report Ready=False, at a time that long ago.
 func (g *Guest) SetUnhealthy(ago time.Duration, names ...string) {
 	g.t.Helper()
-	g.setReadiness(v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionFalse, LastHeartbeatTime: metav1.NewTime(time.Now().Add(-ago))}, names)
+	heartbeat := metav1.NewTime(time.Now().Add(-ago))
+	g.setReadiness(v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionFalse, LastHeartbeatTime: heartbeat}, names)
 }
 
 func (g *Guest) setReadiness(ready v1.NodeCondition, names []string) {
@@ -139,7 +140,9 @@ func (g *Guest) EditStatus(name string, change func(*v1.Node)) {
 	g.edit(name, change, g.Client.CoreV1().Nodes().UpdateStatus)
 }
 
-func (g *Guest) edit(name string, change func(*v1.Node), write func(context.Context, *v1.Node, metav1.UpdateOptions) (*v1.Node, error)) {
+func (g *Guest) edit(
+	name string, change func(*v1.Node), write func(context.Context, *v1.Node, metav1.UpdateOptions) (*v1.Node, error),
+) {
 	g.t.Helper()
 	require.NoError(g.t, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		node := g.Node(name).Node

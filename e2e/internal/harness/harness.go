@@ -23,7 +23,7 @@ type T interface {
 	Context() context.Context
 }
 
-// Root returns the top of the checkout.
+// Root returns the top folder of the checkout.
 func Root() string {
 	_, file, _, _ := runtime.Caller(0)
 	return filepath.Join(filepath.Dir(file), "..", "..", "..")

@@ -22,7 +22,7 @@ type Kubelet struct {
 	NotReady    bool
 	// Initialised leaves the taint out, as for a Node that another CCM has served.
 	Initialised bool
-	// Bulky gives it the size of a working Node.
+	// Bulky gives the Node as many labels, conditions and images as a working one has.
 	Bulky bool
 }
 
@@ -61,24 +61,42 @@ func readiness(ready bool) v1.NodeCondition {
 // addBulk adds what a working kubelet reports, and what every CCM thus has to read.
 func addBulk(node *v1.Node) {
 	for key, value := range map[string]string{
-		v1.LabelHostname: node.Name, v1.LabelOSStable: "linux", v1.LabelArchStable: "amd64", "beta.kubernetes.io/os": "linux", "beta.kubernetes.io/arch": "amd64",
+		v1.LabelHostname:          node.Name,
+		v1.LabelOSStable:          "linux",
+		v1.LabelArchStable:        "amd64",
+		"beta.kubernetes.io/os":   "linux",
+		"beta.kubernetes.io/arch": "amd64",
 	} {
 		metav1.SetMetaDataLabel(&node.ObjectMeta, key, value)
 	}
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, "volumes.kubernetes.io/controller-managed-attach-detach", "true")
 	status := &node.Status
 	status.Capacity = v1.ResourceList{}
-	for name, amount := range map[v1.ResourceName]string{"cpu": "4", "memory": "8Gi", "pods": "110", "ephemeral-storage": "80Gi", "hugepages-1Gi": "0", "hugepages-2Mi": "0"} {
+	capacity := map[v1.ResourceName]string{
+		"cpu":               "4",
+		"memory":            "8Gi",
+		"pods":              "110",
+		"ephemeral-storage": "80Gi",
+		"hugepages-1Gi":     "0",
+		"hugepages-2Mi":     "0",
+	}
+	for name, amount := range capacity {
 		status.Capacity[name] = resource.MustParse(amount)
 	}
 	status.Allocatable = status.Capacity
 	for _, kind := range []v1.NodeConditionType{v1.NodeMemoryPressure, v1.NodeDiskPressure, v1.NodePIDPressure} {
 		status.Conditions = append(status.Conditions, v1.NodeCondition{
-			Type: kind, Status: v1.ConditionFalse, Reason: "KubeletHasNo" + string(kind), Message: "kubelet has no " + string(kind), LastHeartbeatTime: metav1.Now(),
+			Type:              kind,
+			Status:            v1.ConditionFalse,
+			Reason:            "KubeletHasNo" + string(kind),
+			Message:           "kubelet has no " + string(kind),
+			LastHeartbeatTime: metav1.Now(),
 		})
 	}
 	for i := range 20 {
 		image := fmt.Sprint("registry.example.com/team/application-", i)
-		status.Images = append(status.Images, v1.ContainerImage{Names: []string{fmt.Sprintf("%s@sha256:%064x", image, i), image + ":v1.2.3"}, SizeBytes: 1 << 27})
+		status.Images = append(status.Images, v1.ContainerImage{
+			Names: []string{fmt.Sprintf("%s@sha256:%064x", image, i), image + ":v1.2.3"}, SizeBytes: 1 << 27,
+		})
 	}
 }

@@ -36,6 +36,13 @@ func (n Node) HasTaint(key string) bool {
 	return slices.ContainsFunc(n.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == key })
 }
 
+// HasCondition reports whether the Node has a condition of this type with this status.
+func (n Node) HasCondition(kind v1.NodeConditionType, status v1.ConditionStatus) bool {
+	return slices.ContainsFunc(n.Status.Conditions, func(condition v1.NodeCondition) bool {
+		return condition.Type == kind && condition.Status == status
+	})
+}
+
 // Problem returns the zero condition if the Node has no problem.
 func (n Node) Problem() v1.NodeCondition {
 	for _, condition := range n.Status.Conditions {
@@ -82,7 +89,7 @@ func Taint(key string, present bool) Check {
 	return func(n Node) string { return want("having taint "+key, n.HasTaint(key), present) }
 }
 
-// The checks of the framework's two taints.
+// These checks are about the framework's two taints.
 var (
 	Initialised = Taint(UninitializedTaint, false)
 	Waiting     = Taint(UninitializedTaint, true)

@@ -51,10 +51,13 @@ func (g *Guest) Start(cloudConfig string, flags ...string) *Process {
 // Run runs a binary with these arguments, on a free port of loopback and outside the checkout.
 func (g *Guest) Run(binary string, args ...string) *Process {
 	g.t.Helper()
-	p := &Process{t: g.t, LogFile: filepath.Join(g.t.TempDir(), "hyperccm.log"), exited: make(chan struct{}), admin: g.Admin}
+	p := &Process{
+		t: g.t, LogFile: filepath.Join(g.t.TempDir(), "hyperccm.log"), exited: make(chan struct{}), admin: g.Admin,
+	}
 	p.port = freePort(g.t)
 	p.command = Command(g.t, append(args, "--bind-address=127.0.0.1", "--secure-port="+strconv.Itoa(p.port))...)
-	p.command.Path, p.command.Args[0], p.command.Dir = binary, binary, filepath.Dir(p.LogFile)
+	p.command.Path, p.command.Args[0] = binary, binary
+	p.command.Dir = filepath.Dir(p.LogFile)
 	p.command.Env = append(p.command.Env, g.Env...)
 	p.command.Cancel = nil // Cleanup stops it, and checks how.
 	// A Ctrl-C in the demo reaches the demo alone, which then stops things in order.
@@ -97,7 +100,7 @@ func (p *Process) Stop() {
 // Kill ends the process with no warning, and waits until it has gone.
 func (p *Process) Kill() { p.end(syscall.SIGKILL) }
 
-// Terminate is Stop for a process that may have ended by itself.
+// Terminate sends SIGTERM and waits. Unlike Stop, it accepts a process that has already ended by itself.
 func (p *Process) Terminate() { p.end(syscall.SIGTERM) }
 
 func (p *Process) end(signal syscall.Signal) {
@@ -120,7 +123,7 @@ func (p *Process) Stopped() bool { return p.stopped.Load() }
 // PID returns the process's ID.
 func (p *Process) PID() int { return p.command.Process.Pid }
 
-// URL returns that of a path on the process's own port.
+// URL returns the address of a path on the process's own port.
 func (p *Process) URL(path string) string { return fmt.Sprintf("https://127.0.0.1:%d%s", p.port, path) }
 
 // Done returns a channel that is closed once the process has ended.

@@ -15,7 +15,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 )
 
-// Stage is to the demo and the benchmark what testing.T is to a test.
+// Stage implements T for the demo and the benchmark, which are programs and so have no testing.T.
 type Stage struct {
 	ctx      context.Context
 	cleanups []func()
@@ -70,7 +70,7 @@ func (s *Stage) Helper()                  {}
 
 func (s *Stage) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
 
-// Errorf takes what Ctrl-C cuts short for no failure.
+// Errorf reports a failure. After Ctrl-C it reports none, as the steps that are cut short all fail.
 func (s *Stage) Errorf(format string, args ...any) {
 	if s.ctx.Err() == nil {
 		s.failed.Store(true)

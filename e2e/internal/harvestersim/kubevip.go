@@ -33,7 +33,7 @@ type KubeVIP struct {
 
 type announcement struct{ service, address string }
 
-// StartKubeVIP runs one that also serves the Services of a class.
+// StartKubeVIP runs a kube-vip that serves the Services with no class, and those of this one.
 func StartKubeVIP(t harness.T, guest *harness.Cluster, class string) *KubeVIP {
 	k := &KubeVIP{client: guest.Client, class: class, held: map[types.UID]announcement{}}
 	informer := coreinformers.NewTypedServiceInformer(guest.Client, metav1.NamespaceAll, 0, nil)
@@ -63,7 +63,8 @@ func (k *KubeVIP) Announcing(address string) (services []string) {
 }
 
 func (k *KubeVIP) minds(service *v1.Service) bool {
-	return service != nil && service.Spec.Type == v1.ServiceTypeLoadBalancer && service.Annotations["kube-vip.io/ignore"] != "true" &&
+	return service != nil && service.Spec.Type == v1.ServiceTypeLoadBalancer &&
+		service.Annotations["kube-vip.io/ignore"] != "true" &&
 		ptr.Deref(service.Spec.LoadBalancerClass, k.class) == k.class
 }
 

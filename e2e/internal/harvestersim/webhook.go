@@ -36,10 +36,10 @@ const (
 	project      = "c-q4xz6/p-6vvfz"
 )
 
-// Release is one of Harvester's, whose webhooks differ.
+// Release is a release of Harvester. Their webhooks differ.
 type Release int32
 
-// The releases.
+// These are the releases of Harvester that the stand-in can follow.
 const (
 	// V190 keeps a network that is asked for.
 	V190 Release = iota
@@ -49,7 +49,7 @@ const (
 	V180
 )
 
-// Harvester is the part of one that looks after the LoadBalancers of a namespace.
+// Harvester stands in for the webhook and the controller that look after the LoadBalancers of a namespace.
 type Harvester struct {
 	t         harness.T
 	objects   client.Client
@@ -61,18 +61,33 @@ type Harvester struct {
 // New registers the webhook, as of V190. The controller runs once Allocate is called.
 func New(t harness.T, cluster *harness.Cluster, namespace string) *Harvester {
 	t.Helper()
-	h := &Harvester{t: t, objects: cluster.Objects, namespace: namespace, vmis: virtclient.NewForConfigOrDie(cluster.Admin).VirtualMachineInstances(namespace)}
+	h := &Harvester{
+		t:         t,
+		objects:   cluster.Objects,
+		namespace: namespace,
+		vmis:      virtclient.NewForConfigOrDie(cluster.Admin).VirtualMachineInstances(namespace),
+	}
 	server := httptest.NewTLSServer(http.HandlerFunc(h.review))
 	t.Cleanup(server.Close)
 	registration := &registrationv1.MutatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: namespace},
 		Webhooks: []registrationv1.MutatingWebhook{{
-			Name: "validator.harvesterhci.io", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(registrationv1.SideEffectClassNone), TimeoutSeconds: new(int32(30)),
-			ClientConfig:      registrationv1.WebhookClientConfig{URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})},
+			Name:                    "validator.harvesterhci.io",
+			AdmissionReviewVersions: []string{"v1"},
+			SideEffects:             new(registrationv1.SideEffectClassNone),
+			TimeoutSeconds:          new(int32(30)),
+			ClientConfig: registrationv1.WebhookClientConfig{
+				URL:      &server.URL,
+				CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
+			},
 			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{v1.LabelMetadataName: namespace}},
 			Rules: []registrationv1.RuleWithOperations{{
 				Operations: []registrationv1.OperationType{registrationv1.Create, registrationv1.Update},
-				Rule:       registrationv1.Rule{APIGroups: []string{strings.TrimSuffix(lb, "/")}, APIVersions: []string{"*"}, Resources: []string{"loadbalancers"}},
+				Rule: registrationv1.Rule{
+					APIGroups:   []string{strings.TrimSuffix(lb, "/")},
+					APIVersions: []string{"*"},
+					Resources:   []string{"loadbalancers"},
+				},
 			}},
 		}},
 	}
@@ -80,7 +95,8 @@ func New(t harness.T, cluster *harness.Cluster, namespace string) *Harvester {
 	t.Cleanup(func() { require.NoError(t, h.objects.Delete(context.WithoutCancel(t.Context()), registration)) })
 	harness.Eventually(t, func() error {
 		probe := h.Object("probe")
-		if err := h.objects.Create(t.Context(), probe, client.DryRunAll); err != nil || probe.GetAnnotations()[lb+"project"] == project {
+		err := h.objects.Create(t.Context(), probe, client.DryRunAll)
+		if err != nil || probe.GetAnnotations()[lb+"project"] == project {
 			return err
 		}
 		return errors.New("the webhook is not in force yet")
@@ -150,7 +166,9 @@ func (h *Harvester) admit(ctx context.Context, request *admissionv1.AdmissionReq
 			}
 		}
 	} else if cluster, labelled := object.GetLabels()[cp+"cluster"]; labelled && release == V180 &&
-		!slices.ContainsFunc(vmis.Items, func(vmi virtv1.VirtualMachineInstance) bool { return vmi.Labels[ClusterLabel] == cluster }) {
+		!slices.ContainsFunc(vmis.Items, func(vmi virtv1.VirtualMachineInstance) bool {
+			return vmi.Labels[ClusterLabel] == cluster
+		}) {
 		return nil, errors.New("create loadbalancer failed with guest cluster check: it has no running vm")
 	}
 
@@ -158,7 +176,8 @@ func (h *Harvester) admit(ctx context.Context, request *admissionv1.AdmissionReq
 	if release == V190 {
 		network = cmp.Or(annotations[lb+"network"], annotations[cp+"managementNetwork"], network)
 	}
-	return labels.Merge(annotations, labels.Set{lb + "namespace": h.namespace, lb + "project": project, lb + "network": network}), nil
+	defaults := labels.Set{lb + "namespace": h.namespace, lb + "project": project, lb + "network": network}
+	return labels.Merge(annotations, defaults), nil
 }
 
 func firstNetwork(vmis []virtv1.VirtualMachineInstance, cluster string) string {

@@ -32,7 +32,9 @@ var Faults = []NamedFault{
 
 // Status answers with a Kubernetes Status that names no object.
 func Status(code int) Fault {
-	reasons := map[int]metav1.StatusReason{http.StatusForbidden: metav1.StatusReasonForbidden, http.StatusNotFound: metav1.StatusReasonNotFound}
+	reasons := map[int]metav1.StatusReason{
+		http.StatusForbidden: metav1.StatusReasonForbidden, http.StatusNotFound: metav1.StatusReasonNotFound,
+	}
 	return func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(code)
@@ -100,7 +102,7 @@ func WithoutIPMode(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	next.ServeHTTP(renaming{w}, r)
 }
 
-// renaming gives the field a name of the same length that no client knows.
+// renaming hides ipMode from clients, by giving that field an unknown name of the same length.
 type renaming struct{ http.ResponseWriter }
 
 func (w renaming) Unwrap() http.ResponseWriter { return w.ResponseWriter }

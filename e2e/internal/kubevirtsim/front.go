@@ -36,12 +36,12 @@ type Front struct {
 	hostnames map[string]string
 	requests  []string
 	fault     Fault
-	// era ends when a fault begins or ends, and takes every open request with it.
+	// era is the context of every open request. It is cancelled when a fault begins or ends, which cuts them.
 	era    context.Context
 	endEra context.CancelFunc
 }
 
-// Fault answers a request in place of the platform, which is next.
+// Fault answers a request in place of the platform. It may pass the request on to next, the platform itself.
 type Fault = func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
 func newFront(t harness.T, cluster *harness.Cluster, admin *virtclient.KubevirtV1Client) *Front {
@@ -59,9 +59,12 @@ func newFront(t harness.T, cluster *harness.Cluster, admin *virtclient.KubevirtV
 
 	platform := http.NewServeMux()
 	platform.Handle("/", proxy)
-	platform.HandleFunc("GET /apis/subresources.kubevirt.io/v1/namespaces/{namespace}/virtualmachineinstances/{name}/guestosinfo", f.guestOSInfo)
+	const instance = "/apis/subresources.kubevirt.io/v1/namespaces/{namespace}/virtualmachineinstances/{name}"
+	platform.HandleFunc("GET "+instance+"/guestosinfo", f.guestOSInfo)
 
-	f.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { f.serve(w, r, platform) }))
+	f.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		f.serve(w, r, platform)
+	}))
 	f.server.EnableHTTP2, f.server.Config.ErrorLog = true, quiet
 	f.server.StartTLS()
 	t.Cleanup(func() {
@@ -80,7 +83,7 @@ func (f *Front) Authority() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: f.server.Certificate().Raw})
 }
 
-// Break cuts every open request, and gives new ones to the fault. Nil mends.
+// Break cuts every open request, and has the fault answer new ones. A nil fault ends that.
 func (f *Front) Break(fault Fault) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -93,7 +96,9 @@ func (f *Front) Break(fault Fault) {
 func (f *Front) Requests(text string) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return len(slices.DeleteFunc(slices.Clone(f.requests), func(request string) bool { return !strings.Contains(request, text) }))
+	return len(slices.DeleteFunc(slices.Clone(f.requests), func(request string) bool {
+		return !strings.Contains(request, text)
+	}))
 }
 
 // Lists counts the whole lists of VMs so far, by their first pages.
@@ -143,7 +148,9 @@ func (f *Front) guestOSInfo(w http.ResponseWriter, r *http.Request) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(virtv1.VirtualMachineInstanceGuestAgentInfo{GAVersion: "8.2.2", Hostname: f.hostnames[name]})
+		_ = json.NewEncoder(w).Encode(virtv1.VirtualMachineInstanceGuestAgentInfo{
+			GAVersion: "8.2.2", Hostname: f.hostnames[name],
+		})
 	}
 }
 
@@ -153,7 +160,11 @@ func (f *Front) mayAskGuests(r *http.Request, namespace string) bool {
 	review, err := kubernetes.NewForConfigOrDie(caller).AuthorizationV1().SelfSubjectAccessReviews().Create(r.Context(),
 		&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
 			ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Namespace: namespace, Verb: "get", Group: virtv1.SubresourceGroupName, Resource: "virtualmachineinstances", Subresource: "guestosinfo",
+				Namespace:   namespace,
+				Verb:        "get",
+				Group:       virtv1.SubresourceGroupName,
+				Resource:    "virtualmachineinstances",
+				Subresource: "guestosinfo",
 			},
 		}}, metav1.CreateOptions{})
 	return err == nil && review.Status.Allowed

@@ -27,7 +27,7 @@ type Machine struct {
 	UID types.UID
 	// Hostname is spec.hostname.
 	Hostname string
-	// GuestHostname gives the guest an agent that answers so.
+	// GuestHostname gives the guest an agent, which reports this hostname.
 	GuestHostname string
 	// Multus names the Multus networks, which come after the pod network.
 	Multus []string
@@ -53,8 +53,12 @@ func (n *Namespace) Create(m Machine) Machine {
 	saved, err := json.Marshal(m)
 	require.NoError(n.t, err)
 	vm, err := n.vms.Create(n.t.Context(), &virtv1.VirtualMachine{
-		ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: m.Labels, Annotations: map[string]string{guestAnnotation: string(saved)}},
-		Spec:       virtv1.VirtualMachineSpec{RunStrategy: &m.Strategy, Template: &virtv1.VirtualMachineInstanceTemplateSpec{Spec: m.spec()}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: m.Name, Labels: m.Labels, Annotations: map[string]string{guestAnnotation: string(saved)},
+		},
+		Spec: virtv1.VirtualMachineSpec{
+			RunStrategy: &m.Strategy, Template: &virtv1.VirtualMachineInstanceTemplateSpec{Spec: m.spec()},
+		},
 	}, metav1.CreateOptions{})
 	require.NoError(n.t, err)
 	n.boot(m, vm)
@@ -66,7 +70,8 @@ func (m Machine) spec() virtv1.VirtualMachineInstanceSpec {
 	networks := []virtv1.Network{*virtv1.DefaultPodNetwork()}
 	for i, name := range m.Multus {
 		networks = append(networks, virtv1.Network{
-			Name: fmt.Sprint("nic-", i), NetworkSource: virtv1.NetworkSource{Multus: &virtv1.MultusNetwork{NetworkName: name}},
+			Name:          fmt.Sprint("nic-", i),
+			NetworkSource: virtv1.NetworkSource{Multus: &virtv1.MultusNetwork{NetworkName: name}},
 		})
 	}
 	return virtv1.VirtualMachineInstanceSpec{
@@ -82,31 +87,45 @@ func (n *Namespace) boot(m Machine, vm *virtv1.VirtualMachine) {
 		ObjectMeta: metav1.ObjectMeta{Name: m.Name, Annotations: m.Annotations},
 		Spec:       m.spec(),
 		Status: virtv1.VirtualMachineInstanceStatus{
-			Phase: virtv1.Running, NodeName: m.Host, Interfaces: []virtv1.VirtualMachineInstanceNetworkInterface{NIC("default", "eth0", m.IPs...)},
+			Phase:      virtv1.Running,
+			NodeName:   m.Host,
+			Interfaces: []virtv1.VirtualMachineInstanceNetworkInterface{NIC("default", "eth0", m.IPs...)},
 		},
 	}
 	if len(m.Multus) > 0 {
-		vmi.Status.Interfaces = []virtv1.VirtualMachineInstanceNetworkInterface{NIC("default", "eth0", "10.52.0.7"), NIC("nic-0", "eth1", m.IPs...)}
+		vmi.Status.Interfaces = []virtv1.VirtualMachineInstanceNetworkInterface{
+			NIC("default", "eth0", "10.52.0.7"), NIC("nic-0", "eth1", m.IPs...),
+		}
 	}
 	if m.GuestHostname != "" {
 		n.SetGuestHostname(m.Name, m.GuestHostname)
-		vmi.Status.Conditions = []virtv1.VirtualMachineInstanceCondition{{Type: virtv1.VirtualMachineInstanceAgentConnected, Status: v1.ConditionTrue}}
+		vmi.Status.Conditions = []virtv1.VirtualMachineInstanceCondition{
+			{Type: virtv1.VirtualMachineInstanceAgentConnected, Status: v1.ConditionTrue},
+		}
 	}
 	if vm != nil {
-		vmi.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(vm, virtv1.VirtualMachineGroupVersionKind)}
+		owner := metav1.NewControllerRef(vm, virtv1.VirtualMachineGroupVersionKind)
+		vmi.OwnerReferences = []metav1.OwnerReference{*owner}
 	}
 	_, err := n.vmis.Create(n.t.Context(), vmi, metav1.CreateOptions{})
 	require.NoError(n.t, err)
 	if vm != nil {
 		n.EditStatus(m.Name, func(status *virtv1.VirtualMachineStatus) {
-			*status = virtv1.VirtualMachineStatus{Created: true, Ready: true, PrintableStatus: virtv1.VirtualMachineStatusRunning, RunStrategy: m.Strategy}
+			*status = virtv1.VirtualMachineStatus{
+				Created:         true,
+				Ready:           true,
+				PrintableStatus: virtv1.VirtualMachineStatusRunning,
+				RunStrategy:     m.Strategy,
+			}
 		})
 	}
 }
 
 // NIC returns an entry of status.interfaces. A device that only the guest knows has no network.
 func NIC(network, device string, ips ...string) virtv1.VirtualMachineInstanceNetworkInterface {
-	nic := virtv1.VirtualMachineInstanceNetworkInterface{Name: network, InterfaceName: device, IPs: ips, InfoSource: "domain, guest-agent"}
+	nic := virtv1.VirtualMachineInstanceNetworkInterface{
+		Name: network, InterfaceName: device, IPs: ips, InfoSource: "domain, guest-agent",
+	}
 	if network == "" {
 		nic.InfoSource = "guest-agent"
 	}
@@ -173,7 +192,8 @@ func (n *Namespace) DeleteVMI(name string) {
 	n.t.Helper()
 	require.NoError(n.t, n.vmis.Delete(n.t.Context(), name, metav1.DeleteOptions{}))
 	n.EditStatus(name, func(status *virtv1.VirtualMachineStatus) {
-		status.Created, status.Ready, status.PrintableStatus = false, false, virtv1.VirtualMachineStatusStopped
+		status.Created, status.Ready = false, false
+		status.PrintableStatus = virtv1.VirtualMachineStatusStopped
 	})
 }
 

@@ -21,8 +21,8 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-// The rights that cloud-provider-kubevirt's Role and ClusterRole grant, and the
-// one for the guest agent, which they do not.
+// These are the rights that cloud-provider-kubevirt's Role and ClusterRole grant, and
+// the right to ask the guest agent, which they do not grant.
 var (
 	PeerRole = []rbacv1.PolicyRule{
 		harness.Rule("get list watch", "kubevirt.io", "virtualmachines"),
@@ -45,9 +45,12 @@ var HarvesterRole = []rbacv1.PolicyRule{
 // CRDs returns schemaless CRDs. As in KubeVirt, only the VM has a status subresource.
 func CRDs() []*apiextensionsv1.CustomResourceDefinition {
 	vms := CRD("kubevirt.io", "v1", "VirtualMachine", "vm")
-	vms.Spec.Versions[0].Subresources = &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}}
+	vms.Spec.Versions[0].Subresources = &apiextensionsv1.CustomResourceSubresources{
+		Status: &apiextensionsv1.CustomResourceSubresourceStatus{},
+	}
 	return []*apiextensionsv1.CustomResourceDefinition{
-		vms, CRD("kubevirt.io", "v1", "VirtualMachineInstance", "vmi"), CRD("loadbalancer.harvesterhci.io", "v1beta1", "LoadBalancer", "lb"),
+		vms, CRD("kubevirt.io", "v1", "VirtualMachineInstance", "vmi"),
+		CRD("loadbalancer.harvesterhci.io", "v1beta1", "LoadBalancer", "lb"),
 	}
 }
 
@@ -59,11 +62,15 @@ func CRD(group, version, kind, shortName string) *apiextensionsv1.CustomResource
 		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
 			Group: group,
 			Scope: apiextensionsv1.NamespaceScoped,
-			Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: kind, Plural: plural, ShortNames: []string{shortName}},
+			Names: apiextensionsv1.CustomResourceDefinitionNames{
+				Kind: kind, Plural: plural, ShortNames: []string{shortName},
+			},
 			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{
 				Name: version, Served: true, Storage: true,
 				Schema: &apiextensionsv1.CustomResourceValidation{
-					OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: ptr.To(true)},
+					OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{
+						Type: "object", XPreserveUnknownFields: ptr.To(true),
+					},
 				},
 			}},
 		},
@@ -73,9 +80,9 @@ func CRD(group, version, kind, shortName string) *apiextensionsv1.CustomResource
 // Namespace is one tenant of a KubeVirt cluster, with an account for its CCM.
 type Namespace struct {
 	Name string
-	// Token is the account's.
+	// Token authenticates the CCM's account.
 	Token string
-	// Front is the way in that the CCM is given.
+	// Front is the proxy through which the CCM reaches the API server.
 	*Front
 
 	t       harness.T
@@ -129,7 +136,8 @@ func (n *Namespace) Revoke() {
 	old.BearerToken = n.Token
 	// The API server remembers a good token for some seconds.
 	harness.Eventually(n.t, func() error {
-		if _, err := virtclient.NewForConfigOrDie(old).VirtualMachines(n.Name).List(n.t.Context(), metav1.ListOptions{Limit: 1}); !apierrors.IsUnauthorized(err) {
+		vms := virtclient.NewForConfigOrDie(old).VirtualMachines(n.Name)
+		if _, err := vms.List(n.t.Context(), metav1.ListOptions{Limit: 1}); !apierrors.IsUnauthorized(err) {
 			return errors.New("the old token is still taken")
 		}
 		return nil
@@ -148,5 +156,6 @@ func (n *Namespace) CloudConfig() string { return CloudConfig(n.Kubeconfig(), n.
 
 // CloudConfig returns a cloud-config with the kubeconfig inline.
 func CloudConfig(kubeconfig, namespace string) string {
-	return "kubeconfig: |\n    " + strings.ReplaceAll(strings.TrimSpace(kubeconfig), "\n", "\n    ") + "\nnamespace: " + namespace + "\n"
+	indented := strings.ReplaceAll(strings.TrimSpace(kubeconfig), "\n", "\n    ")
+	return "kubeconfig: |\n    " + indented + "\nnamespace: " + namespace + "\n"
 }
