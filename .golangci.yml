@@ -119,6 +119,9 @@ linters:
       # Go cannot break a struct tag, and a key's tag holds its line of the manual.
       - source: '`yaml:"'
         linters: [lll]
+      # The example is held to the released text, to show that it still builds.
+      - path: ^examples/filedriver/
+        linters: [lll]
       # Tests, their rig and the packager run programs and read files of their own making.
       - path: (_test\.go$|^e2e/|^tools/|^internal/simulators/libvirtd/)
         linters: [gosec]

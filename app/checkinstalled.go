@@ -48,7 +48,8 @@ func (i *inspection) checkInstallations(
 		if in.kubeconfig == "" {
 			account.Namespace, account.ServiceAccount = in.Namespace, cmp.Or(in.Pod.ServiceAccountName, "default")
 		} else if i.hostedGuest == nil {
-			findings = append(findings, warned("cluster: rights", "not checked, as the Pod has a kubeconfig of its own"))
+			const why = "not checked, as the Pod has a kubeconfig of its own"
+			findings = append(findings, warned("cluster: rights", why))
 			continue
 		}
 		findings = append(findings, i.inspector(opened).CheckPermissions(ctx, guest, account))

@@ -42,7 +42,8 @@ func TestNodesWithoutTheTaintAreAdopted(t *testing.T) {
 	off.Stop()
 
 	register(Kubelet{Name: "by-capi", UUID: id, ProviderID: "proxmox://" + id})
-	backends := strings.Replace(r.CloudConfig(), "- name: harvester\n", "- name: harvester\n  nodes: {adopt: false}\n", 1)
+	const harvester = "- name: harvester\n"
+	backends := strings.Replace(r.CloudConfig(), harvester, harvester+"  nodes: {adopt: false}\n", 1)
 	cloudConfig := quickEstate + "  adopt: true\n" + backends
 	output, _ := inspect(t, r.Guest, cloudConfig, "nodes")
 	assert.Regexp(t, `(?m)^proxmox +proxmox +lab/100 \(vm\) +uuid +Running +adopt`, output)

@@ -12,9 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/core/provider"
 	"github.com/hyperccm/hyperccm/drivers/azure"
 	"github.com/hyperccm/hyperccm/drivers/harvester"
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
@@ -28,9 +26,9 @@ var update = flag.Bool("update", false, "write the generated docs")
 // smallest holds a cloud-config for each driver that sets no key with a default.
 var smallest = []struct{ provider, title, text string }{
 	{kubevirt.Name, "KubeVirt", "provider: kubevirt"},
-	{harvester.Name, "Harvester", "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: s}}]}"},
+	{harvester.Name, "Harvester", "{" + loopbackKubeconfig + "}"},
 	{proxmox.Name, "Proxmox VE", "clusters: [{region: r, url: 'https://u', token_id: a@b!c, token_secret: s}]"},
-	{azure.Name, "Azure", "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, useManagedIdentityExtension: true}"},
+	{azure.Name, "Azure", bases[azure.Name]},
 	{libvirt.Name, "libvirt", "hosts: [{name: h, uri: 'qemu:///system'}]"},
 }
 
@@ -43,7 +41,7 @@ type schema struct {
 	Items       *schema            `json:"items,omitempty"`
 }
 
-func (s *schema) add(path string, key config.Key) {
+func (s *schema) add(path string, key cloudconfig.Key) {
 	name, rest, nested := strings.Cut(path, ".")
 	name, listed := strings.CutSuffix(name, "[]")
 	if s.Properties == nil {
@@ -69,11 +67,15 @@ func (s *schema) add(path string, key config.Key) {
 }
 
 func TestGeneratedDocs(t *testing.T) {
-	for _, name := range []string{"AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE"} {
-		t.Setenv(name, "")
+	for _, name := range []string{"TENANT_ID", "CLIENT_ID", "CLIENT_SECRET", "FEDERATED_TOKEN_FILE"} {
+		t.Setenv("AZURE_"+name, "")
 	}
-	root := &schema{Dialect: "https://json-schema.org/draft/2020-12/schema", Description: "The cloud-config of hyperccm, for any driver.", Type: []string{"object"}}
-	table := func(title string, keys []config.Key, defaultOf func(config.Key) string) string {
+	root := &schema{
+		Dialect:     "https://json-schema.org/draft/2020-12/schema",
+		Description: "The cloud-config of hyperccm, for any driver.",
+		Type:        []string{"object"},
+	}
+	table := func(title string, keys []cloudconfig.Key, defaultOf func(cloudconfig.Key) string) string {
 		text := fmt.Sprintf("\n## %s\n\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n", title)
 		for _, key := range keys {
 			path := strings.ReplaceAll(key.Path, "[0]", "[]")
@@ -88,17 +90,17 @@ func TestGeneratedDocs(t *testing.T) {
 	exceptions := map[string]string{}
 	var perDriver string
 	for _, driver := range smallest {
-		file, err := config.Parse("f", []byte(driver.text))
+		offline := opener(driver.provider)
+		offline.Offline = true
+		opened, err := offline.Open("f", []byte(driver.text), nil)
 		require.NoError(t, err)
-		file.Offline = true
-		backend, err := drivers[driver.provider].Open(file, provider.Instrument(""))
-		require.NoError(t, err)
-		for _, key := range cloudconfig.CommonKeys(backend.Nodes, file.Command) {
+		file := opened.Blocks[0]
+		for _, key := range cloudconfig.CommonKeys(opened.Backends[0].Nodes, opened.Command) {
 			if !slices.Contains(common, key) {
 				exceptions[key.Path] += "; " + driver.title + " " + code(key.Value)
 			}
 		}
-		perDriver += table(driver.title, file.DriverKeys(), func(key config.Key) string {
+		perDriver += table(driver.title, file.DriverKeys(), func(key cloudconfig.Key) string {
 			if file.Has(key.Path) || key.Path == "namespace" {
 				return ""
 			}
@@ -107,12 +109,19 @@ func TestGeneratedDocs(t *testing.T) {
 	}
 	page := "# Cloud-config keys\n\n<!-- Generated from the Go types by `make docs`. -->\n\n" +
 		"[cloud-config.schema.json](cloud-config.schema.json) describes the same keys for editors.\n" +
-		table("Every driver", common, func(key config.Key) string { return strings.TrimPrefix(code(key.Value)+exceptions[key.Path], "; ") }) +
-		table("Several backends", cloudconfig.SeveralKeys(), func(config.Key) string { return "" }) + perDriver
+		table("Every driver", common, func(key cloudconfig.Key) string {
+			return strings.TrimPrefix(code(key.Value)+exceptions[key.Path], "; ")
+		}) +
+		table("Several backends", cloudconfig.MultiBackendKeys(), func(cloudconfig.Key) string { return "" }) +
+		perDriver
 	schemaText, err := json.MarshalIndent(root, "", "  ")
 	require.NoError(t, err)
 
-	for path, want := range map[string]string{"../../docs/keys.md": page, "../../docs/cloud-config.schema.json": string(schemaText) + "\n"} {
+	files := map[string]string{
+		"../../docs/keys.md":                  page,
+		"../../docs/cloud-config.schema.json": string(schemaText) + "\n",
+	}
+	for path, want := range files {
 		if *update {
 			require.NoError(t, os.WriteFile(path, []byte(want), 0o644))
 		}

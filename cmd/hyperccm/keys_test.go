@@ -2,7 +2,6 @@ package main
 
 import (
 	"maps"
-	"net/http"
 	"regexp"
 	"strings"
 	"testing"
@@ -12,39 +11,51 @@ import (
 	"github.com/stretchr/testify/require"
 	"gopkg.in/yaml.v3"
 
-	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/drivers/azure"
 	"github.com/hyperccm/hyperccm/drivers/harvester"
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
 	"github.com/hyperccm/hyperccm/drivers/libvirt"
 	"github.com/hyperccm/hyperccm/drivers/proxmox"
+	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
 // A key is read if setting it changes what its driver builds. The drivers make no call when they are opened.
 
-const loopbackKubeconfig = "current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]"
+const loopbackKubeconfig = "current-context: c, contexts: [{name: c, context: {cluster: c}}], " +
+	"clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]"
 
 var bases = map[string]string{
 	kubevirt.Name:  "{kubeconfig: {" + loopbackKubeconfig + "}}",
 	harvester.Name: "{" + loopbackKubeconfig + "}",
 	proxmox.Name:   "{clusters: [{region: r, url: 'https://127.0.0.1:1', token_id: a@b!c, token_secret: s}]}",
-	azure.Name:     "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, useManagedIdentityExtension: true}",
-	libvirt.Name:   "{hosts: [{name: h, uri: 'qemu:///system'}]}",
+	azure.Name: "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, " +
+		"useManagedIdentityExtension: true}",
+	libvirt.Name: "{hosts: [{name: h, uri: 'qemu:///system'}]}",
 }
 
 // samples holds a value for each key that takes only certain ones.
 var samples = map[string]string{
-	"loadBalancer.staticRanges": "192.0.2.0/28", "clusters[0].url": "https://127.0.0.1:2", "clusters[0].fallback_urls": "https://127.0.0.1:2",
-	"features.provider": "capmox", "features.network.mode": "qemu", "features.network.external_ip_cidrs": "192.0.2.0/24", "features.network.ip_sort_order": "192.0.2.0/24",
-	"loadBalancer.allowedAddresses": "192.0.2.0/28", "loadBalancer.allowedVMPorts": "443",
-	"loadBalancer.formerClusterUIDs": "44444444-4444-4444-8444-444444444444",
-	"subscriptionId":                 "33333333-3333-4333-8333-333333333333",
+	"loadBalancer.staticRanges":          "192.0.2.0/28",
+	"clusters[0].url":                    "https://127.0.0.1:2",
+	"clusters[0].fallback_urls":          "https://127.0.0.1:2",
+	"features.provider":                  "capmox",
+	"features.network.mode":              "qemu",
+	"features.network.external_ip_cidrs": "192.0.2.0/24",
+	"features.network.ip_sort_order":     "192.0.2.0/24",
+	"loadBalancer.allowedAddresses":      "192.0.2.0/28",
+	"loadBalancer.allowedVMPorts":        "443",
+	"loadBalancer.formerClusterUIDs":     "44444444-4444-4444-8444-444444444444",
+	"subscriptionId":                     "33333333-3333-4333-8333-333333333333",
 }
+
+var limited = map[string]string{"cloudProviderRateLimit": "true", "cloudProviderRateLimitQPS": "1"}
 
 // companions holds the keys without which another means nothing.
 var companions = map[string]map[string]string{
-	"loadBalancer.classOnly":                          {"loadBalancer.class": "a"},
-	"disableAzureStackCloud":                          {"cloud": "AzureStackCloud", "resourceManagerEndpoint": "https://127.0.0.1:2"},
+	"loadBalancer.classOnly": {"loadBalancer.class": "a"},
+	"disableAzureStackCloud": {
+		"cloud": "AzureStackCloud", "resourceManagerEndpoint": "https://127.0.0.1:2",
+	},
 	"vnetResourceGroup":                               {"vnetName": "a"},
 	"securityGroupResourceGroup":                      {"securityGroupName": "a"},
 	"routeUpdateWaitingInSeconds":                     {"routeTableName": "a"},
@@ -52,8 +63,8 @@ var companions = map[string]map[string]string{
 	"cloudProviderRateLimit":                          {"cloudProviderRateLimitQPS": "1"},
 	"cloudProviderRateLimitQPS":                       {"cloudProviderRateLimit": "true"},
 	"cloudProviderRateLimitQPSWrite":                  {"cloudProviderRateLimit": "true"},
-	"cloudProviderRateLimitBucket":                    {"cloudProviderRateLimit": "true", "cloudProviderRateLimitQPS": "1"},
-	"cloudProviderRateLimitBucketWrite":               {"cloudProviderRateLimit": "true", "cloudProviderRateLimitQPS": "1"},
+	"cloudProviderRateLimitBucket":                    limited,
+	"cloudProviderRateLimitBucketWrite":               limited,
 	"routeTableResourceGroup":                         {"routeTableName": "a"},
 	"clusterServiceSharedLoadBalancerHealthProbePort": {"clusterServiceLoadBalancerHealthProbeMode": "shared"},
 	"clusterServiceSharedLoadBalancerHealthProbePath": {"clusterServiceLoadBalancerHealthProbeMode": "shared"},
@@ -63,11 +74,14 @@ func TestEveryDocumentedKeyIsRead(t *testing.T) {
 	for provider, base := range bases {
 		plain, keys := openWith(t, provider, base, nil)
 		again, _ := openWith(t, provider, base, nil)
-		require.True(t, plain == again, "%s: two dumps of one cloud-config differ, so every key would seem to be read", provider)
+		require.True(t, plain == again,
+			"%s: two dumps of one cloud-config differ, so every key would seem to be read", provider)
 		for _, key := range keys {
 			// The tests of rotation show that credentials are read. Azure's endpoints are held by
 			// a function, which no dump can look into; its driver's tests reach the simulator through them.
-			if key.Live || key.Path == "cloud" || key.Path == "resourceManagerEndpoint" || strings.HasPrefix(key.Doc, "No effect") || strings.HasPrefix(key.Doc, "Harvester only") && provider != harvester.Name {
+			isEndpoint := key.Path == "cloud" || key.Path == "resourceManagerEndpoint"
+			isOthers := strings.HasPrefix(key.Doc, "Harvester only") && provider != harvester.Name
+			if key.Live || isEndpoint || isOthers || strings.HasPrefix(key.Doc, "No effect") {
 				continue
 			}
 			t.Run(provider+"/"+key.Path, func(t *testing.T) {
@@ -81,7 +95,7 @@ func TestEveryDocumentedKeyIsRead(t *testing.T) {
 	}
 }
 
-func anotherValue(key config.Key) string {
+func anotherValue(key cloudconfig.Key) string {
 	if sample, given := samples[key.Path]; given {
 		return sample
 	}
@@ -97,7 +111,7 @@ func anotherValue(key config.Key) string {
 }
 
 // openWith returns all that the driver has built, as text, and its documented keys.
-func openWith(t *testing.T, provider, base string, values map[string]string) (string, []config.Key) {
+func openWith(t *testing.T, provider, base string, values map[string]string) (string, []cloudconfig.Key) {
 	var root map[string]any
 	require.NoError(t, yaml.Unmarshal([]byte(base), &root))
 	for path, text := range values {
@@ -117,12 +131,13 @@ func openWith(t *testing.T, provider, base string, values map[string]string) (st
 	}
 	text, err := yaml.Marshal(root)
 	require.NoError(t, err)
-	file, err := config.Parse("f", text)
+	opened, err := opener(provider).Open("f", text, nil)
 	require.NoError(t, err)
-	backend, err := drivers[provider].Open(file, func(http.RoundTripper) http.RoundTripper { return nil })
-	require.NoError(t, err)
-	dump := spew.ConfigState{DisablePointerAddresses: true, DisableCapacities: true, DisableMethods: true, SortKeys: true, MaxDepth: dumpDepth}
-	return addresses.ReplaceAllString(dump.Sdump(backend), ""), file.DriverKeys()
+	dump := spew.ConfigState{
+		DisablePointerAddresses: true, DisableCapacities: true, DisableMethods: true,
+		SortKeys: true, MaxDepth: dumpDepth,
+	}
+	return addresses.ReplaceAllString(dump.Sdump(opened.Backends[0]), ""), opened.Blocks[0].DriverKeys()
 }
 
 // dumpDepth reaches the drivers' settings, but not the schemes inside their clients, which are huge.

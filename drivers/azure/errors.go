@@ -105,7 +105,7 @@ type explainedCredential struct{ azcore.TokenCredential }
 func (c explainedCredential) GetToken(
 	ctx context.Context, options policy.TokenRequestOptions,
 ) (azcore.AccessToken, error) {
-	token, err := c.TokenCredential.GetToken(ctx, options)
+	token, err := c.TokenCredential.GetToken(core.AsRead(ctx), options)
 	if err == nil {
 		return token, nil
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/hyperccm/hyperccm/config"
+	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
@@ -100,7 +101,7 @@ func (l *login) request(ctx context.Context, api *client) (string, error) {
 		NeedTFA text `json:"NeedTFA"`
 	}
 	form := url.Values{"username": {l.username}, "password": {l.password}}
-	switch err := api.exchange(ctx, call{path: "/access/ticket", form: form}, pass{}, &answer); {
+	switch err := api.exchange(core.AsRead(ctx), call{path: "/access/ticket", form: form}, pass{}, &answer); {
 	case err != nil:
 		return "", err
 	case answer.NeedTFA.isTrue():

@@ -21,13 +21,30 @@ type testSettings struct {
 	Labels     map[string]string `yaml:"labels"`
 }
 
+func openTestSettings(file *File, _ core.Instrument) (core.Backend, error) {
+	nodes := core.DefaultNodeSettings()
+	err := Decode(file, &testSettings{}, &nodes)
+	return core.Backend{Nodes: nodes}, err
+}
+
+// testOpener has a driver that reads another CCM's dialect, and one with a format of its own.
+var testOpener = Opener{
+	Drivers: Drivers{
+		"borrowed": {Open: openTestSettings, Dialect: Dialect{Keys: []string{"namespace"}}},
+		"own":      {Open: openTestSettings},
+	},
+	Instrument: func(string) core.Instrument { return nil },
+}
+
 func decode(text string) (settings testSettings, nodes core.NodeSettings, warnings []string, err error) {
-	file, err := Parse("f", []byte(text))
+	file, err := Parse("f", []byte(text), nil)
 	if err != nil {
 		return settings, nodes, nil, err
 	}
 	nodes = core.DefaultNodeSettings()
-	Decode(file, &settings, &nodes)
+	if err := Decode(file, &settings, &nodes); err != nil {
+		return settings, nodes, nil, err
+	}
 	return settings, nodes, file.Warnings(), file.Err()
 }
 
@@ -55,7 +72,9 @@ func utf16Of(text string, bigEndian bool) string {
 func TestHowAFileWasSavedMakesNoDifference(t *testing.T) {
 	crlf := strings.ReplaceAll(plain, "\n", "\r\n")
 	wantNodes := core.DefaultNodeSettings()
-	wantNodes.Delete, wantNodes.ConfirmAfter, wantNodes.MatchBy = false, time.Minute, []core.Rule{core.ByUUID}
+	wantNodes.Delete = false
+	wantNodes.ConfirmAfter = time.Minute
+	wantNodes.MatchBy = []core.Rule{core.ByUUID}
 
 	for name, text := range map[string]string{
 		"plain":            plain,
@@ -73,9 +92,12 @@ func TestHowAFileWasSavedMakesNoDifference(t *testing.T) {
 		"DOS end of file":  crlf + "\x1a",
 		"indented":         "  " + strings.ReplaceAll(plain, "\n", "\n  "),
 		"no-break spaces":  strings.ReplaceAll(plain, " ", "\u00a0"),
-		"other spellings":  "kubeconfig: {a: b}\nnamespace: '2024' # quoted\nretries:\nnodes: {delete: \"No\", confirmAfter: 60s, matchBy: UUID}",
-		"merged":           "kubeconfig:\n  a: b\n<<: {namespace: 2024}\nnodes:\n  <<: [{delete: true, confirmAfter: 1m}]\n  delete: off\n  matchBy: [uuid]",
-		"JSON":             "{\n\t\"kubeconfig\": \"a: b\\n\",\n\t\"namespace\": \"2024\",\n\t\"nodes\": {\"delete\": false, \"confirmAfter\": \"1m\", \"matchBy\": [\"uuid\"],},\n}",
+		"other spellings": "kubeconfig: {a: b}\nnamespace: '2024' # quoted\nretries:\n" +
+			"nodes: {delete: \"No\", confirmAfter: 60s, matchBy: UUID}",
+		"merged": "kubeconfig:\n  a: b\n<<: {namespace: 2024}\n" +
+			"nodes:\n  <<: [{delete: true, confirmAfter: 1m}]\n  delete: off\n  matchBy: [uuid]",
+		"JSON": "{\n\t\"kubeconfig\": \"a: b\\n\",\n\t\"namespace\": \"2024\",\n" +
+			"\t\"nodes\": {\"delete\": false, \"confirmAfter\": \"1m\", \"matchBy\": [\"uuid\"],},\n}",
 	} {
 		t.Run(name, func(t *testing.T) {
 			settings, nodes, warnings, err := decode(text)
@@ -131,82 +153,27 @@ func TestUnknownKeysWarnWithTheNearest(t *testing.T) {
 	assert.NotContains(t, warnings[2], "SECRET")
 }
 
-func TestProvider(t *testing.T) {
-	const kubeconfig, proxmox = "clusters:\n- cluster: {server: x}\n", "clusters:\n- url: x\n"
-	for _, c := range []struct{ text, flag, want, err string }{
-		{text: "kubeconfig: ''", flag: "external", want: KubeVirt},
-		{text: "global: {kubeconfig: x}", want: KubeVirt},
-		{text: kubeconfig, want: Harvester},
-		{text: kubeconfig, flag: "kubevirt", want: KubeVirt},
-		{text: "namespace: a\nprovider: Harvester", want: Harvester},
-		{text: proxmox, want: Proxmox},
-		{text: `{"TenantID": "x"}`, want: Azure},
-		{text: "provider: external\nnamespace: a", flag: "kubevirt", want: KubeVirt},
-		{text: "nodes: {}", flag: "kubevirt", want: KubeVirt},
-		{text: "nodes: {}", err: "f:1: no key shows which platform"},
-		{text: proxmox, flag: "kubevirt", err: "f:1: clusters: this makes it a cloud-config for proxmox, but --cloud-provider says kubevirt"},
-		{text: "provider: azure", flag: "proxmox", err: "f:1: provider: the file says azure, but --cloud-provider says proxmox"},
-		{text: "namespace: a\ntenantId: b", err: "f:2: tenantId: this key is for azure, but line 1 has one for kubevirt"},
-		{text: "namespace: a", flag: "aws", err: "--cloud-provider=aws is unknown"},
-		{text: "provider: [kubevirt]", err: "f:1: provider: no such provider"},
-		{text: "write_files: []", err: "cloud-init user data"},
-		{text: "kind: Secret", err: "manifest of a Secret"},
-	} {
-		file, err := Parse("f", []byte(c.text))
-		require.NoError(t, err)
-		got, err := file.Provider(c.flag)
-		assert.Equal(t, c.want, got, c.text)
-		if c.err != "" {
-			assert.ErrorContains(t, err, c.err)
-		}
-	}
-}
-
-func TestEverySampleIsRecognised(t *testing.T) {
-	var paths []string
-	for _, folder := range []string{"azure", "harvester", "kubevirt", "machine-controller", "proxmox"} {
-		found, _ := filepath.Glob("../../shared/samples/" + folder + "/*")
-		paths = append(paths, found...)
-	}
-	if len(paths) == 0 {
-		t.Skip("needs the samples of other projects' cloud-configs, which are not part of this one")
-	}
-	for _, path := range paths {
-		want := filepath.Base(filepath.Dir(path))
-		switch name := filepath.Base(path); {
-		case want == "machine-controller":
-			want, _, _ = strings.Cut(name, "-")
-		case name == "infra-kubeconfig.yaml":
-			want = Harvester
-		case name == "generate-addon-user-data.yaml":
-			want = ""
-		}
-		file, err := Read(path)
-		require.NoError(t, err)
-		got, _ := file.Provider("external")
-		assert.Equal(t, want, got, path)
-	}
-}
-
 func TestSizeLimit(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "f")
 	atLimit := "namespace: a\n#" + strings.Repeat("x", 4<<20-14)
 	require.NoError(t, os.WriteFile(path, []byte(atLimit), 0o600))
-	_, err := Read(path)
+	_, err := ReadOnce(path)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(path, []byte(atLimit+"x"), 0o600))
-	_, err = Read(path)
+	_, err = ReadOnce(path)
 	require.ErrorContains(t, err, "the limit is 4 MiB")
 }
 
 func FuzzDecode(f *testing.F) {
-	for _, seed := range []string{plain, "&a {<<: *a, nodes: *a}", "kubeconfig: &k [*k]", "? [a]\n: b", "nodes:\n  matchBy: &m [*m]", "\xff\xfea\x00"} {
+	for _, seed := range []string{
+		plain, "&a {<<: *a, nodes: *a}", "kubeconfig: &k [*k]", "? [a]\n: b",
+		"nodes:\n  matchBy: &m [*m]", "\xff\xfea\x00",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if file, err := Parse("f", []byte(text)); err == nil {
-			provider, err := file.Provider("")
-			require.Equal(t, err == nil, provider != "")
+		if opened, err := testOpener.Open("f", []byte(text), nil); err == nil {
+			require.NotEmpty(t, opened.Provider())
 		}
 		_, _, lines, err := decode(text)
 		if err != nil {
@@ -216,29 +183,6 @@ func FuzzDecode(f *testing.F) {
 			require.Regexp(t, `^f(:\d+)?: [[:print:]]+$`, line)
 		}
 	})
-}
-
-func TestCommonMistakesAreNamed(t *testing.T) {
-	for text, want := range map[string]string{
-		"cluster:\n- url: https://pve\n":                          `f:1: cluster: unknown key, and no other shows which platform this is for; did you mean "clusters"?`,
-		"replicaCount: 1\nconfig:\n  clusters: []\n":              "f:2: config: this makes it the values of a Helm chart",
-		"cloudConfigPath: /etc/kubernetes/cloud-config\n":         "f:1: cloudConfigPath: this makes it the values of a Helm chart",
-		"{\n  // Production\n  \"tenantId\": \"t\"\n}":            "f:2: JSON has no // or /* comments",
-		"{\n  \"tenantId\": \"t\", // Production\n  \"a\": 1\n}":  "f:2: JSON has no // or /* comments",
-		"/* Production */\n{\"tenantId\": \"t\"}":                 "f:1: JSON has no // or /* comments",
-		`{"tenantId": "t", "aadClientSecret": "a //b\" /*c"}`:     "",
-		"{tenantId: t, url: https://example.com/*} # See // here": "",
-	} {
-		file, err := Parse("f", []byte(text))
-		if err == nil {
-			_, err = file.Provider("")
-		}
-		if want == "" {
-			assert.NoError(t, err, text)
-		} else {
-			assert.ErrorContains(t, err, want, text)
-		}
-	}
 }
 
 func TestNamesAreTrimmedAndSecretsAreNot(t *testing.T) {
@@ -251,13 +195,16 @@ func TestNamesAreTrimmedAndSecretsAreNot(t *testing.T) {
 		Password string `yaml:"password" secret:"always" doc:"A secret."`
 		Untagged string `yaml:"untagged"`
 	}
-	file, err := Parse("f", []byte(`{location: " west ", items: [{name: " a "}], password: " p ", untagged: " u ", clusterName: " c ", nodes: {addresses: {network: " n "}}}`))
+	file, err := Parse("f", []byte(`{location: " west ", items: [{name: " a "}], password: " p ", untagged: " u ",
+		clusterName: " c ", nodes: {addresses: {network: " n "}}}`), nil)
 	require.NoError(t, err)
 	nodes := core.DefaultNodeSettings()
-	Decode(file, &settings, &nodes)
+	require.NoError(t, Decode(file, &settings, &nodes))
 	require.NoError(t, file.Err())
-	assert.Equal(t, []string{"west", "a", " p ", " u ", "c", "n"},
-		[]string{settings.Location, settings.Items[0].Name, settings.Password, settings.Untagged, file.Command.ClusterName, nodes.Addresses.Network})
+	assert.Equal(t, []string{"west", "a", " p ", " u ", "c", "n"}, []string{
+		settings.Location, settings.Items[0].Name, settings.Password, settings.Untagged,
+		file.command.ClusterName, nodes.Addresses.Network,
+	})
 }
 
 func TestAnUnknownKeyIsGraverInOurOwnSections(t *testing.T) {
@@ -270,13 +217,52 @@ func TestAnUnknownKeyIsGraverInOurOwnSections(t *testing.T) {
 		"strict: true\nnamespace: a\ntheirs: 1":                        {errors: 1},
 		"strict: true\nbackends: [{name: a, namespace: a, theirs: 1}]": {errors: 1},
 	} {
-		file, err := Parse("f", []byte(text))
-		require.NoError(t, err)
-		file.Providers = []string{KubeVirt, "own"}
-		blocks, err := file.Blocks("")
-		require.NoError(t, err, text)
-		Decode(blocks[0].File, &testSettings{}, new(core.DefaultNodeSettings()))
-		errs, _ := file.findings()
-		assert.Equal(t, []int{c.warnings, c.mistyped, c.errors}, []int{len(file.Warnings()), len(file.MistypedKeys()), len(errs)}, text)
+		opened, _ := testOpener.Open("f", []byte(text), nil)
+		errs, _ := opened.file.findings()
+		assert.Len(t, opened.Warnings, c.warnings, text)
+		assert.Len(t, opened.Mistyped, c.mistyped, text)
+		assert.Len(t, errs, c.errors, text)
 	}
+}
+
+// decodeInto returns the error of Decode, which the file must have too.
+func decodeInto[Settings any](t *testing.T, settings *Settings, nodes *core.NodeSettings) error {
+	file, err := Parse("f", []byte("a: b"), nil)
+	require.NoError(t, err)
+	err = Decode(file, settings, nodes)
+	if err != nil {
+		assert.ErrorContains(t, file.Err(), err.Error())
+	}
+	return err
+}
+
+func TestATargetThatCannotBeFilledIsAnError(t *testing.T) {
+	type tree struct {
+		Children []tree `yaml:"children"`
+	}
+	type wide struct {
+		Port int64 `yaml:"port"`
+	}
+	type nested struct {
+		Hosts []wide `yaml:"hosts"`
+	}
+	type private struct {
+		name string `yaml:"name"` //nolint:unused // That Decode cannot set it is the point.
+	}
+	type numberKeys struct {
+		Names map[int]string `yaml:"names"`
+	}
+	nodes := new(core.DefaultNodeSettings())
+	for want, err := range map[string]error{
+		"the settings are nil":                     decodeInto[tree](t, nil, nodes),
+		"the node settings are nil":                decodeInto(t, &tree{}, nil),
+		"the settings are a *string":               decodeInto(t, new(""), nodes),
+		"field Port: int64 is not supported":       decodeInto(t, &wide{}, nodes),
+		"field Hosts: field Port":                  decodeInto(t, &nested{}, nodes),
+		"field name: it has a yaml tag, so export": decodeInto(t, &private{}, nodes),
+		"map[int]string is not supported":          decodeInto(t, &numberKeys{}, nodes),
+	} {
+		assert.ErrorContains(t, err, want)
+	}
+	assert.NoError(t, decodeInto(t, &tree{}, nodes))
 }

@@ -19,14 +19,17 @@ func TestAFileIsMeasuredBeforeItIsExpanded(t *testing.T) {
 	for i := range 100 {
 		nested += fmt.Sprintf("a%d: &a%d [*a%d, *a%d]\n", i+1, i+1, i, i)
 	}
+	longText := "a: &a " + strings.Repeat("x", 100_000) + "\n"
+	longList := "u: &u x\nc: &c {fallback_urls: " + listOf("*u", 4000) + "}\n"
+	defaults := "nodes: {unmanaged: " + listOf("a=b", 3000) + "}\n"
 	for want, text := range map[string]string{
-		"it has 1907 MiB, and the limit is 4 MiB":             "a: &a " + strings.Repeat("x", 100_000) + "\nb: " + listOf("*a", 20_000),
-		"it has 16016009 values, and the limit is 200000":     "u: &u x\nc: &c {fallback_urls: " + listOf("*u", 4000) + "}\nclusters: " + listOf("*c", 4000),
+		"it has 1907 MiB, and the limit is 4 MiB":             longText + "b: " + listOf("*a", 20_000),
+		"it has 16016009 values, and the limit is 200000":     longList + "clusters: " + listOf("*c", 4000),
 		"e+31 values, and the limit is 200000":                nested,
-		"f:2: backends: there are 1000, and the limit is 100": "nodes: {unmanaged: " + listOf("a=b", 3000) + "}\nbackends: " + listOf("{}", 1000),
-		"it has 303407 values, and the limit is 200000":       "nodes: {unmanaged: " + listOf("a=b", 3000) + "}\nbackends: " + listOf("{}", 100),
+		"f:2: backends: there are 1000, and the limit is 100": defaults + "backends: " + listOf("{}", 1000),
+		"it has 303407 values, and the limit is 200000":       defaults + "backends: " + listOf("{}", 100),
 	} {
-		_, err := Parse("f", []byte(text))
+		_, err := Parse("f", []byte(text), nil)
 		assert.ErrorContains(t, err, want)
 	}
 
@@ -49,11 +52,13 @@ func TestAPipeInPlaceOfAFileIsRefusedAndItsReplacementNoticed(t *testing.T) {
 	path, token := filepath.Join(dir, "cloud-config"), filepath.Join(dir, "token")
 	require.NoError(t, os.WriteFile(path, []byte(plain), 0o600))
 	require.NoError(t, syscall.Mkfifo(token, 0o600))
-	file, err := sources.Read(path)
+	text, err := sources.Read(path)
 	require.NoError(t, err)
-	_, err = file.ReadNamed(token)
+	opened, err := testOpener.Open(path, text, sources)
+	require.NoError(t, err)
+	_, err = opened.Blocks[0].ReadNamed(token)
 	require.EqualError(t, err, "it is a pipe or a device; name a regular file")
-	_, err = Sources{}.Reread(token)
+	_, err = Sources{}.ReadRegular(token)
 	require.ErrorContains(t, err, "it is a pipe")
 	assert.False(t, sources.Changed())
 

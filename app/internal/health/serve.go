@@ -16,7 +16,8 @@ func Serve(c *appconfig.CompletedConfig, live healthz.HealthChecker, ready *Read
 		return nil
 	}
 	c.SecureServing = nil
-	mux := managerapp.NewBaseHandler(&c.ComponentConfig.Generic.Debugging, managerhealthz.NewMutableHealthzHandler(live))
+	liveness := managerhealthz.NewMutableHealthzHandler(live)
+	mux := managerapp.NewBaseHandler(&c.ComponentConfig.Generic.Debugging, liveness)
 	slis.SLIMetricsWithReset{}.Install(mux)
 	mux.Handle("/readyz", ready)
 	_, _, err := serving.Serve(managerapp.BuildHandlerChain(mux, &c.Authorization, &c.Authentication), 0, stop)
