@@ -87,10 +87,10 @@ func (p platform) CutOff(string) (end func()) {
 }
 
 func (p platform) Faults() (faults []drivertest.Fault) {
-	faults := map[string]libvirtd.Fault{
+	kinds := map[string]libvirtd.Fault{
 		"down": libvirtd.Down, "silent": libvirtd.Silent, "not libvirt": libvirtd.NotLibvirt,
 	}
-	for name, fault := range faults {
+	for name, fault := range kinds {
 		faults = append(faults, drivertest.Fault{Name: name, Begin: func() func() {
 			p.breakAll(fault)
 			return func() { p.breakAll(libvirtd.NoFault) }
