@@ -25,6 +25,9 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    errcheck:
+      # A driver returns File.Err, which has that error too.
+      exclude-functions: [github.com/hyperccm/hyperccm/config.Decode]
     exhaustive:
       default-signifies-exhaustive: true
     forbidigo:

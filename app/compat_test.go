@@ -42,7 +42,7 @@ func TestReleasedNamesStay(t *testing.T) {
 			require.NoError(t, os.WriteFile(path, []byte(strings.Join(names, "\n")+"\n"), 0o600))
 		}
 	}
-	assertNoneIsGone(t, "../compat/reasons.txt", stringLiterals(t, "core", "drivers", "internal"))
+	assertNoneIsGone(t, "../compat/reasons.txt", stringLiterals(t, "app", "core", "drivers"))
 }
 
 func assertNoneIsGone(t *testing.T, list string, current []string) bool {

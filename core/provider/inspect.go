@@ -5,7 +5,7 @@ import "github.com/hyperccm/hyperccm/core/internal/diagnose"
 // Inspector answers `hyperccm check`, `nodes` and `services`, and writes nothing.
 type Inspector = diagnose.Inspector
 
-// These are what an Inspector takes and returns.
+// Account and the types beside it are what an Inspector takes and returns.
 type (
 	Account       = diagnose.Account
 	Finding       = diagnose.Finding

@@ -28,7 +28,7 @@ func (c *Controller) reconcile(ctx context.Context, service *v1.Service) error {
 		switch {
 		case found:
 			// The finalizer is ours after all. The note records that, and its write brings the Service back here.
-			_, err = c.write(ctx, service, proven(service))
+			_, err = c.write(service, proven(service))
 			return c.events.failed(ctx, service, err)
 		case err != nil && c.checkChoice(service) != nil:
 			// The Service names a backend that is gone, so it is hyperccm's to report on.
@@ -69,7 +69,7 @@ func (c *Controller) serve(ctx context.Context, service *v1.Service) error {
 	}
 	if claimed := c.claimed(service); !equality.Semantic.DeepEqual(service, claimed) {
 		// The finalizer must be stored before anything is made. Its write brings the Service back here.
-		_, err := c.write(ctx, service, claimed)
+		_, err := c.write(service, claimed)
 		return err
 	}
 
@@ -78,7 +78,7 @@ func (c *Controller) serve(ctx context.Context, service *v1.Service) error {
 		// The Service keeps its address, as the failure may pass.
 		return c.refuse(ctx, service, err)
 	}
-	if _, err := c.write(ctx, service, c.balanced(service, balance)); err != nil {
+	if _, err := c.write(service, c.balanced(service, balance)); err != nil {
 		return err
 	}
 	c.events.ensured(ctx, service, balance)
@@ -95,7 +95,7 @@ func (c *Controller) refuse(ctx context.Context, service *v1.Service, why error)
 	}
 	withhold, narrowErr := narrower.Narrow(ctx, service)
 	if withhold {
-		if _, err := c.write(ctx, service, c.withheld(service)); err != nil {
+		if _, err := c.write(service, c.withheld(service)); err != nil {
 			return err
 		}
 	}
@@ -111,7 +111,7 @@ func (c *Controller) release(ctx context.Context, service *v1.Service) (err erro
 			// The address cannot be freed yet, so it goes on working.
 			return err
 		}
-		if service, err = c.write(ctx, service, withdrawn); err != nil {
+		if service, err = c.write(service, withdrawn); err != nil {
 			return err
 		}
 	}
@@ -120,10 +120,10 @@ func (c *Controller) release(ctx context.Context, service *v1.Service) (err erro
 		return err
 	}
 	// An Announcer's program would miss the deletion of a Service that it is told to ignore, and go on announcing.
-	if service, err = c.write(ctx, service, c.unmasked(service)); err != nil {
+	if service, err = c.write(service, c.unmasked(service)); err != nil {
 		return err
 	}
-	if _, err := c.write(ctx, service, c.released(service)); err != nil {
+	if _, err := c.write(service, c.released(service)); err != nil {
 		return err
 	}
 	c.events.deleted(service)
@@ -132,7 +132,7 @@ func (c *Controller) release(ctx context.Context, service *v1.Service) (err erro
 
 // write is the only function that writes to a Service: its finalizer, labels, annotations and status. It does
 // nothing if the Service is already as desired, and returns core.ErrOvertaken if it has changed since it was read.
-func (c *Controller) write(ctx context.Context, service, desired *v1.Service) (*v1.Service, error) {
+func (c *Controller) write(service, desired *v1.Service) (*v1.Service, error) {
 	if equality.Semantic.DeepEqual(service, desired) {
 		return service, nil
 	}
