@@ -110,6 +110,31 @@ func TestHowAFileWasSavedMakesNoDifference(t *testing.T) {
 	}
 }
 
+func TestJSONIsReadAsJSON(t *testing.T) {
+	settings, _, warnings, err := decode(`{
+		"namespace"
+		: "a\/b \ud83d\ude00 \u00e9\t\"", "retries": 250.0,
+		"labels": {"<<": "null", "example.com\/a": true},
+		"kubeconfig": {"server": "https:\/\/a", "port": 1, "name": "1", "none": null},
+		"nodse": []}`)
+	require.NoError(t, err)
+	assert.Equal(t, "a/b \U0001F600 \u00e9\t\"", settings.Namespace)
+	assert.Equal(t, 250, settings.Retries)
+	assert.Equal(t, map[string]string{"example.com/a": "true", "<<": "null"}, settings.Labels)
+	assert.YAMLEq(t, `{server: "https://a", port: 1, name: "1", none: null}`, string(settings.Kubeconfig))
+	assert.Equal(t, []string{`f:6: nodse: unknown key, ignored; the nearest known key is "nodes"`}, warnings)
+
+	for text, want := range map[string]string{
+		`{"retries": 2.5}`:                    "f:1: retries: write a whole number",
+		`{"retries": 1e99}`:                   "f:1: retries: write a whole number",
+		"{\"retries\": 1,\n\"retries\": 2.0}": "f:2: retries: also set on line 1",
+		"null":                                "f: the cloud-config is empty",
+	} {
+		_, _, _, err := decode(text)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
 func TestErrorsNameTheLineAndNeverTheValue(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                      "f: the cloud-config is empty",

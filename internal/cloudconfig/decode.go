@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -310,11 +311,12 @@ func decodeScalar(node *yaml.Node, into reflect.Value) error {
 			return errors.New("write true or false")
 		}
 	case *int:
-		number, err := strconv.Atoi(text)
-		if err != nil {
+		// JSON has one kind of number, so programs write 250 as 250.0 too.
+		number, err := strconv.ParseFloat(text, 64)
+		if err != nil || number != math.Trunc(number) || math.Abs(number) >= 1<<53 {
 			return errors.New("write a whole number")
 		}
-		*target = number
+		*target = int(number)
 	case *float64:
 		number, err := strconv.ParseFloat(text, 64)
 		if err != nil || !(number >= 0) {

@@ -2,6 +2,7 @@ package cloudconfig
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
@@ -77,7 +78,11 @@ func isControl(r rune) bool { return unicode.IsControl(r) && r != '\t' }
 
 // parseAll returns the documents that are not empty.
 func parseAll(lines []string) ([]*yaml.Node, error) {
-	decoder := yaml.NewDecoder(strings.NewReader(strings.Join(lines, "\n")))
+	text := strings.Join(lines, "\n")
+	if json.Valid([]byte(text)) {
+		return slices.DeleteFunc([]*yaml.Node{parseJSON(text)}, isNull), nil
+	}
+	decoder := yaml.NewDecoder(strings.NewReader(text))
 	var documents []*yaml.Node
 	for {
 		var document yaml.Node
