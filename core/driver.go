@@ -59,6 +59,8 @@ type Driver interface {
 type Traits struct {
 	// ScopeKind is the platform's word for a scope, such as "namespace".
 	ScopeKind string
+	// ProviderIDs shows each form that Parse takes, such as "example://<name>", for the Node that has another.
+	ProviderIDs []string
 	// ReusesIDs says that a deleted VM's ID soon goes to another, so that a
 	// different UUID under the same ID proves the first one gone.
 	ReusesIDs bool

@@ -32,7 +32,8 @@ type Host struct {
 	// Since is when the host booted or, for one that does not answer, when it entered its state. It is on
 	// our clock. If it is zero, the core counts from when it first saw the state.
 	Since time.Time
-	// Cause says why a host is unreachable, and names the fix. It reads the same when it recurs.
+	// Cause says why a host is unreachable, or what is wrong with one that answers, and names the fix.
+	// It reads the same when it recurs.
 	Cause string
 }
 

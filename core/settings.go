@@ -73,6 +73,8 @@ type AddressPolicy struct {
 
 	// The remaining fields are no keys. A driver sets them, to behave as its platform's own CCM does.
 
+	// Avoid holds ranges that are published only where the kubelet has chosen such an address for its Node.
+	Avoid []CIDR
 	// AddHostname gives a Node that has no Hostname address its name as one.
 	AddHostname bool
 	// HideAnnotation is a Node annotation that lists, in JSON, ExternalIPs to drop where HideExternal does not apply.

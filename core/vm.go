@@ -117,7 +117,7 @@ type Address struct {
 	IP netip.Addr
 	// Network is the platform's name for the network, if it has one.
 	Network string
-	// Attachment is the namespace/name of its Multus network, if it is one.
+	// Attachment is what the network is plugged into, if known: a Multus namespace/name, or a host's bridge.
 	Attachment string
 	// Device is the guest's name for the interface, if known.
 	Device string

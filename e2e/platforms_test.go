@@ -3,6 +3,9 @@ package e2e
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
+	"github.com/hyperccm/hyperccm/e2e/internal/estate"
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 	"github.com/hyperccm/hyperccm/internal/simulators/armsim"
@@ -61,6 +64,18 @@ var stands = map[string]func(*testing.T) stand{
 			remove: func(name string) { r.arm.Delete(ids[name]) },
 		}
 	},
+}
+
+// newGuestAndVMs starts the stand-in of any one of estate.AllDrivers. That also makes the test parallel.
+func newGuestAndVMs(t *testing.T, driver string) (*Guest, estate.VMs) {
+	if driver == "libvirt" {
+		needLibvirtd(t)
+	}
+	t.Parallel()
+	infra, err := kubevirtCluster()
+	require.NoError(t, err)
+	guest := clusters.guest(t)
+	return guest, estate.NewVMs(t, driver, guest, infra)
 }
 
 // register gives two VMs their Nodes, already initialised where another controller does that.

@@ -46,7 +46,8 @@ var (
 func (d *driver) Traits() core.Traits {
 	return core.Traits{
 		ScopeKind: "resource group", OpenScopes: true, ScopePrefix: d.subscription + "/", CallPause: 6 * time.Second,
-		Hidden: "The identity sees only the VMs that its role is assigned on, so check that assignment's scope.",
+		ProviderIDs: []string{providerIDPrefix + "<the VM's resource ID>"},
+		Hidden:      "The identity sees only the VMs that its role is assigned on, so check that assignment's scope.",
 	}
 }
 

@@ -9,8 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
+	"github.com/hyperccm/hyperccm/drivers/internal/agent"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
@@ -120,20 +119,18 @@ var (
 	macPattern = regexp.MustCompile(`(?i)[0-9a-f]{2}(:[0-9a-f]{2}){5}`)
 )
 
-// macs returns the MAC addresses of a VM's NICs, in lower case. It returns none for a VM that has a
-// passed-through device, as that may be a NIC whose MAC the config does not give.
-func (api *client) macs(ctx context.Context, host, vmid string) (sets.Set[string], error) {
+// hardware returns a VM's NICs, and whether it has a PCI or USB device of its host.
+func (api *client) hardware(ctx context.Context, host, vmid string) (hardware agent.Hardware, _ error) {
 	config, err := get[map[string]text](ctx, api, configCall(host, vmid))
-	macs := sets.New[string]()
 	for key, value := range config {
 		if strings.HasPrefix(key, "hostpci") || strings.HasPrefix(key, "usb") {
-			return sets.New[string](), nil
+			hardware.Passthrough = true
 		}
 		if nicKey.MatchString(key) {
-			macs.Insert(strings.ToLower(macPattern.FindString(string(value))))
+			hardware.NICs = append(hardware.NICs, agent.NIC{MAC: macPattern.FindString(string(value))})
 		}
 	}
-	return macs, err
+	return hardware, err
 }
 
 // status reads a VM's state. The call needs both pveproxy and pvedaemon on the VM's host,

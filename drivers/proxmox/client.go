@@ -133,7 +133,7 @@ func get[T any](ctx context.Context, api *client, c call) (data T, err error) {
 			break
 		}
 		err = api.exchange(ctx, c, signed, &data)
-		if !hasStatus(err, http.StatusUnauthorized) || !credentials.refused(signed) {
+		if !credentials.answered(signed, err) {
 			break
 		}
 	}

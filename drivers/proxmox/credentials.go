@@ -14,14 +14,17 @@ import (
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/login"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
-const (
-	// renewAfter is half the life of a ticket.
-	renewAfter = time.Hour
-	// loginPause keeps a wrong password from locking the account.
-	loginPause = 15 * time.Second
+// renewAfter is half the life of a ticket.
+const renewAfter = time.Hour
+
+var (
+	passwordPauses = login.AfterRefusal(15 * time.Second)
+	// A host whose cluster file system is restarting refuses a good token, so the first pause is short.
+	tokenPauses = login.AfterRefusal(time.Second)
 )
 
 var tokenID = regexp.MustCompile(`^[^\s!=]+@[^\s!=]+![^\s!=]+$`)
@@ -31,17 +34,28 @@ type pass struct{ tokenID, tokenSecret, ticket string }
 
 type credentials interface {
 	pass(ctx context.Context, api *client) (pass, error)
-	// refused is called when the server rejects a pass. It reports whether a second try could succeed.
-	refused(pass) bool
+	// answered takes the outcome of a call that was signed with the pass.
+	// It reports whether the call was refused, and a second try could succeed.
+	answered(pass, error) (retry bool)
 }
 
-type token struct{ id, secret tokenPart }
-
-func (t token) pass(context.Context, *client) (pass, error) {
-	return pass{tokenID: t.id.value, tokenSecret: t.secret.value}, cmp.Or(t.id.err, t.secret.err)
+type token struct {
+	id, secret tokenPart
+	refusals   login.Backoff
 }
 
-func (token) refused(pass) bool { return false }
+func (t *token) pass(context.Context, *client) (pass, error) {
+	return pass{tokenID: t.id.value, tokenSecret: t.secret.value}, cmp.Or(t.id.err, t.secret.err, t.refusals.Err())
+}
+
+func (t *token) answered(_ pass, err error) bool {
+	if hasStatus(err, http.StatusUnauthorized) {
+		t.refusals.Fail(err, tokenPauses)
+	} else if err == nil {
+		t.refusals.Reset()
+	}
+	return false
+}
 
 // tokenPart is a value from the cloud-config, or from a file that it names.
 type tokenPart struct {
@@ -64,38 +78,44 @@ func (p *tokenPart) read(file *config.File) error {
 	return p.err
 }
 
-// login trades a password for tickets.
-type login struct {
+// passwordLogin trades a password for tickets.
+type passwordLogin struct {
 	username, password string
+	refusals           login.Backoff
 
-	mu      sync.Mutex
-	ticket  string
-	issued  time.Time
-	failure error
-	failed  time.Time
+	mu     sync.Mutex
+	ticket string
+	issued time.Time
 }
 
-func (l *login) pass(ctx context.Context, api *client) (pass, error) {
+func (l *passwordLogin) pass(ctx context.Context, api *client) (pass, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if (l.ticket == "" || time.Since(l.issued) > renewAfter) && time.Since(l.failed) > loginPause {
-		ticket, err := l.request(ctx, api)
-		l.failure = err
-		if err == nil {
-			l.ticket, l.issued = ticket, time.Now()
-		} else if hasStatus(err, http.StatusUnauthorized) || errors.Is(err, errSecondFactor) {
-			l.failed = time.Now()
-		}
+	err := l.refusals.Err()
+	if err == nil && (l.ticket == "" || time.Since(l.issued) > renewAfter) {
+		err = l.renew(ctx, api)
 	}
+	// The old ticket still works for an hour after a renewal has failed.
 	if l.ticket == "" {
-		return pass{}, l.failure
+		return pass{}, err
 	}
 	return pass{ticket: l.ticket}, nil
 }
 
+func (l *passwordLogin) renew(ctx context.Context, api *client) error {
+	ticket, err := l.request(ctx, api)
+	if err == nil {
+		l.ticket, l.issued = ticket, time.Now()
+		l.refusals.Reset()
+	} else if hasStatus(err, http.StatusUnauthorized) || errors.Is(err, errSecondFactor) {
+		l.refusals.Fail(err, passwordPauses)
+	}
+	return err
+}
+
 var errSecondFactor = errors.New("the user needs a second factor; use an API token instead")
 
-func (l *login) request(ctx context.Context, api *client) (string, error) {
+func (l *passwordLogin) request(ctx context.Context, api *client) (string, error) {
 	var answer struct {
 		Ticket  text `json:"ticket"`
 		NeedTFA text `json:"NeedTFA"`
@@ -112,7 +132,10 @@ func (l *login) request(ctx context.Context, api *client) (string, error) {
 	return string(answer.Ticket), nil
 }
 
-func (l *login) refused(used pass) bool {
+func (l *passwordLogin) answered(used pass, err error) bool {
+	if !hasStatus(err, http.StatusUnauthorized) {
+		return false
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.ticket == used.ticket {

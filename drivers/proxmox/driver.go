@@ -50,9 +50,10 @@ var (
 // Traits says that IDs are reused, because a new VM gets the lowest free VMID.
 func (d *driver) Traits() core.Traits {
 	return core.Traits{
-		ScopeKind: "region",
-		ReusesIDs: true,
-		Hidden:    "The token sees only the VMs on which it has VM.Audit, so check its ACL and the VM's pool.",
+		ScopeKind:   "region",
+		ProviderIDs: []string{providerIDPrefix + "<region>/<VMID>", providerIDPrefix + "<UUID>"},
+		ReusesIDs:   true,
+		Hidden:      "The token sees only the VMs on which it has VM.Audit, so check its ACL and the VM's pool.",
 	}
 }
 

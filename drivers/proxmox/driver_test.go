@@ -308,7 +308,7 @@ func TestTicketsAreRenewed(t *testing.T) {
 	l.ExpireTickets()
 	l.list()
 	assert.Equal(t, 2, l.Requests("POST"))
-	session := l.driver.regions["lab"].api.access.Load().credentials.(*login)
+	session := l.driver.regions["lab"].api.access.Load().credentials.(*passwordLogin)
 	session.issued = session.issued.Add(-61 * time.Minute)
 	l.list()
 	assert.Equal(t, 3, l.Requests("POST"))
@@ -381,4 +381,15 @@ func TestARestoreOverAKnownVMHasItsUUIDDue(t *testing.T) {
 	vm := l.list()[vmid]
 	assert.False(t, vm.UUIDDue)
 	assert.Equal(t, "restored", vm.UUID)
+}
+
+func TestARefusedTokenIsNotSentAgainAtOnce(t *testing.T) {
+	l := newLab(t, pvesim.Options{Version: 9}, "token_id: ccm@pve!t, token_secret: wrong")
+	began := time.Now()
+	for range 50 {
+		_, err := l.driver.List(t.Context(), "lab")
+		require.ErrorContains(t, err, "the credentials were refused")
+	}
+	// Each pause is at least a second, however slow this machine is.
+	assert.LessOrEqual(t, l.Requests("GET"), 1+int(time.Since(began)/time.Second))
 }

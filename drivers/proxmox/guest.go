@@ -4,14 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/agent"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
@@ -40,32 +37,27 @@ type guestDevice struct {
 }
 
 func (d *driver) GuestAddresses(ctx context.Context, vm core.VM) ([]core.Address, error) {
-	devices, err := askGuest[limit.List[guestDevice]](ctx, d, vm, "network-get-interfaces")
+	reported, err := askGuest[limit.List[guestDevice]](ctx, d, vm, "network-get-interfaces")
 	if err != nil {
 		return nil, err
 	}
-	// The MACs matter only if the guest has several devices besides loopback.
-	// They are read each time, as a NIC may have been plugged in.
-	var macs sets.Set[string]
-	if len(slices.DeleteFunc(slices.Clone(devices), func(device guestDevice) bool { return device.Name == "lo" })) > 1 {
-		if macs, err = d.regions[vm.Ref.Scope].api.macs(ctx, vm.Host, vm.Ref.ID); err != nil {
+	var devices []agent.Device
+	for _, one := range reported {
+		device := agent.Device{Name: string(one.Name), MAC: string(one.MAC)}
+		for _, ip := range one.Addresses {
+			device.IPs = append(device.IPs, agent.IP{Address: string(ip.IP), PrefixLength: ip.Prefix.number()})
+		}
+		devices = append(devices, device)
+	}
+	// The NICs matter only if the guest has several devices besides loopback.
+	// They are read each time, as one may have been plugged in.
+	var hardware agent.Hardware
+	if len(slices.DeleteFunc(reported, func(device guestDevice) bool { return device.Name == "lo" })) > 1 {
+		if hardware, err = d.regions[vm.Ref.Scope].api.hardware(ctx, vm.Host, vm.Ref.ID); err != nil {
 			return nil, err
 		}
 	}
-
-	var addresses []core.Address
-	for _, device := range devices {
-		foreign := macs.Len() > 0 && !macs.Has(strings.ToLower(string(device.MAC)))
-		for _, address := range device.Addresses {
-			if ip, err := netip.ParseAddr(string(address.IP)); err == nil && !ip.IsLinkLocalUnicast() {
-				addresses = append(addresses, core.Address{
-					IP: ip, PrefixLength: address.Prefix.number(), Device: string(device.Name),
-					Primary: device.Name != "lo", ForeignMAC: foreign,
-				})
-			}
-		}
-	}
-	return addresses, nil
+	return hardware.Addresses(devices), nil
 }
 
 func askGuest[T any](ctx context.Context, d *driver, vm core.VM, command string) (result T, err error) {

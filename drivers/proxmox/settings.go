@@ -65,11 +65,14 @@ var (
 func Open(file *config.File, instrument core.Instrument) (core.Backend, error) {
 	var s settings
 	nodes := core.DefaultNodeSettings()
-	nodes.Addresses.AddHostname, nodes.Addresses.Exclude = true, []core.CIDR{uniqueLocal}
+	nodes.Addresses.AddHostname = true
 	nodes.Addresses.GuestPause = guestPauseAsFallback
 	config.Decode(file, &s, &nodes)
 	if !file.Has("nodes.followMigration") {
 		nodes.FollowMigration = s.Features.ForceUpdateLabels
+	}
+	if !file.Has("nodes.addresses.exclude") {
+		nodes.Addresses.Avoid = []core.CIDR{uniqueLocal}
 	}
 	s.Features.Network.apply(file, &nodes.Addresses)
 
@@ -222,7 +225,7 @@ func (c clusterSettings) credentials(file *config.File, key string) credentials 
 	case hasLogin && (!strings.Contains(c.Username, "@") || c.Password == ""):
 		file.Errorf(key+".username", "write it with its realm, as user@pve, and give its password")
 	case hasLogin:
-		return &login{username: strings.TrimSpace(c.Username), password: c.Password}
+		return &passwordLogin{username: strings.TrimSpace(c.Username), password: c.Password}
 	}
 	for _, part := range []*tokenPart{id, secret} {
 		if hasToken && (part.path == "") == (part.value == "") {
@@ -237,5 +240,5 @@ func (c clusterSettings) credentials(file *config.File, key string) credentials 
 	if c.TokenID != "" && !tokenID.MatchString(id.value) {
 		file.Errorf(key+".token_id", "write it as user@realm!name, and put the secret in token_secret")
 	}
-	return token{id: *id, secret: *secret}
+	return &token{id: *id, secret: *secret}
 }

@@ -35,7 +35,7 @@ features:
 `)
 	require.NoError(t, err)
 	policy := backend.Nodes.Addresses
-	assert.Equal(t, "[203.0.113.0/24] [192.0.2.0/24 10.0.0.0/8] [fc00::/7 ::/0 10.244.0.0/16]",
+	assert.Equal(t, "[203.0.113.0/24] [192.0.2.0/24 10.0.0.0/8] [::/0 10.244.0.0/16]",
 		fmt.Sprint(policy.External, policy.Prefer, policy.Exclude))
 	assert.True(t, policy.AlwaysAskGuest)
 	assert.True(t, backend.Nodes.FollowMigration)

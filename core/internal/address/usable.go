@@ -36,7 +36,10 @@ func usable(policy core.AddressPolicy, offered []core.Address, node *v1.Node) []
 		}
 	}
 	found = onOwnNICs(policy, found)
-	found = slices.DeleteFunc(found, func(a core.Address) bool { return core.Within(policy.Exclude, a.IP) })
+	chosen := ipsOf(node, v1.NodeInternalIP)
+	found = slices.DeleteFunc(found, func(a core.Address) bool {
+		return core.Within(policy.Exclude, a.IP) || core.Within(policy.Avoid, a.IP) && !slices.Contains(chosen, a.IP)
+	})
 	return withoutVirtualIPs(policy, found)
 }
 
@@ -58,9 +61,11 @@ func isWanted(policy core.AddressPolicy, candidate core.Address) bool {
 		return slices.Contains([]string{candidate.Network, candidate.Device, candidate.Attachment}, policy.Network) ||
 			policy.NetworkNamespace != "" && candidate.Attachment == policy.NetworkNamespace+"/"+policy.Network
 	}
-	return candidate.Primary && !slices.ContainsFunc(virtualDevices, func(prefix string) bool {
-		return strings.HasPrefix(candidate.Device, prefix)
-	})
+	return candidate.Primary && !isVirtual(candidate.Device)
+}
+
+func isVirtual(device string) bool {
+	return slices.ContainsFunc(virtualDevices, func(prefix string) bool { return strings.HasPrefix(device, prefix) })
 }
 
 // fitsAHost reports whether a host can have the address. That includes 240.0.0.0/4, which is

@@ -66,16 +66,20 @@ func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Fin
 	if checker, ok := driver.(core.Checker); ok {
 		permissions = append(permissions, checker.CheckRights(ctx, sample)...)
 	}
-	if guests, ok := driver.(core.GuestNamer); ok {
+	// A Checker may have tried the guests itself, where the permission differs from host to host.
+	isAboutGuests := func(right core.Right) bool { return strings.HasSuffix(right.Name, askGuests) }
+	if guests, ok := driver.(core.GuestNamer); ok && !slices.ContainsFunc(permissions, isAboutGuests) {
 		permissions = append(permissions, checkGuests(ctx, guests, sample))
 	}
 	return append(findings, toFindings(place, permissions)...)
 }
 
+const askGuests = "ask guest agents"
+
 // checkGuests fails only if the platform refuses the call. A platform checks the permission
 // before it asks the agent, so a guest with no agent serves as the sample too.
 func checkGuests(ctx context.Context, guests core.GuestNamer, vm core.VM) core.Right {
-	permission := core.Right{Name: "ask guest agents", Loses: "matching by guest hostname"}
+	permission := core.Right{Name: askGuests, Loses: "matching by guest hostname"}
 	if _, ok := guests.(core.GuestAddresser); ok {
 		permission.Loses = "addresses of Nodes without --node-ip, and " + permission.Loses
 	}

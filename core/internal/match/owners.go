@@ -28,6 +28,30 @@ func (v View) owners(node *snapshot.Node) (owners []Target) {
 	return owners
 }
 
+// InvalidProviderID is the problem of a Node whose providerID has the scheme of one
+// of our drivers, but a form that none of them reads. For any other Node it is nil.
+func (v View) InvalidProviderID(node *snapshot.Node) *core.Problem {
+	scheme, _, _ := strings.Cut(node.ProviderID, "://")
+	var forms []string
+	for _, backend := range v.Backends {
+		if _, reads := backend.Driver.Parse(node.ProviderID); reads {
+			return nil
+		}
+		for _, form := range backend.Traits.ProviderIDs {
+			if strings.HasPrefix(form, scheme+"://") {
+				forms = append(forms, form)
+			}
+		}
+	}
+	if forms == nil {
+		return nil
+	}
+	return reason.New(reason.InvalidProviderID,
+		"The providerID %.200q is not of the form %s, so this Node is never tainted or deleted with its VM. "+
+			"A providerID cannot be changed: delete the Node, and have it register with that form or with none.",
+		node.ProviderID, reason.List(forms, " or "))
+}
+
 // Keeps reports whether a backend is responsible for a scope that a Node names. If several backends read
 // that scope from the Node, those that are configured with it are. Otherwise it is the first backend whose
 // credentials reach the scope or, failing that, the first of them all.

@@ -2,6 +2,7 @@ package nodeplan
 
 import (
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"time"
 
@@ -17,8 +18,6 @@ import (
 
 // bootPeriod is how long after its boot a guest that gives no address is asked more often.
 const bootPeriod = 5 * time.Minute
-
-const addressFix = "Check its network and guest agent and the nodes.addresses settings, or give the kubelet --node-ip."
 
 var errNoAgent = errors.New("it has no guest agent; enable one")
 
@@ -42,6 +41,12 @@ func (p *planner) hasNodeIP() bool {
 	return announced
 }
 
+// expectsCCM reports whether the Node shows that its kubelet has --cloud-provider=external.
+// Any other kubelet writes an IP address with its first status.
+func (p *planner) expectsCCM() bool {
+	return p.hasNodeIP() || p.node.Reports(p.now) && len(address.IPs(p.node.Status.Addresses)) == 0
+}
+
 func (p *planner) setAddresses(addresses []v1.NodeAddress) {
 	if !address.Same(addresses, p.node.Status.Addresses) {
 		p.Addresses = addresses
@@ -60,13 +65,13 @@ func (p *planner) updateAddresses(target match.Target, found match.Candidate) *c
 	}
 	isAlive := found.VM.State == core.Running && p.node.Reports(p.now)
 	if problem == nil && isAlive && len(address.IPs(addresses)) == 0 {
-		return p.noAddress(found, noSource)
+		return p.noAddress(found, reported, noSource)
 	}
 	return problem
 }
 
 // noAddress returns the problem of a Node with no IP address, where neither kubectl logs nor most CNI plugins work.
-func (p *planner) noAddress(found match.Candidate, noSource error) *core.Problem {
+func (p *planner) noAddress(found match.Candidate, reported []core.Address, noSource error) *core.Problem {
 	if noSource != nil {
 		return reason.New(reason.NoAddress,
 			"It has no IP address, as the guest of VM %s cannot be asked: %v. Or give the kubelet --node-ip.",
@@ -77,7 +82,17 @@ func (p *planner) noAddress(found match.Candidate, noSource error) *core.Problem
 	if unasked && p.Problem == nil {
 		p.Condition.Undecided = true
 	}
-	return reason.New(reason.NoAddress, "It has no IP address, as VM %s reports none. %s", found, addressFix)
+	return reason.New(reason.NoAddress, "It has no IP address, as %s", explainNoAddress(found, reported))
+}
+
+// explainNoAddress gives the cause and the fix, for a VM that reports no address which its Node can have.
+func explainNoAddress(found match.Candidate, reported []core.Address) string {
+	if leftOut := address.LeftOut(found.Backend.Nodes.Addresses, reported); leftOut != nil {
+		return fmt.Sprintf("each address of VM %s is left out: %s. Or give the kubelet --node-ip.",
+			found, reason.List(leftOut, "; "))
+	}
+	return fmt.Sprintf("VM %s reports none. "+
+		"Check its network and guest agent and the nodes.addresses settings, or give the kubelet --node-ip.", found)
 }
 
 // guestIsVerified reports whether the guest that answered is the Node's. A guest is asked by its VM's ID, which

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/address"
@@ -27,7 +28,7 @@ func (p *planner) planInitialization() {
 	}
 	desired := desiredMetadataOf(found.Candidate)
 	warnings := slices.Concat(desired.skipped, found.VM.Warnings)
-	if wait, late := missingFacts(found.Candidate, addresses, noSource); late != nil {
+	if wait, late := missingFacts(found.Candidate, reported, addresses, noSource); late != nil {
 		left := found.Backend.Nodes.Addresses.Wait
 		if p.node.Claim == found.Key() {
 			left -= p.now.Sub(p.node.ClaimedAt)
@@ -68,7 +69,7 @@ func (p *planner) planAdoption() {
 		}
 		if found.Backend.Nodes.Adopt {
 			recorded := p.newRecord(found.Candidate, found.Rule)
-			recorded.Adopted = true
+			recorded.Adopted = !p.expectsCCM()
 			desired := desiredMetadataOf(found.Candidate)
 			p.bind(desired, found.Candidate, recorded, found.Backend.Nodes.FollowMigration)
 			p.Action, p.Warnings = Adopt, desired.skipped
@@ -78,10 +79,25 @@ func (p *planner) planAdoption() {
 	p.ignore("")
 	p.Candidate = match.Candidate{}
 	p.Rule, p.State = "", ""
-	p.Condition = Condition{Omit: true}
-	p.Problem = reason.New(reason.NotExternal, "It has neither a providerID nor the uninitialized taint, "+
-		"so its kubelet was started without --cloud-provider=external. "+
-		"Set nodes.adopt; or add that flag, delete the Node and restart the kubelet.")
+	p.explainNotAdopted()
+}
+
+// explainNotAdopted says why a Node has neither a providerID nor the uninitialized taint.
+func (p *planner) explainNotAdopted() {
+	const untainted = "its kubelet expects a CCM, but the uninitialized taint was removed before hyperccm " +
+		"had initialised the Node. Set nodes.adopt, or put the taint back: kubectl taint node %s %s=true:NoSchedule"
+	const taint = cloudapi.TaintExternalCloudProvider
+	switch {
+	case p.hasNodeIP():
+		p.Problem = reason.New(reason.NotInitialized, "It has no providerID, as "+untainted, p.node.Name, taint)
+	case p.expectsCCM():
+		p.Problem = reason.New(reason.NoAddress, "It has no IP address, as "+untainted, p.node.Name, taint)
+	default:
+		p.Condition = Condition{Omit: true}
+		p.Problem = reason.New(reason.NotExternal, "It has neither a providerID nor the uninitialized taint, "+
+			"so its kubelet was started without --cloud-provider=external. "+
+			"Set nodes.adopt; or add that flag, delete the Node and restart the kubelet.")
+	}
 }
 
 // bind plans the one write that gives a Node its providerID, labels and record.
@@ -104,7 +120,9 @@ func (p *planner) bind(desired desiredMetadata, found match.Candidate, recorded 
 
 // missingFacts says what a new Node still lacks: as the reason to wait for it, and as the warning
 // for when that wait is over. The first is nil if waiting would not help.
-func missingFacts(found match.Candidate, addresses []v1.NodeAddress, noSource error) (wait, late *core.Problem) {
+func missingFacts(
+	found match.Candidate, reported []core.Address, addresses []v1.NodeAddress, noSource error,
+) (wait, late *core.Problem) {
 	limit := found.Backend.Nodes.Addresses.Wait
 	switch {
 	case found.VM.Awaiting != "":
@@ -117,8 +135,8 @@ func missingFacts(found match.Candidate, addresses []v1.NodeAddress, noSource er
 			"Initialised with no IP address, as the guest of VM %s cannot be asked: %v. "+
 				"Or give the kubelet --node-ip.", found, noSource)
 	}
-	wait = reason.New(reason.WaitingForAddress,
-		"VM %s reports no usable address yet; waiting up to %s. %s", found, limit, addressFix)
-	late = reason.New(reason.NoAddress, "Initialised with no IP address, as VM %s reports none. %s", found, addressFix)
+	why := explainNoAddress(found, reported)
+	wait = reason.New(reason.WaitingForAddress, "Waiting up to %s for an IP address, as %s", limit, why)
+	late = reason.New(reason.NoAddress, "Initialised with no IP address, as %s", why)
 	return wait, late
 }

@@ -47,6 +47,10 @@ func Plan(node *snapshot.Node, s *snapshot.Snapshot, now time.Time) Decision {
 		target := p.followSuccessor(p.view.Locate(node))
 		p.planLifecycle(target)
 		p.planUpdate(target)
+		if invalid := p.view.InvalidProviderID(node); invalid != nil && p.Problem == nil {
+			p.Note = ""
+			p.Problem, p.Condition = invalid, Condition{}
+		}
 	}
 	return p.Decision
 }

@@ -41,7 +41,7 @@ func (p *planner) currentRecord(target match.Target, found match.Candidate) *rec
 		recorded = *record.New(found.Backend.Name, vm, core.Rule(old.Rule))
 	}
 	// A kubelet that has been restarted with --cloud-provider=external no longer writes its own addresses.
-	recorded.Adopted = old.Adopted && !p.hasNodeIP()
+	recorded.Adopted = old.Adopted && !p.expectsCCM()
 	notePlace(&recorded, found)
 	p.noteClones(&recorded, found)
 	if recorded.Equal(old) {
@@ -55,7 +55,7 @@ func (p *planner) currentRecord(target match.Target, found match.Candidate) *rec
 func (p *planner) isAdopted(found match.Candidate) bool {
 	vm, labels := found.VM, p.node.Labels
 	unlabelled := labels[v1.LabelInstanceTypeStable]+labels[v1.LabelTopologyZone]+labels[v1.LabelTopologyRegion] == ""
-	external := p.node.Uninitialized || p.hasNodeIP()
+	external := p.node.Uninitialized || p.expectsCCM()
 	return found.Backend.Nodes.Adopt && !external && unlabelled && vm.InstanceType+vm.Zone+vm.Region != ""
 }
 

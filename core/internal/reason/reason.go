@@ -46,10 +46,12 @@ const (
 
 // What is wrong with a Node that works.
 const (
-	StaleProviderID = "StaleProviderID"
-	DuplicateNode   = "DuplicateNode"
-	NoAddress       = "NoAddress"
-	Incomplete      = "VMIncomplete"
+	StaleProviderID   = "StaleProviderID"
+	InvalidProviderID = "InvalidProviderID"
+	NotInitialized    = "NodeNotInitialized"
+	DuplicateNode     = "DuplicateNode"
+	NoAddress         = "NoAddress"
+	Incomplete        = "VMIncomplete"
 	// NotExternal is only ever reported by `hyperccm nodes`.
 	NotExternal  = "KubeletNotExternal"
 	InvalidLabel = "InvalidLabel"

@@ -152,6 +152,13 @@ func (inv *inventory) setHosts(scope core.Scope, hosts []core.Host) (change Chan
 	inv.store.mu.Lock()
 	defer inv.store.mu.Unlock()
 	nodes := inv.store.snapshot.Nodes
+	for _, host := range hosts {
+		// The outage of a host that does not answer is logged with its scope.
+		before, _ := inv.backend.Host(scope, host.Name)
+		if host.State.Answers() && host.Cause != "" && host.Cause != before.Cause {
+			inv.log.Error(errors.New(host.Cause), "A host has a problem", "scope", scope, "host", host.Name)
+		}
+	}
 	hostsChanged := inv.backend.SetHosts(scope, hosts, time.Now())
 	if inv.backend.SetServers(scope, servers) {
 		change.addClaimants(nodes.All(), inv.backend, scope)

@@ -117,7 +117,14 @@ func answerLimit(request *http.Request) int64 {
 }
 
 func (d *driver) Traits() core.Traits {
-	return core.Traits{ScopeKind: "namespace", RestoresByName: d.variant.IDIsUID, DestroyerLabel: destroyerLabel}
+	form := d.variant.Name + "://<the VM's name>"
+	if d.variant.IDIsUID {
+		form = d.variant.Name + "://<the VM's UID>"
+	}
+	return core.Traits{
+		ScopeKind: "namespace", ProviderIDs: []string{form},
+		RestoresByName: d.variant.IDIsUID, DestroyerLabel: destroyerLabel,
+	}
 }
 
 func (d *driver) Servers(core.Scope) []string { return []string{d.server} }

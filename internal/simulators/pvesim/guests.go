@@ -54,6 +54,10 @@ type Guest struct {
 	Addresses map[string][]string
 	// Virtual names the devices that the guest made itself. The others have the MAC of the VM's NIC.
 	Virtual []string
+	// Passthrough names a key of the config that gives the VM a device of its host, such as hostpci0.
+	Passthrough string
+	// BrokenConfig makes each read of the config fail.
+	BrokenConfig bool
 }
 
 // vm is a guest, and its past as pvestatd saw it.

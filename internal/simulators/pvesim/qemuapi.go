@@ -32,6 +32,9 @@ func (c *Cluster) config(r request) (any, *failure) {
 	if failed != nil {
 		return nil, failed
 	}
+	if v.BrokenConfig {
+		return nil, internalError("unable to read the configuration of VM %d", v.VMID)
+	}
 	config := object{"digest": strings.Repeat("0", 40)}
 	set := func(key string, value any, present bool) {
 		if present {
@@ -49,6 +52,7 @@ func (c *Cluster) config(r request) (any, *failure) {
 	set("smbios1", smbios, smbios != "")
 	set("name", v.Name, v.Name != "")
 	set("net0", "virtio="+nicMAC+",bridge=vmbr0", true)
+	set(v.Passthrough, "mapping=device", v.Passthrough != "")
 	set("template", 1, v.Template)
 	set("onboot", 1, v.OnBoot)
 	set("vmstate", fmt.Sprintf("local:vm-%d-state-suspend", v.VMID), v.VMState)
