@@ -139,11 +139,14 @@ kubernetes: ## Install conda-forge's kube-controller-manager, without which some
 		micromamba create --quiet --yes --prefix $(BIN)/kubernetes --override-channels --channel conda-forge kubernetes-server=1.34.3
 
 # conda-forge's Prometheus lacks promtool. Debian's is only unpacked, as installing it would start a server.
-tools: ## Install Helm 3, actionlint and promtool, without which some tests skip; needs micromamba and Debian
-	test -x $(BIN)/tools/bin/actionlint || \
-		micromamba create --quiet --yes --prefix $(BIN)/tools --override-channels --channel conda-forge kubernetes-helm=3.19.0 actionlint=1.7.12
+# So is libvirt-daemon-system, which has libvirt's polkit actions.
+tools: ## Install Helm 3, actionlint, promtool and OpenSSH, without which some tests skip; needs micromamba and Debian
+	test -x $(BIN)/tools/bin/sshd || \
+		micromamba create --quiet --yes --prefix $(BIN)/tools --override-channels --channel conda-forge kubernetes-helm=3.19.0 actionlint=1.7.12 openssh=10.5p1
 	test -x $(BIN)/tools/bin/promtool || ( cd $(BIN)/tools && apt-get -qq download prometheus && \
 		dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=2 ./usr/bin/promtool && rm prometheus_*.deb )
+	test -d $(BIN)/tools/share/polkit-1 || ( cd $(BIN)/tools && apt-get -qq download libvirt-daemon-system && \
+		dpkg-deb --fsys-tarfile libvirt-daemon-system_*.deb | tar -x --strip-components=2 ./usr/share/polkit-1 && rm libvirt-daemon-system_*.deb )
 
 helm:
 	@GOWORK=off hack/build.sh helm -C tools/helm -o $(BIN)/ tool

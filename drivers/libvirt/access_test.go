@@ -1,15 +1,6 @@
 package libvirt
 
 import (
-	"context"
-	"crypto/ecdsa"
-	"crypto/ed25519"
-	"crypto/elliptic"
-	"crypto/rand"
-	"encoding/pem"
-	"errors"
-	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -17,8 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/crypto/ssh"
-	"golang.org/x/crypto/ssh/knownhosts"
 
 	"github.com/hyperccm/hyperccm/config"
 	"github.com/hyperccm/hyperccm/internal/simulators/libvirtd"
@@ -26,7 +15,7 @@ import (
 
 func TestABadHostIsRefusedWithTheFix(t *testing.T) {
 	junk := writeFiles(t, map[string]string{"cacert.pem": "SECRET", "clientcert.pem": "SECRET",
-		"clientkey.pem": "SECRET"})
+		"clientkey.pem": "SECRET", "empty": ""})
 	overSSH := func(knownHosts string) string {
 		query := "known_hosts=" + junk + knownHosts + "&keyfile=" + junk + "/clientkey.pem"
 		return "{name: a, uri: 'qemu+ssh://a/system?" + query + "'}"
@@ -45,11 +34,16 @@ func TestABadHostIsRefusedWithTheFix(t *testing.T) {
 		"{name: a, uri: 'qemu+ssh://a/system'}":                       "keyfile=<path>&known_hosts=<path>",
 		"{name: a, uri: 'qemu+ssh://me:SECRET@a/system'}":             "a password is not supported",
 		"{name: a, uri: 'qemu://a/system?no_verify=1'}":               "always verifies",
-		"{name: a, uri: 'qemu://a/system?SECRET=1'}":                  "no parameters but pkipath",
+		"{name: a, uri: 'qemu://a/system?SECRET=1'}":                  "no parameters but name, pkipath",
+		"{name: a, uri: 'qemu://a/system?tls_priority=NORMAL'}":       "remove tls_priority",
+		"{name: a, uri: 'qemu+ssh://a/system?sshauth=agent'}":         "add privkey to sshauth",
+		"{name: a, uri: 'qemu:///system?mode=SECRET'}":                "auto, direct or legacy",
+		"{name: a, uri: 'qemu:///system?socket=%SECRET'}":             "the parameters cannot be read",
 		"{name: a, uri: 'qemu://a/system?pkipath=" + junk + "/none'}": "cacert.pem cannot be read",
 		"{name: a, uri: 'qemu://a/system?pkipath=" + junk + "'}":      "holds no certificate",
 		overSSH("/none"):                                              "known_hosts cannot be read",
-		overSSH("/cacert.pem"):                                        "no private key",
+		overSSH("/cacert.pem"):                                        "known_hosts has a line that cannot be read",
+		overSSH("/empty"):                                             "no private key",
 		first + "{name: A, uri: 'qemu:///system?socket=/b'}":          "f:2: hosts[1].name: line 1 has this name too",
 		first + "{name: b, uri: 'qemu+unix:///system'}":               "line 1 leads to this host too",
 	} {
@@ -77,6 +71,14 @@ func TestAServerIsSpeltInOneWay(t *testing.T) {
 	} {
 		assert.Equal(t, servers(one), servers(other))
 	}
+	// Digests of these are in the records of Nodes.
+	for uri, stored := range map[string]string{
+		"qemu:///system?mode=direct":     "/var/run/libvirt/libvirt-sock qemu:///system",
+		"qemu://kvm1/system":             "kvm1:16514 qemu:///system",
+		"qemu+libssh://kvm1" + ssh + "a": "kvm1:22/var/run/libvirt/libvirt-sock qemu:///system",
+	} {
+		assert.Equal(t, []string{stored}, servers(uri))
+	}
 	assert.NotEqual(t, servers("qemu://kvm1/system"), servers("qemu://kvm2/system"))
 }
 
@@ -88,10 +90,11 @@ func writeFiles(t *testing.T, files map[string]string) (folder string) {
 	return folder
 }
 
-func listen(t *testing.T) net.Listener {
+func freePort(t *testing.T) uint16 {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	return listener
+	require.NoError(t, listener.Close())
+	return listener.Addr().(*net.TCPAddr).AddrPort().Port()
 }
 
 func listErr(t *testing.T, d *driver) error {
@@ -113,9 +116,7 @@ func TestTLSVerifiesBothSidesAndRotates(t *testing.T) {
 	require.NoError(t, err)
 	strangers, err := libvirtd.NewPKI("127.0.0.1")
 	require.NoError(t, err)
-	free := listen(t)
-	require.NoError(t, free.Close())
-	port := free.Addr().(*net.TCPAddr).AddrPort().Port()
+	port := freePort(t)
 	startHost(t, pki, port).run("web", webUUID)
 	// The second host is always down.
 	absent := t.TempDir() + "/none"
@@ -144,93 +145,30 @@ func TestTLSVerifiesBothSidesAndRotates(t *testing.T) {
 	assert.Equal(t, "web Running on a", summary(vm))
 }
 
-// serveSSH lets one key in as the user ccm, and forwards to sockets as OpenSSH does.
-func serveSSH(t *testing.T, authorized ssh.PublicKey, hostKeys ...ssh.Signer) (address string) {
-	settings := &ssh.ServerConfig{}
-	settings.PublicKeyCallback = func(client ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
-		if client.User() != "ccm" || string(key.Marshal()) != string(authorized.Marshal()) {
-			return nil, errors.New("not authorized")
-		}
-		return &ssh.Permissions{}, nil
-	}
-	for _, key := range hostKeys {
-		settings.AddHostKey(key)
-	}
-	listener := listen(t)
-	context.AfterFunc(t.Context(), func() { listener.Close() })
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			context.AfterFunc(t.Context(), func() { client.Close() })
-			go forwardSockets(t.Context(), client, settings)
-		}
-	}()
-	return listener.Addr().String()
-}
-
-func forwardSockets(ctx context.Context, client net.Conn, settings *ssh.ServerConfig) {
-	_, channels, requests, err := ssh.NewServerConn(client, settings)
-	if err != nil {
-		return
-	}
-	go ssh.DiscardRequests(requests)
-	for asked := range channels {
-		var to struct {
-			Socket string
-			Rest   []byte `ssh:"rest"`
-		}
-		_ = ssh.Unmarshal(asked.ExtraData(), &to)
-		daemon, err := new(net.Dialer).DialContext(ctx, "unix", to.Socket)
-		if err != nil {
-			_ = asked.Reject(ssh.ConnectionFailed, "open failed")
-			continue
-		}
-		context.AfterFunc(ctx, func() { _ = daemon.Close() })
-		if channel, _, err := asked.Accept(); err == nil {
-			go func() { _, _ = io.Copy(channel, daemon) }()
-			go func() { _, _ = io.Copy(daemon, channel) }()
-		}
-	}
-}
-
-func newSSHKey(t *testing.T) (signer ssh.Signer, file string) {
-	_, key, err := ed25519.GenerateKey(nil)
-	require.NoError(t, err)
-	signer, err = ssh.NewSignerFromKey(key)
-	require.NoError(t, err)
-	block, err := ssh.MarshalPrivateKey(key, "")
-	require.NoError(t, err)
-	return signer, string(pem.EncodeToMemory(block))
-}
-
-func TestSSHVerifiesTheHostsKey(t *testing.T) {
+func TestAHostsCertificateThatGoRefusesIsExplained(t *testing.T) {
 	t.Parallel()
-	host := startHost(t, nil, 0)
-	hostKey, _ := newSSHKey(t)
-	userKey, userFile := newSSHKey(t)
-	strangersKey, strangersFile := newSSHKey(t)
-	// Go prefers this kind of key, which known_hosts does not have.
-	preferred, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	require.NoError(t, err)
-	preferredKey, err := ssh.NewSignerFromKey(preferred)
-	require.NoError(t, err)
-	address := serveSSH(t, userKey.PublicKey(), preferredKey, hostKey)
-	known := knownhosts.Line([]string{address}, hostKey.PublicKey())
-	mistaken := knownhosts.Line([]string{address}, strangersKey.PublicKey())
-
-	for name, c := range map[string]struct{ key, knownHosts, socket, want string }{
-		"all is well":         {userFile, known, host.Socket(), ""},
-		"an unknown host":     {userFile, "", host.Socket(), "not in known_hosts"},
-		"another host key":    {userFile, mistaken, host.Socket(), "not in known_hosts"},
-		"an unauthorized key": {strangersFile, known, host.Socket(), "authorized_keys"},
-		"another socket":      {userFile, known, host.Home + "/none", "cannot reach libvirt's socket"},
+	for address, want := range map[string]string{
+		"":          "has a CN but no subjectAltName",
+		"192.0.2.1": "is for other names than the one in the uri",
 	} {
-		folder := writeFiles(t, map[string]string{"key": c.key, "known_hosts": c.knownHosts})
-		uri := fmt.Sprintf("test+ssh://ccm@%s/default?socket=%s&keyfile=%s/key&known_hosts=%[3]s/known_hosts",
-			address, c.socket, folder)
-		if err := listErr(t, mustOpen(t, "hosts: [{name: a, uri: '%s'}]", uri)); c.want == "" {
-			assert.NoError(t, err, name)
-		} else {
-			assert.ErrorContains(t, err, c.want, name)
-		}
+		pki, err := libvirtd.NewPKI(address)
+		require.NoError(t, err)
+		port := freePort(t)
+		startHost(t, pki, port)
+		const text = "hosts: [{name: a, uri: 'test+tls://127.0.0.1:%d/default?PKIPath=%s;no_verify=0'}]"
+		err = listErr(t, mustOpen(t, text, port, writeFiles(t, pki.ClientFiles())))
+		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, "add the line `ip_address = \"127.0.0.1\"` to its certtool template")
+	}
+}
+
+func TestADaemonThatLacksTheHypervisorSaysSo(t *testing.T) {
+	t.Parallel()
+	d := mustOpen(t, "hosts: [{name: a, uri: 'bhyve:///system?socket=%s'}]", startHost(t, nil, 0).Socket())
+	// The daemon's answer races with the end of the connection.
+	for range 20 {
+		err := listErr(t, d)
+		require.ErrorContains(t, err, `libvirt says "`)
+		require.ErrorContains(t, err, "bhyve")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"time"
@@ -14,77 +15,84 @@ import (
 	"github.com/hyperccm/hyperccm/core"
 )
 
-const (
-	connectTimeout = 5 * time.Second
+// These are the sizes that a packet of libvirt's protocol can have.
+const smallestPacket, largestPacket = 28, 32<<20 + 4
 
-	// These are the sizes that a packet of libvirt's protocol can have.
-	smallestPacket, largestPacket = 28, 32<<20 + 4
-)
+// daemon makes the calls of one connection.
+type daemon = *golibvirt.Libvirt
 
-// connection is one connection to a daemon. The library's calls take no context,
-// so closing the connection is the only way to end them.
+// connection is one connection to a daemon.
 type connection struct {
-	api        *golibvirt.Libvirt
+	api        daemon
 	instrument core.Instrument
-	// timeout is how long a call may take before the daemon counts as dead.
-	timeout time.Duration
+	budget     *budget
 	// lifetime ends, with the cause, when the connection is closed or lost.
 	lifetime context.Context
 	close    context.CancelCauseFunc
+	// changed gives each domain that changes, once the watch has subscribed. Only the watch uses it.
+	changed <-chan golibvirt.Domain
 }
 
-func (h *host) connect(ctx context.Context, timeout time.Duration) (*connection, error) {
-	c := &connection{instrument: h.instrument, timeout: timeout}
-	c.lifetime, c.close = context.WithCancelCause(h.lifetime)
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { c.close(ctx.Err()) })()
-
-	if err := core.InstrumentRead(h.instrument, func() error { return c.open(ctx, h.access.Load()) }); err != nil {
-		c.close(err)
-		return nil, context.Cause(c.lifetime)
-	}
-	return c, nil
-}
-
-func (c *connection) open(ctx context.Context, to *access) error {
-	dialled, err := new(net.Dialer).DialContext(ctx, to.network, to.address)
-	if err != nil {
-		return err
-	}
+// open logs in on a socket that has been dialled, and opens the hypervisor.
+func (c *connection) open(dialled net.Conn, to *access) (err error) {
 	// We close the raw socket, because closing TLS or SSH in an orderly way could wait for a peer that is dead.
 	context.AfterFunc(c.lifetime, func() { dialled.Close() }) //nolint:gosec // Nothing is left to do if that fails.
 	stream := dialled
 	if to.handshake != nil {
 		if stream, err = to.handshake(dialled); err != nil {
-			return err
+			return c.causeOf(err)
 		}
 	}
 	checked := &packets{Conn: stream, buffered: bufio.NewReader(stream), lost: c.close}
 	c.api = golibvirt.NewWithDialer(dialers.NewAlreadyConnected(checked))
-	return c.api.ConnectToURI(golibvirt.ConnectURI(to.uri))
+	return c.causeOf(c.api.ConnectToURI(golibvirt.ConnectURI(to.uri)))
 }
 
-// call makes one call. If ctx ends first, the call goes on alone until it is answered or its own time is up.
-func call[T any](ctx context.Context, c *connection, ask func(*golibvirt.Libvirt) (T, error)) (none T, _ error) {
+// causeOf returns why the connection was lost, if it was. The daemon's own error
+// comes first, as the library closes a connection whose opening the daemon has refused.
+func (c *connection) causeOf(err error) error {
+	if err == nil || isFromDaemon(err) || c.lifetime.Err() == nil {
+		return err
+	}
+	return context.Cause(c.lifetime)
+}
+
+// call makes calls about one subject, one after another. They cannot be cancelled. If ctx ends or
+// their time is up, they go on alone, and count against the budget until the daemon answers.
+func call[T any](
+	ctx context.Context, c *connection, about subject, ask func(daemon) (T, error),
+) (none T, _ error) {
+	if err := c.budget.take(ctx, about); err != nil {
+		return none, err
+	}
 	var answer T
 	done := make(chan error, 1)
 	go func() {
-		defer time.AfterFunc(c.timeout, func() { c.close(context.DeadlineExceeded) }).Stop()
-		done <- core.InstrumentRead(c.instrument, func() (err error) {
+		err := core.InstrumentRead(c.instrument, func() (err error) {
 			answer, err = ask(c.api)
 			return err
 		})
+		c.budget.release(about)
+		done <- err
 	}()
 	select {
 	case <-ctx.Done():
 		return none, ctx.Err()
+	case <-time.After(about.timeout()):
+		return none, overdue(about)
 	case err := <-done:
-		if err != nil && c.lifetime.Err() != nil {
-			return none, context.Cause(c.lifetime)
-		}
-		return answer, err
+		return answer, c.causeOf(err)
 	}
+}
+
+// ping finds out whether the hypervisor's daemon still answers. If that has restarted behind a proxy, the
+// proxy keeps the connection open but fails every call, so such a connection is closed.
+func (c *connection) ping(ctx context.Context) error {
+	_, err := call(ctx, c, subject{kind: pinging}, daemon.ConnectGetLibVersion)
+	if isFromDaemon(err) {
+		c.close(err)
+	}
+	return err
 }
 
 // packets stands between the library and the daemon. The library would allocate whatever
@@ -100,7 +108,9 @@ type packets struct {
 func (p *packets) Read(into []byte) (int, error) {
 	if p.left == 0 {
 		length, err := p.buffered.Peek(4)
-		if err != nil {
+		if refused, ok := errors.AsType[refusal](err); ok {
+			return p.end(refused)
+		} else if err != nil {
 			return p.end(errConnectionLost)
 		}
 		p.left = int(binary.BigEndian.Uint32(length))

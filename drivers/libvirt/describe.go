@@ -72,6 +72,9 @@ func (d *driver) describe(reports []*report, host *report, id golibvirt.UUID) co
 		vm.State = best.state
 		vm.Idle = best.idle
 		vm.Failed = best.crashed
+		if best.failure != nil {
+			vm.Awaiting = fmt.Sprintf("the definition of the domain (%v)", best.failure)
+		}
 		// If the domain runs on two hosts, we cannot tell which guest to ask.
 		vm.GuestAgent = best.booted && best.hasGuestFacts && running < 2
 	}

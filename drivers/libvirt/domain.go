@@ -2,11 +2,8 @@ package libvirt
 
 import (
 	"cmp"
-	"fmt"
-	"slices"
 
 	golibvirt "github.com/digitalocean/go-libvirt"
-	"libvirt.org/go/libvirtxml"
 
 	"github.com/hyperccm/hyperccm/core"
 )
@@ -23,6 +20,8 @@ type domain struct {
 	instanceType string
 	// hasGuestFacts says that there is a guest agent's channel, or a libvirt network with leases.
 	hasGuestFacts bool
+	// failure says why this one domain cannot be read. Its state is then unknown.
+	failure error
 }
 
 // activity is a domain's state and the reason for it, in the terms of core.VM and core.Copy.
@@ -31,7 +30,7 @@ type activity struct {
 	booted, idle, crashed, spare bool
 }
 
-func readDomain(api *golibvirt.Libvirt, id golibvirt.UUID) (domain, error) {
+func readDomain(api daemon, id golibvirt.UUID) (domain, error) {
 	// The daemon finds a domain by its UUID alone.
 	handle := golibvirt.Domain{UUID: id}
 	definition, err := readDefinition(api, handle)
@@ -46,8 +45,8 @@ func readDomain(api *golibvirt.Libvirt, id golibvirt.UUID) (domain, error) {
 		activity:      activityOf(golibvirt.DomainState(state), reason),
 		name:          definition.Name,
 		firmwareUUID:  cmp.Or(definition.HWUUID, definition.UUID),
-		instanceType:  instanceTypeOf(definition),
-		hasGuestFacts: hasAgentChannel(definition) || hasLeases(definition),
+		instanceType:  definition.instanceType(),
+		hasGuestFacts: definition.hasAgent() || definition.mayHaveLeases(),
 	}
 	if d.state != core.Stopped {
 		return d, nil
@@ -102,41 +101,4 @@ func whenShutOff(reason golibvirt.DomainShutoffReason) activity {
 	default:
 		return activity{state: core.Stopped, crashed: reason == golibvirt.DomainShutoffCrashed}
 	}
-}
-
-// readDefinition returns the domain as it runs, or would. It always has Devices.
-func readDefinition(api *golibvirt.Libvirt, handle golibvirt.Domain) (*libvirtxml.Domain, error) {
-	text, err := api.DomainGetXMLDesc(handle, 0)
-	if err != nil {
-		return nil, err
-	}
-	var definition libvirtxml.Domain
-	if definition.Unmarshal(text) != nil {
-		return nil, refusal(fmt.Sprintf("the XML of the domain %s cannot be read; look at it with virsh dumpxml",
-			uuidText(handle.UUID)))
-	}
-	definition.Devices = cmp.Or(definition.Devices, &libvirtxml.DomainDeviceList{})
-	return &definition, nil
-}
-
-// instanceTypeOf returns a name in the same form as on Proxmox VE. The daemon gives memory in KiB.
-func instanceTypeOf(definition *libvirtxml.Domain) string {
-	if definition.VCPU == nil || definition.Memory == nil {
-		return ""
-	}
-	cpus := cmp.Or(definition.VCPU.Current, definition.VCPU.Value)
-	return fmt.Sprintf("%dVCPU-%dGB", cpus, definition.Memory.Value>>20)
-}
-
-func hasAgentChannel(definition *libvirtxml.Domain) bool {
-	return slices.ContainsFunc(definition.Devices.Channels, func(channel libvirtxml.DomainChannel) bool {
-		target := channel.Target
-		return target != nil && target.VirtIO != nil && target.VirtIO.Name == "org.qemu.guest_agent.0"
-	})
-}
-
-func hasLeases(definition *libvirtxml.Domain) bool {
-	return slices.ContainsFunc(definition.Devices.Interfaces, func(nic libvirtxml.DomainInterface) bool {
-		return nic.Source != nil && nic.Source.Network != nil
-	})
 }

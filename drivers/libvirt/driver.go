@@ -46,11 +46,19 @@ var (
 	_ core.ServerLister   = (*driver)(nil)
 	_ core.GuestNamer     = (*driver)(nil)
 	_ core.GuestAddresser = (*driver)(nil)
+	_ core.Checker        = (*driver)(nil)
 	_ core.Rotator        = (*driver)(nil)
 	_ core.VIPReporter    = (*driver)(nil)
 )
 
-func (d *driver) Traits() core.Traits  { return core.Traits{ScopeKind: "host list"} }
+func (d *driver) Traits() core.Traits {
+	return core.Traits{
+		ScopeKind:   "host list",
+		ProviderIDs: []string{providerIDPrefix + "<UUID>", providerIDPrefix + "/<UUID>"},
+		Hidden:      "With polkit's access driver, a user sees only the domains on which it has domain.getattr.",
+	}
+}
+
 func (d *driver) Scopes() []core.Scope { return []core.Scope{scope} }
 
 func (d *driver) VIPAnnotation() string { return kubevip.Addresses }

@@ -1,7 +1,6 @@
 package libvirt
 
 import (
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -10,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hyperccm/hyperccm/core"
-	"github.com/hyperccm/hyperccm/internal/simulators/libvirtd"
 )
 
 func TestBothFormsOfProviderIDAreRead(t *testing.T) {
@@ -103,38 +101,55 @@ func TestEveryStateAndReasonIsTranslated(t *testing.T) {
 	}
 }
 
-func TestAReadOnlyConnectionGivesAllButTheAgent(t *testing.T) {
+func TestADomainThatCannotBeReadHoldsUpNoOther(t *testing.T) {
 	l := newLab(t)
-	l.kvm1.proxy.Break(libvirtd.ReadOnly)
+	describe := func(domain golibvirt.Domain, text string) {
+		const description = int32(golibvirt.DomainMetadataDescription)
+		const both = golibvirt.DomainAffectLive | golibvirt.DomainAffectConfig
+		require.NoError(t, l.kvm1.API.DomainSetMetadata(domain, description, []string{text}, nil, nil, both))
+	}
+	describe(l.kvm1.run("web", webUUID), "Z\xfcrich")
+	other := l.kvm1.run("other", otherUUID)
+	// This is valid UTF-8, but XML does not allow it.
+	describe(other, "\uffff")
 	l.watch()
-	l.kvm1.run("web", webUUID)
-	l.await(webRef, "web Running on kvm1")
-	leased, err := l.GuestAddresses(t.Context(), l.get(webRef))
-	require.NoError(t, err)
-	require.Len(t, leased, 1)
-	want := core.Address{IP: leased[0].IP, PrefixLength: 24, Network: "default", Device: "eth0", Primary: true}
-	assert.Equal(t, want, leased[0])
-	assert.True(t, netip.MustParsePrefix("192.168.122.0/24").Contains(leased[0].IP))
+	require.NoError(t, l.awaitStatus(""))
+	l.expect(webRef, "web Running on kvm1")
 
-	noLeases, err := l.kvm1.Define("other", otherUUID, "")
-	require.NoError(t, err)
-	require.NoError(t, l.kvm1.API.DomainCreate(noLeases))
-	_, err = l.GuestAddresses(t.Context(), l.get(otherRef))
-	assert.ErrorIs(t, err, core.ErrDenied)
-	_, err = l.GuestHostname(t.Context(), l.get(otherRef))
-	assert.ErrorIs(t, err, core.ErrDenied)
+	l.await(otherRef, "other Unknown on kvm1")
+	l.locked(func() { assert.Contains(t, l.vms[otherRef].Awaiting, "virsh dumpxml") })
+	_, err := l.Get(t.Context(), otherRef)
+	assert.ErrorContains(t, err, `host "kvm1": its XML cannot be parsed`)
+
+	describe(other, "mended")
+	l.expect(otherRef, "other Running on kvm1")
 }
 
-func TestLeasesDoNotStandInForAnAgentThatHasAnswered(t *testing.T) {
-	l := newLab(t)
-	l.kvm1.run("web", webUUID)
-	vm := l.get(webRef)
-	_, err := l.GuestAddresses(t.Context(), vm)
-	require.NoError(t, err)
+func TestTheInstanceTypeTellsSmallDomainsApart(t *testing.T) {
+	for mebibytes, want := range map[uint64]string{
+		256: "2VCPU-256MB", 512: "2VCPU-512MB", 1024: "2VCPU-1GB", 1536: "2VCPU-1GB", 8192: "2VCPU-8GB",
+	} {
+		d := definition{Memory: mebibytes << 10}
+		d.VCPU.Most, d.VCPU.Current = 4, 2
+		assert.Equal(t, want, d.instanceType())
+	}
+}
 
-	l.kvm1.proxy.Break(libvirtd.ReadOnly)
-	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		_, err := l.GuestAddresses(t.Context(), vm)
-		assert.ErrorIs(c, err, core.ErrDenied)
-	}, patience, patience/1000)
+func TestTheNewestLeaseOfEachFamilyCounts(t *testing.T) {
+	const v4, v6, never = 0, 1, 0
+	of := func(family int32, ip string, expiry int64) lease {
+		return lease{Type: family, Ipaddr: ip, Expirytime: expiry}
+	}
+	for want, leases := range map[string][]lease{
+		"new":      {of(v4, "old", 100), of(v4, "new", 200)},
+		"renewed":  {of(v4, "renewed", 300), of(v4, "other", 200)},
+		"last":     {of(v4, "first", never), of(v4, "last", never)},
+		"four six": {of(v4, "old", 100), of(v6, "six", 150), of(v4, "four", 200)},
+	} {
+		var got []string
+		for _, l := range newest(leases) {
+			got = append(got, l.Ipaddr)
+		}
+		assert.Equal(t, want, strings.Join(got, " "))
+	}
 }

@@ -3,58 +3,88 @@ package libvirt
 import (
 	"context"
 	"errors"
-	"net/netip"
-	"strings"
 
 	golibvirt "github.com/digitalocean/go-libvirt"
-	"libvirt.org/go/libvirtxml"
 
 	"github.com/hyperccm/hyperccm/core"
+	"github.com/hyperccm/hyperccm/drivers/internal/agent"
 )
 
 func (d *driver) GuestHostname(ctx context.Context, vm core.VM) (string, error) {
-	return askGuest(ctx, d, vm, func(api *golibvirt.Libvirt, handle golibvirt.Domain) (string, error) {
-		hostname, err := api.DomainGetHostname(handle, golibvirt.DomainGetHostnameAgent)
-		if err == nil {
+	return callAbout(ctx, d, vm, askingGuest, func(api daemon, handle golibvirt.Domain) (string, error) {
+		hostname, agentErr := api.DomainGetHostname(handle, golibvirt.DomainGetHostnameAgent)
+		if agentErr == nil {
 			return hostname, nil
 		}
-		if leased, leaseErr := api.DomainGetHostname(handle, golibvirt.DomainGetHostnameLease); leaseErr == nil {
-			return leased, nil
+		// The daemon can take a hostname from the leases itself, but not for a read-only connection.
+		definition, err := readDefinition(api, handle)
+		if err != nil {
+			return "", err
 		}
-		return "", err
+		leases, err := readLeases(api, definition)
+		if err != nil {
+			return "", agentErr
+		}
+		for _, lease := range leases {
+			if len(lease.Hostname) > 0 {
+				return lease.Hostname[0], nil
+			}
+		}
+		// A lease may yet come, and after a refusal the core would hardly ask again.
+		if definition.mayHaveLeases() && isDenied(agentErr) {
+			return "", nil
+		}
+		return "", agentErr
 	})
 }
 
 func (d *driver) GuestAddresses(ctx context.Context, vm core.VM) ([]core.Address, error) {
-	return askGuest(ctx, d, vm, func(api *golibvirt.Libvirt, handle golibvirt.Domain) ([]core.Address, error) {
+	return callAbout(ctx, d, vm, askingGuest, func(api daemon, handle golibvirt.Domain) ([]core.Address, error) {
 		// The definition is read each time, as a NIC may have been plugged in since.
 		definition, err := readDefinition(api, handle)
 		if err != nil {
 			return nil, err
 		}
-		devices, err := api.DomainInterfaceAddresses(handle, uint32(golibvirt.DomainInterfaceAddressesSrcAgent), 0)
-		run := definition.ID
-		if run == nil {
-			return nil, err
-		}
-		if err == nil {
-			d.answered.Store(handle.UUID, *run)
-			return addressesOf(devices, definition), nil
+		devices, agentErr := readDevices(api, handle)
+		if agentErr == nil {
+			d.answered.Store(handle.UUID, definition.Run)
+			return definition.hardware().Addresses(devices), nil
 		}
 		// Leases lack the static addresses, so they must not stand in for an agent that is only silent for a while.
-		if last, _ := d.answered.Load(handle.UUID); last == *run {
-			return nil, err
+		lastAnswered, _ := d.answered.Load(handle.UUID)
+		if definition.Run == "" || lastAnswered == definition.Run || !definition.mayHaveLeases() {
+			return nil, agentErr
 		}
-		leases, leaseErr := api.DomainInterfaceAddresses(handle, uint32(golibvirt.DomainInterfaceAddressesSrcLease), 0)
-		if leaseErr == nil && (len(leases) > 0 || hasLeases(definition)) {
-			return addressesOf(leases, definition), nil
+		leases, err := readLeases(api, definition)
+		if err != nil {
+			return nil, agentErr
 		}
-		return nil, err
+		return definition.hardware().Addresses(devicesOf(leases)), nil
 	})
 }
 
-func askGuest[T any](ctx context.Context, d *driver, vm core.VM,
-	ask func(*golibvirt.Libvirt, golibvirt.Domain) (T, error),
+func readDevices(api daemon, handle golibvirt.Domain) (devices []agent.Device, _ error) {
+	reported, err := api.DomainInterfaceAddresses(handle, uint32(golibvirt.DomainInterfaceAddressesSrcAgent), 0)
+	for _, one := range reported {
+		device := agent.Device{Name: one.Name, MAC: optional(one.Hwaddr)}
+		for _, ip := range one.Addrs {
+			device.IPs = append(device.IPs, agent.IP{Address: ip.Addr, PrefixLength: int(ip.Prefix)})
+		}
+		devices = append(devices, device)
+	}
+	return devices, err
+}
+
+func optional(text golibvirt.OptString) string {
+	if len(text) == 0 {
+		return ""
+	}
+	return text[0]
+}
+
+// callAbout makes calls about a VM on the host that has it.
+func callAbout[T any](ctx context.Context, d *driver, vm core.VM, kind kind,
+	ask func(daemon, golibvirt.Domain) (T, error),
 ) (none T, _ error) {
 	id, err := idOf(vm.Ref)
 	if err != nil {
@@ -66,48 +96,15 @@ func askGuest[T any](ctx context.Context, d *driver, vm core.VM,
 	if h == nil {
 		return none, errors.New("the domain's host is no longer in the cloud-config")
 	}
-	c, err := h.guests.open(ctx)
+	c, err := h.connect(ctx)
 	if err != nil {
 		return none, onHost(vm.Host, explain(err))
 	}
-	answer, err := call(ctx, c, func(api *golibvirt.Libvirt) (T, error) { return ask(api, golibvirt.Domain{UUID: id}) })
+	answer, err := call(ctx, c, subject{kind, id}, func(api daemon) (T, error) {
+		return ask(api, golibvirt.Domain{UUID: id})
+	})
 	if err != nil {
 		return none, onHost(vm.Host, explain(err))
 	}
 	return answer, nil
-}
-
-func addressesOf(devices []golibvirt.DomainInterface, definition *libvirtxml.Domain) (addresses []core.Address) {
-	networkByMAC := map[string]string{}
-	for _, nic := range definition.Devices.Interfaces {
-		if nic.MAC != nil {
-			networkByMAC[strings.ToLower(nic.MAC.Address)] = networkOf(nic)
-		}
-	}
-	// A passed-through device may be a NIC whose MAC the definition does not give.
-	allKnown := len(networkByMAC) > 0 && len(definition.Devices.Hostdevs) == 0
-	for _, device := range devices {
-		network, isNIC := networkByMAC[strings.ToLower(strings.Join(device.Hwaddr, ""))]
-		for _, address := range device.Addrs {
-			if ip, err := netip.ParseAddr(address.Addr); err == nil && !ip.IsLinkLocalUnicast() {
-				addresses = append(addresses, core.Address{
-					IP: ip, PrefixLength: int(address.Prefix), Network: network, Device: device.Name,
-					Primary: device.Name != "lo", ForeignMAC: allKnown && !isNIC,
-				})
-			}
-		}
-	}
-	return addresses
-}
-
-// networkOf returns the libvirt network or the host's bridge that a NIC is on, or "".
-func networkOf(nic libvirtxml.DomainInterface) string {
-	switch {
-	case nic.Source == nil:
-	case nic.Source.Network != nil:
-		return nic.Source.Network.Network
-	case nic.Source.Bridge != nil:
-		return nic.Source.Bridge.Bridge
-	}
-	return ""
 }

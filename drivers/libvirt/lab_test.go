@@ -166,7 +166,8 @@ func (l *lab) SetHosts(_ core.Scope, hosts []core.Host) {
 func (l *lab) Put(vm core.VM) {
 	l.locked(func() {
 		assert.True(l.t, slices.ContainsFunc(l.given, func(host core.Host) bool {
-			return host.Name == vm.Host && host.State.Answers() == (vm.State != core.Unknown)
+			wasAsked := vm.State != core.Unknown || vm.Awaiting != ""
+			return host.Name == vm.Host && host.State.Answers() == wasAsked
 		}), "the hosts %v must be set before %s", l.given, summary(vm))
 		l.vms[vm.Ref] = vm
 		l.puts++

@@ -53,6 +53,16 @@ func (d *driver) sawHost(h *host, all domains, failure error) {
 	d.publishHosts()
 }
 
+// sawHanging takes in whether a host that answers has left a call unanswered.
+func (d *driver) sawHanging(h *host, hangs bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if h.hangs != hangs {
+		h.hangs = hangs
+		d.publishHosts()
+	}
+}
+
 // sawDomain takes in the watch's read of one domain, which found it or not.
 func (d *driver) sawDomain(h *host, id golibvirt.UUID, found domains) {
 	d.mu.Lock()
@@ -86,6 +96,8 @@ func (d *driver) publishHosts() {
 		host := core.Host{Name: h.name, State: core.HostUp}
 		if h.failure != nil {
 			host.State, host.Cause = core.HostUnreachable, h.failure.Error()
+		} else if h.hangs {
+			host.Cause = errHangs.Error()
 		}
 		current.hosts = append(current.hosts, host)
 		current.servers = append(current.servers, h.server)

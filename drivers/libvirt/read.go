@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"strings"
 	"sync"
 
 	golibvirt "github.com/digitalocean/go-libvirt"
@@ -14,8 +15,8 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
-// readsAtOnce stays below the five calls that libvirtd serves at a time for one connection.
-const readsAtOnce = 4
+// readsAtOnce leaves room for another call while a list reads its domains.
+const readsAtOnce = callsAtOnce - 1
 
 func (d *driver) List(ctx context.Context, _ core.Scope) ([]core.VM, error) {
 	answers := d.askEachHost(ctx, func(c *connection) (domains, error) { return c.list(ctx) })
@@ -39,13 +40,18 @@ func (d *driver) Get(ctx context.Context, ref core.Ref) (core.VM, error) {
 	if err != nil {
 		return core.VM{}, err
 	}
-	answers := d.askEachHost(ctx, func(c *connection) (domains, error) { return c.read(ctx, id) })
+	answers := d.askEachHost(ctx, func(c *connection) (domains, error) {
+		return c.read(ctx, golibvirt.Domain{UUID: id})
+	})
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	reports := d.takeIn(answers, func(known domains) { delete(known, id) })
 	host, err := leading(reports, id), outage(reports)
 	if _, partial := errors.AsType[core.PartialError](err); host == nil || err != nil && !partial {
 		return core.VM{}, cmp.Or(err, core.ErrGone)
+	}
+	if failure := host.domains[id].failure; failure != nil && host.failure == nil {
+		return core.VM{}, onHost(host.name, failure)
 	}
 	return d.describe(reports, host, id), nil
 }
@@ -70,7 +76,7 @@ func (d *driver) askEachHost(ctx context.Context, ask func(*connection) (domains
 			continue
 		}
 		asking.Go(func() {
-			c, err := h.reads.open(ctx)
+			c, err := h.connect(ctx)
 			if err == nil {
 				a.found, err = ask(c)
 			}
@@ -107,7 +113,7 @@ func (d *driver) takeIn(answers map[*host]*answer, forget func(known domains)) (
 
 // list reads every domain, stopped ones too.
 func (c *connection) list(ctx context.Context) (domains, error) {
-	handles, err := call(ctx, c, func(api *golibvirt.Libvirt) ([]golibvirt.Domain, error) {
+	handles, err := call(ctx, c, subject{kind: listing}, func(api daemon) ([]golibvirt.Domain, error) {
 		handles, _, err := api.ConnectListAllDomains(1, 0)
 		return handles, err
 	})
@@ -123,7 +129,7 @@ func (c *connection) list(ctx context.Context) (domains, error) {
 	reads.SetLimit(readsAtOnce)
 	for _, handle := range handles {
 		reads.Go(func() error {
-			found, err := c.read(ctx, handle.UUID)
+			found, err := c.read(ctx, handle)
 			mu.Lock()
 			defer mu.Unlock()
 			maps.Copy(all, found)
@@ -133,17 +139,19 @@ func (c *connection) list(ctx context.Context) (domains, error) {
 	return all, reads.Wait()
 }
 
-// read returns the domain with a UUID, or none if the daemon says that it has no such domain.
-func (c *connection) read(ctx context.Context, id golibvirt.UUID) (domains, error) {
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
-	found, err := call(ctx, c, func(api *golibvirt.Libvirt) (domain, error) { return readDomain(api, id) })
+// read returns a domain, or none if the daemon says that it has none with the UUID.
+// It fails only if the daemon does. A domain that cannot be read is returned with its failure.
+func (c *connection) read(ctx context.Context, handle golibvirt.Domain) (domains, error) {
+	id := handle.UUID
+	found, err := call(ctx, c, subject{reading, id}, func(api daemon) (domain, error) { return readDomain(api, id) })
 	if golibvirt.IsNotFound(err) {
 		return domains{}, nil
 	}
 	if err != nil {
-		return nil, err
+		if err := c.ping(ctx); err != nil {
+			return nil, err
+		}
+		found = domain{name: strings.ToValidUTF8(handle.Name, "?"), firmwareUUID: uuidText(id), failure: explain(err)}
 	}
 	return domains{id: found}, nil
 }

@@ -17,7 +17,7 @@ func (d *driver) ReloadHosts(from core.Driver) (changed bool) {
 		h := d.hostAt(given.server)
 		switch {
 		case h == nil:
-			h = newHost(given.name, given.zone, *given.access.Load(), given.instrument)
+			h = newHost(given.name, given.zone, given.currentAccess(), given.instrument)
 			// The watch does not wait for a new host, but has it as unreachable until it answers.
 			h.followed = d.mirror != nil
 			d.touch(h)
@@ -62,13 +62,13 @@ func (d *driver) Probe(ctx context.Context, _ core.Scope) error {
 	errs := make([]error, len(d.hosts))
 	for i, h := range d.hosts {
 		name := h.name
-		connecting.Go(func() {
-			if c, err := h.connect(ctx, callTimeout); err != nil {
-				errs[i] = onHost(name, explain(err))
-			} else {
-				c.close(nil)
-			}
-		})
+		if !h.proven {
+			connecting.Go(func() {
+				if err := d.prove(ctx, h); err != nil {
+					errs[i] = onHost(name, explain(err))
+				}
+			})
+		}
 	}
 	d.mu.Unlock()
 	connecting.Wait()
@@ -83,12 +83,26 @@ func (d *driver) Probe(ctx context.Context, _ core.Scope) error {
 	return errs[0]
 }
 
+// prove logs in on a host. A driver that no watch uses may be thrown away, so it keeps no connection.
+func (d *driver) prove(ctx context.Context, h *host) error {
+	if _, err := h.connect(ctx); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	h.proven = true
+	if d.mirror == nil {
+		h.disconnect()
+	}
+	return nil
+}
+
 func (d *driver) Rotate(_ core.Scope, from core.Driver) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, given := range from.(*driver).hosts {
 		if h := d.hostAt(given.server); h != nil {
-			h.access.Store(given.access.Load())
+			h.rotate(given.currentAccess())
 		}
 	}
 }

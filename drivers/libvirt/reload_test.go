@@ -64,7 +64,7 @@ func TestAHostIsRenamedRedirectedAndRemoved(t *testing.T) {
 	assert.Equal(t, []string{first.Server}, l.Servers(scope))
 
 	old := l.hosts[0]
-	reads, err := old.reads.open(t.Context())
+	reads, err := old.connect(t.Context())
 	require.NoError(t, err)
 	assert.True(t, l.reload(l.kvm2.entry("renamed")))
 	assert.NotContains(t, l.Servers(scope), first.Server)

@@ -13,8 +13,8 @@ import (
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
-const errCertificateRefused refusal = "the host refuses the client certificate; " +
-	"check that its authority signed that, and tls_allowed_dn_list in libvirtd.conf"
+var errCertificateRefused = refusedLogin{"the host refuses the client certificate; " +
+	"check that its authority signed that, and tls_allowed_dn_list in libvirtd.conf"}
 
 // tlsHandshake reads the three files of libvirt's own clients, from a folder or else from their usual places.
 func tlsHandshake(file *config.File, hostname, folder string) (handshake, error) {
@@ -53,12 +53,32 @@ func tlsHandshake(file *config.File, hostname, folder string) (handshake, error)
 		// The daemon sends a 1 once it has accepted our certificate, and otherwise hangs up.
 		var verdict [1]byte
 		_, err := io.ReadFull(secured, verdict[:])
-		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-			return nil, refusal("the host's certificate is not trusted; " +
-				"check that cacert.pem has its authority, and that it names the host as the uri does")
+		if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+			return nil, refusedLogin{explainCertificate(untrusted.Err, hostname)}
 		} else if err != nil || verdict[0] != 1 {
 			return nil, errCertificateRefused
 		}
 		return secured, nil
 	}, nil
+}
+
+func explainCertificate(err error, hostname string) refusal {
+	line := fmt.Sprintf("dns_name = %q", hostname)
+	if net.ParseIP(hostname) != nil {
+		line = fmt.Sprintf("ip_address = %q", hostname)
+	}
+	fix := "add the line `" + line + "` to its certtool template, and issue it again"
+	misnamed, isMisnamed := errors.AsType[x509.HostnameError](err)
+	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
+	switch {
+	case isMisnamed && len(misnamed.Certificate.DNSNames)+len(misnamed.Certificate.IPAddresses) == 0:
+		return refusal("the host's certificate has a CN but no subjectAltName, " +
+			"which virsh accepts and hyperccm does not; " + fix)
+	case isMisnamed:
+		return refusal("the host's certificate is for other names than the one in the uri; use one of those, or " + fix)
+	case isInvalid && invalid.Reason == x509.Expired:
+		return "the host's certificate, or its authority's, has expired or is not valid yet; " +
+			"check both clocks, or issue it again"
+	}
+	return "the host's certificate is not trusted; check that cacert.pem has its authority"
 }

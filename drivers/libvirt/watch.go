@@ -51,18 +51,17 @@ func (d *driver) keepFollowing(ctx context.Context, h *host) {
 	}, reconnectPause, 1, true)
 }
 
-// follow keeps one host current until its connection is lost. Events are lost
-// while there is no connection, so each new one starts with a list.
-func (d *driver) follow(ctx context.Context, h *host) (err error) {
-	c, err := h.reads.open(ctx)
+// follow keeps one host current until it stops answering. Events may be lost meanwhile, so it starts with a list.
+// It leaves the connection open, to see the answers to any calls that hang.
+func (d *driver) follow(ctx context.Context, h *host) error {
+	c, err := h.connect(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { c.close(err) }()
-	changed, err := call(ctx, c, func(api *golibvirt.Libvirt) (<-chan golibvirt.UUID, error) {
-		return subscribe(c.lifetime, api)
-	})
-	if err != nil {
+	if err := c.ping(ctx); err != nil {
+		return err
+	}
+	if err := c.subscribe(ctx); err != nil {
 		return err
 	}
 	all, err := c.list(ctx)
@@ -71,42 +70,69 @@ func (d *driver) follow(ctx context.Context, h *host) (err error) {
 	}
 	d.sawHost(h, all, nil)
 
-	for ping := time.Tick(pingInterval); ; {
+	for ping := time.Tick(pingInterval); err == nil; {
 		select {
 		case <-ctx.Done():
-			return ctx.Err()
+			err = ctx.Err()
 		case <-c.lifetime.Done():
-			return context.Cause(c.lifetime)
+			err = context.Cause(c.lifetime)
 		case <-ping:
-			if _, err := call(ctx, c, (*golibvirt.Libvirt).ConnectGetLibVersion); err != nil {
-				return err
+			if err = c.ping(ctx); err == nil {
+				d.sawHanging(h, c.budget.hangs())
+				err = d.readAgain(ctx, h, c, d.unreadable(h)...)
 			}
-		case id := <-changed:
+		case handle := <-c.changed:
 			// The domain is read, whatever the event says: a rename is announced as "undefined", and then as "defined".
-			found, err := c.read(ctx, id)
-			if err != nil {
-				return err
-			}
-			d.sawDomain(h, id, found)
+			err = d.readAgain(ctx, h, c, handle)
 		}
 	}
+	return err
 }
 
-// subscribe gives the UUID of each domain that changes, until ctx ends.
-func subscribe(ctx context.Context, api *golibvirt.Libvirt) (<-chan golibvirt.UUID, error) {
-	events, err := api.LifecycleEvents(ctx)
-	if err != nil {
-		return nil, err
-	}
-	changed := make(chan golibvirt.UUID)
-	go func() {
-		// The library's goroutine ends only once its channel has been emptied.
-		for event := range events {
-			select {
-			case changed <- event.Dom.UUID:
-			case <-ctx.Done():
-			}
+func (d *driver) readAgain(ctx context.Context, h *host, c *connection, handles ...golibvirt.Domain) error {
+	for _, handle := range handles {
+		found, err := c.read(ctx, handle)
+		if err != nil {
+			return err
 		}
-	}()
-	return changed, nil
+		d.sawDomain(h, handle.UUID, found)
+	}
+	return nil
+}
+
+// unreadable returns the domains whose last read failed. No event says when they can be read again.
+func (d *driver) unreadable(h *host) (handles []golibvirt.Domain) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for id, one := range h.domains {
+		if one.failure != nil {
+			handles = append(handles, golibvirt.Domain{UUID: id, Name: one.name})
+		}
+	}
+	return handles
+}
+
+// subscribe fills changed, for as long as the connection lasts.
+func (c *connection) subscribe(ctx context.Context) (err error) {
+	if c.changed != nil {
+		return nil
+	}
+	c.changed, err = call(ctx, c, subject{kind: subscribing}, func(api daemon) (<-chan golibvirt.Domain, error) {
+		events, err := api.LifecycleEvents(c.lifetime)
+		if err != nil {
+			return nil, err
+		}
+		changed := make(chan golibvirt.Domain)
+		go func() {
+			// The library's goroutine ends only once its channel has been emptied.
+			for event := range events {
+				select {
+				case changed <- event.Dom:
+				case <-c.lifetime.Done():
+				}
+			}
+		}()
+		return changed, nil
+	})
+	return err
 }

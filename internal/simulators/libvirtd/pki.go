@@ -1,6 +1,7 @@
 package libvirtd
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -25,6 +26,7 @@ type PKI struct {
 }
 
 // NewPKI makes the certificates for a daemon that is reached at this address.
+// With no address, the daemon has a certificate with a CN alone, as libvirt's older guides make it.
 func NewPKI(address string) (*PKI, error) {
 	authorityKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -36,6 +38,10 @@ func NewPKI(address string) (*PKI, error) {
 	if err != nil {
 		return nil, err
 	}
+	var addresses []net.IP
+	if address != "" {
+		addresses = append(addresses, net.ParseIP(address))
+	}
 	issue := func(name string, usage x509.ExtKeyUsage) (KeyPair, error) {
 		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 		if err != nil {
@@ -43,7 +49,7 @@ func NewPKI(address string) (*PKI, error) {
 		}
 		signed, signErr := x509.CreateCertificate(rand.Reader, &x509.Certificate{
 			Subject:               pkix.Name{CommonName: name},
-			IPAddresses:           []net.IP{net.ParseIP(address)},
+			IPAddresses:           addresses,
 			NotBefore:             since,
 			NotAfter:              since.Add(48 * time.Hour),
 			KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment,
@@ -53,7 +59,7 @@ func NewPKI(address string) (*PKI, error) {
 		encodedKey, err := keyutil.MarshalPrivateKeyToPEM(key)
 		return KeyPair{Certificate: encode(signed), Key: string(encodedKey)}, errors.Join(signErr, err)
 	}
-	server, serverErr := issue("server", x509.ExtKeyUsageServerAuth)
+	server, serverErr := issue(cmp.Or(address, "127.0.0.1"), x509.ExtKeyUsageServerAuth)
 	client, err := issue("client", x509.ExtKeyUsageClientAuth)
 	return &PKI{Authority: encode(authority.Raw), Server: server, Client: client}, errors.Join(serverErr, err)
 }

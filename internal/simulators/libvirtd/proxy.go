@@ -22,8 +22,6 @@ const (
 	Silent
 	// NotLibvirt answers in HTTP.
 	NotLibvirt
-	// ReadOnly opens each connection read-only. A session daemon has no socket for that.
-	ReadOnly
 )
 
 // Proxy stands before a daemon, to count its calls and to break the way to it.
@@ -36,6 +34,10 @@ type Proxy struct {
 	fault    atomic.Int32
 	calls    atomic.Int64
 	clients  sync.Map
+
+	mu sync.Mutex
+	// unanswered includes the calls of connections that have been closed, as those keep their workers.
+	unanswered, mostUnanswered int
 }
 
 // NewProxy starts the daemon's one proxy.
@@ -70,6 +72,28 @@ func (p *Proxy) Break(fault Fault) {
 // Calls counts the requests so far.
 func (p *Proxy) Calls() int { return int(p.calls.Load()) }
 
+// MostUnanswered returns the most calls that have awaited their answers at one time.
+func (p *Proxy) MostUnanswered() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.mostUnanswered
+}
+
+// count notes a packet. Its fifth word says whether it is a call, an answer or an event.
+func (p *Proxy) count(packet []byte) {
+	const call, answer = 0, 1
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch binary.BigEndian.Uint32(packet[16:]) {
+	case call:
+		p.calls.Add(1)
+		p.unanswered++
+		p.mostUnanswered = max(p.mostUnanswered, p.unanswered)
+	case answer:
+		p.unanswered--
+	}
+}
+
 // Close ends the proxy and its connections.
 func (p *Proxy) Close() error {
 	p.Break(Down)
@@ -95,23 +119,16 @@ func (p *Proxy) serve(client net.Conn) {
 	}
 	defer daemon.Close()
 	go func() {
-		p.forward(daemon, client, func([]byte) {})
+		p.forward(daemon, client)
 		if Fault(p.fault.Load()) != Silent {
 			_ = client.Close() // It may have ended first.
 		}
 	}()
-	p.forward(client, daemon, func(packet []byte) {
-		p.calls.Add(1)
-		// The fourth word of a packet is its procedure. The packet that opens a connection ends in its flags.
-		const procedureOpen, flagReadOnly = 1, 1
-		if Fault(p.fault.Load()) == ReadOnly && binary.BigEndian.Uint32(packet[12:]) == procedureOpen {
-			packet[len(packet)-1] |= flagReadOnly
-		}
-	})
+	p.forward(client, daemon)
 }
 
 // forward passes on whole packets, each of which starts with its length.
-func (p *Proxy) forward(from io.Reader, to io.Writer, inspect func(packet []byte)) {
+func (p *Proxy) forward(from io.Reader, to io.Writer) {
 	for {
 		length := make([]byte, 4)
 		if _, err := io.ReadFull(from, length); err != nil {
@@ -121,7 +138,7 @@ func (p *Proxy) forward(from io.Reader, to io.Writer, inspect func(packet []byte
 		if _, err := io.ReadFull(from, packet[copy(packet, length):]); err != nil {
 			return
 		}
-		inspect(packet)
+		p.count(packet)
 		if Fault(p.fault.Load()) == Silent {
 			continue
 		}
