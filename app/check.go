@@ -146,7 +146,7 @@ func (i *inspection) checkOnline(ctx context.Context, opened cloudconfig.Opened)
 		return findings
 	}
 	findings = append(findings, i.checkInstallations(ctx, guest, opened)...)
-	if platformFailed { // Every Node would only repeat it.
+	if findings.ReadNothing() { // Every Node would only repeat it.
 		return findings
 	}
 	findings = append(findings, inspector.CheckNodes(ctx, guest)...)

@@ -26,12 +26,13 @@ Examples:
   hyperccm check --cloud-config=cloud.yaml        Test the config, the connection and the permissions
   hyperccm nodes --cloud-config=cloud.yaml        See what it would do with each Node
   hyperccm nodes --cloud-config=cloud.yaml NAME   See why one Node is stuck
+  hyperccm hosts --cloud-config=cloud.yaml        See the physical hosts, or declare one dead
   hyperccm services --cloud-config=cloud.yaml     See what it would do with each load balancer
   hyperccm helmchart --cloud-config=cloud.yaml    Print a manifest for RKE2 or k3s
   hyperccm version, hyperccm completion SHELL
   hyperccm --cloud-config=cloud.yaml              Run the controllers; add --kubeconfig outside a Pod
 
-The first four only read, and with no --cloud-config they use the installed one.
+With no --cloud-config, the first five use the installed one. Only --declare-dead writes.
 "hyperccm COMMAND --help" describes each, and "hyperccm flags" lists every flag of the controllers.`
 
 // newCommand returns the framework's command, with our defaults and controllers.
@@ -91,8 +92,8 @@ func addSubcommands(root *cobra.Command, drivers Drivers) {
 		Use: "flags", Short: "List every flag of the controllers", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return printFlags(root) },
 	}
-	root.AddCommand(newCheckCommand(drivers), newNodesCommand(drivers), newServicesCommand(drivers),
-		newHelmChartCommand(drivers), newVersionCommand(), flags)
+	root.AddCommand(newCheckCommand(drivers), newNodesCommand(drivers), newHostsCommand(drivers),
+		newServicesCommand(drivers), newHelmChartCommand(drivers), newVersionCommand(), flags)
 	root.InitDefaultCompletionCmd()
 	for _, command := range root.Commands() {
 		command.SetHelpFunc(plain.HelpFunc())

@@ -132,6 +132,7 @@ func stringLiterals(t *testing.T, folders ...string) (literals []string) {
 func jsonFields() []string {
 	fields := jsonPaths(reflect.TypeFor[checkResult](), "check: ")
 	fields = append(fields, jsonPaths(reflect.TypeFor[provider.NodeReport](), "nodes: nodes.")...)
+	fields = append(fields, jsonPaths(reflect.TypeFor[provider.HostReport](), "hosts: hosts.")...)
 	fields = append(fields, jsonPaths(reflect.TypeFor[provider.ServiceSurvey](), "services: ")...)
 	return append(fields, jsonPaths(reflect.TypeFor[versionInfo](), "version: ")...)
 }

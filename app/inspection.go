@@ -23,7 +23,7 @@ import (
 
 var errNoGuest = errors.New("no kubeconfig was found for the cluster whose Nodes these are; give --kubeconfig")
 
-// inspection holds what `check`, `nodes` and `services` have in common.
+// inspection holds what `check`, `nodes`, `hosts` and `services` have in common.
 type inspection struct {
 	drivers                        Drivers
 	cloudConfig, provider          string

@@ -2,7 +2,10 @@ package app
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -16,6 +19,7 @@ import (
 	"github.com/hyperccm/hyperccm/app/internal/reload"
 	"github.com/hyperccm/hyperccm/app/internal/stepdown"
 	"github.com/hyperccm/hyperccm/charts"
+	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/provider"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
@@ -67,7 +71,22 @@ func (m *manager) prepare(given *pflag.FlagSet) (err error) {
 		m.harvester.applyTo(&m.opened, given),
 		checkNetworkOptions(m.options, &m.azure.ipam, m.opened.Backends),
 		completeOptions(m.options),
+		checkFencing(m.opened.Backends),
 	)
+}
+
+// checkFencing fails if a platform refuses what nodes.fence needs. One that cannot be reached stops nothing.
+func checkFencing(backends []core.Backend) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	for _, backend := range backends {
+		if fencer, ok := backend.Driver.(core.Fencer); ok && backend.Nodes.Fencing.On {
+			if err := fencer.CheckFencing(ctx); err != nil {
+				return fmt.Errorf("nodes.fence: backend %q cannot power VMs off: %w", backend.Name, err)
+			}
+		}
+	}
+	return nil
 }
 
 // start is called by the framework on every replica, once logging is set up and before a leader is elected.

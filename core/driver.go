@@ -11,8 +11,6 @@ package core
 import (
 	"context"
 	"errors"
-	"net/http"
-	"net/url"
 	"time"
 )
 
@@ -216,28 +214,8 @@ type Backend struct {
 	IgnoreNodes bool
 }
 
+// FailsOver reports whether the backend's Nodes are taken out of service when their VMs die.
+func (b Backend) FailsOver() bool { return b.Nodes.OutOfService && !b.IgnoreNodes }
+
 // ServesServices reports whether the backend has a balancer of either kind.
 func (b Backend) ServesServices() bool { return b.Balancer != nil || b.SharedBalancer != nil }
-
-// Instrument wraps the HTTP transport of a driver, so that every call to the
-// platform is counted and timed.
-type Instrument = func(http.RoundTripper) http.RoundTripper
-
-// InstrumentRead counts and times a read of a platform that does not speak HTTP.
-// In the metrics it is a GET, with the code 200 or "error".
-func InstrumentRead(instrument Instrument, read func() error) error {
-	response, err := instrument(readTransport(read)).RoundTrip(&http.Request{Method: http.MethodGet, URL: &url.URL{}})
-	if err != nil {
-		return err
-	}
-	return response.Body.Close()
-}
-
-type readTransport func() error
-
-func (read readTransport) RoundTrip(*http.Request) (*http.Response, error) {
-	if err := read(); err != nil {
-		return nil, err
-	}
-	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
-}

@@ -18,13 +18,31 @@ type NodeSettings struct {
 	ConfirmAfter    time.Duration     `yaml:"confirmAfter" doc:"Time between the two reads that prove a VM gone or stopped."`
 	DeletionGrace   time.Duration     `yaml:"deletionGrace" doc:"A Node with no record is never deleted while it is younger than this."`
 	FollowMigration bool              `yaml:"followMigration" doc:"Move the zone and region labels when the VM moves. Volumes pinned to the old zone then no longer fit the Node."`
-	OutOfService    bool              `yaml:"outOfService" doc:"Give a Node that is shut down the out-of-service taint too, which evicts its Pods and frees their volumes, until its VM runs again."`
+	OutOfService    bool              `yaml:"outOfService" doc:"Fail a Node over once its Lease has lapsed and its VM is proven off: give it the out-of-service taint, which moves its Pods and volumes, until its VM runs again."`
+	Fencing         FencePolicy       `yaml:",inline"`
 	PollInterval    time.Duration     `yaml:"pollInterval" doc:"Time between lists of a platform that cannot be watched."`
 	Unmanaged       []Selector        `yaml:"unmanaged" doc:"Label selectors. A Node that any of them selects loses its uninitialized taint and is otherwise left alone."`
 	Adopt           bool              `yaml:"adopt" doc:"Give a Node that registered without the uninitialized taint its providerID and labels. Its addresses stay the kubelet's."`
 	Annotations     map[string]string `yaml:"annotations" doc:"Annotations to set on each Node."`
 	Labels          LabelPolicy       `yaml:"labels"`
 	Addresses       AddressPolicy     `yaml:"addresses"`
+}
+
+// FencePolicy holds the keys of the `nodes` section that are about fencing.
+type FencePolicy struct {
+	On               bool          `yaml:"fence" doc:"Power off a VM whose kubelet is silent, fail its Node over, and start it again. It turns nodes.outOfService on."`
+	After            time.Duration `yaml:"fenceAfter" doc:"How long a kubelet must be silent before its VM is fenced. At least 20s, and longer than a reboot takes."`
+	MaxSilentPercent int           `yaml:"fenceMaxSilentPercent" doc:"Nothing is fenced while more than this share of the Nodes is silent. A single one may always be, if another reports."`
+	Cooldown         time.Duration `yaml:"fenceCooldown" doc:"The least time between two fences of one Node."`
+	DryRun           bool          `yaml:"fenceDryRun" doc:"With nodes.fence, only leave an Event where a VM would be fenced."`
+}
+
+// MinFenceAfter is two renewals of a kubelet's Lease.
+const MinFenceAfter = 20 * time.Second
+
+// IsWidespread reports whether so many Nodes are silent that the cause is unlikely to be in their VMs.
+func (p FencePolicy) IsWidespread(silent, all int) bool {
+	return silent > 0 && silent == all || silent > 1 && 100*silent > p.MaxSilentPercent*all
 }
 
 // LabelPolicy is the `nodes.labels` section of a cloud-config.
@@ -111,6 +129,7 @@ func DefaultNodeSettings() NodeSettings {
 		ConfirmAfter:  10 * time.Second,
 		DeletionGrace: 2 * time.Minute,
 		PollInterval:  30 * time.Second,
+		Fencing:       FencePolicy{After: 5 * time.Minute, MaxSilentPercent: 34, Cooldown: time.Hour},
 		Labels:        LabelPolicy{Host: true},
 		Addresses:     AddressPolicy{Wait: time.Minute},
 	}

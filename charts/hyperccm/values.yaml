@@ -88,6 +88,9 @@ kubeVip:
 
 rbac:
   create: true
+  # The rights for nodes.outOfService and nodes.fence, which include deleting Pods. If empty, they are granted when a
+  # cloud-config in these values turns either on. The chart cannot see into an existingSecret or a hostPath.
+  failover: ""
 serviceAccount:
   annotations: {}
 

@@ -2,7 +2,7 @@ package provider
 
 import "github.com/hyperccm/hyperccm/core/internal/diagnose"
 
-// Inspector answers `hyperccm check`, `nodes` and `services`, and writes nothing.
+// Inspector answers `hyperccm check`, `nodes`, `hosts` and `services`.
 type Inspector = diagnose.Inspector
 
 // Account and the types beside it are what an Inspector takes and returns.
@@ -10,6 +10,8 @@ type (
 	Account       = diagnose.Account
 	Finding       = diagnose.Finding
 	Findings      = diagnose.Findings
+	Declaration   = diagnose.Declaration
+	HostReport    = diagnose.HostReport
 	NodeReport    = diagnose.NodeReport
 	ServiceReport = diagnose.ServiceReport
 	ServiceSurvey = diagnose.ServiceSurvey

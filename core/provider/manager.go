@@ -3,6 +3,8 @@ package provider
 import (
 	"context"
 	"fmt"
+	"os"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -51,10 +53,18 @@ func startManager(ctx context.Context, options Options, provider cloudprovider.I
 		recorder: kube.NewRecorder(ctx, events),
 		gate:     upstream.NewGate(informer),
 	}
-	m.lifecycle = lifecycle.NewController(m.store, m.client, m.recorder)
+	// Kubernetes' own role for the node-controller has none of the permissions that a failover needs.
+	own := options.Config.VersionedClient
+	failover := kube.NewFailoverClient(own.CoordinationV1().Leases(v1.NamespaceNodeLease), own.CoreV1(),
+		own.StorageV1().VolumeAttachments())
+	m.lifecycle = lifecycle.NewController(m.store, m.client, failover, m.recorder)
+	m.store.EnableControllers(snapshot.Controllers{Failover: true})
+	// A container sees the boot ID of its host's kernel. Elsewhere than on Linux, we are on no Node.
+	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	m.store.NoteFailover(func(f *snapshot.Failovers) { f.OwnBootID = strings.TrimSpace(string(bootID)) })
 	m.nodes = node.NewController(node.Options{
 		Store: m.store, Nodes: cluster.CoreV1().Nodes(), Client: m.client, Recorder: m.recorder,
-		Admit: m.gate.Admit, HandOver: m.lifecycle.Queue.Add,
+		Admit: m.gate.Admit, HandOver: m.lifecycle.Take,
 	})
 	m.guarded = upstream.NewClient(cluster, events, m.nodes.Initialize)
 
@@ -97,6 +107,7 @@ func (m *manager) run(ctx context.Context, nodesSynced cache.DoneChecker) {
 		klog.FromContext(ctx).Info("The cloud-node controller is off, " +
 			"so another one must give Nodes their providerID and addresses, and lift their uninitialized taint")
 	}
+	m.store.WatchLeases(ctx, m.config.VersionedClient)
 	m.store.SetNodesSynced()
 	if enabled.Node || enabled.Lifecycle {
 		workers := m.config.ComponentConfig.NodeLifecycleController.ConcurrentNodeLifecycleSyncs

@@ -20,6 +20,8 @@ const (
 	callTimeout = 10 * time.Second
 	// guestTimeout allows for an agent's handshake, and for a wait behind another client's question.
 	guestTimeout = 30 * time.Second
+	// powerTimeout is longer than the 40 s after which the daemon gives up on ending a QEMU.
+	powerTimeout = time.Minute
 )
 
 // kind says what a call needs of the daemon.
@@ -31,6 +33,9 @@ const (
 	listing
 	reading
 	askingGuest
+	// askingPower finds out whether a domain could be powered, and powering does it.
+	askingPower
+	powering
 )
 
 // subject is what a call is about. Only one call about a subject is sent at a time,
@@ -41,10 +46,14 @@ type subject struct {
 }
 
 func (s subject) timeout() time.Duration {
-	if s.kind == askingGuest {
+	switch s.kind {
+	case askingGuest:
 		return guestTimeout
+	case powering:
+		return powerTimeout
+	default:
+		return callTimeout
 	}
-	return callTimeout
 }
 
 // budget bounds the calls that a daemon has not answered. A call counts until it is answered, however long that takes.

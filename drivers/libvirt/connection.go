@@ -68,10 +68,16 @@ func call[T any](
 	var answer T
 	done := make(chan error, 1)
 	go func() {
-		err := core.InstrumentRead(c.instrument, func() (err error) {
+		send := func() (err error) {
 			answer, err = ask(c.api)
 			return err
-		})
+		}
+		var err error
+		if about.kind == powering {
+			err = core.InstrumentWrite(ctx, c.instrument, send)
+		} else {
+			err = core.InstrumentRead(c.instrument, send)
+		}
 		c.budget.release(about)
 		done <- err
 	}()

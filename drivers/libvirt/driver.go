@@ -47,6 +47,7 @@ var (
 	_ core.GuestNamer     = (*driver)(nil)
 	_ core.GuestAddresser = (*driver)(nil)
 	_ core.Checker        = (*driver)(nil)
+	_ core.Fencer         = (*driver)(nil)
 	_ core.Rotator        = (*driver)(nil)
 	_ core.VIPReporter    = (*driver)(nil)
 )

@@ -68,7 +68,8 @@ func fixOf(reported golibvirt.Error) string {
 	case code == golibvirt.ErrOperationDenied:
 		return "use its read-write socket"
 	case code == golibvirt.ErrAccessDenied:
-		return "in a polkit rule, allow the user domain.read and network.read, and for guest agents domain.write"
+		return "in a polkit rule, allow the user domain.read and network.read, " +
+			"for guest agents domain.write, and for fencing domain.stop and domain.start"
 	case wantsSASL(reported):
 		return "hyperccm has no SASL, so use a socket or a TLS port whose auth setting is none or polkit"
 	case isDenied(reported):

@@ -92,6 +92,10 @@ func callAbout[T any](ctx context.Context, d *driver, vm core.VM, kind kind,
 	}
 	d.mu.Lock()
 	h := d.hostAt(vm.Server)
+	// The core names the host on which a domain is to start, as several may have its definition.
+	if kind == powering {
+		h = d.hostNamed(vm.Host)
+	}
 	d.mu.Unlock()
 	if h == nil {
 		return none, errors.New("the domain's host is no longer in the cloud-config")

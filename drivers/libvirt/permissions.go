@@ -17,9 +17,7 @@ import (
 func (d *driver) CheckRights(ctx context.Context, _ core.VM) (rights []core.Right) {
 	for _, vm := range d.sampleOfEachHost() {
 		try := func(name, loses string, ask func(daemon, golibvirt.Domain) error) {
-			_, err := callAbout(ctx, d, vm, askingGuest, func(api daemon, handle golibvirt.Domain) (bool, error) {
-				return true, ask(api, handle)
-			})
+			err := d.do(ctx, vm, askingGuest, ask)
 			// The daemon checks the permission first, so any other failure shows that we have it.
 			right := core.Right{Name: fmt.Sprintf("host %s: %s", vm.Host, name), Loses: loses}
 			if errors.Is(err, core.ErrDenied) {

@@ -172,11 +172,15 @@ func (api *client) isQuorate(ctx context.Context) (bool, error) {
 	return false, errNotProxmox
 }
 
-// mayAuditVMs reports whether the credentials hold VM.Audit anywhere.
-func (api *client) mayAuditVMs(ctx context.Context) (bool, error) {
-	paths, err := get[map[string]map[string]text](ctx, api, call{path: "/access/permissions"})
+// holds reports whether the credentials hold a privilege on a path or, with no path, anywhere.
+func (api *client) holds(ctx context.Context, privilege, path string) (bool, error) {
+	c := call{path: "/access/permissions"}
+	if path != "" {
+		c.path += "?path=" + url.QueryEscape(path)
+	}
+	paths, err := get[map[string]map[string]text](ctx, api, c)
 	for _, privileges := range paths {
-		if _, ok := privileges["VM.Audit"]; ok {
+		if _, ok := privileges[privilege]; ok {
 			return true, nil
 		}
 	}

@@ -30,7 +30,11 @@ var (
 var tokenID = regexp.MustCompile(`^[^\s!=]+@[^\s!=]+![^\s!=]+$`)
 
 // pass is what a request is signed with: an API token, a ticket, or nothing.
-type pass struct{ tokenID, tokenSecret, ticket string }
+type pass struct {
+	tokenID, tokenSecret string
+	// With a ticket, a write needs the token against cross-site forgery too.
+	ticket, csrf string
+}
 
 type credentials interface {
 	pass(ctx context.Context, api *client) (pass, error)
@@ -83,29 +87,29 @@ type passwordLogin struct {
 	username, password string
 	refusals           login.Backoff
 
-	mu     sync.Mutex
-	ticket string
-	issued time.Time
+	mu      sync.Mutex
+	current pass
+	issued  time.Time
 }
 
 func (l *passwordLogin) pass(ctx context.Context, api *client) (pass, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	err := l.refusals.Err()
-	if err == nil && (l.ticket == "" || time.Since(l.issued) > renewAfter) {
+	if err == nil && (l.current.ticket == "" || time.Since(l.issued) > renewAfter) {
 		err = l.renew(ctx, api)
 	}
 	// The old ticket still works for an hour after a renewal has failed.
-	if l.ticket == "" {
+	if l.current.ticket == "" {
 		return pass{}, err
 	}
-	return pass{ticket: l.ticket}, nil
+	return l.current, nil
 }
 
 func (l *passwordLogin) renew(ctx context.Context, api *client) error {
-	ticket, err := l.request(ctx, api)
+	issued, err := l.request(ctx, api)
 	if err == nil {
-		l.ticket, l.issued = ticket, time.Now()
+		l.current, l.issued = issued, time.Now()
 		l.refusals.Reset()
 	} else if hasStatus(err, http.StatusUnauthorized) || errors.Is(err, errSecondFactor) {
 		l.refusals.Fail(err, passwordPauses)
@@ -113,23 +117,26 @@ func (l *passwordLogin) renew(ctx context.Context, api *client) error {
 	return err
 }
 
+const loginPath = "/access/ticket"
+
 var errSecondFactor = errors.New("the user needs a second factor; use an API token instead")
 
-func (l *passwordLogin) request(ctx context.Context, api *client) (string, error) {
+func (l *passwordLogin) request(ctx context.Context, api *client) (pass, error) {
 	var answer struct {
 		Ticket  text `json:"ticket"`
+		CSRF    text `json:"CSRFPreventionToken"`
 		NeedTFA text `json:"NeedTFA"`
 	}
 	form := url.Values{"username": {l.username}, "password": {l.password}}
-	switch err := api.exchange(core.AsRead(ctx), call{path: "/access/ticket", form: form}, pass{}, &answer); {
+	switch err := api.exchange(core.AsRead(ctx), call{path: loginPath, form: form}, pass{}, &answer); {
 	case err != nil:
-		return "", err
+		return pass{}, err
 	case answer.NeedTFA.isTrue():
-		return "", errSecondFactor
+		return pass{}, errSecondFactor
 	case answer.Ticket == "":
-		return "", errNotProxmox
+		return pass{}, errNotProxmox
 	}
-	return string(answer.Ticket), nil
+	return pass{ticket: string(answer.Ticket), csrf: string(answer.CSRF)}, nil
 }
 
 func (l *passwordLogin) answered(used pass, err error) bool {
@@ -138,8 +145,8 @@ func (l *passwordLogin) answered(used pass, err error) bool {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.ticket == used.ticket {
-		l.ticket = ""
+	if l.current == used {
+		l.current = pass{}
 	}
 	return true
 }

@@ -39,6 +39,7 @@ var (
 	_ core.GuestNamer     = (*driver)(nil)
 	_ core.GuestAddresser = (*driver)(nil)
 	_ core.Completer      = (*driver)(nil)
+	_ core.Fencer         = (*driver)(nil)
 	_ core.Rotator        = (*driver)(nil)
 	_ core.NonVMLister    = (*driver)(nil)
 	_ core.Locator        = (*driver)(nil)

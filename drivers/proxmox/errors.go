@@ -45,7 +45,7 @@ func (e unreachableError) Unwrap() error { return e.error }
 func explainStatus(status int, c call) error {
 	var message string
 	switch {
-	case status == http.StatusUnauthorized && c.form != nil:
+	case status == http.StatusUnauthorized && c.path == loginPath:
 		message = "the login was refused (401); check the username, its realm and the password"
 	case status == http.StatusUnauthorized:
 		message = "the credentials were refused (401); check token_id and token_secret, " +

@@ -219,7 +219,7 @@ func (r *region) snapshot(vmid string) (machine, bool) {
 
 // explainEmptyList tells a cluster with no VMs from credentials that see none.
 func (r *region) explainEmptyList(ctx context.Context) error {
-	allowed, err := r.api.mayAuditVMs(ctx)
+	allowed, err := r.api.holds(ctx, "VM.Audit", "")
 	if err != nil || allowed {
 		return err
 	}

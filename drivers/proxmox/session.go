@@ -21,7 +21,7 @@ func send(ctx context.Context, httpClient *http.Client, target string, form url.
 	if err != nil {
 		return 0, nil, err
 	}
-	session.AuthTicket = signed.ticket
+	session.AuthTicket, session.CsrfToken = signed.ticket, signed.csrf
 	if signed.tokenID != "" {
 		session.SetAPIToken(signed.tokenID, signed.tokenSecret)
 	}

@@ -77,6 +77,7 @@ func (o Opener) Open(name string, text []byte, sources Sources) (Opened, error) 
 		}
 		backend, openErr := o.Drivers[block.Provider].Open(block.File, o.Instrument(block.Name))
 		backend.Name, backend.Provider = block.Name, block.Provider
+		block.checkFencing(&backend)
 		opened.Blocks = append(opened.Blocks, block)
 		opened.Backends = append(opened.Backends, backend)
 		err = cmp.Or(err, openErr)

@@ -115,6 +115,31 @@ without rbac.create, as whoever installs that way may not be allowed to list Nod
 {{- end -}}
 {{- end -}}
 
+{{/* Each backend in the values, as a YAML list, with the nodes section that counts for it. */}}
+{{- define "hyperccm.backends" -}}
+{{- $file := include "hyperccm.cloudConfig" . | fromYaml -}}
+{{- $backends := list -}}
+{{- range $file.backends | default (list $file) -}}
+{{- $nodes := mustMergeOverwrite (deepCopy ($file.nodes | default dict)) (.nodes | default dict) -}}
+{{- $backends = append $backends (set (deepCopy .) "nodes" $nodes) -}}
+{{- end -}}
+{{- toYaml $backends -}}
+{{- end -}}
+
+{{/* Not empty if Nodes are failed over. On Azure they are unless the cloud-config says otherwise. */}}
+{{- define "hyperccm.failsOver" -}}
+{{- if kindIs "bool" .Values.rbac.failover -}}
+{{- if .Values.rbac.failover }}true{{ end -}}
+{{- else -}}
+{{- range include "hyperccm.backends" . | fromYamlArray -}}
+{{- $isAzure := has "subscriptionid" (keys . | join " " | lower | splitList " ") -}}
+{{- range list (dig "outOfService" $isAzure .nodes) .nodes.fence -}}
+{{- if has (toString . | lower) (list "true" "yes" "on" "y" "1") }}true{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{/* A role and its binding. Takes root, name, rules, and the namespace of a Role. */}}
 {{- define "hyperccm.grant" -}}
 {{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") -}}

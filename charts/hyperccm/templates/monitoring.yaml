@@ -90,7 +90,7 @@ spec:
           labels: { severity: critical }
           annotations: { summary: "No replica of hyperccm holds the lease, so nothing is being done. `hyperccm check` shows who does." }
         - alert: HyperccmNodeProblem
-          expr: max by (reason) (hyperccm_node_problems{ {{- $own -}} }) > 0
+          expr: max by (reason) (hyperccm_node_problems{ {{- $own }},reason!="HostInMaintenance"}) > 0
           for: 15m
           labels: { severity: warning }
           annotations: { summary: "Nodes have the VMProblem condition. `hyperccm nodes` says which, and why." }
@@ -113,6 +113,24 @@ spec:
           for: 10m
           labels: { severity: warning }
           annotations: { summary: "A change to the cloud-config has not taken effect. The log says why." }
+        - alert: HyperccmHostUnreachable
+          expr: max by (backend, scope, host) (hyperccm_host_state{ {{- $own }},state=~"Unreachable|Fenced"}) > 0
+          for: 2m
+          labels: { severity: critical }
+          annotations: { summary: "A physical host does not answer. If it is dead, `hyperccm hosts --declare-dead` moves its Pods." }
+        - alert: HyperccmFailover
+          expr: sum by (backend) (increase(hyperccm_failovers_total{ {{- $own -}} }[15m])) > 0
+          labels: { severity: info }
+          annotations: { summary: "A Node was taken out of service, as its VM was off. Its Events give the evidence." }
+        - alert: HyperccmFenced
+          expr: sum by (backend) (increase(hyperccm_fence_calls_total{ {{- $own }},power="off",result="ok"}[15m])) > 0
+          labels: { severity: warning }
+          annotations: { summary: "A VM was powered off, as its kubelet was silent. Find out why it hung." }
+        - alert: HyperccmFenceFailing
+          expr: max(hyperccm_node_problems{ {{- $own }},reason="FenceFailed"}) > 0
+          for: 2m
+          labels: { severity: critical }
+          annotations: { summary: "A VM cannot be powered off, or on again. Its Node's VMProblem condition says why." }
         - alert: HyperccmDeletionRefused
           expr: max by (backend, reason) (hyperccm_nodes_kept{ {{- $own -}} }) > 0
           labels: { severity: info }

@@ -11,6 +11,11 @@
 - { apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get] }
 - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
 {{- include "hyperccm.reviewRules" . }}
+{{- if include "hyperccm.failsOver" . }}
+- { apiGroups: [""], resources: [pods], verbs: [list, delete] }
+- { apiGroups: [""], resources: [pods/status], verbs: [patch] }
+- { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list] }
+{{- end }}
 {{- end }}
 
 {{- define "hyperccm.reviewRules" }}
@@ -55,6 +60,10 @@ metadata:
 {{ include "hyperccm.grant" (dict "root" . "name" $name "rules" (include "hyperccm.clusterRules" .)) }}
 ---
 {{ include "hyperccm.grant" (dict "root" . "name" $name "namespace" "kube-system" "rules" (include "hyperccm.systemRules" .)) }}
+{{- if include "hyperccm.failsOver" . }}
+---
+{{ include "hyperccm.grant" (dict "root" . "name" $name "namespace" "kube-node-lease" "rules" `- { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch] }`) }}
+{{- end }}
 {{- else if and .Values.rbac.create $namespaces }}
 {{- /* A hosting cluster has one release for each guest. */}}
 {{- $name = printf "%s-%s" .Release.Namespace $name }}

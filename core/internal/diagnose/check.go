@@ -21,11 +21,15 @@ func (in Inspector) CheckPlatform(ctx context.Context, backend core.Backend) Fin
 		findings = append(findings, checkScope(ctx, backend.Driver, scope)...)
 		cancel()
 	}
+	ctx, cancel := context.WithTimeout(ctx, in.Timeout)
+	defer cancel()
+	if fencer, ok := backend.Driver.(core.Fencer); ok && backend.Nodes.Fencing.On {
+		right := core.Right{Name: "power VMs off and on", Err: fencer.CheckFencing(ctx)}
+		findings = append(findings, toFindings("nodes.fence", []core.Right{right})...)
+	}
 	if findings.AnyFailed() {
 		return findings
 	}
-	ctx, cancel := context.WithTimeout(ctx, in.Timeout)
-	defer cancel()
 	if backend.Balancer != nil {
 		findings = append(findings, toFindings("load balancers", backend.Balancer.CheckRights(ctx))...)
 	}
@@ -42,14 +46,19 @@ func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Fin
 	traits := driver.Traits()
 	place := fmt.Sprintf("%s %s", traits.ScopeKind, scope)
 	vms, err := driver.List(ctx, scope)
+	findings := []Finding{{place, Passed, fmt.Sprintf("%d VMs are visible", len(vms))}}
 	if err != nil {
-		return []Finding{{place, Failed, err.Error()}}
+		findings[0] = Finding{place, Failed, err.Error()}
+	} else if len(vms) == 0 {
+		message := fmt.Sprintf("no VM is visible; check that this is the right %s. %s", traits.ScopeKind, traits.Hidden)
+		findings[0] = Finding{place, Failed, strings.TrimSpace(message)}
+	}
+	for _, host := range readHosts(ctx, driver, scope, vms) {
+		findings = append(findings, checkHost(place, host))
 	}
 	if len(vms) == 0 {
-		message := fmt.Sprintf("no VM is visible; check that this is the right %s. %s", traits.ScopeKind, traits.Hidden)
-		return []Finding{{place, Failed, strings.TrimSpace(message)}}
+		return findings
 	}
-	findings := []Finding{{place, Passed, fmt.Sprintf("%d VMs are visible", len(vms))}}
 	for _, vm := range vms {
 		for _, warning := range vm.Warnings {
 			finding := Finding{place + ": " + warning.Reason, Warned, warning.Message}
@@ -62,7 +71,7 @@ func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Fin
 	// A running VM is the likeliest to be on a host that answers.
 	sample := vms[max(slices.IndexFunc(vms, func(vm core.VM) bool { return vm.State == core.Running }), 0)]
 	_, err = driver.Get(ctx, sample.Ref)
-	permissions := []core.Right{{Name: "read one VM", Err: err}}
+	permissions := []core.Right{{Name: readOneVM, Err: err}}
 	if checker, ok := driver.(core.Checker); ok {
 		permissions = append(permissions, checker.CheckRights(ctx, sample)...)
 	}
@@ -74,7 +83,10 @@ func checkScope(ctx context.Context, driver core.Driver, scope core.Scope) []Fin
 	return append(findings, toFindings(place, permissions)...)
 }
 
-const askGuests = "ask guest agents"
+const (
+	readOneVM = "read one VM"
+	askGuests = "ask guest agents"
+)
 
 // checkGuests fails only if the platform refuses the call. A platform checks the permission
 // before it asks the agent, so a guest with no agent serves as the sample too.
@@ -106,7 +118,7 @@ func toFindings(place string, permissions []core.Right) (findings []Finding) {
 // CheckNodes names each Node that has a problem or lacks an address.
 // It also tests the cluster's name against the Nodes' VMs.
 func (in Inspector) CheckNodes(ctx context.Context, cluster kubernetes.Interface) []Finding {
-	plans, err := in.planNodes(ctx, cluster, "")
+	plans, _, err := in.planNodes(ctx, cluster, "")
 	if err != nil {
 		return append([]Finding{{"cluster", Failed, err.Error()}}, in.CheckClusterName(ctx, nil)...)
 	}
@@ -115,7 +127,11 @@ func (in Inspector) CheckNodes(ctx context.Context, cluster kubernetes.Interface
 	for _, plan := range plans {
 		subject := "Node " + plan.node.Name
 		if plan.Problem != nil {
-			findings = append(findings, Finding{subject, Failed, plan.Problem.Reason + ": " + plan.Problem.Message})
+			status := Failed
+			if plan.Problem.Reason == reason.HostInMaintenance {
+				status = Warned
+			}
+			findings = append(findings, Finding{subject, status, plan.Problem.Reason + ": " + plan.Problem.Message})
 		}
 		for _, warning := range plan.Warnings {
 			if warning.Reason == reason.NoAddress {

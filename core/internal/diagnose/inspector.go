@@ -1,8 +1,10 @@
-// Package diagnose is behind `hyperccm check`, `nodes` and `services`. It writes nothing.
+// Package diagnose is behind `hyperccm check`, `nodes`, `hosts` and `services`.
+// It writes nothing but an operator's Declaration.
 package diagnose
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -40,4 +42,9 @@ type Findings []Finding
 // AnyFailed reports whether a check failed.
 func (f Findings) AnyFailed() bool {
 	return slices.ContainsFunc(f, func(finding Finding) bool { return finding.Status == Failed })
+}
+
+// ReadNothing reports whether no platform has shown a VM.
+func (f Findings) ReadNothing() bool {
+	return !slices.ContainsFunc(f, func(finding Finding) bool { return strings.HasSuffix(finding.Subject, readOneVM) })
 }

@@ -34,7 +34,7 @@ type dryRun struct {
 // Nodes returns the plan for each Node, or for the named one.
 // What is still being read when the time is up is reported as such.
 func (in Inspector) Nodes(ctx context.Context, cluster kubernetes.Interface, name string) ([]NodeReport, error) {
-	plans, err := in.planNodes(ctx, cluster, name)
+	plans, _, err := in.planNodes(ctx, cluster, name)
 	reports := make([]NodeReport, len(plans))
 	for i, plan := range plans {
 		reports[i] = plan.report()
@@ -42,14 +42,17 @@ func (in Inspector) Nodes(ctx context.Context, cluster kubernetes.Interface, nam
 	return reports, err
 }
 
-func (in Inspector) planNodes(ctx context.Context, cluster kubernetes.Interface, name string) ([]nodePlan, error) {
+// planNodes also returns the store with all that it has read, which no longer changes.
+func (in Inspector) planNodes(
+	ctx context.Context, cluster kubernetes.Interface, name string,
+) ([]nodePlan, *state.Store, error) {
 	list, err := cluster.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("listing Nodes: %w", err)
+		return nil, nil, fmt.Errorf("listing Nodes: %w", err)
 	}
 	run := newDryRun(list.Items, name, in.Backends)
 	if name != "" && len(run.asked) == 0 {
-		return nil, fmt.Errorf("there is no Node %q", name)
+		return nil, nil, fmt.Errorf("there is no Node %q", name)
 	}
 
 	var running sync.WaitGroup
@@ -58,6 +61,7 @@ func (in Inspector) planNodes(ctx context.Context, cluster kubernetes.Interface,
 	defer stop()
 	running.Go(func() { run.store.Run(ctx) })
 	run.store.WatchServiceIPs(ctx, cluster)
+	run.store.WatchLeases(ctx, cluster)
 
 	// Each round asks for what it lacks. The last is the second in a row that needed nothing more.
 	readCtx, cancel := context.WithTimeout(ctx, in.Timeout)
@@ -82,7 +86,7 @@ func (in Inspector) planNodes(ctx context.Context, cluster kubernetes.Interface,
 			plans[i].evidence = run.evidence(name)
 		}
 	}
-	return plans, ctx.Err()
+	return plans, run.store, ctx.Err()
 }
 
 func newDryRun(nodes []v1.Node, name string, backends []core.Backend) *dryRun {

@@ -8,6 +8,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -55,6 +56,16 @@ func (a Account) needs(backends []core.Backend) []need {
 		system := on{Resource: "namespaces", Namespace: metav1.NamespaceSystem, Name: metav1.NamespaceSystem}
 		needs = append(needs, need{"get", system, false})
 	}
+	if slices.ContainsFunc(backends, core.Backend.FailsOver) {
+		// Without these a failover is only slower, but nothing can be fenced.
+		fences := slices.ContainsFunc(backends, func(b core.Backend) bool { return b.Nodes.Fencing.On })
+		heartbeats := on{Group: "coordination.k8s.io", Resource: "leases", Namespace: v1.NamespaceNodeLease}
+		needs = append(needs,
+			need{"get list watch", heartbeats, fences},
+			need{"list delete", on{Resource: "pods"}, false},
+			need{"patch", on{Resource: "pods", Subresource: "status"}, false},
+			need{"list", on{Group: "storage.k8s.io", Resource: "volumeattachments"}, false})
+	}
 	if a.LeaseName != "" {
 		leases := on{Group: "coordination.k8s.io", Resource: "leases", Namespace: a.LeaseNamespace}
 		ours := leases
@@ -77,7 +88,11 @@ func (in Inspector) CheckPermissions(ctx context.Context, cluster kubernetes.Int
 				return Finding{subject, Warned, "not checked: " + err.Error()}
 			}
 			if !allowed {
-				missing = append(missing, verb+" "+strings.TrimSuffix(need.on.Resource+"/"+need.on.Subresource, "/"))
+				what := strings.TrimSuffix(need.on.Resource+"/"+need.on.Subresource, "/")
+				if need.on.Namespace == v1.NamespaceNodeLease {
+					what += " in " + v1.NamespaceNodeLease
+				}
+				missing = append(missing, verb+" "+what)
 			}
 			if !allowed && need.essential && account.Installed {
 				status = Failed

@@ -109,6 +109,9 @@ func (p nodePlan) changes() (lines []string) {
 	for _, taint := range p.RemoveTaints {
 		lines = append(lines, "remove taint "+taint.Key)
 	}
+	for _, mark := range p.Marks {
+		lines = append(lines, strings.TrimSuffix("annotation "+mark.Key+"="+mark.Value, "="))
+	}
 	if p.Release {
 		lines = append(lines, "remove the uninitialized taint")
 	}

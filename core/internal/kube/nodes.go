@@ -40,9 +40,9 @@ type nodePatch struct {
 	Metadata struct {
 		UID             types.UID `json:"uid"`
 		ResourceVersion string    `json:"resourceVersion,omitempty"`
-		// A nil label is removed.
+		// A nil label or annotation is removed.
 		Labels      map[string]*string `json:"labels,omitempty"`
-		Annotations map[string]string  `json:"annotations,omitempty"`
+		Annotations map[string]*string `json:"annotations,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
 		ProviderID string         `json:"providerID,omitempty"`
@@ -85,7 +85,10 @@ func (c *NodeClient) Delete(ctx context.Context, node *v1.Node) error {
 // SetMetadata writes the providerID, labels and annotations of a plan.
 func (c *NodeClient) SetMetadata(ctx context.Context, node *v1.Node, change nodeplan.Metadata) error {
 	var patch nodePatch
-	patch.Metadata.Labels, patch.Metadata.Annotations = map[string]*string{}, change.Annotations
+	patch.Metadata.Labels, patch.Metadata.Annotations = map[string]*string{}, map[string]*string{}
+	for key, value := range change.Annotations {
+		patch.Metadata.Annotations[key] = &value
+	}
 	for key, value := range change.Labels {
 		patch.Metadata.Labels[key] = &value
 	}
@@ -131,10 +134,19 @@ func (c *NodeClient) RemoveCondition(ctx context.Context, node *v1.Node, kind v1
 	return c.patch(ctx, node, patch, c.patchStatus, "status")
 }
 
-// PatchTaints adds taints, and removes others by key.
+// PatchTaints adds taints, removes others by key, and writes the marks.
 // It fails with a conflict if the Node has changed since it was read.
-func (c *NodeClient) PatchTaints(ctx context.Context, node *v1.Node, add []v1.Taint, remove []string) error {
+func (c *NodeClient) PatchTaints(
+	ctx context.Context, node *v1.Node, add []v1.Taint, remove []string, marks ...nodeplan.Mark,
+) error {
 	var patch nodePatch
+	patch.Metadata.Annotations = map[string]*string{}
+	for _, mark := range marks {
+		patch.Metadata.Annotations[mark.Key] = nil
+		if mark.Value != "" {
+			patch.Metadata.Annotations[mark.Key] = &mark.Value
+		}
+	}
 	patch.Metadata.ResourceVersion = node.ResourceVersion
 	patch.Spec.Taints = append(taintsWithout(node, remove), add...)
 	return c.patch(ctx, node, patch, c.patchNode)

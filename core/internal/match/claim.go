@@ -193,6 +193,12 @@ func (v View) reportingHolder(node *snapshot.Node, c Candidate) *snapshot.Node {
 	return nil
 }
 
+// SurelyIs reports whether the Node's providerID and its own UUID both name the VM, and no other Node claims it.
+func (t Target) SurelyIs(vm *core.VM) bool {
+	c := Candidate{t.Backend, vm}
+	return smbios.Same(t.node.SystemUUID, vm.UUID) && !restsOnRecord(t.node, c) && t.view.holders(t.node, c) == nil
+}
+
 // Duplicates returns the names of the other Nodes whose claim on the target's VM is as good as this Node's.
 func (t Target) Duplicates(vm *core.VM) (names []string) {
 	for _, other := range t.view.holders(t.node, Candidate{t.Backend, vm}) {

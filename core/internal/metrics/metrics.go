@@ -61,6 +61,30 @@ var (
 		Help: "Taints that were added to Nodes or removed from them, by key.",
 	}, []string{"backend", "taint", "change"})
 
+	// Failovers counts the out-of-service taints that hyperccm has added.
+	Failovers = metrics.NewCounterVec(&metrics.CounterOpts{
+		Namespace: namespace, Name: "failovers_total",
+		Help: "Nodes that were taken out of service because their VM was proven off or gone.",
+	}, []string{"backend"})
+
+	// ForcedPods counts the Pods that a failover has deleted.
+	ForcedPods = metrics.NewCounterVec(&metrics.CounterOpts{
+		Namespace: namespace, Name: "failover_pods_deleted_total",
+		Help: "Terminating Pods that were deleted by force from a Node that is out of service.",
+	}, []string{"backend"})
+
+	// PowerCalls counts the calls to a core.Fencer that change a VM.
+	PowerCalls = metrics.NewCounterVec(&metrics.CounterOpts{
+		Namespace: namespace, Name: "fence_calls_total",
+		Help: "Calls to power a VM off or on for a fence, by whether they were accepted.",
+	}, []string{"backend", "power", "result"})
+
+	// Hosts has one series for each host that a driver lists.
+	Hosts = metrics.NewGaugeVec(&metrics.GaugeOpts{
+		Namespace: namespace, Name: "host_state",
+		Help: "1 for the state that a physical host is in.",
+	}, []string{"backend", "scope", "host", "state"})
+
 	// NodeProblems counts the Nodes that have the VMProblem condition.
 	NodeProblems = newObjectGauge("node_problems", "Nodes that have the VMProblem condition, by its reason.", "reason")
 
@@ -81,7 +105,8 @@ var (
 
 func init() {
 	legacyregistry.MustRegister(platformRequests, platformLatency, Matches, Bound, Waiting, RefusedDeletions,
-		InventoryAge, Deletions, Taints, NodeProblems.gauge, KeptNodes.gauge, ServiceProblems.gauge)
+		InventoryAge, Deletions, Taints, NodeProblems.gauge, KeptNodes.gauge, ServiceProblems.gauge,
+		Failovers, ForcedPods, PowerCalls, Hosts)
 }
 
 // Transport counts and times the requests of one backend.

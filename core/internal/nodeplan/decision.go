@@ -23,6 +23,7 @@ const (
 	Wait       Action = "wait"
 	Keep       Action = "keep"
 	Taint      Action = "taint"
+	Fence      Action = "fence"
 	Delete     Action = "delete"
 	Ignore     Action = "ignore"
 )
@@ -54,9 +55,16 @@ type Decision struct {
 	Release bool
 
 	AddTaints, RemoveTaints []TaintChange
+	// Marks are written together with the taints.
+	Marks []Mark
+	// Vacating is set while the Pods and volumes of a Node that is out of service are not known to have left.
+	// MayEvict adds that its VM is proven off, so that its Terminating Pods can be deleted by force.
+	Vacating, MayEvict bool
+	// Power is the call that a fence is to make now, or nil.
+	Power *Power
 	// Evidence is why the Node is to be deleted. In a message, it follows the word "as".
 	Evidence string
-	// Stale holds the reads that are too old for a deletion or a taint to rest on. They are
+	// Stale holds the reads that are too old for a deletion, a taint or a fence to rest on. They are
 	// worth making again only just before that write.
 	Stale []snapshot.Read
 
@@ -122,6 +130,22 @@ type TaintChange struct {
 	Evidence string
 }
 
+// Mark is an annotation that a failover keeps on a Node.
+type Mark struct {
+	// An empty Value removes the annotation.
+	Key, Value string
+	// Event follows the write.
+	Event core.Problem
+	// BeginsFence is set on the one Mark that only one Node may get at a time.
+	BeginsFence bool
+}
+
+// Power is a call to a core.Fencer.
+type Power struct {
+	VM core.VM
+	On bool
+}
+
 // BackendName returns the name of the Node's backend, or "" if that is not known.
 func (d *Decision) BackendName() string {
 	if d.Backend == nil {
@@ -130,7 +154,7 @@ func (d *Decision) BackendName() string {
 	return d.Backend.Name
 }
 
-// ChangesLifecycle reports whether the Node is to be deleted, or to have its taints changed.
+// ChangesLifecycle reports whether the Node is to be deleted, or to have its taints or Marks changed.
 func (d *Decision) ChangesLifecycle() bool {
-	return d.Action == Delete || len(d.AddTaints)+len(d.RemoveTaints) > 0
+	return d.Action == Delete || len(d.AddTaints)+len(d.RemoveTaints)+len(d.Marks) > 0
 }

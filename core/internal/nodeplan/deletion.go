@@ -66,8 +66,11 @@ func (p *planner) decideOnLastLook(target match.Target, history snapshot.History
 	if history.Last.VM != nil {
 		found = "replaced by another machine"
 	}
-	p.Action, p.Stale = Delete, look.stale
+	p.Stale = look.stale
 	p.Evidence = evidence(target, history, found) + ", and new lists show no VM that may be its restore"
+	if !p.takesOutOfServiceFirst(target, p.Evidence) {
+		p.Action = Delete
+	}
 	// Clearing the condition now would conflict with the deletion.
 	p.Condition.Undecided = true
 	// The list of a watched platform is as live as a probe, and all the Nodes that go together share it.
@@ -104,7 +107,7 @@ func (p *planner) deletionCase(target match.Target, history snapshot.History) pr
 		Settings:          target.Backend.Nodes,
 		VM:                target.Ref.ID,
 		Place:             target.Backend.Place(target.Ref.Scope),
-		Reporting:         !p.node.Silent(p.now),
+		Reporting:         !p.silent(target),
 		Kept:              annotated && keep != "false",
 		RestoreCandidates: match.Names(append(candidates, suspects...)),
 		ReadingUUIDs:      queued || pending != nil,

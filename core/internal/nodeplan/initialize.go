@@ -52,6 +52,7 @@ func (p *planner) planInitialization() {
 	// The life cycle waits until the Node is initialised, as both would write its taints.
 	p.Action = Initialize
 	p.AddTaints, p.RemoveTaints = nil, nil
+	p.Marks, p.Power = nil, nil
 }
 
 // planAdoption plans for a Node that has no providerID, and that is not ours to initialise. It is matched like a

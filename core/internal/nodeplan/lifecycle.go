@@ -2,6 +2,7 @@ package nodeplan
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -17,6 +18,7 @@ const nodeMonitorGrace = 55 * time.Second
 
 // planLifecycle decides whether a Node is deleted, tainted or freed of its taints, and else why it is kept.
 func (p *planner) planLifecycle(target match.Target) {
+	p.planVacating(target.Backend)
 	p.releaseIfHeard(target.Backend)
 	switch {
 	case target.Doubt != nil:
@@ -34,6 +36,7 @@ func (p *planner) planLifecycle(target match.Target) {
 
 	p.Backend = target.Backend
 	p.planWrongVMTaint(target)
+	follows := p.snapshot.Controllers.Lifecycle || p.isTainted(target)
 	switch {
 	// The first list is about to answer for all Nodes at once.
 	case target.Backend.Status(target.Ref.Scope).Unread():
@@ -42,10 +45,15 @@ func (p *planner) planLifecycle(target match.Target) {
 	// Only a finalizer holds the Node, and deleting it again would change nothing.
 	case p.node.DeletionTimestamp != nil && target.VM() == nil:
 		p.Note, p.Settled = "It is being deleted.", true
-	case p.node.Ready:
+	case p.node.Ready && (!follows || !p.mayBeDead(target)):
 		p.explainReady(target)
-	case p.snapshot.Controllers.Lifecycle || p.isTainted(target):
+	case follows:
+		p.planLapseOfWord(target)
 		p.planNotReady(target)
+		// Every VM that is stopped or deleted has a Ready Node for a while.
+		if p.node.Ready && !p.silent(target) {
+			p.Condition.Delay = nodeMonitorGrace
+		}
 	default:
 		p.keep(target.Mismatch(target.Backend.VMs.Get(target.Ref)))
 	}
@@ -101,6 +109,9 @@ func (p *planner) explainReady(target match.Target) {
 // planNotReady has the VM probed, unless the inventory leaves no question.
 func (p *planner) planNotReady(target match.Target) {
 	p.requeueAfter(p.node.SilentFrom().Sub(p.now))
+	if !p.heard() || target.VM() == nil || isOff(target.VM()) {
+		p.requeueAfter(p.lapsesAt(target).Sub(p.now))
+	}
 	listed := &core.VM{}
 	if vm := target.VM(); vm != nil && target.VMGap() == nil {
 		listed = vm
@@ -113,6 +124,9 @@ func (p *planner) planNotReady(target match.Target) {
 	switch last := history.Last; {
 	case history.IsZero():
 		p.Condition.Undecided = true
+	case p.isDeclaredDead(target, last):
+		p.planShutdown(target, history, fmt.Sprintf("its kubelet is silent, and an operator has declared dead "+
+			"the host %.100q, on which VM %q last ran", target.LastHost(), target.Ref.ID))
 	case last.Failed() && listed.State == core.Running:
 		p.releaseTaints(target.Backend, "its VM is listed as running")
 	case last.Failed() && listed.State == core.Changing:
@@ -128,7 +142,7 @@ func (p *planner) planNotReady(target match.Target) {
 // needsNoProbe reports whether the inventory shows that the Node has just the taints that it should.
 func (p *planner) needsNoProbe(target match.Target, listed *core.VM) bool {
 	switch {
-	case listed.State == core.Unknown:
+	case listed.State == core.Unknown, p.Vacating, p.mayFence(target), len(p.node.DeadHosts.Hosts) > 0:
 		return false
 	case isOff(listed):
 		if !p.isTainted(target) || p.missingTaints(target, listed) != nil || p.RemoveTaints != nil {
@@ -138,7 +152,10 @@ func (p *planner) needsNoProbe(target match.Target, listed *core.VM) bool {
 	case p.pollMayLag(target):
 		return false
 	case listed.State == core.Running:
-		return !p.isTainted(target) || p.RemoveTaints != nil
+		if p.isTainted(target) && p.RemoveTaints == nil {
+			return false
+		}
+		p.explainSilent(target)
 	case listed.State == core.Suspended:
 		p.keep(proof.Suspended(listed))
 	}
@@ -168,10 +185,11 @@ func (p *planner) planForVM(target match.Target, history snapshot.History) {
 		p.keep(target.Mismatch(vm))
 	case state == core.Stopped:
 		p.State = string(state)
-		p.planShutdown(target, history)
+		p.planShutdown(target, history, shutdownEvidence(target, history))
 	case state == core.Running:
 		p.State = string(state)
 		p.releaseTaints(target.Backend, "its VM runs again")
+		p.planRunning(target, history)
 	default:
 		p.State = string(state)
 		p.keep(doubt)

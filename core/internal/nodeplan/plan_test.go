@@ -458,7 +458,7 @@ func TestTaints(t *testing.T) {
 		},
 		"running again": {
 			world: world{web: web("", shutdown, outOfService), vms: on, settings: withOutOfService},
-			want:  "update on=1 -2",
+			want:  "update on=1 KubeletSilent -2",
 		},
 		"only the list says so": {
 			world: world{web: web("", shutdown), vms: on, probes: func(_, last *snapshot.Probe) { last.VM = &off[0] }},

@@ -12,12 +12,12 @@ import (
 // maxAge is the greatest age of a read that a taint or a deletion rests on.
 const maxAge = 2 * time.Second
 
-// probe has the target's VM read live at the interval, and at once when the Node's
-// Ready condition changes. It returns what those reads have shown so far.
+// probe has the target's VM read live at the interval, and at once when it is
+// likely to have changed. It returns what those reads have shown so far.
 func (p *planner) probe(target match.Target, interval time.Duration) snapshot.History {
 	history := target.Backend.History(target.Ref)
 	left := history.NextProbe(interval).Sub(p.now)
-	if left <= 0 || history.Last.Began.Before(p.node.ReadyChangedAt) {
+	if left <= 0 || history.Last.Began.Before(p.troubleAt(target)) {
 		p.Reads = append(p.Reads, p.nextProbe(target, history))
 	}
 	p.Probing = target.Key()
@@ -27,7 +27,10 @@ func (p *planner) probe(target match.Target, interval time.Duration) snapshot.Hi
 
 func (p *planner) nextProbe(target match.Target, history snapshot.History) snapshot.Read {
 	since := snapshot.Latest(p.node.FirstSeen, p.node.ClaimedAt, history.Last.Ended)
-	return snapshot.Read{Kind: snapshot.VMProbe, Key: target.Key(), Since: since, LastHost: target.LastHost()}
+	return snapshot.Read{
+		Kind: snapshot.VMProbe, Key: target.Key(), Since: since,
+		LastHost: target.LastHost(), WithHosts: len(p.node.DeadHosts.Hosts) > 0,
+	}
 }
 
 // refreshProbe has a write wait for another probe, if the last is too old to act on.
@@ -50,11 +53,11 @@ func showsAlive(target match.Target, probe snapshot.Probe) bool {
 }
 
 // pollMayLag reports whether a VM that the last poll shows alive is worth a probe all the same. It is if its Node
-// stopped being Ready within the poll interval, or if a probe has contradicted the poll.
+// fell silent within the poll interval, or if a probe has contradicted the poll.
 func (p *planner) pollMayLag(target match.Target) bool {
 	history := target.Backend.History(target.Ref)
 	contradicted := !history.IsZero() && !history.Last.Failed() && !showsAlive(target, history.Last)
-	recent := p.now.Sub(p.node.ReadyChangedAt) < target.Backend.Nodes.PollInterval
+	recent := p.now.Sub(p.troubleAt(target)) < target.Backend.Nodes.PollInterval
 	return !target.Backend.Watched && (contradicted || recent)
 }
 
@@ -74,7 +77,7 @@ func (p *planner) probeInterval(target match.Target) time.Duration {
 	case history.IsZero() || !agreesWithInventory(target, last):
 		return confirmInterval(target)
 	case showsAlive(target, last):
-		quietSince = p.node.ReadyChangedAt
+		quietSince = p.troubleAt(target)
 	case !history.Confirmed(target.Backend.Nodes.ConfirmAfter):
 		return confirmInterval(target)
 	}

@@ -59,8 +59,11 @@ func TestNotSeenRunningIsNotStopped(t *testing.T) {
 		vms   []core.VM
 		want  string
 	}{
-		"its host says so":               {ranOn("a"), down, own(on("a"), stopped), taint},
-		"its host is in maintenance":     {ranOn("b"), hosts(core.HostInMaintenance), own(on("b"), stopped), taint},
+		"its host says so": {ranOn("a"), down, own(on("a"), stopped), taint},
+		"its host is in maintenance": {
+			ranOn("b"), hosts(core.HostInMaintenance), own(on("b"), stopped),
+			"taint on=1 HostInMaintenance +1",
+		},
 		"a row of an unreachable host":   {ranOn("b"), down, own(on("b"), stopped), unreachable},
 		"a row of a removed host":        {ranOn("c"), up, own(on("c"), stopped), unreachable},
 		"its host is fenced":             {ranOn("b"), fenced, own(on("b")), taint},
@@ -245,7 +248,7 @@ func TestATaintMeansWhatItsReadersTakeItToMean(t *testing.T) {
 }
 
 func TestWhatWeSetWeTakeBack(t *testing.T) {
-	ourShutdown, operators := shutdownTaint, outOfServiceTaint
+	ourShutdown, operators := shutdownTaint, OutOfServiceTaint
 	ourShutdown.TimeAdded, operators.Value = new(metav1.NewTime(start)), "nodeshutdown"
 	for name, c := range map[string]struct {
 		taints   []v1.Taint
@@ -254,10 +257,10 @@ func TestWhatWeSetWeTakeBack(t *testing.T) {
 		settings func(*core.Backend, *fake.Driver)
 		removed  int
 	}{
-		"ours, with the setting off": {taints: []v1.Taint{ourShutdown, outOfServiceTaint}, vms: own(), removed: 2},
-		"ours alone":                 {taints: []v1.Taint{outOfServiceTaint}, vms: own(), removed: 1},
-		"ours, with no VM in sight":  {taints: []v1.Taint{outOfServiceTaint}, status: ready, removed: 1},
-		"ours, while the VM is off":  {taints: []v1.Taint{ourShutdown, outOfServiceTaint}, vms: own(stopped)},
+		"ours, with the setting off": {taints: []v1.Taint{ourShutdown, OutOfServiceTaint}, vms: own(), removed: 2},
+		"ours alone":                 {taints: []v1.Taint{OutOfServiceTaint}, vms: own(), removed: 1},
+		"ours, with no VM in sight":  {taints: []v1.Taint{OutOfServiceTaint}, status: ready, removed: 1},
+		"ours, while the VM is off":  {taints: []v1.Taint{ourShutdown, OutOfServiceTaint}, vms: own(stopped)},
 		"a heartbeat of unknown age": {taints: []v1.Taint{ourShutdown}, status: unhealthy, vms: own(stopped)},
 		"an operator's": {
 			taints:  []v1.Taint{ourShutdown, operators},

@@ -42,6 +42,7 @@ func (p *planner) currentRecord(target match.Target, found match.Candidate) *rec
 	}
 	// A kubelet that has been restarted with --cloud-provider=external no longer writes its own addresses.
 	recorded.Adopted = old.Adopted && !p.expectsCCM()
+	recorded.Booting = p.isBooting(old.Booting, found)
 	notePlace(&recorded, found)
 	p.noteClones(&recorded, found)
 	if recorded.Equal(old) {

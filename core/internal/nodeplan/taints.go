@@ -1,6 +1,7 @@
 package nodeplan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -16,15 +17,15 @@ import (
 
 var (
 	shutdownTaint = v1.Taint{Key: cloudapi.TaintNodeShutdown, Effect: v1.TaintEffectNoSchedule}
-	// Kubernetes ignores the value of this taint, so the value can tell ours from an operator's.
-	outOfServiceTaint = v1.Taint{Key: v1.TaintNodeOutOfService, Value: "hyperccm", Effect: v1.TaintEffectNoExecute}
+	// OutOfServiceTaint has a value, which Kubernetes ignores, to tell ours from an operator's.
+	OutOfServiceTaint = v1.Taint{Key: v1.TaintNodeOutOfService, Value: "hyperccm", Effect: v1.TaintEffectNoExecute}
 	// wrongVMTaint keeps new Pods off a Node whose volumes a CSI driver would attach to another machine.
 	wrongVMTaint = v1.Taint{Key: "hyperccm.io/wrong-vm", Effect: v1.TaintEffectNoSchedule}
 )
 
-// planShutdown plans the taints of a Node whose last probe proved its VM off.
-func (p *planner) planShutdown(target match.Target, history snapshot.History) {
-	vm := history.Last.VM
+// planShutdown plans the taints of a Node whose VM is proven off, by its last probe or by an operator's word.
+func (p *planner) planShutdown(target match.Target, history snapshot.History, why string) {
+	vm := cmp.Or(history.Last.VM, &core.VM{})
 	missing, confirmAfter := p.missingTaints(target, vm), target.Backend.Nodes.ConfirmAfter
 	// If a controller declared the VM ended, only its host can confirm that. A read of the host
 	// may be HostLag old, so the probes must span at least that long.
@@ -32,17 +33,23 @@ func (p *planner) planShutdown(target match.Target, history snapshot.History) {
 		confirmAfter = max(confirmAfter, core.HostLag)
 	}
 	switch refusal := p.refuseShutdown(target); {
-	case missing == nil && p.RemoveTaints == nil:
+	case missing == nil && p.RemoveTaints == nil && !p.Vacating && !p.isBeingFenced(target):
 		p.explainSpared(target, vm)
-	case !history.Confirmed(confirmAfter):
+	case !history.Spans(confirmAfter):
 		p.Condition.Undecided = true
 	case refusal != nil:
 		p.keep(refusal)
 	default:
-		p.Action = Taint
+		if missing != nil || p.RemoveTaints != nil {
+			p.Action = Taint
+		}
 		p.refreshProbe(target, history)
 		for _, taint := range missing {
-			p.AddTaints = append(p.AddTaints, TaintChange{taint, shutdownEvidence(target, history)})
+			p.AddTaints = append(p.AddTaints, TaintChange{taint, why})
+		}
+		p.MayEvict = p.Vacating
+		if p.isBeingFenced(target) && vm.State == core.Stopped {
+			p.continueFence(target, history)
 		}
 	}
 }
@@ -60,7 +67,7 @@ func shutdownEvidence(target match.Target, history snapshot.History) string {
 func (p *planner) refuseShutdown(target match.Target) *core.Problem {
 	return proof.RefuseShutdown(proof.ShutdownCase{
 		VM:            target.Ref.ID,
-		Reporting:     !p.node.Silent(p.now),
+		Reporting:     !p.silent(target),
 		RunningClones: match.Names(target.RunningClones()),
 		ReadingUUIDs:  target.MayHaveQueuedClones(),
 	})
@@ -82,11 +89,13 @@ func (p *planner) explainSpared(target match.Target, vm *core.VM) {
 
 // missingTaints returns the taints that the Node would get if its VM were proven off.
 func (p *planner) missingTaints(target match.Target, vm *core.VM) (taints []v1.Taint) {
-	if p.snapshot.Controllers.Lifecycle && !p.node.HasTaint(shutdownTaint.Key) && !p.wouldBeDestroyed(target, vm) {
+	// A VM that we have fenced is about to be started, and no machine manager is to replace it.
+	spared := p.wouldBeDestroyed(target, vm) || p.isBeingFenced(target)
+	if p.snapshot.Controllers.Lifecycle && !p.node.HasTaint(shutdownTaint.Key) && !spared {
 		taints = append(taints, shutdownTaint)
 	}
-	if target.Backend.Nodes.OutOfService && !p.node.HasTaint(outOfServiceTaint.Key) {
-		taints = append(taints, outOfServiceTaint)
+	if target.Backend.Nodes.OutOfService && !p.node.HasTaint(OutOfServiceTaint.Key) {
+		taints = append(taints, OutOfServiceTaint)
 	}
 	return taints
 }
@@ -99,15 +108,17 @@ func (p *planner) isTainted(target match.Target) bool {
 }
 
 func (p *planner) hasOurOutOfService() bool {
-	return slices.ContainsFunc(p.node.Spec.Taints, func(taint v1.Taint) bool {
-		return taint.MatchTaint(&outOfServiceTaint) && taint.Value == outOfServiceTaint.Value
-	})
+	return slices.ContainsFunc(p.node.Spec.Taints, isOurOutOfService)
+}
+
+func isOurOutOfService(taint v1.Taint) bool {
+	return taint.MatchTaint(&OutOfServiceTaint) && taint.Value == OutOfServiceTaint.Value
 }
 
 // releaseIfHeard removes the taints of a Node whose kubelet is known to be alive. That needs
 // no platform, so the backend may be nil.
 func (p *planner) releaseIfHeard(backend *snapshot.Backend) {
-	if p.node.Heard(p.now) {
+	if p.heard() {
 		p.releaseTaints(backend, "its kubelet reports")
 	}
 }
@@ -120,12 +131,13 @@ func (p *planner) releaseTaints(backend *snapshot.Backend, why string) {
 		return taint.Key == shutdownTaint.Key && taint.TimeAdded == nil
 	})
 	// An operator may know better than the platform, so their out-of-service taint stays until the Node is Ready.
-	managed := backend != nil && backend.Nodes.OutOfService && (undated || p.node.Ready)
+	managed := backend != nil && backend.Nodes.OutOfService && (undated || p.node.Ready && p.heard())
 	if p.snapshot.Controllers.Lifecycle {
 		p.removeTaint(shutdownTaint, why)
 	}
-	if managed || p.hasOurOutOfService() {
-		p.removeTaint(outOfServiceTaint, why)
+	// Without the taint, Kubernetes would wait for an unmount that a new boot knows nothing of.
+	if (managed || p.hasOurOutOfService()) && !p.Vacating {
+		p.removeTaint(OutOfServiceTaint, why)
 	}
 }
 

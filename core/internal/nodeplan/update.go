@@ -65,7 +65,7 @@ func (p *planner) copyFacts(target match.Target, found match.Candidate) {
 	if p.snapshot.Controllers.Node {
 		desired := desiredMetadataOf(whereItRan(target, found))
 		p.Metadata = desired.missingFrom(p.node.Node, found.Backend.Nodes.FollowMigration)
-		p.Warnings = desired.skipped
+		p.Warnings = append(p.Warnings, desired.skipped...)
 	}
 	if p.snapshot.Controllers.Node && !p.Record.Adopted {
 		addressProblem = p.updateAddresses(target, found)
@@ -78,7 +78,8 @@ func (p *planner) copyFacts(target match.Target, found match.Candidate) {
 	if twice := runsTwice(found); twice != nil {
 		p.Problem, p.Condition = twice, Condition{Delay: briefRead}
 	}
-	lesser := cmp.Or(duplicate(target, found), staleProviderID(target, p.node.ProviderID), addressProblem)
+	lesser := cmp.Or(duplicate(target, found), staleProviderID(target, p.node.ProviderID), addressProblem,
+		inMaintenance(found))
 	if lesser != nil && (p.Problem == nil || p.Condition.Omit) {
 		p.Problem, p.Condition = lesser, Condition{Undecided: p.Condition.Undecided}
 		if lesser.Reason == reason.DuplicateNode || lesser.Reason == reason.NoAddress {

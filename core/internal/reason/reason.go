@@ -44,11 +44,28 @@ const (
 	TaintRemoved       = "TaintRemoved"
 )
 
+// Why a Node whose VM runs is not failed over, and how its fence goes.
+const (
+	KubeletSilent = "KubeletSilent"
+	FenceHeld     = "FenceHeld"
+	Fencing       = "Fencing"
+	FenceFailed   = "FenceFailed"
+	WouldFence    = "WouldFence"
+	FenceEnded    = "FenceEnded"
+)
+
+// What else a failover does.
+const (
+	PodsDeleted    = "PodsForceDeleted"
+	DeadHostLapsed = "DeadHostLapsed"
+)
+
 // What is wrong with a Node that works.
 const (
 	StaleProviderID   = "StaleProviderID"
 	InvalidProviderID = "InvalidProviderID"
 	NotInitialized    = "NodeNotInitialized"
+	HostInMaintenance = "HostInMaintenance"
 	DuplicateNode     = "DuplicateNode"
 	NoAddress         = "NoAddress"
 	Incomplete        = "VMIncomplete"

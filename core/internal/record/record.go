@@ -33,6 +33,8 @@ type Record struct {
 	Host string `json:"host,omitempty"`
 	// Lost says that the VM's last run there was declared over by a controller, and not by its host.
 	Lost bool `json:"lost,omitempty"`
+	// Booting says that the VM has been off or suspended since its kubelet was last heard. Only fencing needs it.
+	Booting bool `json:"booting,omitempty"`
 	// Server is a digest of where the VM was last seen. FormerServer is the digest from before the cloud-config
 	// changed. That one VM was seen on both shows that they are the same platform.
 	Server       string `json:"server,omitempty"`

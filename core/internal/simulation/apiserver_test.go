@@ -27,6 +27,8 @@ func (a *apiServer) with(ctx context.Context, name string, uid types.UID, versio
 	switch n := a.world.node(name); {
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case a.world.apiIsDown():
+		return errDown
 	case n == nil:
 		return apierrors.NewNotFound(v1.Resource("nodes"), name)
 	case uid != "" && uid != n.UID, version != "" && version != n.ResourceVersion:
@@ -97,6 +99,9 @@ func (a *apiServer) merge(object, patch *v1.Node) {
 	for key, value := range patch.Annotations {
 		a.world.say("Node %s is recorded as %s", object.Name, value)
 		metav1.SetMetaDataAnnotation(&object.ObjectMeta, key, value)
+		if value == "" {
+			delete(object.Annotations, key)
+		}
 	}
 	if patch.Spec.Taints != nil {
 		object.Spec.Taints = patch.Spec.Taints

@@ -39,23 +39,32 @@ func startCCM(w *world) *ccm {
 	var backends []core.Backend
 	for _, p := range w.platforms {
 		d := newDriver(p)
-		c.drivers, backends = append(c.drivers, d), append(backends, d.backend(w.outOfService))
+		c.drivers, backends = append(c.drivers, d), append(backends, d.backend(w.outOfService, w.fences))
 	}
 	api, events := &apiServer{world: w}, &record.FakeRecorder{}
 	c.store, c.client = state.New(backends...), kube.NewNodeClient(api)
-	c.lifecycle = lifecycle.NewController(c.store, c.client, events)
+	failover := kube.NewFailoverClient(leaseAPI{api: api}, podAPI{api: api}, attachmentAPI{api: api})
+	c.lifecycle = lifecycle.NewController(c.store, c.client, failover, events)
 	c.nodes = nodecontroller.NewController(nodecontroller.Options{
 		Store: c.store, Nodes: api, Client: c.client, Recorder: events,
 		Admit:    func(node *v1.Node) { c.framework.Add(node.Name) },
-		HandOver: c.lifecycle.Queue.Add,
+		HandOver: c.lifecycle.Take,
 	})
-	c.store.EnableControllers(snapshot.Controllers{Node: true, Lifecycle: true})
+	c.store.EnableControllers(snapshot.Controllers{Node: true, Lifecycle: true, Failover: true})
 	for _, n := range w.nodes {
 		c.store.ObserveNode(n.Node)
+		c.observeLease(n)
 	}
 	c.store.SetNodesSynced()
 	go c.store.Run(c.ctx)
 	return c
+}
+
+// observeLease plays the watch of Leases, which runs only where Nodes are failed over.
+func (c *ccm) observeLease(n *node) {
+	if c.world.hasLeases && c.world.outOfService {
+		c.store.ObserveLease(n.lease())
+	}
 }
 
 func (c *ccm) stop() {
@@ -97,7 +106,7 @@ func (c *ccm) step() (worked bool) {
 	}
 	worked = c.nodes.Step(c.ctx, start)
 	worked = c.framework.Step(c.ctx, start, c.initialize) || worked
-	return c.lifecycle.Queue.Step(c.ctx, start, c.lifecycle.Reconcile) || worked
+	return c.lifecycle.Step(c.ctx, start) || worked
 }
 
 // initialize plays the framework's cloud-node controller. A failure has the Node admitted again.

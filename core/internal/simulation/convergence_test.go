@@ -12,6 +12,7 @@ import (
 
 // judgeConvergence is for long after the last fault, when doing nothing can be wrong too.
 func (w *world) judgeConvergence() {
+	w.judgeFencesEnded()
 	for _, n := range w.nodes {
 		hasVM := slices.ContainsFunc(w.machines, n.hasAddressOf)
 		switch own := w.own(n); {

@@ -37,23 +37,31 @@ type driver struct {
 type (
 	watchedDriver  struct{ *driver }
 	kubeVirtDriver struct{ watchedDriver }
-	libvirtDriver  struct{ watchedDriver }
-	proxmoxDriver  struct{ *driver }
-	azureDriver    struct{ *driver }
+	libvirtDriver  struct {
+		watchedDriver
+		fencer
+	}
+	proxmoxDriver struct {
+		*driver
+		fencer
+	}
+	azureDriver struct{ *driver }
 )
 
 func newDriver(p *platform) *driver {
 	return &driver{platform: p, misdirected: !p.misdirectedUntil.IsZero(), read: map[*machine]bool{}}
 }
 
-func (d *driver) backend(outOfService bool) core.Backend {
+func (d *driver) backend(outOfService, fences bool) core.Backend {
 	watched := watchedDriver{d}
 	drivers := map[kind]core.Driver{
-		kubeVirt: kubeVirtDriver{watched}, harvester: watched, libvirt: libvirtDriver{watched},
-		proxmox: proxmoxDriver{d}, azure: azureDriver{d},
+		kubeVirt: kubeVirtDriver{watched}, harvester: watched, libvirt: libvirtDriver{watched, fencer{d}},
+		proxmox: proxmoxDriver{d, fencer{d}}, azure: azureDriver{d},
 	}
 	settings := core.DefaultNodeSettings()
 	settings.OutOfService = outOfService
+	settings.Fencing.On = fences && outOfService && (d.kind == proxmox || d.kind == libvirt)
+	settings.Fencing.After = core.MinFenceAfter
 	return core.Backend{Name: d.name, Provider: string(d.kind), Driver: drivers[d.kind], Nodes: settings}
 }
 

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -104,15 +105,15 @@ func (t teller) breakHost() {
 	}
 }
 
-// silence mutes every kubelet of a platform for a while.
-func (t teller) silence(p *platform, length time.Duration) {
+// silence mutes every kubelet of some platforms for a while.
+func (t teller) silence(length time.Duration, platforms ...*platform) {
 	var muted []*guest
 	for _, m := range t.machines {
-		if m.on == p && m.guest != nil && !m.guest.mute {
+		if slices.Contains(platforms, m.on) && m.guest != nil && !m.guest.mute {
 			m.guest.mute, muted = true, append(muted, m.guest)
 		}
 	}
-	t.say("for %s, the kubelets of %s are mute", length, p.name)
+	t.say("for %s, the kubelets of %s and %d other platforms are mute", length, platforms[0].name, len(platforms)-1)
 	t.pass(length, time.Second)
 	for _, g := range muted {
 		g.mute = false
@@ -124,7 +125,7 @@ func (t teller) cutOffSite() {
 	p, length := pick(t.Rand, t.platforms), pick(t.Rand, lengths)
 	p.downUntil = time.Now().Add(length)
 	t.say("%s is down", p.name)
-	t.silence(p, length)
+	t.silence(length, p)
 }
 
 // addLastingTrouble adds what never mends, and must hold up no other Node.
@@ -153,6 +154,6 @@ func (t teller) changeConfig() {
 	p.misdirectedUntil = time.Now().Add(2 * time.Minute)
 	t.restartCCM("with the wrong address for " + p.name)
 	if t.chance(2) {
-		t.silence(p, 70*time.Second)
+		t.silence(70*time.Second, p)
 	}
 }

@@ -46,6 +46,7 @@ const (
 type stats struct {
 	stories, storiesWithAnExcuse, decisions            int
 	bindings, successions, deletions, taints, untaints int
+	evictions, fences                                  int
 	excused                                            map[excuse]int
 }
 
@@ -278,7 +279,7 @@ func (w *world) judgeTaints(n *node, taints []v1.Taint) {
 		}
 		w.say("Node %s gets the taint %s", n.Name, taint.Key)
 		w.stats.taints++
-		if own := w.own(n); taint.Key != wrongVMTaint && n.alive() {
+		if own := w.own(n); taint.Key != wrongVMTaint && w.reports(n) {
 			w.fail(n, "was tainted while its kubelet reported")
 		} else if own != nil && !n.guest.lies && !n.misled {
 			w.judgeTaint(n, own, taint.Key)

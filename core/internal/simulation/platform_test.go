@@ -80,14 +80,18 @@ type machine struct {
 	// startsAt is when it is started, if that is pending. The platform says so if announced is set.
 	startsAt  time.Time
 	announced bool
-	onBoot    bool
-	failed    bool
+	// stopsAt is when a stop that hyperccm has asked for takes effect.
+	stopsAt time.Time
+	onBoot  bool
+	failed  bool
 	// leftOn is the host that has an old definition of the VM. forgotten says that the VM's own
 	// host has restarted since the VM ran.
 	leftOn    *host
 	forgotten bool
 	// declared says that the platform took its last run for over without the host's word.
 	declared bool
+	// fenced says that hyperccm has powered it off, and that it has not run since.
+	fenced bool
 	// unreadableUntil is when its config can be read again.
 	unreadableUntil time.Time
 	// guest is nil for a stranger's VM.
@@ -111,8 +115,13 @@ func (m *machine) String() string {
 func (m *machine) set(state core.State) {
 	m.state, m.powered = state, time.Now()
 	m.startsAt, m.announced = time.Time{}, false
+	m.stopsAt = time.Time{}
+	if state == core.Stopped && m.guest != nil && m.guest.hangs {
+		m.guest.mute, m.guest.hangs = false, false
+	}
 	if state == core.Running {
 		m.failed = false
+		m.fenced = false
 		m.forgotten = false
 		m.declared = false
 	}
@@ -169,6 +178,9 @@ func (p *platform) advance() {
 			declares := p.kind == kubeVirt || p.kind == harvester
 			overdue := m.stateAtCut != core.Stopped && now.Sub(m.host.cutAt) >= declaredAfter
 			m.declared = m.declared || declares && overdue
+		case !m.stopsAt.IsZero() && !now.Before(m.stopsAt):
+			m.set(core.Stopped)
+			m.fenced = true
 		case !m.startsAt.IsZero() && !now.Before(m.startsAt):
 			m.set(core.Running)
 			p.world.say("%s has been started", m)

@@ -37,7 +37,8 @@ func TestSimulation(t *testing.T) {
 		}
 	}
 	t.Logf("RAPID_SEED=%d: %+v", seed, *total)
-	assert.Positive(t, min(total.bindings, total.successions, total.deletions, total.taints, total.untaints),
+	assert.Positive(t, min(total.bindings, total.successions, total.deletions, total.taints, total.untaints,
+		total.evictions),
 		"a kind of decision was never made")
 }
 

@@ -19,8 +19,9 @@ var pauses = []time.Duration{
 type story struct {
 	kinds []kind
 	// crowded makes the UUIDs of Proxmox VE slow to read.
-	crowded bool
-	steps   []step
+	crowded           bool
+	hasLeases, fences bool
+	steps             []step
 }
 
 type step struct {
@@ -42,6 +43,7 @@ var events = []func(teller){
 	teller.upsetKubelet, teller.upsetKubelet, teller.mislabel, teller.squat, teller.forgeRecord,
 	teller.breakPlatform, teller.breakPlatform, teller.breakHost, teller.breakHost, teller.cutOffSite,
 	teller.addLastingTrouble, teller.restart, teller.changeConfig,
+	teller.hang, teller.hang, teller.breakAPIServer, teller.cutOffKubelets,
 }
 
 func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
@@ -51,6 +53,8 @@ func (t teller) chance(oneIn int) bool { return t.IntN(oneIn) == 0 }
 func newStory(seed, number uint64) story {
 	random := rand.New(rand.NewPCG(seed, number))
 	s := story{crowded: random.IntN(3) == 0}
+	s.hasLeases = random.IntN(3) > 0
+	s.fences = s.hasLeases && random.IntN(2) == 0
 	for range 1 + random.IntN(2) {
 		s.kinds = append(s.kinds, pick(random, []kind{kubeVirt, harvester, proxmox, proxmox, azure, libvirt}))
 	}
@@ -68,6 +72,7 @@ func newStory(seed, number uint64) story {
 func (s story) tell(t *testing.T, stats *stats, log *[]string) (wrong error) {
 	synctest.Test(t, func(*testing.T) {
 		w := &world{start: time.Now(), stats: stats, log: log, outOfService: true}
+		w.hasLeases, w.fences = s.hasLeases, s.fences
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		for _, kind := range s.kinds {
@@ -102,7 +107,8 @@ func (s story) shrink(t *testing.T) string {
 	for shorter := true; shorter; {
 		shorter = false
 		for i := len(s.steps) - 1; i >= 0; i-- {
-			without := story{kinds: s.kinds, crowded: s.crowded, steps: slices.Delete(slices.Clone(s.steps), i, i+1)}
+			without := s
+			without.steps = slices.Delete(slices.Clone(s.steps), i, i+1)
 			if without.tell(t, newStats(), nil) != nil {
 				s, shorter = without, true
 			}

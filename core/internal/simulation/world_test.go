@@ -29,6 +29,8 @@ type guest struct {
 	bootTime time.Duration
 	// A mute kubelet does not reach the API server, and an unhealthy one reports Ready=False.
 	mute, unhealthy bool
+	// hangs says that it is mute only until its VM is started anew.
+	hangs bool
 	// skew is how far its clock is ahead.
 	skew time.Duration
 	// finalized gives its Node a finalizer.
@@ -59,6 +61,10 @@ type node struct {
 	// guest is the one whose kubelet last reported as this Node, at heard. It last posted its status at posted.
 	guest         *guest
 	heard, posted time.Time
+	// renewed is when its Lease was last renewed.
+	renewed time.Time
+	// pod is the one that has a volume on the Node. It is nil while the volume is elsewhere.
+	pod *v1.Pod
 	// beside counts the seconds for which hyperccm could see each other machine beside the Node's own.
 	beside map[*machine]int
 	// elders holds the machines that had its VM's UUID when it was bound, and whether hyperccm could see that.
@@ -102,7 +108,10 @@ type world struct {
 	// The API server takes slowAPIBy to answer a get, until slowAPIUntil.
 	slowAPIBy    time.Duration
 	slowAPIUntil time.Time
-	outOfService bool
+	// Nobody reaches the API server until apiDownUntil.
+	apiDownUntil time.Time
+	// hasLeases says that hyperccm may see the kubelets' Leases.
+	outOfService, hasLeases, fences bool
 
 	ccm     *ccm
 	counter int
@@ -193,7 +202,11 @@ func (w *world) pass(length, tick time.Duration) {
 				w.restartCCM("with the right address for " + p.name)
 			}
 		}
-		w.runKubelets()
+		if !w.apiIsDown() {
+			w.runKubelets()
+			w.runWorkloads()
+		}
+		w.ccm.store.Pulse(!w.apiIsDown())
 		w.ccm.tick()
 		w.noteWhatWasShown(tick)
 	}
@@ -208,12 +221,14 @@ func (w *world) restartCCM(how string) {
 func (w *world) runKubelets() {
 	for _, m := range w.machines {
 		reaches := m.guest != nil && !m.guest.mute && (m.host == nil || !m.host.mutes)
-		if reaches && m.running() && time.Since(m.powered) >= m.guest.bootTime {
+		// After an outage, each kubelet takes its own time to try again.
+		backsOff := time.Since(w.apiDownUntil) < time.Duration(m.ip.As4()[3]%8)*2*time.Second
+		if reaches && !backsOff && m.running() && time.Since(m.powered) >= m.guest.bootTime {
 			w.report(m)
 		}
 	}
 	for _, n := range slices.Clone(w.nodes) {
-		if n.alive() && time.Since(n.heard) > monitorGrace {
+		if n.alive() && min(time.Since(n.heard), time.Since(w.apiDownUntil)) > monitorGrace {
 			w.say("Node %s falls silent", n.Name)
 			w.edit(n, func(object *v1.Node) { object.Status.Conditions[0].Status = v1.ConditionUnknown })
 		}
@@ -252,6 +267,10 @@ func (w *world) report(m *machine) {
 			}
 		})
 	}
+	if time.Since(n.renewed) >= renewal || n.renewed.Before(m.powered) {
+		n.renewed = time.Now()
+		w.ccm.observeLease(n)
+	}
 }
 
 func (w *world) register(m *machine) *node {
@@ -285,4 +304,5 @@ func (w *world) edit(n *node, change func(*v1.Node)) {
 func (w *world) forget(n *node) {
 	w.nodes = slices.DeleteFunc(w.nodes, func(other *node) bool { return other == n })
 	w.ccm.store.ForgetNode(n.Name)
+	w.ccm.store.ForgetLease(n.Name)
 }

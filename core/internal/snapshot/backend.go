@@ -20,7 +20,9 @@ type Backend struct {
 	// OneOfSeveral is set if messages must name the backend.
 	OneOfSeveral bool
 	// These say which of the optional interfaces the driver implements.
-	Watched, HasGuestHostnames, HasGuestAddresses, HasDetails, ListsHosts, GetsHosts bool
+	Watched, HasGuestHostnames, HasGuestAddresses, HasDetails, ListsHosts, GetsHosts, Fences bool
+	// WidespreadAt is when too many Nodes were last silent for this backend to fence one.
+	WidespreadAt time.Time
 
 	// VMs is fed by a watch or by polling.
 	VMs *Index
@@ -28,13 +30,15 @@ type Backend struct {
 	GuestAddresses map[core.Ref]Result[[]core.Address]
 	Details        map[core.Ref]Result[core.VM]
 	LiveVMs        map[core.Ref]Result[core.VM]
+	Fenceable      map[core.Ref]Result[struct{}]
 	// Surveys holds the latest survey of each set of guests that has ended.
 	Surveys map[GuestSet]Survey
 
 	probed map[core.Ref]probed
 	hosts  map[core.Scope]map[string]Host
 	// ranAt holds when each VM that starts with its host was last seen running.
-	ranAt map[core.Ref]time.Time
+	ranAt     map[core.Ref]time.Time
+	startedAt map[core.Ref]time.Time
 	// servers holds the digests of each scope's servers.
 	servers map[core.Scope][]string
 	// unconfirmed holds the VMs that a watch which has started anew has yet to put.
@@ -110,6 +114,8 @@ func newBackend(settings core.Backend, oneOfSeveral bool) *Backend {
 		GuestAddresses:  map[core.Ref]Result[[]core.Address]{},
 		Details:         map[core.Ref]Result[core.VM]{},
 		LiveVMs:         map[core.Ref]Result[core.VM]{},
+		Fenceable:       map[core.Ref]Result[struct{}]{},
+		startedAt:       map[core.Ref]time.Time{},
 		Surveys:         map[GuestSet]Survey{},
 		probed:          map[core.Ref]probed{},
 		hosts:           map[core.Scope]map[string]Host{},
@@ -128,6 +134,7 @@ func newBackend(settings core.Backend, oneOfSeveral bool) *Backend {
 	_, b.HasDetails = b.Driver.(core.Completer)
 	_, b.ListsHosts = b.Driver.(core.HostLister)
 	_, b.GetsHosts = b.Driver.(core.HostGetter)
+	_, b.Fences = b.Driver.(core.Fencer)
 	for _, scope := range b.configured {
 		b.AddScope(scope)
 	}

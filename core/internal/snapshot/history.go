@@ -58,8 +58,11 @@ func (h History) NextProbe(interval time.Duration) time.Time {
 
 // Confirmed reports whether two probes, confirmAfter apart, agreed.
 func (h History) Confirmed(confirmAfter time.Duration) bool {
-	return !h.Last.Failed() && h.Length() > 0 && h.Length() >= confirmAfter
+	return !h.Last.Failed() && h.Spans(confirmAfter)
 }
+
+// Spans is Confirmed, but also for probes that have all failed.
+func (h History) Spans(length time.Duration) bool { return h.Length() > 0 && h.Length() >= length }
 
 // probed is a VM that some Nodes want probed. Its history is dropped once no Node wants
 // that, as the VM may do anything while nobody looks.

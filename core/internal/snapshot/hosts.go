@@ -1,14 +1,16 @@
 package snapshot
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hyperccm/hyperccm/core"
 )
 
 // staleRows is how far a list may lag. After a host's boot, a list may still show what its VMs did before.
-const staleRows = 30 * time.Second
+const staleRows = time.Minute
 
 // Host is a host as its driver last reported it. Its Since is always set.
 type Host struct {
@@ -119,4 +121,10 @@ func (b *Backend) believed(vm core.VM) core.VM {
 		vm.State = core.Unknown
 	}
 	return vm
+}
+
+// Hosts returns the hosts of a scope that are known, sorted by name.
+func (b *Backend) Hosts(scope core.Scope) []Host {
+	byName := func(a, b Host) int { return strings.Compare(a.Name, b.Name) }
+	return slices.SortedFunc(maps.Values(b.hosts[scope]), byName)
 }

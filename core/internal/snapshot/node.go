@@ -37,6 +37,9 @@ type Node struct {
 	StoredRecord, Record *record.Record
 	RecordErr            error
 
+	Fence     record.Fence
+	DeadHosts record.DeadHosts
+
 	// FirstSeen is when this process first saw the Node, and BootSeen when it first saw its boot ID.
 	FirstSeen, BootSeen time.Time
 	// ReadyChangedAt is when the status of the Ready condition was last seen to change. It is zero if it has not.
@@ -81,6 +84,9 @@ func (n *Node) SilentFrom() time.Time {
 	}
 	return n.HeardAt.Add(HeartbeatTimeout)
 }
+
+// Heartbeat returns when the kubelet last posted its status, by its own clock.
+func (n *Node) Heartbeat() time.Time { return n.heartbeat }
 
 // HasTaint reports whether the Node has a taint with this key.
 func (n *Node) HasTaint(key string) bool { return HasTaint(n.Node, key) }
@@ -154,6 +160,8 @@ func NewNode(object *v1.Node, now time.Time) *Node {
 	if n.ProviderID != "" {
 		n.StoredRecord, n.RecordErr = record.Read(object.Annotations)
 		n.Record = n.StoredRecord
+		n.Fence = record.ReadFence(object.Annotations)
+		n.DeadHosts = record.ReadDeadHosts(object.Annotations)
 	}
 	return n
 }

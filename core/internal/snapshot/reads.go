@@ -25,6 +25,8 @@ const (
 	FirstUUID      ReadKind = "UUID"
 	GuestHostname  ReadKind = "guest hostname"
 	GuestAddresses ReadKind = "guest addresses"
+	// Fenceable asks a core.Fencer whether it could fence the VM.
+	Fenceable ReadKind = "whether it can be fenced"
 	// GuestSurvey asks each free guest of a set for its hostname. Its Ref has the GuestSet as its ID.
 	GuestSurvey ReadKind = "survey"
 )
@@ -36,6 +38,8 @@ type Read struct {
 	Since time.Time
 	// LastHost is where a probed VM was last seen running, if that is known.
 	LastHost string
+	// WithHosts has a probe read the hosts even of a VM that is said to be running.
+	WithHosts bool
 }
 
 // List asks for a list of one of the backend's scopes.
@@ -77,6 +81,8 @@ func (b *Backend) Answers(read Read, now time.Time) bool {
 		return b.LiveVMs[read.Ref].answers(read, now)
 	case Details:
 		return b.Details[read.Ref].answers(read, now)
+	case Fenceable:
+		return b.Fenceable[read.Ref].answers(read, now)
 	case GuestHostname:
 		return b.guestHostnames[read.Ref].answers(read, now)
 	case GuestAddresses:

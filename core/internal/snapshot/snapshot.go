@@ -7,6 +7,7 @@ package snapshot
 
 import (
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -21,23 +22,29 @@ type Snapshot struct {
 	// ServiceIPs are all that Services have or ask for, and AnnouncedIPs those that guests are told to announce.
 	ServiceIPs, AnnouncedIPs ServiceIPs
 	Controllers              Controllers
+	Leases                   Leases
+	Failovers                Failovers
 
 	// probing holds, by a Node's name, the VM whose History its plan relies on.
 	probing map[string]Key
 }
 
-// Controllers says which of the two Node controllers run in this process.
+// Controllers says which Node controllers run in this process.
 type Controllers struct {
 	// Node initialises Nodes. Without it, their addresses and labels are another controller's to write.
 	Node bool
 	// Lifecycle deletes Nodes, and gives them the shutdown taint.
 	Lifecycle bool
+	// Failover says that the life-cycle controller can also see Pods and volumes, and power VMs.
+	Failover bool
 }
 
 // New returns a Snapshot in which nothing has been read yet. The function locate
 // returns the VM that a Node's providerID and record point at, or the zero Key.
 func New(backends []core.Backend, locate func(*Snapshot, *Node) Key) *Snapshot {
 	s := &Snapshot{ServiceIPs: newServiceIPs(), AnnouncedIPs: newServiceIPs(), probing: map[string]Key{}}
+	s.Leases.byName = map[string]Lease{}
+	s.Failovers = Failovers{Vacated: map[string]time.Time{}, PowerCalls: map[string]PowerCall{}}
 	s.Nodes = newBindings(func(node *Node) Key { return locate(s, node) }, s.hintsOf)
 	for _, settings := range backends {
 		backend := newBackend(settings, len(backends) > 1)

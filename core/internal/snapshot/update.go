@@ -33,8 +33,12 @@ func (b *Backend) DropScope(scope core.Scope) {
 
 // PutVM adds or replaces a VM, and reports whether that changed anything.
 func (b *Backend) PutVM(vm core.VM, now time.Time) bool {
-	if old := b.VMs.Get(vm.Ref); old != nil && old.UUID != vm.UUID {
+	old := b.VMs.Get(vm.Ref)
+	if old != nil && old.UUID != vm.UUID {
 		b.forgetGuestHostname(vm.Ref)
+	}
+	if old != nil && old.State != core.Running && vm.State == core.Running && b.Nodes.Fencing.On {
+		b.startedAt[vm.Ref] = now
 	}
 	delete(b.unconfirmed, vm.Ref)
 	vm = b.believed(vm)
@@ -52,6 +56,7 @@ func (b *Backend) RemoveVM(ref core.Ref) bool {
 	b.forgetResults(ref)
 	delete(b.unconfirmed, ref)
 	delete(b.ranAt, ref)
+	delete(b.startedAt, ref)
 	return removed
 }
 
@@ -64,6 +69,7 @@ func (b *Backend) forgetResults(ref core.Ref) {
 	delete(b.GuestAddresses, ref)
 	delete(b.Details, ref)
 	delete(b.LiveVMs, ref)
+	delete(b.Fenceable, ref)
 }
 
 // BeginList notes that a list of the scope is under way.

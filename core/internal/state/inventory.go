@@ -152,21 +152,38 @@ func (inv *inventory) setHosts(scope core.Scope, hosts []core.Host) (change Chan
 	inv.store.mu.Lock()
 	defer inv.store.mu.Unlock()
 	nodes := inv.store.snapshot.Nodes
+	var maintenanceChanged bool
 	for _, host := range hosts {
 		// The outage of a host that does not answer is logged with its scope.
 		before, _ := inv.backend.Host(scope, host.Name)
 		if host.State.Answers() && host.Cause != "" && host.Cause != before.Cause {
 			inv.log.Error(errors.New(host.Cause), "A host has a problem", "scope", scope, "host", host.Name)
 		}
+		wasInMaintenance := before.State == core.HostInMaintenance
+		maintenanceChanged = maintenanceChanged || wasInMaintenance != (host.State == core.HostInMaintenance)
 	}
+	before := inv.backend.Hosts(scope)
 	hostsChanged := inv.backend.SetHosts(scope, hosts, time.Now())
-	if inv.backend.SetServers(scope, servers) {
+	if hostsChanged {
+		inv.reportHosts(scope, before)
+	}
+	if inv.backend.SetServers(scope, servers) || maintenanceChanged {
 		change.addClaimants(nodes.All(), inv.backend, scope)
 		change.Unsettled = true
 	} else if hostsChanged {
 		change.addClaimants(nodes.NotReady(), inv.backend, scope)
 	}
 	return change
+}
+
+// reportHosts replaces the metrics of the hosts as they were before. The lock is held.
+func (inv *inventory) reportHosts(scope core.Scope, before []snapshot.Host) {
+	for _, host := range before {
+		metrics.Hosts.DeleteLabelValues(inv.backend.Name, string(scope), host.Name, string(host.State))
+	}
+	for _, host := range inv.backend.Hosts(scope) {
+		metrics.Hosts.WithLabelValues(inv.backend.Name, string(scope), host.Name, string(host.State)).Set(1)
+	}
 }
 
 // reportAge is called with the lock held.

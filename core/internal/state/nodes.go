@@ -35,6 +35,7 @@ func (s *Store) ForgetNode(name string) {
 	s.write(func() {
 		before := s.snapshot.Nodes.Get(name)
 		s.snapshot.Nodes.Forget(name)
+		s.snapshot.Failovers.Forget(name)
 		s.snapshot.SetProbing(name, snapshot.Key{})
 		change = s.nodeChanged(before, nil)
 	})

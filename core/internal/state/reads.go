@@ -117,7 +117,7 @@ func (inv *inventory) probe(ctx context.Context, read snapshot.Read) Change {
 	if err == nil {
 		probe.VM = &vm
 	}
-	if err == nil && vm.State != core.Running {
+	if err == nil && (vm.State != core.Running || read.WithHosts) {
 		inv.getHost(ctx, read.Ref.Scope, vm.Host)
 		if read.LastHost != vm.Host {
 			inv.getHost(ctx, read.Ref.Scope, read.LastHost)
@@ -182,6 +182,9 @@ func (inv *inventory) ask(ctx context.Context, read snapshot.Read, vm core.VM) (
 	case snapshot.GuestAddresses:
 		addresses, err := b.Driver.(core.GuestAddresser).GuestAddresses(ctx, vm)
 		return func() { b.GuestAddresses[ref] = next(inv, read, b.GuestAddresses[ref], began, addresses, err) }
+	case snapshot.Fenceable:
+		err := b.Driver.(core.Fencer).CanFence(ctx, vm)
+		return func() { b.Fenceable[ref] = snapshot.Result[struct{}]{Err: err, Began: began} }
 	case snapshot.LiveVM:
 		live, err := inv.get(ctx, ref, began)
 		return func() { b.LiveVMs[ref] = next(inv, read, b.LiveVMs[ref], began, live, err) }

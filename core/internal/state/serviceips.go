@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -20,9 +19,6 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/kube"
 )
 
-// servicesWait bounds how long the first Nodes wait for the list of Services.
-const servicesWait = 5 * time.Second
-
 // WatchServiceIPs keeps the addresses of LoadBalancer Services current until ctx ends. It
 // gives the Services a moment to arrive before it returns, but never holds up Nodes for long.
 // The informer has only what trimService keeps.
@@ -32,19 +28,9 @@ func (s *Store) WatchServiceIPs(
 	informer := coreinformers.NewTypedServiceInformer(client, metav1.NamespaceAll, 0, nil)
 	permission := kube.NewPermission("list and watch services",
 		"Addresses of LoadBalancer Services cannot be told from those of Nodes")
-	forbidden := make(chan struct{})
-	giveUp := sync.OnceFunc(func() { close(forbidden) })
-	onError := func(ctx context.Context, r *cache.Reflector, err error) {
-		if permission.Denied(err) {
-			giveUp()
-		} else {
-			cache.DefaultWatchErrorHandler(ctx, r, err)
-		}
-	}
 
 	// These fail only on an informer that has been started.
 	utilruntime.Must(informer.SetTransform(s.trimService))
-	utilruntime.Must(informer.SetWatchErrorHandlerWithContext(onError))
 	registration, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Service]{
 		AddFunc:    func(service *v1.Service) { s.replaceServiceIPs(nil, service) },
 		UpdateFunc: s.replaceServiceIPs,
@@ -52,13 +38,7 @@ func (s *Store) WatchServiceIPs(
 	})
 	utilruntime.Must(err)
 
-	go informer.RunWithContext(ctx)
-	select {
-	case <-registration.HasSyncedChecker().Done():
-	case <-forbidden:
-	case <-time.After(servicesWait):
-	case <-ctx.Done():
-	}
+	runOptional(ctx, informer, registration.HasSyncedChecker(), permission)
 	return informer
 }
 

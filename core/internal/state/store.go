@@ -16,6 +16,7 @@ import (
 
 	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/match"
+	"github.com/hyperccm/hyperccm/core/internal/metrics"
 	"github.com/hyperccm/hyperccm/core/internal/nodeplan"
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
@@ -44,6 +45,9 @@ func New(backends ...core.Backend) *Store {
 	for _, backend := range s.snapshot.Backends {
 		inv := newInventory(s, backend)
 		s.inventories[backend.Name] = inv
+		// An alert on a counter's increase would miss the first failover if its series began only with that.
+		metrics.Failovers.WithLabelValues(backend.Name).Add(0)
+		metrics.PowerCalls.WithLabelValues(backend.Name, "off", "ok").Add(0)
 		for _, scope := range backend.Scopes() {
 			if backend.Watched {
 				inv.scheduleList(scope, watchCheckInterval)
@@ -102,6 +106,7 @@ func (s *Store) EnableControllers(controllers snapshot.Controllers) {
 	s.write(func() {
 		enabled := &s.snapshot.Controllers
 		enabled.Node = enabled.Node || controllers.Node
+		enabled.Failover = enabled.Failover || controllers.Failover
 		enabled.Lifecycle = enabled.Lifecycle || controllers.Lifecycle
 	})
 }

@@ -83,8 +83,9 @@ func TrimNode(ownCondition v1.NodeConditionType) func(any) (any, error) {
 		whole := node.Status
 		node.ManagedFields = nil
 		node.Status = v1.NodeStatus{
-			Addresses: whole.Addresses,
-			NodeInfo:  v1.NodeSystemInfo{SystemUUID: whole.NodeInfo.SystemUUID, BootID: whole.NodeInfo.BootID},
+			Addresses:       whole.Addresses,
+			VolumesAttached: whole.VolumesAttached,
+			NodeInfo:        v1.NodeSystemInfo{SystemUUID: whole.NodeInfo.SystemUUID, BootID: whole.NodeInfo.BootID},
 		}
 		for _, condition := range whole.Conditions {
 			kind := condition.Type

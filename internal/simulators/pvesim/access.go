@@ -26,8 +26,8 @@ type Account struct {
 }
 
 type ticket struct {
-	user   string
-	issued time.Time
+	user, csrf string
+	issued     time.Time
 }
 
 // SetAccount adds or replaces an account.
@@ -51,6 +51,9 @@ func (c *Cluster) authenticate(r *http.Request) (*Account, *failure) {
 	} else if cookie, ok := strings.CutPrefix(header, "PVEAuthCookie="); !ok {
 		return nil, &failure{status: http.StatusUnauthorized, reason: "No ticket", stall: true, noBody: true}
 	} else if t, ok := c.tickets[cookie]; ok && time.Since(t.issued) < ticketLife {
+		if r.Method != http.MethodGet && r.Header.Get("CSRFPreventionToken") != t.csrf {
+			return nil, &failure{status: http.StatusUnauthorized, reason: "Permission denied - invalid csrf token"}
+		}
 		return c.accounts[t.user], nil
 	}
 	return nil, &failure{status: http.StatusUnauthorized, reason: "Authentication failed!", stall: true, noBody: true}
@@ -61,12 +64,12 @@ func (c *Cluster) login(r request) (any, *failure) {
 	if account == nil || account.Secret != r.PostFormValue("password") || strings.Contains(account.ID, "!") {
 		return nil, &failure{status: http.StatusUnauthorized, reason: "authentication failure", stall: true}
 	}
-	value := "PVE:" + account.ID + ":" + rand.Text()
-	answer := object{"username": account.ID, "ticket": value, "CSRFPreventionToken": rand.Text()}
+	value, csrf := "PVE:"+account.ID+":"+rand.Text(), rand.Text()
+	answer := object{"username": account.ID, "ticket": value, "CSRFPreventionToken": csrf}
 	if account.SecondFactor {
 		answer["NeedTFA"] = 1
 	} else {
-		c.tickets[value] = ticket{user: account.ID, issued: time.Now()}
+		c.tickets[value] = ticket{user: account.ID, csrf: csrf, issued: time.Now()}
 	}
 	return answer, nil
 }
@@ -95,6 +98,17 @@ func (c *Cluster) may(a *Account, where, privilege string) bool {
 
 func (c *Cluster) permissions(r request) (any, *failure) {
 	paths := map[string]object{}
+	if where := r.FormValue("path"); where != "" {
+		paths[where] = object{}
+		for _, privileges := range r.account.ACL {
+			for _, privilege := range privileges {
+				if c.may(r.account, where, privilege) {
+					paths[where][privilege] = 1
+				}
+			}
+		}
+		return paths, nil
+	}
 	for where, privileges := range r.account.ACL {
 		paths[where] = object{}
 		for _, privilege := range privileges {

@@ -42,6 +42,7 @@ type Cluster struct {
 	vms       map[int]*vm
 	accounts  map[string]*Account
 	tickets   map[string]ticket
+	tasks     map[string]task
 	haGroups  map[string][]string
 	haRules   []HARule
 	noQuorum  bool
@@ -56,7 +57,7 @@ type Interceptor func(w http.ResponseWriter, r *http.Request, cluster http.Handl
 func Start(options Options) *Cluster {
 	c := &Cluster{
 		options: options, hosts: map[string]*host{}, vms: map[int]*vm{}, accounts: map[string]*Account{},
-		tickets: map[string]ticket{}, haGroups: map[string][]string{},
+		tickets: map[string]ticket{}, haGroups: map[string][]string{}, tasks: map[string]task{},
 	}
 	for _, name := range options.Hosts {
 		server := httptest.NewUnstartedServer(c.handler(name))

@@ -51,6 +51,9 @@ func (c *Cluster) routes() []route {
 		{"GET /cluster/ha/groups", "Sys.Audit", false, c.groups},
 		{qemu + "/config", "VM.Audit", false, c.config},
 		{qemu + "/status/current", "VM.Audit", true, c.currentStatus},
+		{"POST /nodes/{node}/qemu/{vmid}/status/stop", "VM.PowerMgmt", true, c.stop},
+		{"POST /nodes/{node}/qemu/{vmid}/status/start", "VM.PowerMgmt", true, c.start},
+		{"GET /nodes/{node}/tasks/{upid}/status", "", true, c.taskStatus},
 	}
 	if c.options.Version >= 9 {
 		guestAudit = "VM.GuestAgent.Audit"
@@ -123,7 +126,7 @@ func (c *Cluster) admit(route route, r *request) (target *host, failed *failure)
 		failed.stall = true
 		return nil, failed
 	}
-	if r.Method != http.MethodPost {
+	if r.URL.Path != "/access/ticket" {
 		r.account, failed = c.authenticate(r.Request)
 		if failed != nil {
 			return nil, failed

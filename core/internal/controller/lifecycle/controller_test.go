@@ -42,9 +42,9 @@ func run(t *testing.T, name string, change func(*fake.Driver), test func(*testin
 			settings := core.DefaultNodeSettings()
 			settings.OutOfService, settings.PollInterval = true, time.Hour
 			r := rig{Rig: controllertest.New(t, settings)}
-			r.Controller = NewController(r.Store, r.Client, r.Recorder)
+			r.Controller = NewController(r.Store, r.Client, nil, r.Recorder)
 			nodes := node.NewController(node.Options{
-				Store: r.Store, Client: r.Client, Recorder: record.NewFakeRecorder(100), HandOver: r.Queue.Add,
+				Store: r.Store, Client: r.Client, Recorder: record.NewFakeRecorder(100), HandOver: r.Take,
 			})
 			change(r.Driver)
 			r.Start(fake.Node{Name: "web", On: "1", UUID: fake.UUIDA, IP: "10.0.0.1", Taints: taints})
@@ -106,7 +106,7 @@ func TestWritesAndTheirCost(t *testing.T) {
 			assert.Equal(t, c.want, r.after(2*time.Second))
 			assert.Equal(t, c.want, r.after(50*time.Second))
 			assert.Equal(t, c.events, r.Events())
-			assert.Equal(t, min(len(c.want), 1), r.Writes())
+			assert.Equal(t, 1, r.Writes(), "a Node that is left alone gets its condition, and no other write")
 			assert.LessOrEqual(t, r.Driver.Calls("Get"), c.mostGets)
 		})
 	}

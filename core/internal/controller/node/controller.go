@@ -35,8 +35,8 @@ type Options struct {
 	Recorder record.EventRecorder
 	// Admit has the framework initialise a Node.
 	Admit func(*v1.Node)
-	// HandOver gives the life-cycle controller a Node that is to be deleted, or to have its taints changed.
-	HandOver func(name string)
+	// HandOver gives each plan to the life-cycle controller, which deletes Nodes, taints them and fails them over.
+	HandOver func(name string, plan *nodeplan.Decision)
 }
 
 // Controller is safe for concurrent use.
@@ -126,9 +126,7 @@ func (c *Controller) plan(ctx context.Context, object *v1.Node) (*snapshot.Node,
 }
 
 func (c *Controller) apply(ctx context.Context, said *reported, node *snapshot.Node, plan *nodeplan.Decision) error {
-	if plan.ChangesLifecycle() {
-		c.HandOver(node.Name)
-	}
+	c.HandOver(node.Name, plan)
 	switch {
 	case plan.Release:
 		return c.Client.RemoveTaints(ctx, node.Node, []string{cloudapi.TaintExternalCloudProvider})

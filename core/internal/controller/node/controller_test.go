@@ -41,10 +41,10 @@ func run(t *testing.T, name string, nodes []fake.Node, test func(*testing.T, *ri
 }
 
 func (r *rig) start(t *testing.T, nodes ...fake.Node) {
-	r.lifecycle = lifecycle.NewController(r.Store, r.Client, r.Recorder)
+	r.lifecycle = lifecycle.NewController(r.Store, r.Client, nil, r.Recorder)
 	r.controller = NewController(Options{
 		Store: r.Store, Nodes: r.Cluster.CoreV1().Nodes(), Client: r.Client, Recorder: r.Recorder,
-		Admit: func(*v1.Node) { r.admitted.Add(1) }, HandOver: r.lifecycle.Queue.Add,
+		Admit: func(*v1.Node) { r.admitted.Add(1) }, HandOver: r.lifecycle.Take,
 	})
 	r.Start(nodes...)
 	r.Go(func() { r.lifecycle.Run(t.Context(), 2) })
