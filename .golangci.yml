@@ -125,6 +125,9 @@ linters:
       # The example is held to the released text, to show that it still builds.
       - path: ^examples/filedriver/
         linters: [lll]
+      # errcheck finds the same, and knows the exception above.
+      - text: G104
+        linters: [gosec]
       # Tests, their rig and the packager run programs and read files of their own making.
       - path: (_test\.go$|^e2e/|^tools/|^internal/simulators/libvirtd/)
         linters: [gosec]

@@ -337,7 +337,7 @@ func TestAzureBesideTheOldCCM(t *testing.T) {
 	for _, flags := range [][]string{nil, {"--controllers=*,-service", clusterCIDR}} {
 		output, err := Command(t, append(flags, file, kubeconfig)...).CombinedOutput()
 		require.Error(t, err)
-		assert.Regexp(t, `azure.json:4: loadBalancerSku.*\n.*azure.json:5: multipleStandard.*\n`+
+		assert.Regexp(t, `azure.json:7: loadBalancerSku.*\n.*azure.json:8: multipleStandard.*\n`+
 			`.*--controllers=cloud-node,cloud-node-lifecycle`, string(output))
 	}
 	nodesAlone := r.start(basic, "--controllers=cloud-node,cloud-node-lifecycle", clusterCIDR)

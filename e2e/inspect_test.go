@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
 
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
@@ -91,6 +92,9 @@ func TestCheckAndNodesNameTheCause(t *testing.T) {
 	r.Register(Kubelet{Name: "twin"})
 	r.Register(Kubelet{Name: "worker"})
 	r.Register(Kubelet{Name: "in-tree", Initialised: true})
+	r.EditStatus("in-tree", func(node *v1.Node) {
+		node.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "10.0.0.9"}}
+	})
 	r.Register(Kubelet{Name: "old", ProviderID: "kubevirt://twin-1", Initialised: true, NotReady: true})
 	r.Register(Kubelet{Name: "orphan", ProviderID: "kubevirt://orphan", Initialised: true, NotReady: true})
 	cloudConfig := r.vms.CloudConfig() + "nodes: {deletionGrace: 0s}\n"

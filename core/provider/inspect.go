@@ -5,7 +5,9 @@ import "github.com/hyperccm/hyperccm/core/internal/diagnose"
 // Inspector answers `hyperccm check`, `nodes`, `hosts` and `services`.
 type Inspector = diagnose.Inspector
 
-// Account and the types beside it are what an Inspector takes and returns.
+// An Inspector takes and returns these.
+//
+//nolint:revive // Each is described where it is declared.
 type (
 	Account       = diagnose.Account
 	Finding       = diagnose.Finding

@@ -64,7 +64,7 @@ func explain(err error) error {
 }
 
 func fixOf(reported golibvirt.Error) string {
-	switch code := golibvirt.ErrorNumber(reported.Code); {
+	switch code := codeOf(reported); {
 	case code == golibvirt.ErrOperationDenied:
 		return "use its read-write socket"
 	case code == golibvirt.ErrAccessDenied:
@@ -95,8 +95,12 @@ func isDenied(err error) bool {
 		golibvirt.ErrOperationDenied, golibvirt.ErrAccessDenied,
 		golibvirt.ErrAuthFailed, golibvirt.ErrAuthCancelled, golibvirt.ErrAuthUnavailable,
 	}
-	return ok && (slices.Contains(denials, golibvirt.ErrorNumber(reported.Code)) || wantsSASL(reported))
+	return ok && (slices.Contains(denials, codeOf(reported)) || wantsSASL(reported))
 }
 
 // wantsSASL goes by the message, as the daemon gives this refusal no code of its own.
 func wantsSASL(reported golibvirt.Error) bool { return reported.Message == "authentication required" }
+
+func codeOf(reported golibvirt.Error) golibvirt.ErrorNumber {
+	return golibvirt.ErrorNumber(reported.Code) //nolint:gosec // On the wire the code is a signed number.
+}

@@ -34,6 +34,9 @@ func TestWhatAUserWithNoRightsIsTold(t *testing.T) {
 	assertFinding(t, readOnly[listing], "ok", "1 VMs are visible")
 	assertFinding(t, readOnly[leases], "ok", "")
 	assertFinding(t, readOnly[agents], "warning", "use its read-write socket; without it you lose the addresses")
+
+	fencing := s.check("qemu:///system?socket="+sharedSocket+"-ro", "nodes: {fence: true}")
+	assertFinding(t, fencing["nodes.fence: power VMs off and on"], "failed", "read-write socket")
 }
 
 func TestTheManualsPolkitRuleLetsUsAskGuestsButNotStopThem(t *testing.T) {

@@ -91,9 +91,9 @@ func (s system) run(args ...string) string {
 	return string(output)
 }
 
-func (s system) virsh(args ...string) string {
+func (s system) virsh(args ...string) {
 	s.t.Helper()
-	return s.run(append([]string{"virsh", "--connect=qemu:///system"}, args...)...)
+	s.run(append([]string{"virsh", "--connect=qemu:///system"}, args...)...)
 }
 
 // create has virsh make something from XML, with a command such as net-create.
@@ -120,9 +120,10 @@ func nicOn(network, mac string) string {
 }
 
 // check runs `hyperccm check` on the host as the user ccm, and returns the findings by their subjects.
-func (s system) check(uri string) map[string]provider.Finding {
+func (s system) check(uri string, moreLines ...string) map[string]provider.Finding {
 	s.run("cp", "--no-clobber", harness.Binary(), "/home/ccm/hyperccm")
-	s.write("/home/ccm/cloud.yaml", fmt.Sprintf("provider: libvirt\nhosts: [{name: kvm1, uri: '%s'}]", uri))
+	cloudConfig := fmt.Sprintf("provider: libvirt\nhosts: [{name: kvm1, uri: '%s'}]\n", uri)
+	s.write("/home/ccm/cloud.yaml", cloudConfig+strings.Join(moreLines, "\n"))
 	output, _ := s.command("setpriv", "--reuid=ccm", "--regid=ccm", "--clear-groups", "--reset-env",
 		"/home/ccm/hyperccm", "check", "--cloud-config=/home/ccm/cloud.yaml", "--output=json").Output()
 	var result struct{ Checks provider.Findings }

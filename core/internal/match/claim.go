@@ -61,6 +61,10 @@ func (v View) outranked(node *snapshot.Node, c Candidate) bool {
 		return false
 	}
 	return slices.ContainsFunc(v.ownersByUUID(node, c), func(owner *snapshot.Node) bool {
+		// Nothing shows that a silent Node has moved to a VM which was seen beside its own, whatever that is called now.
+		if !owner.Reports(v.Now) && (Target{Record: owner.Record}).wasSeenBeside(c) {
+			return false
+		}
 		// Among clones, the UUID alone does not say which of them is the other Node's.
 		isItsVM := owner.Claim == c.Key() || len(c.Backend.VMs.ByUUID(c.VM.UUID)) == 1
 		return namesFit(owner, c) || isItsVM && !namesFit(node, c)

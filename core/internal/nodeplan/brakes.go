@@ -33,9 +33,11 @@ func (p *planner) fenceBrake(target match.Target, history snapshot.History) stri
 		return "the Node has the annotation " + record.NoFenceAnnotation
 	case ownBootID != "" && p.node.Status.NodeInfo.BootID == ownBootID:
 		return "hyperccm itself runs on it"
+	case target.VM() == nil:
+		return "the platform's list lacks it, so that list may lack a running copy too"
 	case !target.SurelyIs(vm):
 		return "only a VM that the Node's providerID and UUID both name, and no other Node's, is ever powered off"
-	case len(snapshot.RunsOn(vm)) > 1 || target.RunningClones() != nil || target.MayHaveQueuedClones():
+	case len(snapshot.RunsOn(vm)) > 1 || len(target.RunningClones()) > 0 || target.MayHaveQueuedClones():
 		return "another VM with its UUID may be running, so powering it off would prove nothing"
 	case !p.isBeingFenced(target) && p.now.Sub(p.node.Fence.Began) < policy.Cooldown:
 		return fmt.Sprintf("it was fenced at %s, which is within nodes.fenceCooldown (%s)",

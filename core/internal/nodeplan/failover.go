@@ -41,6 +41,7 @@ func (p *planner) takesOutOfServiceFirst(target match.Target, why string) bool {
 	isWorthIt := len(p.node.Status.VolumesAttached) > 0 || !p.node.Silent(p.now)
 	switch {
 	case !target.Backend.Nodes.OutOfService || !p.snapshot.Controllers.Failover:
+	case p.refuseShutdown(target) != nil:
 	case isWorthIt && !p.node.HasTaint(v1.TaintNodeOutOfService):
 		p.Action = Taint
 		p.AddTaints = append(p.AddTaints, TaintChange{OutOfServiceTaint, why})

@@ -97,7 +97,7 @@ func (a *apiServer) merge(object, patch *v1.Node) {
 		}
 	}
 	for key, value := range patch.Annotations {
-		a.world.say("Node %s is recorded as %s", object.Name, value)
+		a.world.say("Node %s gets %s: %s", object.Name, key, value)
 		metav1.SetMetaDataAnnotation(&object.ObjectMeta, key, value)
 		if value == "" {
 			delete(object.Annotations, key)

@@ -24,7 +24,7 @@ type driver struct {
 	misdirected bool
 	// read holds the machines whose config this process has read.
 	read map[*machine]bool
-	// calling counts the quick calls that are under way.
+	// calling counts the calls that are on their way to the platform.
 	calling int
 
 	sink core.Sink
@@ -92,20 +92,21 @@ func (d *driver) Parse(providerID string) (core.Ref, bool) {
 	return core.Ref{Scope: home, ID: id}, scheme == d.name
 }
 
-// call answers from the world as it is when the call begins. Each question takes a different
-// time, so that calls which begin together always end in the same order.
+// call answers from the world as it is now, and returns after the delay that answer gives.
+// Each question takes a different time to arrive, so that calls which begin together always act in the same order.
 func (d *driver) call(ctx context.Context, question string, answer func() (delay time.Duration)) {
 	d.world.mu.Lock()
-	delay, quick := answer(), 0
-	if delay == 0 {
-		quick = 1
-	}
-	d.calling += quick
+	d.calling++
 	d.world.mu.Unlock()
-	pause(ctx, delay+time.Duration(1+crc32.ChecksumIEEE([]byte(d.name+question))%400_000))
+	pause(ctx, time.Duration(1+crc32.ChecksumIEEE([]byte(d.name+question))%400_000))
+
 	d.world.mu.Lock()
-	defer d.world.mu.Unlock()
-	d.calling -= quick
+	d.calling--
+	delay := answer()
+	d.world.mu.Unlock()
+	if delay > 0 {
+		pause(ctx, delay)
+	}
 }
 
 func (d *driver) List(ctx context.Context, scope core.Scope) (vms []core.VM, err error) {

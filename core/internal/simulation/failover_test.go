@@ -118,7 +118,7 @@ func (a attachmentAPI) List(context.Context, metav1.ListOptions) (*storagev1.Vol
 // fencer powers the machines of a platform. On Proxmox VE a stop is only queued, as for an HA guest.
 type fencer struct{ d *driver }
 
-func (fencer) CheckFencing(context.Context) error      { return nil }
+func (fencer) CheckFencing(context.Context) error { return nil }
 
 func (f fencer) CanFence(ctx context.Context, vm core.VM) error {
 	return f.power(ctx, vm, func(*machine) {})
@@ -181,10 +181,13 @@ func (w *world) judgeFence(m *machine) {
 	}
 	n := cmp.Or(w.node(m.guest.nodeName), &node{Node: &v1.Node{}})
 	isCutOff := m.guest.mute || m.host.mutes
+	bootsSlowly := !n.heard.After(m.powered) && time.Since(n.renewed) >= core.MinFenceAfter
 	otherReports := slices.ContainsFunc(w.nodes, func(other *node) bool {
 		return other != n && other.heard.After(n.heard)
 	})
 	switch {
+	case !isCutOff && bootsSlowly && !recordOf(n).Booting:
+		w.failUnless(slowReboot, n, "was fenced, but %s is booting", m)
 	case !isCutOff:
 		w.failUnless(w.excuseFence(m), n, "was fenced, but %s is healthy", m)
 	case !otherReports:

@@ -28,9 +28,12 @@ const (
 	olderCopy  excuse = "Older copy"
 	unseenLoss excuse = "Unseen loss"
 	lastMoment excuse = "Last moment"
+	slowReboot excuse = "Slow reboot"
 )
 
-var excuses = []excuse{sameID, sharedUUID, lateDeath, wrongLabel, outOfSight, olderCopy, unseenLoss, lastMoment}
+var excuses = []excuse{
+	sameID, sharedUUID, lateDeath, wrongLabel, outOfSight, olderCopy, unseenLoss, lastMoment, slowReboot,
+}
 
 const (
 	// writeRace is how long before a write the world may change unnoticed. listRace is the same

@@ -176,8 +176,8 @@ var weakenings = []weakening{
 	},
 	{
 		"proof 9: we take back what we set", "nodeplan/taints.go",
-		"if managed || p.hasOurOutOfService() {",
-		"if managed || p.hasOurOutOfService() && (!OFF || backend != nil && backend.Nodes.OutOfService) {",
+		"(managed || p.hasOurOutOfService())",
+		"(managed || p.hasOurOutOfService() && (!OFF || backend != nil && backend.Nodes.OutOfService))",
 		"is still tainted",
 	},
 	{
@@ -189,6 +189,39 @@ var weakenings = []weakening{
 		"trust: a record costs no other Node", "match/claim.go",
 		`return node.ProviderID != "" && !byProviderID`, `return !OFF && node.ProviderID != "" && !byProviderID`,
 		"was deleted|was bound|lacks the address",
+	},
+	{
+		"failover: a Lease gets two renewals", "snapshot/leases.go",
+		"{ return 2 * l.Renewal }", "{ if OFF { return l.Renewal / 2 }; return 2 * l.Renewal }",
+		"while its kubelet reported|was fenced",
+	},
+	{
+		"failover: Pods go only on proof", "nodeplan/failover.go",
+		"		p.Vacating = true\n", "		p.Vacating = true; p.MayEvict = OFF\n",
+		"lost its volume",
+	},
+	{
+		"fence: a call to power off is no proof", "nodeplan/fence.go",
+		"			p.planPower(target, history, false)\n",
+		`p.planPower(target, history, false)
+			if OFF && !p.hasOurOutOfService() { p.AddTaints = []TaintChange{{Taint: OutOfServiceTaint}} }
+		`,
+		"was tainted",
+	},
+	{
+		"fence: a wide silence fences nothing", "nodeplan/brakes.go",
+		"	case policy.IsWidespread", "	case OFF:\n	case policy.IsWidespread",
+		"while all kubelets were silent|is healthy",
+	},
+	{
+		"fence: a VM gets the time to boot", "nodeplan/brakes.go",
+		"case booting &&", "case !OFF && booting &&",
+		"is healthy",
+	},
+	{
+		"fence: the VM is started again", "nodeplan/fence.go",
+		"		p.planPower(target, history, true)", "if !OFF { p.planPower(target, history, true) }",
+		"is left off",
 	},
 }
 

@@ -40,6 +40,9 @@ func TestSimulation(t *testing.T) {
 	assert.Positive(t, min(total.bindings, total.successions, total.deletions, total.taints, total.untaints,
 		total.evictions),
 		"a kind of decision was never made")
+	if decisions >= 100_000 {
+		assert.Positive(t, total.fences, "no VM was ever fenced")
+	}
 }
 
 func TestAStoryRepeatsExactly(t *testing.T) {

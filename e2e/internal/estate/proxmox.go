@@ -81,9 +81,13 @@ func (p *Proxmox) SetIPs(name string, ips ...string) {
 
 func (p *Proxmox) Revoke() {
 	p.Secret = rand.Text()
-	p.SetAccount(pvesim.Account{
-		ID: ProxmoxToken, Secret: p.Secret, ACL: map[string][]string{"/": {"VM.Audit", "VM.GuestAgent.Audit"}},
-	})
+	p.Grant()
+}
+
+// Grant gives the token these privileges, beside those that it needs to read.
+func (p *Proxmox) Grant(more ...string) {
+	privileges := append(more, "VM.Audit", "VM.GuestAgent.Audit")
+	p.SetAccount(pvesim.Account{ID: ProxmoxToken, Secret: p.Secret, ACL: map[string][]string{"/": privileges}})
 }
 
 func (p *Proxmox) HostName(host int) string { return fmt.Sprint("pve", host+1) }

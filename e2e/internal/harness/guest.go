@@ -15,6 +15,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -46,10 +47,14 @@ func NewBareGuest(t T, cluster *Cluster) *Guest { return &Guest{Cluster: cluster
 // NewLastGuest installs the RBAC that we ship. It leaves its objects behind, so no other test may use the cluster.
 func NewLastGuest(t T, cluster *Cluster) *Guest {
 	t.Helper()
-	manifest, err := os.ReadFile(filepath.Join(Root(), "deploy", "rbac.yaml"))
-	require.NoError(t, err)
-	cluster.Apply(t, string(manifest))
+	for _, file := range []string{"rbac.yaml", "failover-rbac.yaml"} {
+		manifest, err := os.ReadFile(filepath.Join(Root(), "deploy", file))
+		require.NoError(t, err)
+		cluster.Apply(t, string(manifest))
+	}
 	cluster.awaitRight(t, metav1.NamespaceSystem, "hyperccm", "", Rule("list", "", "nodes"))
+	cluster.awaitRight(t, metav1.NamespaceSystem, "hyperccm", v1.NamespaceNodeLease,
+		Rule("list", coordinationv1.GroupName, "leases"))
 	return NewBareGuest(t, cluster)
 }
 
@@ -82,6 +87,10 @@ func NewGuest(t T, cluster *Cluster) *Guest {
 			cluster.Objects.DeleteAllOf(ctx, &appsv1.Deployment{}, client.InNamespace(metav1.NamespaceSystem)),
 			cluster.Objects.DeleteAllOf(ctx, &v1.Event{}, client.InNamespace(metav1.NamespaceDefault)),
 			cluster.Objects.DeleteAllOf(ctx, &coordinationv1.Lease{}, client.InNamespace(metav1.NamespaceSystem)),
+			cluster.Objects.DeleteAllOf(ctx, &coordinationv1.Lease{}, client.InNamespace(v1.NamespaceNodeLease)),
+			cluster.Objects.DeleteAllOf(ctx, &storagev1.VolumeAttachment{}),
+			cluster.Objects.DeleteAllOf(ctx, &v1.Pod{}, client.InNamespace(metav1.NamespaceDefault),
+				client.GracePeriodSeconds(0)),
 		))
 	})
 	return NewLastGuest(t, cluster)
@@ -118,13 +127,15 @@ func (g *Guest) SetUnhealthy(ago time.Duration, names ...string) {
 func (g *Guest) setReadiness(ready v1.NodeCondition, names []string) {
 	g.t.Helper()
 	for _, name := range names {
-		g.EditStatus(name, func(node *v1.Node) {
-			for i, condition := range node.Status.Conditions {
-				if condition.Type == v1.NodeReady {
-					node.Status.Conditions[i] = ready
-				}
-			}
-		})
+		g.EditStatus(name, func(node *v1.Node) { setCondition(node, ready) })
+	}
+}
+
+func setCondition(node *v1.Node, to v1.NodeCondition) {
+	for i, condition := range node.Status.Conditions {
+		if condition.Type == to.Type {
+			node.Status.Conditions[i] = to
+		}
 	}
 }
 

@@ -78,9 +78,9 @@ func withToken(token string) Fault {
 	}
 }
 
-// unserved has the API server itself answer for a group that it does not serve.
+// unserved has the API server itself answer for a version that it does not serve.
 func unserved(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	r.URL.Path = strings.Replace(r.URL.Path, "/kubevirt.io/v1/", "/kubevirt.io/v0/", 1)
+	r.URL.Path = strings.Replace(r.URL.Path, "/v1", "/v0", 1)
 	next.ServeHTTP(w, r)
 }
 

@@ -39,7 +39,8 @@ func (c *Controller) vacate(ctx context.Context, name string) error {
 		// The garbage collector of Pods does the same, later.
 		left, err = false, nil
 	}
-	if err == nil && !left {
+	// A volume that is not a CSI driver's has no VolumeAttachment.
+	if left = left || len(node.Status.VolumesAttached) > 0; err == nil && !left {
 		left, err = c.failover.HasVolumes(ctx, name)
 	}
 	switch {
