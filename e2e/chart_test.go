@@ -95,6 +95,46 @@ func TestChartServesEveryDriver(t *testing.T) {
 	}
 }
 
+func TestChartGrantsTheRightsOfAFailoverOnlyWhereItIsOn(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		cloudConfig, set string
+		granted          bool
+	}{
+		{"namespace: a", "", false},
+		{"nodes: {outOfService: true}", "", true},
+		{"nodes: {fence: yes}", "", true},
+		{"backends: [{name: a}, {name: b, nodes: {outOfService: true}}]", "", true},
+		{"{nodes: {outOfService: true}, backends: [{name: a, nodes: {outOfService: false}}]}", "", false},
+		{`{"subscriptionId": "a"}`, "", true},
+		{"{subscriptionId: a, nodes: {outOfService: false}}", "", false},
+		{"namespace: a", "true", true},
+		{"nodes: {outOfService: true}", "false", false},
+	} {
+		manifest, err := helmTemplate(t, "hyperccm", chartDir, "--set=rbac.failover="+c.set,
+			"--set-file=cloudConfig.inline="+WriteFile(t, "c", c.cloudConfig))
+		require.NoError(t, err, manifest)
+		for _, right := range []string{"pods/status", "volumeattachments", "kube-node-lease"} {
+			assert.Equal(t, c.granted, strings.Contains(manifest, right), "%s with %+v", right, c)
+		}
+	}
+}
+
+func TestChartFailsANodeOver(t *testing.T) {
+	r := newFailoverRig(t, "kubevirt", "a", "b")
+	cloudConfig := WriteFile(t, "c", r.vms.CloudConfig()+failoverOn)
+	pod := install(t, r.Cluster, chartDir, "--set-file=cloudConfig.inline="+cloudConfig)
+	_, args := mount(t, r.Cluster, pod)
+	ccm := r.Run(Binary(), append(args, "--kubeconfig="+r.KubeconfigFor(pod.ServiceAccountName))...)
+	r.Await("a", Initialised)
+	r.PlayDatabase("a", "b")
+	r.pullThePlug(r.AwaitDatabaseOff(""))
+	r.AwaitDatabaseOff("a")
+	r.vms.Start("a")
+	r.Await("a", untainted)
+	assert.NotRegexp(t, "forbidden|grant hyperccm", ccm.Log())
+}
+
 func TestChartServesSeveralBackends(t *testing.T) {
 	r := newEstateRig(t)
 	values := "cloudConfig:\n  nodes: {labels: {host: false}}\n  " +

@@ -38,6 +38,7 @@ func TestDemo(t *testing.T) {
 			for rule := range strings.FieldsSeq(rules) {
 				assert.Regexp(t, platform+`://\S+ +`+rule+` `, string(output))
 			}
+			assert.Regexp(t, `The volume is attached to charlie, \d+ s after the VM's end`, string(output))
 			if platform == "kubevirt" { // The default, which ends with all four.
 				assert.Regexp(t, `on-azure +azure://.*\n +on-harvester +harvester://.*\n`+
 					` +on-kubevirt +kubevirt://.*\n +on-proxmox +proxmox://`, string(output))

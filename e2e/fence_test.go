@@ -167,7 +167,8 @@ func TestTheNextLeaderFinishesAFenceOnce(t *testing.T) {
 	pve := r.fencedProxmox()
 	// Each call to power the VM meets a leader that dies: at the first try before the call arrives, and then after.
 	var mu sync.Mutex
-	tries, done, dying := map[string]int{}, map[string]int{}, make(chan string)
+	tries, done := map[string]int{}, map[string]int{}
+	dying := make(chan string)
 	pve.Break(func(w http.ResponseWriter, request *http.Request, next http.Handler) {
 		command := path.Base(request.URL.Path)
 		if request.Method != http.MethodPost {

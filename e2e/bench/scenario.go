@@ -31,6 +31,7 @@ var scenarios = []scenario{
 	{"services", manyServices}, {"quota", refusedServices},
 	{"no-ip-mode", noIPMode}, {"azure-not-ready", azureNotReady},
 	{"mass-death", massDeath}, {"shared-uuid", sharedUUID}, {"many-hosts", manyHosts},
+	{"failover", failover},
 }
 
 func scenarioNames() (names []string) {

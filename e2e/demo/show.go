@@ -44,13 +44,15 @@ func perform(s *stage, driver string, all, keep bool) {
 	require.NoError(s, table.Flush())
 
 	step("Starting hyperccm (with short intervals, to keep this brief)")
-	ccm := guest.Start(vms.CloudConfig() + "nodes:\n  confirmAfter: 2s\n  pollInterval: 2s\n")
+	ccm := guest.Start(vms.CloudConfig() + "nodes: {outOfService: true, confirmAfter: 2s, pollInterval: 2s}\n")
 	for _, m := range members {
 		guest.Await(m.Name, harness.Initialised, harness.HasIP)
 	}
 	guest.Await(stranger, harness.Problem("VMNotFound"))
 	printNodes(s, guest)
 	explain(guest.Node(stranger))
+
+	failOver(guest, vms, guest.Node(members[3].Name), guest.Node(members[2].Name))
 
 	stopped := guest.Node(members[0].Name)
 	deleted := guest.Node(members[1].Name)

@@ -62,12 +62,14 @@ func (h host) boot(t *testing.T, g guest) golibvirt.Domain {
 	mebibytes := 32
 	var boot, devices string
 	if g.hostname != "" {
-		access := "<readonly/>"
+		disk, access := h.image.disk, "<readonly/>"
 		if mebibytes = 256; g.apiPort != "" {
-			mebibytes, access = 2048, ""
+			mebibytes = 2048
+			disk, access = filepath.Join(h.Home, g.name+".disk"), ""
+			run(t, "cp", "--preserve", "--sparse=always", h.image.disk, disk)
 		}
 		boot = fmt.Sprintf(bootXML, h.image.kernel, h.image.initrd, g.hostname, g.address, g.apiPort)
-		devices = fmt.Sprintf(devicesXML, h.image.disk, access, console, agent)
+		devices = fmt.Sprintf(devicesXML, disk, access, console, agent)
 	}
 	domain, err := h.API.DomainDefineXML(fmt.Sprintf(domainXML, g.name, g.uuid, mebibytes, boot, devices))
 	require.NoError(t, err)

@@ -33,14 +33,19 @@ var chart = filepath.Join(Root(), "charts", "hyperccm")
 // slowly polls seldom, because the emulated guest needs the CPU more.
 var slowly = Poll{Limit: patience, Tick: time.Second}
 
-// lab is a control plane whose one Node is a real guest.
+// lab is a control plane whose Nodes are real guests.
 type lab struct {
 	*Guest
 	t *testing.T
 }
 
-func startControlPlane(t *testing.T) lab {
-	tokens := WriteFile(t, "tokens.csv", fmt.Sprintf("kubelet-token,system:node:%s,1,system:nodes\n", nodeName))
+// startControlPlane lets in the kubelets of these Nodes. Each has its name as its token.
+func startControlPlane(t *testing.T, nodes []string, controllerFlags ...string) lab {
+	var rows string
+	for _, name := range nodes {
+		rows += fmt.Sprintf("%[1]s,system:node:%[1]s,%[1]s,system:nodes\n", name)
+	}
+	tokens := WriteFile(t, "tokens.csv", rows)
 	cluster, err := StartClusterWith(func(server *envtest.APIServer) {
 		// The API server must have the kubelet's version.
 		server.Path = Kubernetes("kube-apiserver")
@@ -49,18 +54,23 @@ func startControlPlane(t *testing.T) lab {
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, cluster.Stop()) })
-	cluster.RunControllers(t, "*", "--cloud-provider=external", "--node-monitor-grace-period=20s",
-		"--root-ca-file="+WriteFile(t, "ca.pem", string(cluster.Admin.CAData)), "--flex-volume-plugin-dir="+t.TempDir())
+	cluster.RunControllers(t, "*", append(controllerFlags, "--cloud-provider=external",
+		"--root-ca-file="+WriteFile(t, "ca.pem", string(cluster.Admin.CAData)))...)
 	cluster.RunComponent(t, Kubernetes("kube-scheduler"))
 	return lab{Guest: NewBareGuest(t, cluster), t: t}
 }
 
-// await is Await with the patience that a real guest needs, and for a Node that may not be there yet.
-func (l lab) await(step string, checks ...Check) (node Node) {
+func (l lab) await(step string, checks ...Check) Node {
+	l.t.Helper()
+	return l.awaitNode(nodeName, step, checks...)
+}
+
+// awaitNode is Await with the patience that a real guest needs, and for a Node that may not be there yet.
+func (l lab) awaitNode(name, step string, checks ...Check) (node Node) {
 	l.t.Helper()
 	began := time.Now()
 	slowly.Eventually(l.t, func() (err error) {
-		if node.Node, err = l.Client.CoreV1().Nodes().Get(l.t.Context(), nodeName, metav1.GetOptions{}); err != nil {
+		if node.Node, err = l.Client.CoreV1().Nodes().Get(l.t.Context(), name, metav1.GetOptions{}); err != nil {
 			return err
 		}
 		return node.Check(checks...)
@@ -110,7 +120,9 @@ func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
 	needMachines(t)
 	pki, err := libvirtd.NewPKI(hostIP)
 	require.NoError(t, err)
-	h, l := startHost(t, pki), startControlPlane(t)
+	h := startHost(t, pki)
+	l := startControlPlane(t, []string{nodeName},
+		"--node-monitor-grace-period=20s", "--flex-volume-plugin-dir="+t.TempDir())
 	api, err := url.Parse(l.Admin.Host)
 	require.NoError(t, err)
 	domain := h.boot(t, guest{

@@ -56,3 +56,25 @@ tests:
           - { labels: '{alertname="HyperccmServicesFailing"}', value: 1 }
           - { labels: '{alertname="HyperccmPlatformUnreadable"}', value: 1 }
           - { labels: '{alertname="HyperccmConfigNotInForce"}', value: 1 }
+
+  - name: a host dies, a Node is failed over, and a fence is stuck
+    interval: 1m
+    input_series:
+      - { series: 'up{namespace="kube-system",service="hyperccm"}', values: 1x60 }
+      - { series: 'leader_election_master_status{namespace="kube-system",service="hyperccm"}', values: 1x60 }
+      - { series: 'hyperccm_host_state{namespace="kube-system",service="hyperccm",host="a",state="Unreachable"}', values: _x20 1x10 stale }
+      - { series: 'hyperccm_host_state{namespace="kube-system",service="hyperccm",host="b",state="Maintenance"}', values: 1x60 }
+      - { series: 'hyperccm_node_problems{namespace="kube-system",service="hyperccm",reason="HostInMaintenance"}', values: 1x60 }
+      - { series: 'hyperccm_node_problems{namespace="kube-system",service="hyperccm",reason="FenceFailed"}', values: 0x20 1x10 0x30 }
+      - { series: 'hyperccm_failovers_total{namespace="kube-system",service="hyperccm",backend="a"}', values: 0x20 1x40 }
+      - { series: 'hyperccm_fence_calls_total{namespace="kube-system",service="hyperccm",power="off",result="ok"}', values: 0x20 1x40 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 19m, exp_samples: [] }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - { labels: '{alertname="HyperccmHostUnreachable"}', value: 1 }
+          - { labels: '{alertname="HyperccmFailover"}', value: 1 }
+          - { labels: '{alertname="HyperccmFenced"}', value: 1 }
+          - { labels: '{alertname="HyperccmFenceFailing"}', value: 1 }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 60m, exp_samples: [] }

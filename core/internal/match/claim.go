@@ -61,7 +61,7 @@ func (v View) outranked(node *snapshot.Node, c Candidate) bool {
 		return false
 	}
 	return slices.ContainsFunc(v.ownersByUUID(node, c), func(owner *snapshot.Node) bool {
-		// Nothing shows that a silent Node has moved to a VM which was seen beside its own, whatever that is called now.
+		// Nothing shows that a silent Node has moved to a VM which was seen beside its own, whatever its name is.
 		if !owner.Reports(v.Now) && (Target{Record: owner.Record}).wasSeenBeside(c) {
 			return false
 		}

@@ -68,7 +68,7 @@ func (p *planner) decideOnLastLook(target match.Target, history snapshot.History
 	}
 	p.Stale = look.stale
 	p.Evidence = evidence(target, history, found) + ", and new lists show no VM that may be its restore"
-	if !p.takesOutOfServiceFirst(target, p.Evidence) {
+	if !p.takesOutOfServiceFirst(target, history.Last) {
 		p.Action = Delete
 	}
 	// Clearing the condition now would conflict with the deletion.

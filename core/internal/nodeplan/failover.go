@@ -37,14 +37,15 @@ func (p *planner) planVacating(backend *snapshot.Backend) {
 
 // takesOutOfServiceFirst plans for a Node whose VM is proven gone, and reports whether its deletion must wait.
 // The taint goes with the Node, and without it Kubernetes waits six minutes before it detaches a volume.
-func (p *planner) takesOutOfServiceFirst(target match.Target, why string) bool {
+func (p *planner) takesOutOfServiceFirst(target match.Target, last snapshot.Probe) bool {
 	isWorthIt := len(p.node.Status.VolumesAttached) > 0 || !p.node.Silent(p.now)
 	switch {
 	case !target.Backend.Nodes.OutOfService || !p.snapshot.Controllers.Failover:
-	case p.refuseShutdown(target) != nil:
+	// The kubelet may have moved to a copy, or to the machine that has its VM's ID now.
+	case p.refuseShutdown(target) != nil, last.VM != nil:
 	case isWorthIt && !p.node.HasTaint(v1.TaintNodeOutOfService):
 		p.Action = Taint
-		p.AddTaints = append(p.AddTaints, TaintChange{OutOfServiceTaint, why})
+		p.AddTaints = append(p.AddTaints, TaintChange{OutOfServiceTaint, p.Evidence})
 		return true
 	case p.Vacating:
 		p.MayEvict = true

@@ -122,7 +122,7 @@ func TestEveryPassingStateEnds(t *testing.T) {
 		"its host is booting": {world{web: web, vms: onBoot, hosts: booted(40 * time.Second)}, "keep on=1 VMStopped"},
 		"its host has booted": {world{web: web, vms: onBoot, hosts: booted(proof.BootLimit)}, "taint on=1 +1"},
 		"it has run since": {
-			world: world{web: web, vms: onBoot, hosts: booted(time.Minute), then: sawItRun},
+			world: world{web: web, vms: onBoot, hosts: booted(2 * time.Minute), then: sawItRun},
 			want:  "taint on=1 +1",
 		},
 		"or so an old row says": {

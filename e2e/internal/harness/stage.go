@@ -17,7 +17,9 @@ import (
 
 // Stage implements T for the demo and the benchmark, which are programs and so have no testing.T.
 type Stage struct {
-	ctx      context.Context
+	// ctx ends before the cleanups, as a test's does. Only Ctrl-C ends untilInterrupt.
+	ctx, untilInterrupt context.Context
+
 	cleanups []func()
 	failed   atomic.Bool
 }
@@ -38,11 +40,13 @@ func Perform(show func(*Stage)) bool {
 		<-done
 	}
 
-	s, finished := &Stage{ctx: ctx}, false
+	showing, end := context.WithCancel(ctx)
+	s, finished := &Stage{ctx: showing, untilInterrupt: ctx}, false
 	attempt(func() {
 		show(s)
 		finished = true
 	})
+	end()
 	for _, cleanup := range slices.Backward(s.cleanups) {
 		attempt(cleanup)
 	}
@@ -72,7 +76,7 @@ func (s *Stage) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format
 
 // Errorf reports a failure. After Ctrl-C it reports none, as the steps that are cut short all fail.
 func (s *Stage) Errorf(format string, args ...any) {
-	if s.ctx.Err() == nil {
+	if s.untilInterrupt.Err() == nil {
 		s.failed.Store(true)
 		s.Logf(format, args...)
 	}
