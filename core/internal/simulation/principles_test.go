@@ -85,7 +85,7 @@ var weakenings = []weakening{
 	{
 		"identity 7: evidence is fresh at the write", "nodeplan/probes.go",
 		"if p.now.Sub(history.Last.Ended) >= maxAge {", "if !OFF && p.now.Sub(history.Last.Ended) >= maxAge {",
-		"was tainted|was deleted",
+		"was tainted|was deleted|lost its volume",
 	},
 	{
 		"identity 8: taints follow the VM", "nodeplan/taints.go",
@@ -188,7 +188,7 @@ var weakenings = []weakening{
 	{
 		"trust: a record costs no other Node", "match/claim.go",
 		`return node.ProviderID != "" && !byProviderID`, `return !OFF && node.ProviderID != "" && !byProviderID`,
-		"was deleted|was bound|lacks the address",
+		"was deleted|was tainted|was bound|lacks the address",
 	},
 	{
 		"failover: a Lease gets two renewals", "snapshot/leases.go",
@@ -201,11 +201,9 @@ var weakenings = []weakening{
 		"lost its volume",
 	},
 	{
-		"fence: a call to power off is no proof", "nodeplan/fence.go",
-		"			p.planPower(target, history, false)\n",
-		`p.planPower(target, history, false)
-			if OFF && !p.hasOurOutOfService() { p.AddTaints = []TaintChange{{Taint: OutOfServiceTaint}} }
-		`,
+		"fence: a call to power off is no proof", "nodeplan/lifecycle.go",
+		"case state == core.Stopped:",
+		"case state == core.Stopped, OFF && !p.snapshot.Failovers.PowerCalls[p.node.Name].Ended.IsZero():",
 		"was tainted",
 	},
 	{
