@@ -36,7 +36,7 @@ type connection struct {
 // open logs in on a socket that has been dialled, and opens the hypervisor.
 func (c *connection) open(dialled net.Conn, to *access) (err error) {
 	// We close the raw socket, because closing TLS or SSH in an orderly way could wait for a peer that is dead.
-	context.AfterFunc(c.lifetime, func() { dialled.Close() }) //nolint:gosec // Nothing is left to do if that fails.
+	context.AfterFunc(c.lifetime, func() { dialled.Close() })
 	stream := dialled
 	if to.handshake != nil {
 		if stream, err = to.handshake(dialled); err != nil {

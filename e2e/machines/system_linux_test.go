@@ -84,11 +84,10 @@ func (s system) command(args ...string) *exec.Cmd {
 	return exec.CommandContext(s.t.Context(), "nsenter", append(enter, args...)...)
 }
 
-func (s system) run(args ...string) string {
+func (s system) run(args ...string) {
 	s.t.Helper()
 	output, err := s.command(args...).CombinedOutput()
 	require.NoError(s.t, err, "%q:\n%s", args, output)
-	return string(output)
 }
 
 func (s system) virsh(args ...string) {

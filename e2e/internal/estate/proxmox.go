@@ -86,7 +86,7 @@ func (p *Proxmox) Revoke() {
 
 // Grant gives the token these privileges, beside those that it needs to read.
 func (p *Proxmox) Grant(more ...string) {
-	privileges := append(more, "VM.Audit", "VM.GuestAgent.Audit")
+	privileges := append([]string{"VM.Audit", "VM.GuestAgent.Audit"}, more...)
 	p.SetAccount(pvesim.Account{ID: ProxmoxToken, Secret: p.Secret, ACL: map[string][]string{"/": privileges}})
 }
 
