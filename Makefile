@@ -16,7 +16,7 @@ VERSION := $(shell awk '$$1 == "version:" { print $$2 }' charts/hyperccm/Chart.y
 ARCHES ?= amd64 arm64
 DIST ?= $(CURDIR)/dist
 
-.PHONY: help build install dist push docs helm packager controlplane kubernetes tools demo test test-machines test-oldest unit e2e race lint bench delays soak fuzz clean
+.PHONY: help build install dist push docs helm packager controlplane kubernetes tools demo test test-machines test-oldest test-peers unit e2e race lint bench delays soak fuzz clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -44,6 +44,7 @@ push: ## Push the image to REGISTRY=registry.example.com[/path], and print its d
 docs: ## Generate the tables of keys, the JSON Schema and the sample output
 	$(GO) test ./cmd/hyperccm -run TestGeneratedDocs -update
 	$(GO) test ./e2e -run TestDocsSample -update
+	$(GO) test ./e2e/peers -run TestDocs -update
 
 demo: build controlplane ## Show hyperccm at work on a local control plane; PLATFORM=<driver>, KEEP=1
 	@hack/build.sh "the demo" -o $(BIN)/demo ./e2e/demo
@@ -90,6 +91,10 @@ $(BIN)/guest:
 	rm -rf $@.partial && mkdir -p $@.partial
 	cd $@.partial && apt-get -qq download $(GUEST_PACKAGES) $$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ { print $$2 }')
 	mv $@.partial $@
+
+test-peers: build controlplane ## Swap hyperccm and cloud-provider-azure on the stand-in for Azure, and compare; needs root
+	@GOWORK=off hack/build.sh cloud-provider-azure -C tools/peers -o $(BIN)/peers/azure sigs.k8s.io/cloud-provider-azure/cmd/cloud-controller-manager
+	AZURE_PEER=$(BIN)/peers/azure $(GO) test -count=1 -timeout=30m -parallel=3 -run '$(RUN)' ./e2e/peers
 
 # These bind, stop and delete Nodes and serve Services, on a guest and an infra cluster of the oldest version.
 OLDEST_KUBERNETES := 1.29.4

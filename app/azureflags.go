@@ -1,6 +1,7 @@
 package app
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -28,6 +29,15 @@ func (f *azureFlags) addTo(flags *pflag.FlagSet) {
 		"The Services' ranges, which no pod CIDR may overlap.")
 	flags.BoolVar(&f.reloading, "enable-dynamic-reloading", false,
 		"No effect: new credentials are always picked up, and other changes need a restart.")
+	flags.Func("node-filter-requirements", "Not supported. Set nodes.unmanaged in the cloud-config.", refuseNodeFilter)
+}
+
+// refuseNodeFilter takes only an empty value, as hyperccm would otherwise act on Nodes that it is to leave alone.
+func refuseNodeFilter(selector string) error {
+	if strings.TrimSpace(selector) == "" {
+		return nil
+	}
+	return errors.New("remove this flag, and select the Nodes to leave alone with nodes.unmanaged in the cloud-config")
 }
 
 // warnings names the flags that have no effect beside the others.

@@ -216,7 +216,7 @@ func TestAzureBadServiceAffectsNoOther(t *testing.T) {
 	sharing := asking(isInternal, "true", "azure-load-balancer-ipv4", "10.1.0.150")
 	careless := r.expose("careless", with(sharing, onPort(81), asking("azure-allowed-ip-ranges", "10.0.0.1/8")))
 	secondPort := func(s *v1.Service) { s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Name: "second", Port: 81}) }
-	edit(t, r.Objects, kept, with(secondPort, asking("azure-pls-create", "true")))
+	edit(t, r.Objects, kept, with(secondPort, asking("azure-pls-create", "perhaps")))
 	edit(t, r.Objects, typo, asking("azure-allowed-ip-ranges", "192.0.2.300/32,"+officeRange))
 	nobody := r.expose("nobody", asking("azure-allowed-ip-ranges", "192.0.2.9/0"))
 	bad := map[string]func(*v1.Service){

@@ -2,7 +2,6 @@ package azure
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -29,13 +28,15 @@ type balancer struct {
 	nodes map[string]string
 	// unmarked holds the IP configurations in pools whose NICs lack our tag, in lower case too.
 	unmarked sets.Set[string]
-	writes   core.WriteHistory
+	// elsewhere holds the joins that cannot be made, as the machine is in another load balancer.
+	elsewhere sets.Set[plan.Move]
+	writes    core.WriteHistory
 }
 
 func newBalancer(conn *connection, config plan.Config, machinesAtOnce int) *balancer {
 	return &balancer{
 		connection: conn, config: config, machinesAtOnce: machinesAtOnce,
-		nodes: map[string]string{}, writes: core.NewWriteHistory(),
+		nodes: map[string]string{}, elsewhere: sets.New[plan.Move](), writes: core.NewWriteHistory(),
 	}
 }
 
@@ -51,6 +52,8 @@ type round struct {
 	outcomes            map[types.UID]core.Outcome
 	// refused are the next round's suspects.
 	refused sets.Set[types.UID]
+	// linkLists holds the outcome for each group whose Private Link services have been listed.
+	linkLists map[string]error
 }
 
 // Balance orders its writes so that the process can be killed between any two. A resource is
@@ -58,7 +61,10 @@ type round struct {
 // is removed only after the resource itself.
 func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UID]core.Outcome {
 	world := plan.World{Config: b.config, Cluster: demand.ClusterName, Owner: demand.Owner, Members: demand.Members}
-	r := &round{balancer: b, World: world, outcomes: map[types.UID]core.Outcome{}, refused: sets.New[types.UID]()}
+	r := &round{
+		balancer: b, World: world,
+		outcomes: map[types.UID]core.Outcome{}, refused: sets.New[types.UID](), linkLists: map[string]error{},
+	}
 	defer func() { b.suspects = r.refused }()
 	r.take(demand)
 	// A cluster without LoadBalancer Services makes no call here, and so needs no rights for them.
@@ -73,7 +79,10 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 	r.all, r.services = append(r.all, former...), append(r.services, former...)
 
 	r.readPublicIPs(ctx)
+	r.readLinks(ctx)
 	r.validate()
+	r.releaseLinks(ctx)
+	r.freeDNSLabels(ctx)
 	r.claimPublicIPs(ctx)
 	// A Service that has an address gets its security rules before its load balancing rules change. Otherwise a
 	// port could go live under an older, wider rule, and a deleted frontend would no longer show its address.
@@ -89,6 +98,7 @@ func (b *balancer) Balance(ctx context.Context, demand core.Demand) map[types.UI
 		r.syncSecurityGroup(ctx, r.services)
 	}
 	r.narrow(ctx)
+	r.syncLinks(ctx)
 	r.releasePublicIPs(ctx)
 	var pools [2]poolStatus
 	// A dry run that is given no Nodes asks only about its Services.
@@ -142,10 +152,6 @@ func (r *round) read(ctx context.Context) error {
 // hold leaves a Service out of the rest of the round, so that what it has stays as it is.
 func (r *round) hold(s *plan.Service, err error) {
 	if err != nil && slices.Contains(r.services, s) {
-		if s.PrivateLink != "" && isRefusal(err) {
-			err = fmt.Errorf("%w; its Private Link service %q keeps the frontend in use, "+
-				"and hyperccm does not manage that, so delete it in Azure", err, s.PrivateLink)
-		}
 		r.dropService(s, core.Outcome{Err: err})
 	}
 }
@@ -230,7 +236,11 @@ func (r *round) balance(ctx context.Context, side plan.Side) {
 	lb := r.balancers[side]
 	r.share(r.services, (*plan.Service).GiveUpFormerAddress, func(services []*plan.Service) error {
 		r.Balancers[side] = lb.Resource
-		if err := r.emptyPools(ctx, side, r.Balancer(side, services).Retired); err != nil {
+		planned := r.Balancer(side, services)
+		if err := r.freeFrontends(ctx, side, r.LostFrontends(side, planned)); err != nil {
+			return err
+		}
+		if err := r.emptyPools(ctx, side, planned.Retired); err != nil {
 			return err
 		}
 		return lb.update(ctx, func(present loadBalancer) (loadBalancer, bool, error) {
@@ -293,14 +303,18 @@ func (r *round) outcomeOf(s *plan.Service, pool poolStatus) core.Outcome {
 	if pool.err != nil {
 		warnings = append(warnings, "Not every Node is in the backend pool: "+pool.err.Error())
 	}
-	if pool.empty {
-		warnings = append(warnings, "No Node can be put into the backend pool, so no traffic arrives; "+
-			"`hyperccm nodes` shows whether their VMs are known.")
+	if pool.whyEmpty != "" {
+		warnings = append(warnings, pool.whyEmpty)
 	}
 	balance := core.Balance{
-		Annotations: map[string]string{plan.GroupsAnnotation: r.GroupsNote(s)},
-		Warning:     strings.Join(warnings, " "),
-		Object:      describeID(r.BalancerID(s.Side)),
+		Annotations: map[string]string{
+			plan.GroupsAnnotation: r.GroupsNote(s), plan.LinkGroupAnnotation: r.LinkGroupNote(s),
+		},
+		Warning: strings.Join(warnings, " "),
+		Object:  describeID(r.BalancerID(s.Side)),
+	}
+	if r.NeedsLinkNote(s) {
+		balance.Pending = "Its Private Link service is about to be made."
 	}
 	if pool.unfinished {
 		balance.Pending = "Nodes are still being added to the backend pool, or taken out."

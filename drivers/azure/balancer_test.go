@@ -33,14 +33,16 @@ var (
 type site struct {
 	lab
 	balancer core.SharedBalancer
+	owner    core.Owner
 	excluded bool
+	// edit, if set, changes each Node before a round.
+	edit func(*core.Member)
 }
 
 func newSite(t *testing.T, options armsim.Options, keys string) *site {
 	l := newLab(t, options)
 	require.NoError(t, l.Put(armsim.NetworkID(group, "virtualNetworks", "vnet"), `{"location": "westeurope",
 		"properties": {"subnets": [{"name": "nodes", "properties": {"addressPrefix": "10.1.0.0/24"}}]}}`))
-	securityGroupID := armsim.NetworkID(group, "networkSecurityGroups", "nsg")
 	require.NoError(t, l.Put(securityGroupID, `{"location": "westeurope", "properties": {}}`))
 	keys = "location: westeurope\nvnetName: vnet\nsubnetName: nodes\nsecurityGroupName: nsg\n" + keys
 	backend, _, err := open(minimal("resourceManagerEndpoint: "+l.URL()+"\n"+withSecret+"\n"+keys), l.Transport())
@@ -72,15 +74,22 @@ func newService(number int) *v1.Service {
 
 // balance runs one round with a Node for each VM, and returns the outcomes in the order of the Services.
 func (s *site) balance(services ...*v1.Service) (outcomes []core.Outcome) {
-	demand := core.Demand{ClusterName: "c", Services: services}
+	demand := core.Demand{ClusterName: "c", Owner: s.owner, Services: services}
 	vms, _ := s.list() // A list that fails in part still gives VMs.
 	for _, vm := range vms {
-		demand.Members = append(demand.Members, core.Member{
-			Name: vm.Name, VM: &vm, IPs: []netip.Addr{vm.Addresses[0].IP}, Excluded: s.excluded,
-		})
+		member := core.Member{Name: vm.Name, VM: &vm, IPs: []netip.Addr{vm.Addresses[0].IP}, Excluded: s.excluded}
+		if s.edit != nil {
+			s.edit(&member)
+		}
+		demand.Members = append(demand.Members, member)
 	}
 	all := s.balancer.Balance(s.t.Context(), demand)
 	for _, service := range services {
+		for key, value := range all[service.UID].Annotations {
+			if delete(service.Annotations, key); value != "" {
+				metav1.SetMetaDataAnnotation(&service.ObjectMeta, key, value)
+			}
+		}
 		if outcomes = append(outcomes, all[service.UID]); all[service.UID].Status != nil {
 			service.Status.LoadBalancer = *all[service.UID].Status
 		}
@@ -252,20 +261,4 @@ func TestTheModelOfAFlexSetJoinsThePool(t *testing.T) {
 	outcomes := s.balancer.Balance(t.Context(), core.Demand{ClusterName: "c", Leaving: []*v1.Service{web}})
 	require.NoError(t, outcomes[web.UID].Err)
 	assert.Empty(t, s.Names(group, "loadBalancers"))
-}
-
-func TestAPrivateLinkServiceThatHoldsUpADeletionIsNamed(t *testing.T) {
-	s := newSite(t, armsim.Options{}, "")
-	web := newService(1)
-	s.serve(web)
-	web.Annotations = map[string]string{"service.beta.kubernetes.io/azure-pls-create": "true"}
-	s.Intercept(func(w http.ResponseWriter, r *http.Request, arm http.Handler) {
-		if r.Method != http.MethodGet && strings.EqualFold(r.URL.Path, publicLB) {
-			armsim.Fail(http.StatusBadRequest, "CannotDeleteLoadBalancerWithPrivateLinkService")(w, r, arm)
-		} else {
-			arm.ServeHTTP(w, r)
-		}
-	})
-	err := s.balancer.Balance(t.Context(), core.Demand{ClusterName: "c", Leaving: []*v1.Service{web}})[web.UID].Err
-	assert.ErrorContains(t, err, `Private Link service "pls-a`+strings.Repeat("1", 31)+`"`)
 }

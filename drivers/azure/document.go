@@ -44,6 +44,7 @@ type (
 	securityGroup = plan.Resource[plan.SecurityGroup]
 	address       = plan.Resource[plan.PublicIP]
 	routeTable    = plan.Resource[plan.RouteTable]
+	privateLink   = plan.Resource[plan.PrivateLink]
 )
 
 func read[P any](ctx context.Context, r *rest, id string) (*document[P], error) {
@@ -187,5 +188,16 @@ func edit[P any](ctx context.Context, r *rest, id string, change func(P) P) erro
 			present.Properties = change(present.Properties)
 		}
 		return present, false, nil
+	})
+}
+
+// deleteResource deletes a resource, if it exists.
+func deleteResource(ctx context.Context, r *rest, id string) error {
+	d, err := read[struct{}](ctx, r, id)
+	if err != nil {
+		return err
+	}
+	return d.update(ctx, func(present plan.Resource[struct{}]) (plan.Resource[struct{}], bool, error) {
+		return present, true, nil
 	})
 }

@@ -30,6 +30,7 @@ type networkSettings struct {
 	Subnet        string `yaml:"subnetName" doc:"Where internal Services get their addresses."`
 	SecurityName  string `yaml:"securityGroupName" doc:"The Nodes' security group, which must exist. Needed for public Services."`
 	SecurityGroup string `yaml:"securityGroupResourceGroup" doc:"The resource group of the security group. If empty, resourceGroup."`
+	LinkGroup     string `yaml:"privateLinkServiceResourceGroup" doc:"The resource group of Private Link services. If empty, resourceGroup."`
 	RouteTable    string `yaml:"routeTableName" doc:"Turns routes on, with --cluster-cidr."`
 	RouteGroup    string `yaml:"routeTableResourceGroup" doc:"The resource group of the route table. If empty, resourceGroup."`
 	RouteWait     int    `yaml:"routeUpdateWaitingInSeconds" doc:"How long after its route is made a Node's NetworkUnavailable condition is cleared."`
@@ -45,9 +46,9 @@ type networkSettings struct {
 	ProbePort           int    `yaml:"clusterServiceSharedLoadBalancerHealthProbePort" doc:"The port of the shared probe."`
 	ProbePath           string `yaml:"clusterServiceSharedLoadBalancerHealthProbePath" doc:"The path of the shared probe."`
 
-	Tags       string            `yaml:"tags" doc:"Tags, as a=b,c=d, for the load balancers, public IPs, security group and route table."`
+	Tags       string            `yaml:"tags" doc:"Tags, as a=b,c=d, for the load balancers, public IPs, Private Link services, security group and route table."`
 	TagsMap    map[string]string `yaml:"tagsMap" doc:"Further tags, as a map. They override those of the key tags."`
-	SystemTags string            `yaml:"systemTags" doc:"Prefixes, as a,b. If set, any tag of those resources that is not configured and starts with none of them is removed."`
+	SystemTags string            `yaml:"systemTags" doc:"Prefixes, as a,b. If set, any tag of those resources that is not configured and starts with none of them is removed. With no tags configured, that holds only for public IPs and Private Link services."`
 
 	unsupportedSettings `yaml:",inline"`
 }
@@ -56,7 +57,9 @@ type networkSettings struct {
 type serviceSettings struct {
 	core.ServiceSettings `yaml:",inline"`
 	AllowedAddresses     []core.CIDR `yaml:"allowedAddresses" doc:"Addresses that are not the cluster's, which Services may use: additional public IPs, and frontends or public IPs that others have made."`
-	AllowedGroups        []string    `yaml:"allowedResourceGroups" doc:"Further resource groups in which Services may have public IPs, and from whose prefixes."`
+	AllowedGroups        []string    `yaml:"allowedResourceGroups" doc:"Further resource groups in which Services may have public IPs or Private Link services, and from whose prefixes."`
+	AllowedSubscriptions []string    `yaml:"allowedSubscriptions" doc:"Further subscriptions that a Private Link service may be visible to, or approve. * allows all."`
+	AllowedSubnets       []string    `yaml:"allowedSubnets" doc:"Subnets beside subnetName, whose privateLinkServiceNetworkPolicies may be turned off for a Private Link service."`
 }
 
 // unsupportedSettings are read only to be refused.
@@ -136,6 +139,8 @@ func (s settings) planConfig(keys *keyChecker, subscription, group string) plan.
 		Subnet:             keys.name("subnetName", s.Subnet),
 		AllowedAddresses:   s.Services.AllowedAddresses,
 		AllowedGroups:      s.Services.AllowedGroups,
+		AllowedSubnets:     s.Services.AllowedSubnets,
+		LinkGroup:          cmp.Or(keys.name("privateLinkServiceResourceGroup", s.LinkGroup), group),
 		Zoneless:           s.isLimitedStack(),
 		ControlPlaneServes: !s.ExcludeControlPlane,
 		NoSNAT:             s.NoSNAT,
@@ -144,6 +149,11 @@ func (s settings) planConfig(keys *keyChecker, subscription, group string) plan.
 			plan.Public:   preconfigured == "external" || preconfigured == "all",
 			plan.Internal: preconfigured == "internal" || preconfigured == "all",
 		},
+	}
+	c.AllowedSubscriptions = append([]string{subscription, c.Subscription}, s.Services.AllowedSubscriptions...)
+	isInvalid := func(id string) bool { return id != "*" && uuid.Validate(id) != nil }
+	if slices.ContainsFunc(s.Services.AllowedSubscriptions, isInvalid) {
+		keys.refuse("loadBalancer.allowedSubscriptions", `write the IDs of subscriptions, or "*"`)
 	}
 	if uuid.Validate(c.Subscription) != nil && s.NetworkSubscription != "" {
 		keys.refuse("networkResourceSubscriptionID", "write the ID of a subscription")

@@ -63,10 +63,21 @@ func (b *balancer) CheckRights(ctx context.Context) []core.Right {
 
 	rights := []core.Right{balancers, publicIPs, security, network}
 	if !c.PoolsByIP {
+		rights = append(rights, b.checkLinkRights(ctx))
 		err := b.checkActions(ctx, plan.GroupID(b.subscription, c.Group), "Microsoft.", b.machineActions(ctx)...)
 		rights = append(rights, core.Right{Name: "put NICs into pools", Loses: loses, Err: err})
 	}
 	return rights
+}
+
+func (b *balancer) checkLinkRights(ctx context.Context) core.Right {
+	c := b.config
+	err := b.checkActions(ctx, plan.GroupID(c.Subscription, c.LinkGroup), "Microsoft.Network/privateLinkServices/",
+		"read", "write", "delete", "privateEndpointConnections/read", "privateEndpointConnections/delete")
+	if err == nil && c.Network != "" {
+		err = b.checkActions(ctx, c.Network, "Microsoft.Network/virtualNetworks/subnets/", "read", "write")
+	}
+	return core.Right{Name: "manage Private Link services", Loses: "the annotation azure-pls-create", Err: err}
 }
 
 // machineActions returns the actions that it takes to put the group's kinds of machine into pools.

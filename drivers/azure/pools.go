@@ -13,13 +13,18 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 )
 
-// machinesPerRound keeps a large change to a pool from holding up the Services.
-const machinesPerRound = 4 * writesAtOnce
+const (
+	// machinesPerRound keeps a large change to a pool from holding up the Services.
+	machinesPerRound = 4 * writesAtOnce
+	// retriesPerRound is how many of the machines that are in another load balancer are looked at again.
+	retriesPerRound = 2
+)
 
 // poolStatus is the state of the backend pools of the public or the internal load balancer.
 type poolStatus struct {
-	unfinished, empty bool
-	err               error
+	unfinished bool
+	whyEmpty   string
+	err        error
 }
 
 // fillPools gives each pool that is in use its members.
@@ -31,7 +36,6 @@ func (r *round) fillPools(ctx context.Context) (statuses [2]poolStatus) {
 	for _, side := range []plan.Side{plan.Public, plan.Internal} {
 		for _, v6 := range []bool{false, true} {
 			pool, used := r.Pool(side, v6)
-			statuses[side].empty = statuses[side].empty || used && r.StaysEmpty(side, v6)
 			switch {
 			case !used || r.Preconfigured[side] || r.CheckOwner(side) != nil:
 			case r.ByIP(pool):
@@ -51,14 +55,40 @@ func (r *round) fillPools(ctx context.Context) (statuses [2]poolStatus) {
 		groups.Insert(plan.GroupOf(set))
 	}
 	err := r.moveModels(ctx, sets.List(groups), func(set string) []plan.Move { return models[set] })
-	// The order is random, so that machines which keep failing starve no others.
-	ids := slices.Collect(maps.Keys(machines))
-	failures := r.moveMachines(ctx, ids[:min(len(ids), machinesPerRound)], machines)
+	ids, waiting := r.dueMachines(machines)
+	failures := r.moveMachines(ctx, ids, machines)
 	for _, side := range byNIC {
-		statuses[side].unfinished = len(ids) > machinesPerRound && len(failures) < machinesPerRound
+		statuses[side].unfinished = waiting > 0 && len(failures) < machinesPerRound
 		statuses[side].err = cmp.Or(statuses[side].err, err, firstOf(failures))
 	}
+	for _, side := range []plan.Side{plan.Public, plan.Internal} {
+		elsewhere := sets.New[string]()
+		for move := range r.elsewhere {
+			if move.Pool == r.PoolID(side, false) || move.Pool == r.PoolID(side, true) {
+				elsewhere.Insert(strings.ToLower(move.Configuration))
+			}
+		}
+		statuses[side].whyEmpty = cmp.Or(r.WhyEmpty(side, false, elsewhere), r.WhyEmpty(side, true, elsewhere))
+	}
 	return statuses
+}
+
+// dueMachines picks the machines to move in this round, and counts those that must wait for the next.
+// The order is random, so that machines which keep failing starve no others.
+func (r *round) dueMachines(machines map[string][]plan.Move) (due []string, waiting int) {
+	var retries []string
+	wanted := sets.New[plan.Move]()
+	for id, moves := range machines {
+		wanted.Insert(moves...)
+		if r.elsewhere.HasAll(moves...) {
+			retries = append(retries, id)
+		} else {
+			due = append(due, id)
+		}
+	}
+	r.elsewhere = r.elsewhere.Intersection(wanted)
+	waiting = max(len(due)-machinesPerRound, 0)
+	return append(due[waiting:], retries[:min(len(retries), retriesPerRound)]...), waiting
 }
 
 // noteNodes remembers each Node's IP configurations, for as long as a pool has them.
@@ -141,14 +171,14 @@ func (r *round) moveModels(ctx context.Context, groups []string, movesOf func(se
 		found, err := listOf[plan.Resource[plan.ScaleSet]](ctx, r.rest, r.inCompute(group, "virtualMachineScaleSets"))
 		failure = cmp.Or(failure, err)
 		for _, set := range found {
-			moved := func(model plan.ScaleSet) plan.ScaleSet {
+			withMoves := func(model plan.ScaleSet) plan.ScaleSet {
 				if model.State != plan.Deleting {
 					model.Model.Network = model.Model.Network.Moved(movesOf(strings.ToLower(set.ID)))
 				}
 				return model
 			}
-			if !sameJSON(set.Properties, moved(set.Properties)) {
-				failure = cmp.Or(failure, edit(ctx, r.rest, set.ID, moved))
+			if !sameJSON(set.Properties, withMoves(set.Properties)) {
+				failure = cmp.Or(failure, edit(ctx, r.rest, set.ID, withMoves))
 			}
 		}
 	}
@@ -157,38 +187,59 @@ func (r *round) moveModels(ctx context.Context, groups []string, movesOf func(se
 
 // moveMachines writes NICs and Uniform instances, and returns the failures by ID.
 func (r *round) moveMachines(ctx context.Context, ids []string, moves map[string][]plan.Move) map[string]error {
-	errs, marked := make([]error, len(ids)), make([]bool, len(ids))
+	results := make([]moved, len(ids))
 	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), r.machinesAtOnce, len(ids), func(i int) {
 		if isCompute(ids[i]) {
-			errs[i] = edit(ctx, r.rest, ids[i], func(instance plan.Instance) plan.Instance {
-				if instance.State != plan.Deleting {
-					instance.Network = instance.Network.Moved(moves[ids[i]])
-				}
-				return instance
-			})
-			return
-		}
-		nic, err := read[plan.NIC](ctx, r.rest, ids[i])
-		errs[i], marked[i] = err, nic.Tags[plan.NodeTag] != ""
-		if err == nil {
-			errs[i] = nic.update(ctx, func(present plan.Resource[plan.NIC]) (plan.Resource[plan.NIC], bool, error) {
-				return plan.MovedNIC(present, moves[ids[i]], r.Members), false, nil
-			})
+			results[i] = r.moveInstance(ctx, ids[i], moves[ids[i]])
+		} else {
+			results[i] = r.moveNIC(ctx, ids[i], moves[ids[i]])
 		}
 	})
 	failures := map[string]error{}
 	for i, id := range ids {
-		if errs[i] != nil {
-			failures[id] = errs[i]
+		if results[i].err != nil {
+			failures[id] = results[i].err
 			continue
 		}
 		for _, move := range moves[id] {
-			if move.IfMarked && !marked[i] {
+			if move.IfMarked && !results[i].isMarked {
 				r.unmarked.Insert(strings.ToLower(move.Configuration))
+			}
+			if r.elsewhere.Delete(move); results[i].refuses(move) {
+				r.elsewhere.Insert(move)
 			}
 		}
 	}
 	return failures
+}
+
+// moved is what was found of a machine while it was moved.
+type moved struct {
+	isMarked bool
+	refuses  func(plan.Move) bool
+	err      error
+}
+
+func (r *round) moveInstance(ctx context.Context, id string, moves []plan.Move) moved {
+	var network plan.NetworkProfile
+	err := edit(ctx, r.rest, id, func(instance plan.Instance) plan.Instance {
+		if network = instance.Network; instance.State != plan.Deleting {
+			instance.Network = network.Moved(moves)
+		}
+		return instance
+	})
+	return moved{refuses: network.Refuses, err: err}
+}
+
+func (r *round) moveNIC(ctx context.Context, id string, moves []plan.Move) moved {
+	nic, err := read[plan.NIC](ctx, r.rest, id)
+	result := moved{isMarked: nic.Tags[plan.NodeTag] != "", refuses: nic.Properties.Refuses, err: err}
+	if err == nil {
+		result.err = nic.update(ctx, func(present plan.Resource[plan.NIC]) (plan.Resource[plan.NIC], bool, error) {
+			return plan.MovedNIC(present, moves, r.Members), false, nil
+		})
+	}
+	return result
 }
 
 // firstOf returns the failure with the lowest ID, so that the message is the same in each round.

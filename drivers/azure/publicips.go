@@ -63,6 +63,21 @@ func (r *round) claimPublicIPs(ctx context.Context) {
 	})
 }
 
+// freeDNSLabels takes each Service's label off its earlier public IPs, as ARM gives a label to only one.
+func (r *round) freeDNSLabels(ctx context.Context) {
+	holders := map[string][]*plan.Service{}
+	for _, s := range r.services {
+		ids, err := r.FormerLabelHolders(s)
+		r.hold(s, err)
+		for _, id := range ids {
+			holders[id] = append(holders[id], s)
+		}
+	}
+	r.changePublicIPs(ctx, holders, func(present address, _ *plan.Service) (address, bool, error) {
+		return plan.WithoutDNSLabel(present), false, nil
+	})
+}
+
 func (r *round) releasePublicIPs(ctx context.Context) {
 	holders := map[string][]*plan.Service{}
 	for _, ip := range r.PublicIPs {

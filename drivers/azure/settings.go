@@ -40,7 +40,7 @@ var unusedKeys = cloudconfig.IgnoredKeys{
 	"vmType", "enableVmssFlexNodes", "disableAvailabilitySetNodes", "primary*SetName", "useInstanceMetadata",
 	"cloudConfigType", "cloudProviderBackoff*", "*RateLimit", "*CacheTTLInSeconds", "userAgent",
 	"loadBalancerBackendPoolUpdateIntervalInSeconds", "disableAPICallCache", "enableMinimumRetryAfter",
-	"listVmssVirtualMachinesWithoutInstanceView", "privateLinkServiceResourceGroup", "identitySystem",
+	"listVmssVirtualMachinesWithoutInstanceView", "identitySystem",
 }
 
 // handoverLease is the Lease of a cloud-provider-azure that is kept beside hyperccm for Services and routes.

@@ -45,6 +45,30 @@ func notReady(t trial) {
 	}
 }
 
+// longNotReady changes the VMs of two Nodes that have not been Ready for a while, just after both were read.
+func longNotReady(t trial) {
+	for _, driver := range []string{"proxmox", "azure"} {
+		t.in(driver, listLag, func(l *lab) {
+			names := namesOf(0, 3)
+			for i := range names {
+				l.join(machineOf(i), true)
+			}
+			l.Elapse(listLag) // The stand-in's lists show the new VMs only after their lag.
+			l.start("")
+			l.secondsUntil(harness.HasIP, names...)
+			l.guest.SetReady(false, names[:2]...)
+			l.Elapse(time.Minute)
+			harness.AwaitGrowth(l, 2, "calls", l.platform.Calls)
+			l.Elapse(slowCall)
+			l.platform.Stop(names[0])
+			l.platform.Delete(names[1])
+			tainted := l.secondsUntil(harness.ShutDown, names[0])
+			l.report(driver+": seconds until tainted", 30, tainted)
+			l.report(driver+": seconds until deleted", 30, tainted+l.secondsUntil(nil, names[1]))
+		})
+	}
+}
+
 func firstNode(t trial) {
 	t.in("proxmox", 0, func(l *lab) {
 		l.addStrangers(2000)

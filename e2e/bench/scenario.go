@@ -31,7 +31,7 @@ var scenarios = []scenario{
 	{"services", manyServices}, {"quota", refusedServices},
 	{"no-ip-mode", noIPMode}, {"azure-not-ready", azureNotReady},
 	{"mass-death", massDeath}, {"shared-uuid", sharedUUID}, {"many-hosts", manyHosts},
-	{"failover", failover},
+	{"failover", failover}, {"long-not-ready", longNotReady},
 }
 
 func scenarioNames() (names []string) {

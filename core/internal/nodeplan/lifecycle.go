@@ -144,6 +144,8 @@ func (p *planner) needsNoProbe(target match.Target, listed *core.VM) bool {
 	switch {
 	case listed.State == core.Unknown, p.Vacating, p.mayFence(target), len(p.node.DeadHosts.Hosts) > 0:
 		return false
+	case longestInterval(target) < target.Backend.Nodes.PollInterval:
+		return false
 	case isOff(listed):
 		if !p.isTainted(target) || p.missingTaints(target, listed) != nil || p.RemoveTaints != nil {
 			return false

@@ -496,3 +496,37 @@ func TestNoRecordMakesALongCondition(t *testing.T) {
 		}
 	}
 }
+
+func TestANodeThatHasLongBeenNotReadyIsProbedBetweenPolls(t *testing.T) {
+	for name, c := range map[string]struct {
+		vm      core.VM
+		taints  []string
+		watched bool
+		// others counts the other VMs that are being probed.
+		others int
+		// want is the time until the next probe, or 0 for none.
+		want time.Duration
+	}{
+		"its VM runs":          {vm: vm("1", uuidA), want: closeInterval},
+		"its VM is off":        {vm: vm("1", uuidA, stopped), taints: []string{shutdown}, want: closeInterval},
+		"many take turns":      {vm: vm("1", uuidA), others: 59, want: 30 * time.Second},
+		"too many wait":        {vm: vm("1", uuidA), others: 200},
+		"a watch would say so": {vm: vm("1", uuidA), watched: true},
+	} {
+		d := world{
+			web: fake.Node{On: "1", UUID: uuidA, Status: v1.ConditionUnknown, Taints: c.taints}, vms: []core.VM{c.vm},
+			then: func(s *snapshot.Snapshot, b *snapshot.Backend) {
+				b.Nodes.PollInterval, b.Watched = time.Minute, c.watched
+				for i := range c.others {
+					other := snapshot.Key{Backend: "lab", Ref: core.Ref{Scope: "eu", ID: "other-" + strconv.Itoa(i)}}
+					s.SetProbing(other.Ref.ID, other)
+				}
+			},
+			probes: func(first, _ *snapshot.Probe) { ago(first, time.Hour) },
+		}.plan()
+		assert.Equal(t, c.want != 0, !d.Probing.IsZero(), name)
+		if c.want != 0 {
+			assert.Equal(t, c.want, d.RequeueAfter, name)
+		}
+	}
+}

@@ -9,8 +9,13 @@ import (
 	"github.com/hyperccm/hyperccm/core/internal/snapshot"
 )
 
-// maxAge is the greatest age of a read that a taint or a deletion rests on.
-const maxAge = 2 * time.Second
+const (
+	// maxAge is the greatest age of a read that a taint or a deletion rests on.
+	maxAge = 2 * time.Second
+	// On a polled platform, the VM of a Node that is not Ready is probed every closeInterval. With the time
+	// to confirm, a change then shows within 30 s. Many such VMs take turns, which are closePause apart.
+	closeInterval, closePause = 15 * time.Second, 500 * time.Millisecond
+)
 
 // probe has the target's VM read live at the interval, and at once when it is
 // likely to have changed. It returns what those reads have shown so far.
@@ -61,14 +66,22 @@ func (p *planner) pollMayLag(target match.Target) bool {
 	return !target.Backend.Watched && (contradicted || recent)
 }
 
+// longestInterval is the time between probes that bring no news.
+func longestInterval(target match.Target) time.Duration {
+	backend := target.Backend
+	if backend.Watched || backend.History(target.Ref).Last.Failed() {
+		return backend.Nodes.PollInterval
+	}
+	return min(backend.Nodes.PollInterval, max(closeInterval, time.Duration(backend.Probed())*closePause))
+}
+
 // confirmInterval is the time between probes while something is being confirmed.
 // With confirmAfter at zero, they must still not follow each other without a pause.
 func confirmInterval(target match.Target) time.Duration {
 	return max(target.Backend.Nodes.ConfirmAfter, target.Backend.Traits.CallPause, 100*time.Millisecond)
 }
 
-// probeInterval returns the time between probes. It doubles, up to the poll interval, for as
-// long as they bring no news.
+// probeInterval returns the time between probes. It doubles for as long as they bring no news.
 func (p *planner) probeInterval(target match.Target) time.Duration {
 	history := target.Backend.History(target.Ref)
 	quietSince, last := history.Since, history.Last
@@ -81,7 +94,7 @@ func (p *planner) probeInterval(target match.Target) time.Duration {
 	case !history.Confirmed(target.Backend.Nodes.ConfirmAfter):
 		return confirmInterval(target)
 	}
-	return max(confirmInterval(target), min(last.Began.Sub(quietSince), target.Backend.Nodes.PollInterval))
+	return max(confirmInterval(target), min(last.Began.Sub(quietSince), longestInterval(target)))
 }
 
 func agreesWithInventory(target match.Target, probe snapshot.Probe) bool {

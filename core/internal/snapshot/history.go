@@ -74,6 +74,9 @@ type probed struct {
 // History returns the probes of a VM.
 func (b *Backend) History(ref core.Ref) History { return b.probed[ref].history }
 
+// Probed counts the VMs that are being probed.
+func (b *Backend) Probed() int { return len(b.probed) }
+
 // AddProbe takes in a probe, unless no Node wants it any more.
 func (b *Backend) AddProbe(ref core.Ref, probe Probe) {
 	if probe.VM != nil && b.VMs.Get(ref) != nil {

@@ -111,7 +111,8 @@ func (c *Cloud) serveARM(w http.ResponseWriter, r *http.Request) {
 var (
 	stackVersions = []string{"2017-12-01", "2018-10-01", "2018-11-01", "2019-07-01"}
 	newerVersions = []string{
-		"2020-06-01", "2021-04-01", "2022-04-01", "2025-03-01", "2025-04-01", "2025-05-01", "2026-04-01",
+		"2020-06-01", "2021-04-01", "2022-04-01", "2025-03-01", "2025-04-01", "2025-05-01",
+		"2026-01-01", "2026-04-01",
 	}
 )
 
@@ -165,6 +166,10 @@ func (c *Cloud) serveRead(r *http.Request) (answer, *failure) {
 	}
 	if rest == "/providers/microsoft.compute" && !c.options.Stack {
 		return answer{status: http.StatusOK, body: c.providerBody()}, nil
+	}
+	// The NIC of a Uniform instance lies deeper than any other resource.
+	if v, i := c.findNIC(r.URL.Path); v != nil && v.Kind == Uniform {
+		return answer{status: http.StatusOK, body: c.nicBody(v, i)}, c.takeNetworkRead()
 	}
 	t, failed := c.locate(r.URL.Path)
 	if failed == nil {

@@ -40,6 +40,7 @@ func (c *Cloud) acceptLoadBalancer(body, old object) *failure {
 		func() *failure { return resolveLinks(body) },
 		func() *failure { return acceptRules(body) },
 		func() *failure { return checkEach(removed(body, old, pools), c.checkPoolUnused) },
+		func() *failure { return checkEach(removed(body, old, frontends), c.checkFrontendUnlinked) },
 		func() *failure {
 			return checkEach(children(body, pools), func(pool object) *failure { return c.acceptPool(body, pool) })
 		},
@@ -112,6 +113,9 @@ func (c *Cloud) completeLoadBalancer(_ *resource, body object) {
 
 // checkLoadBalancerUnused lets ordinary NICs pass, since ARM takes them out itself.
 func (c *Cloud) checkLoadBalancerUnused(r *resource) *failure {
+	if failed := checkEach(children(r.body, frontends), c.checkFrontendUnlinked); failed != nil {
+		return failed
+	}
 	return checkEach(children(r.body, pools), func(pool object) *failure {
 		if set := c.setUsing(text(pool, "id")); set != nil {
 			return invalid("LoadBalancerInUseByVirtualMachineScaleSet",

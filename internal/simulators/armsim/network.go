@@ -2,6 +2,7 @@ package armsim
 
 import (
 	"cmp"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -59,6 +60,11 @@ func networkKindOf(name string) *networkKind {
 		collections: []string{"subnets"},
 		accept:      (*Cloud).acceptVirtualNetwork,
 		checkUnused: (*Cloud).checkVirtualNetworkUnused,
+	}, {
+		name:        "privateLinkServices",
+		collections: []string{"ipConfigurations", connections},
+		accept:      (*Cloud).acceptPrivateLink,
+		checkUnused: (*Cloud).checkPrivateLinkUnused,
 	}}, func(kind *networkKind) bool { return strings.EqualFold(kind.name, name) })
 }
 
@@ -106,6 +112,25 @@ func (c *Cloud) putNetwork(kind *networkKind, t target, body object) *failure {
 	r.touch()
 	c.indexSubnets()
 	return nil
+}
+
+// putChild rewrites a resource with one child added or replaced.
+func (c *Cloud) putChild(t target, collection string, child object) *failure {
+	parent := c.findNetwork(t.topID())
+	if parent == nil {
+		return refusal(http.StatusNotFound, "ResourceNotFound")
+	}
+	body := clone(parent.body)
+	all := children(body, collection)
+	child["name"] = t.member
+	isIt := func(other object) bool { return strings.EqualFold(text(other, "name"), t.member) }
+	if i := slices.IndexFunc(all, isIt); i >= 0 {
+		all[i] = child
+	} else {
+		all = append(all, child)
+	}
+	propertiesOf(body)[collection] = all
+	return c.putNetwork(parent.kind, t, body)
 }
 
 func (c *Cloud) drop(r *resource) {
@@ -161,7 +186,7 @@ func (c *Cloud) networkBody(r *resource) object {
 var childCollections = []string{
 	frontends, pools, addressesField, "loadBalancingRules", "probes",
 	"inboundNatRules", "outboundRules", "inboundNatPools",
-	"securityRules", "defaultSecurityRules", "routes", "subnets", "ipConfigurations",
+	"securityRules", "defaultSecurityRules", "routes", "subnets", "ipConfigurations", connections,
 }
 
 func stamp(body object, resourceType, etag, state string) {

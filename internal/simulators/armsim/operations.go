@@ -102,6 +102,9 @@ func (c *Cloud) startUpdate(r *http.Request, t target) http.Header {
 }
 
 func (c *Cloud) startDelete(r *http.Request, t target) answer {
+	if t.isConnection() {
+		return c.disconnect(t)
+	}
 	stored := c.findNetwork(t.id)
 	if stored == nil {
 		return answer{status: http.StatusNoContent}

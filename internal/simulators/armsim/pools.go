@@ -2,7 +2,6 @@ package armsim
 
 import (
 	"cmp"
-	"net/http"
 	"net/netip"
 	"path"
 	"slices"
@@ -19,25 +18,6 @@ func (c *Cloud) findPool(id string) (*resource, object) {
 		}
 	}
 	return nil, nil
-}
-
-// putPool rewrites the load balancer with one pool added or replaced.
-func (c *Cloud) putPool(t target, pool object) *failure {
-	balancer := c.findNetwork(t.topID())
-	if balancer == nil {
-		return refusal(http.StatusNotFound, "ResourceNotFound")
-	}
-	body := clone(balancer.body)
-	all := children(body, pools)
-	pool["name"] = t.member
-	isIt := func(other object) bool { return strings.EqualFold(text(other, "name"), t.member) }
-	if i := slices.IndexFunc(all, isIt); i >= 0 {
-		all[i] = pool
-	} else {
-		all = append(all, pool)
-	}
-	propertiesOf(body)[pools] = all
-	return c.putNetwork(balancer.kind, t, body)
 }
 
 func (c *Cloud) acceptPool(balancer, pool object) *failure {

@@ -15,6 +15,8 @@ func (c *Cloud) read(r *http.Request, t target) (object, *failure) {
 		return c.readSet(r, t, withView)
 	case t.kind == "virtualmachines" && t.name != "":
 		return c.readVM(t.id, withView, "ResourceNotFound")
+	case t.kind == "virtualmachines" && r.FormValue("$filter") != "":
+		return c.listFlexSet(r, withView)
 	case t.kind == "virtualmachines" && withView:
 		return nil, refusal(http.StatusBadRequest, "BadRequest")
 	case t.kind == "virtualmachinescalesets":
@@ -122,6 +124,21 @@ func (c *Cloud) list(r *http.Request, kind, group string, set *scaleSet, withVie
 		}
 	}
 	return items.body(), c.takeNetworkRead()
+}
+
+// listFlexSet serves the one filter that a group's list of VMs takes, and without which that has no power states.
+func (c *Cloud) listFlexSet(r *http.Request, withView bool) (object, *failure) {
+	quoted, isKnown := strings.CutPrefix(r.FormValue("$filter"), "'virtualMachineScaleSet/id' eq ")
+	if !isKnown {
+		return nil, refusal(http.StatusBadRequest, "BadRequest")
+	}
+	items, asOf := c.newPage(r), time.Now().Add(-c.options.Lag)
+	for _, v := range c.vms {
+		if v.Kind == Flex && strings.EqualFold(v.set.id, strings.Trim(quoted, "'")) && v.existsAt(asOf) {
+			items.add(func() object { return c.vmBody(v, withView) })
+		}
+	}
+	return items.body(), c.take("VM lists", 900, 300, "OperationNotAllowed")
 }
 
 func (c *Cloud) listParts(items *page, v *vm, kind, group string) {

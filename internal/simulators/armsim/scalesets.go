@@ -35,11 +35,14 @@ func (c *Cloud) networkProfile(nics []NIC, joined map[slot][]string) object {
 
 func (c *Cloud) setBody(set *scaleSet) object {
 	properties := object{"provisioningState": cmp.Or(c.stateInProgress(set.id), "Succeeded")}
+	profile := c.networkProfile(set.firstNICs, nil)
 	if set.kind == Flex {
-		properties["orchestrationMode"] = "Flexible"
+		properties["orchestrationMode"], profile["networkApiVersion"] = "Flexible", "2020-11-01"
+	} else if !c.options.Stack { // Older API versions know only one mode, and do not name it.
+		properties["orchestrationMode"] = "Uniform"
 	}
 	if set.written == nil {
-		properties["virtualMachineProfile"] = object{"networkProfile": c.networkProfile(set.firstNICs, nil)}
+		properties["virtualMachineProfile"] = object{"networkProfile": profile}
 	}
 	return overlay(set.written, object{
 		"id": set.id, "name": set.name, "type": "Microsoft.Compute/virtualMachineScaleSets", "location": Location,

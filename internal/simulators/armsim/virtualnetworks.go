@@ -73,6 +73,7 @@ func (c *Cloud) subnetHolding(address string) string {
 
 func (c *Cloud) acceptVirtualNetwork(body, old object) *failure {
 	for _, child := range children(body, "subnets") {
+		fillIn(propertiesOf(child), object{linkPolicies: "Enabled"})
 		cidrs := oneOrMany(propertiesOf(child), "addressPrefix", "addressPrefixes")
 		if len(cidrs) == 0 {
 			return invalid("NoAddressPrefixOrPoolProvided", "Subnet %s has no address prefix.", child["id"])

@@ -124,7 +124,9 @@ func (c *Cloud) checkConflict(t target, w Write, etag string) *failure {
 func (c *Cloud) put(t target, body object) *failure {
 	kind := networkKindOf(t.kind)
 	if t.kind == "loadbalancers" && t.below == "backendaddresspools" && t.member != "" {
-		return c.putPool(t, clone(body))
+		return c.putChild(t, pools, clone(body))
+	} else if t.kind == "virtualnetworks" && t.below == "subnets" && t.member != "" {
+		return c.putChild(t, "subnets", clone(body))
 	}
 	location := strings.ToLower(strings.ReplaceAll(text(body, "location"), " ", ""))
 	body["location"] = location
@@ -151,6 +153,7 @@ func (c *Cloud) put(t target, body object) *failure {
 func (c *Cloud) checkDelete(t target) *failure {
 	kind, stored := networkKindOf(t.kind), c.findNetwork(t.id)
 	switch v, at := c.findOwnPublicIP(t.id); {
+	case t.isConnection():
 	case kind == nil || t.name == "" || t.below != "":
 		return notSimulated("delete this kind of resource", t.id)
 	case v != nil:

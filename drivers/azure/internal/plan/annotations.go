@@ -51,6 +51,18 @@ func (a *annotations) list(name string) (items []string) {
 	return items
 }
 
+// words returns the items of an annotation that joins them by spaces. It refuses
+// the annotation if there are too many, or if one does not match the pattern.
+func (a *annotations) words(name string, most int, pattern *regexp.Regexp, what string) []string {
+	text, _ := a.text(name)
+	words := strings.Fields(text)
+	if len(words) > most || slices.ContainsFunc(words, func(word string) bool { return !pattern.MatchString(word) }) {
+		a.refuse(name, fmt.Sprintf("write up to %d %s, joined by spaces", most, what))
+		return nil
+	}
+	return words
+}
+
 // first returns the first of the names that is set, else the last.
 func (a *annotations) first(names ...string) string {
 	for _, name := range names {
@@ -123,14 +135,4 @@ func (a *annotations) side() Side {
 		return Internal
 	}
 	return Public
-}
-
-// refuseUnsupported refuses a Private Link service. The other Private Link annotations pass,
-// as they mean nothing without this one.
-func (a *annotations) refuseUnsupported() {
-	const name = "azure-pls-create"
-	if value, _ := a.text(name); strings.EqualFold(value, "true") {
-		a.faultf("the annotation %s%s is not supported; remove it, or keep cloud-provider-azure for Services",
-			annotationPrefix, name)
-	}
 }

@@ -154,7 +154,7 @@ func TestAPrefixAndIPTagsApplyToANewAddressOnly(t *testing.T) {
 
 func TestBadAnnotationsNameTheFix(t *testing.T) {
 	for annotations, fix := range map[string]string{
-		"azure-pls-create=true":            "keep cloud-provider-azure",
+		"azure-pls-create=true":            "make the Service internal",
 		"azure-pip-prefix-id=edge":         "resource ID",
 		"azure-pip-ip-tags=Internet":       "write pairs",
 		"azure-additional-public-ips=here": "write IP addresses",

@@ -238,7 +238,7 @@ func (d *draft) finish() BalancerPlan {
 		dropTags(plan.Wanted.Tags, d.ownerTag())
 	}
 	if len(d.wanted) > 0 {
-		plan.Wanted.Tags = d.marked(d.tagged(plan.Wanted.Tags))
+		plan.Wanted.Tags = d.marked(d.taggedIfConfigured(plan.Wanted.Tags))
 		if !plan.Wanted.Exists() {
 			plan.Wanted.Location, plan.Wanted.SKU = d.Location, standard
 		}

@@ -54,7 +54,7 @@ func MovedNIC(present Resource[NIC], moves []Move, members []core.Member) Resour
 		return m.Name == marked && (m.VM == nil || len(m.VM.Addresses) == 0)
 	})
 	for _, move := range moves {
-		if move.IfMarked && !abandoned || move.Join && nic.Properties.isInAnotherBalancer(move.Pool) {
+		if move.IfMarked && !abandoned || nic.Properties.Refuses(move) {
 			continue
 		}
 		at := named(nic.Properties.Configurations, Ref{ID: move.Configuration}.name())
@@ -78,8 +78,7 @@ func (p NetworkProfile) Moved(moves []Move) NetworkProfile {
 	for _, move := range moves {
 		for i, nic := range p.NICs {
 			at := -1
-			inNIC := "/networkinterfaces/" + strings.ToLower(nic.Name) + "/"
-			if strings.Contains(strings.ToLower(move.Configuration), inNIC) {
+			if move.isOn(nic) {
 				at = named(nic.Properties.Configurations, Ref{ID: move.Configuration}.name())
 			} else if move.Configuration == "" && (nic.Properties.Primary || len(p.NICs) == 1) {
 				isOfFamily := func(c Child[IPConfiguration]) bool { return (c.Properties.Version == "IPv6") == move.V6 }
@@ -94,7 +93,7 @@ func (p NetworkProfile) Moved(moves []Move) NetworkProfile {
 // moved returns the NIC after the move of its configuration at an index. If a Move out of
 // a pool names no configuration, all of them leave.
 func (n NIC) moved(move Move, at int) NIC {
-	if move.Join && n.isInAnotherBalancer(move.Pool) {
+	if n.Refuses(move) {
 		return n
 	}
 	n.Configurations = slices.Clone(n.Configurations)
@@ -108,6 +107,19 @@ func (n NIC) moved(move Move, at int) NIC {
 		}
 	}
 	return n
+}
+
+// Refuses reports whether a move is a join that ARM would refuse.
+func (n NIC) Refuses(move Move) bool { return move.Join && n.isInAnotherBalancer(move.Pool) }
+
+// Refuses is that of the NIC which the move names.
+func (p NetworkProfile) Refuses(move Move) bool {
+	refuses := func(nic Child[NIC]) bool { return move.isOn(nic) && nic.Properties.Refuses(move) }
+	return slices.ContainsFunc(p.NICs, refuses)
+}
+
+func (m Move) isOn(nic Child[NIC]) bool {
+	return strings.Contains(strings.ToLower(m.Configuration), "/networkinterfaces/"+strings.ToLower(nic.Name)+"/")
 }
 
 // isInAnotherBalancer reports whether ARM would refuse a join, as a NIC can be in only one public and one
@@ -126,13 +138,10 @@ func (n NIC) isInAnotherBalancer(pool string) bool {
 	return false
 }
 
-// ModelMoves plans the models of the scale sets that have Nodes, by their
-// IDs, so that new instances start inside the pool if their Nodes belong there.
+// ModelMoves plans the models of the scale sets that have Nodes, by their IDs, so that new instances start inside
+// the pool. A model never leaves for its Nodes' sake: the autoscaler excludes each Node before it empties a set.
 func (w *World) ModelMoves(side Side, v6 bool) map[string]Move {
 	moves := map[string]Move{}
-	if w.allExcluded() {
-		return moves
-	}
 	for _, member := range w.Members {
 		configuration := Configuration(member, v6).ID
 		_, set := Holder(configuration)
@@ -140,10 +149,9 @@ func (w *World) ModelMoves(side Side, v6 bool) map[string]Move {
 			// The NICs of a Flex set's VMs are not named as in its model.
 			set, configuration = member.VM.Tags[FlexSetKey], ""
 		}
-		if set != "" && (w.serves(member) || w.excludes(member)) && !moves[strings.ToLower(set)].Join {
+		if set != "" && w.serves(member) {
 			moves[strings.ToLower(set)] = Move{
-				Pool: w.PoolID(side, v6), Configuration: configuration, Join: w.serves(member), Node: member.Name,
-				V6: v6,
+				Pool: w.PoolID(side, v6), Configuration: configuration, Join: true, Node: member.Name, V6: v6,
 			}
 		}
 	}

@@ -22,9 +22,10 @@ func (w *World) marked(tags map[string]string) map[string]string {
 	if w.Owner.UID == "" {
 		return tags
 	}
-	tags = maps.Clone(tags)
-	tags[tagKey(tags, w.ownerTag())] = w.Owner.UID
-	return tags
+	marked := map[string]string{}
+	maps.Copy(marked, tags)
+	marked[tagKey(tags, w.ownerTag())] = w.Owner.UID
+	return marked
 }
 
 // CheckOwner fails if a side's load balancer belongs to another cluster with our name. A load balancer

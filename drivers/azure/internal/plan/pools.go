@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -34,12 +35,27 @@ func (w *World) allExcluded() bool {
 	return len(w.Members) > 0 && !slices.ContainsFunc(w.Members, w.serves)
 }
 
-// StaysEmpty reports whether a pool has no member, and no Node can become one.
-func (w *World) StaysEmpty(side Side, v6 bool) bool {
-	pool, _ := w.Pool(side, v6)
-	isEmpty := len(pool.Configurations)+len(pool.Addresses) == 0
-	hasCandidate := slices.ContainsFunc(w.Members, func(m core.Member) bool { return !m.Excluded })
-	return isEmpty && !w.Preconfigured[side] && hasCandidate && len(w.backends(side, v6)) == 0
+// WhyEmpty says why a pool has no member and is not about to get one, or returns "".
+// elsewhere holds the IP configurations that another load balancer has, by their IDs in lower case.
+func (w *World) WhyEmpty(side Side, v6 bool, elsewhere sets.Set[string]) string {
+	pool, used := w.Pool(side, v6)
+	isCandidate := func(m core.Member) bool { return !m.Excluded }
+	isFree := func(m core.Member) bool {
+		return w.serves(m) && m.VM != nil && !elsewhere.Has(strings.ToLower(Configuration(m, v6).ID))
+	}
+	switch {
+	case !used || len(pool.Configurations)+len(pool.Addresses) > 0 || !slices.ContainsFunc(w.Members, isCandidate):
+	case w.Preconfigured[side]:
+		return fmt.Sprintf("The backend pool %q is empty, so no traffic arrives. Put the Nodes into it, "+
+			"or remove preConfiguredBackendPoolLoadBalancerTypes from the cloud-config.", w.poolName(v6))
+	case len(w.backends(side, v6)) == 0:
+		return "No Node can be put into the backend pool, so no traffic arrives; " +
+			"`hyperccm nodes` shows whether their VMs are known."
+	case !slices.ContainsFunc(w.Members, isFree):
+		return "Every Node is in another load balancer of this kind, and Azure allows only one, " +
+			"so no traffic arrives. Take the Nodes out of that, or name it in loadBalancerName."
+	}
+	return ""
 }
 
 // Configuration returns the IP configuration by which a Node joins the pools of a
@@ -75,20 +91,33 @@ func (c Config) ByIP(pool Pool) bool {
 	return len(pool.Configurations) == 0 && c.PoolsByIP
 }
 
-// backends returns the addresses that a pool sends traffic to, or is about to.
-func (w *World) backends(side Side, v6 bool) (addresses []string) {
+// backends returns the addresses that a pool sends traffic to, or is about to. Those are the Nodes that belong
+// in it, and the members that stay in it although hyperccm would not have added them. A NIC that is no Node's is
+// left out, as it has no node ports.
+func (w *World) backends(side Side, v6 bool) []string {
 	pool, _ := w.Pool(side, v6)
-	byIP := w.ByIP(pool)
+	byIP, addresses := w.ByIP(pool), sets.New[string]()
+	inside := sets.New[string]()
+	for _, ref := range pool.Configurations {
+		inside.Insert(strings.ToLower(ref.ID))
+	}
+	allStay := w.Preconfigured[side] || w.allExcluded()
 	for _, member := range w.Members {
-		ip := member.IP(v6)
-		if configuration := Configuration(member, v6); !byIP && configuration.IP.IsValid() {
+		ip, configuration := member.IP(v6), Configuration(member, v6)
+		if !byIP && configuration.IP.IsValid() {
 			ip = configuration.IP
 		}
-		if ip.IsValid() && member.VM != nil && w.serves(member) {
-			addresses = append(addresses, ip.String())
+		stays := inside.Has(strings.ToLower(configuration.ID)) && (allStay || !w.excludes(member))
+		if ip.IsValid() && member.VM != nil && (w.serves(member) || stays) {
+			addresses.Insert(ip.String())
 		}
 	}
-	return addresses
+	for _, entry := range pool.Addresses {
+		if allStay && entry.Properties.IP != "" {
+			addresses.Insert(entry.Properties.IP)
+		}
+	}
+	return sets.List(addresses)
 }
 
 // IPPool plans a pool of addresses. A Node whose VM or address is not known keeps its entry.

@@ -141,9 +141,8 @@ func TestMovesOfTheModelsOfScaleSets(t *testing.T) {
 			members: []core.Member{node(1, inFlexSet), node(2, inFlexSet, excluded)},
 			want:    map[string]bool{"flex": true},
 		},
-		"a set of excluded Nodes leaves": {
-			members: []core.Member{node(1), node(2, inUniformSet, excluded)},
-			want:    map[string]bool{"uniform": false},
+		"a set of excluded Nodes is left alone": {
+			members: []core.Member{node(1), node(2, inUniformSet, excluded)}, want: map[string]bool{},
 		},
 		"none leaves if all are excluded": {
 			members: []core.Member{node(2, inUniformSet, excluded)}, want: map[string]bool{},

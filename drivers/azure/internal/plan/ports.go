@@ -115,19 +115,32 @@ func probeSetting(a *annotations, port int32, name string) string {
 func (s *Service) probeFor(a *annotations, config Config, h *familyConfig, port v1.ServicePort) (Child[Probe], bool) {
 	_, ownPort := a.text(ofPort(port.Port, "health-probe_port"))
 	tcp := port.Protocol == v1.ProtocolTCP
-	switch path, healthPort := servicehelpers.GetServiceHealthCheckPathPort(s.object); {
+	path, healthPort := servicehelpers.GetServiceHealthCheckPathPort(s.object)
+	// Azure's probes of such a frontend carry the PROXY header, which kube-proxy does not understand.
+	usesProxyProtocol := s.link != nil && s.link.proxyProtocol
+	switch {
 	case a.flag(ofPort(port.Port, "no_probe_rule")):
-	case healthPort != 0 && (!ownPort || !tcp):
+	case healthPort != 0 && (!ownPort || !tcp) && !usesProxyProtocol:
 		probe := timedProbe(a, healthPort)
 		probe.Protocol = "Http"
 		probe.Port, probe.Path = healthPort, path
+		s.warnOfUnusedPath(a, port.Port, path, "Azure probes kube-proxy under externalTrafficPolicy Local. "+
+			"Remove it, or set "+annotationPrefix+ofPort(port.Port, "health-probe_port")+" too.")
 		return Child[Probe]{Name: s.ruleName(h, v1.ProtocolTCP, healthPort), Properties: probe}, true
 	case healthPort == 0 && config.SharedProbe != nil:
+		s.warnOfUnusedPath(a, port.Port, config.SharedProbe.Path, "the cloud-config has all Services share one probe.")
 		return Child[Probe]{Name: sharedProbeName, Properties: *config.SharedProbe}, true
 	case tcp:
 		return Child[Probe]{Name: s.ruleName(h, port.Protocol, port.Port), Properties: s.portProbe(a, port)}, true
 	}
 	return Child[Probe]{}, false
+}
+
+func (s *Service) warnOfUnusedPath(a *annotations, port int32, used, why string) {
+	name := probeSetting(a, port, "request-path")
+	if asked, _ := a.text(name); asked != "" && asked != used {
+		s.warnf("The annotation %s%s has no effect, as %s", annotationPrefix, name, why)
+	}
 }
 
 func timedProbe(a *annotations, port int32) Probe {

@@ -170,7 +170,8 @@ func (w *World) owningServices(ip Resource[PublicIP]) []string {
 	if w.isOtherClusters(ip) {
 		return nil
 	}
-	return strings.FieldsFunc(tagValue(ip.Tags, serviceTags...), func(r rune) bool { return r == ',' || r == ' ' })
+	names := tagValue(ip.Tags, serviceTagsOf(ip.Tags)...)
+	return strings.FieldsFunc(names, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
 func (w *World) isOtherClusters(ip Resource[PublicIP]) bool {
@@ -205,34 +206,10 @@ func (w *World) Claim(present Resource[PublicIP], s *Service, others []*Service)
 		}
 		ip.Tags = w.marked(w.tagged(ip.Tags, extra...))
 		if !slices.Contains(owningServices, s.name) {
-			ip.Tags[tagKey(ip.Tags, serviceTags...)] = strings.Join(append(owningServices, s.name), ",")
+			ip.Tags[tagKey(ip.Tags, serviceTagsOf(ip.Tags)...)] = strings.Join(append(owningServices, s.name), ",")
 		}
 	}
-	if s.dnsLabel == nil {
-		return ip, nil
-	}
-
-	holder := tagValue(ip.Tags, dnsTags...)
-	setsLabel := func(other *Service) bool { return other.dnsLabel != nil && other.familyOn(ip.ID) != nil }
-	if first := slices.IndexFunc(others, setsLabel); holder == "" && first >= 0 {
-		holder = others[first].name
-	}
-	stillHolds := func(other *Service) bool { return other.name == holder && other.dnsLabel != nil }
-	switch {
-	case strings.EqualFold(ip.Properties.DNS.Label, *s.dnsLabel):
-	case holder != "" && holder != s.name && slices.ContainsFunc(others, stillHolds):
-		return present, fmt.Errorf("the Service %s sets the DNS label of this shared address; "+
-			"remove the annotation %sazure-dns-label-name from one of them", holder, annotationPrefix)
-	default:
-		ip.Properties.DNS.Label = *s.dnsLabel
-		if ours {
-			dropTags(ip.Tags, dnsTags...)
-			if *s.dnsLabel != "" {
-				ip.Tags[dnsTags[0]] = s.name
-			}
-		}
-	}
-	return ip, nil
+	return withDNSLabel(ip, s, others, ours)
 }
 
 // Holds reports whether a public IP is tagged for a Service that no longer wants it.
@@ -252,7 +229,7 @@ func (w *World) Release(present Resource[PublicIP], s *Service) (ip Resource[Pub
 		return ip, true
 	}
 	ip.Tags = maps.Clone(ip.Tags)
-	dropTags(ip.Tags, serviceTags...)
+	dropTags(ip.Tags, serviceTagsOf(ip.Tags)...)
 	if len(owningServices) > 0 {
 		ip.Tags[serviceTags[0]] = strings.Join(owningServices, ",")
 	} else {

@@ -14,7 +14,10 @@ import (
 // annotation can name beyond that. What a Service has already goes on working with a Warning, unless it
 // harms another Service.
 
-const addressFix = "add it to loadBalancer.allowedAddresses in the cloud-config"
+const (
+	addressFix = "add it to loadBalancer.allowedAddresses in the cloud-config"
+	groupFix   = "add it to loadBalancer.allowedResourceGroups in the cloud-config"
+)
 
 // AllowsGroup reports whether Services may have public IPs in a resource group.
 func (c Config) AllowsGroup(group string) bool {
@@ -27,13 +30,12 @@ func (w *World) CheckGroup(s *Service) error {
 	if s.Leaving || s.Side == Internal || w.AllowsGroup(s.Group) {
 		return nil
 	}
-	const fix = "add it to loadBalancer.allowedResourceGroups in the cloud-config"
 	isThere := func(f Child[Frontend]) bool { return GroupOf(f.Properties.PublicIP.ID) == strings.ToLower(s.Group) }
 	if !slices.ContainsFunc(w.frontendsOf(Public, s), isThere) {
 		return fmt.Errorf("the annotation %sazure-load-balancer-resource-group names %q, "+
-			"which is not the cluster's; %s", annotationPrefix, s.Group, fix)
+			"which is not the cluster's; %s", annotationPrefix, s.Group, groupFix)
 	}
-	s.warnf("The Service keeps its address in the resource group %q, but gets no other there; %s.", s.Group, fix)
+	s.warnf("The Service keeps its address in the resource group %q, but gets no other there; %s.", s.Group, groupFix)
 	return nil
 }
 
@@ -198,7 +200,8 @@ func (w *World) otherUserOf(ip netip.Addr, s *Service, all []*Service) string {
 		}
 	}
 	for _, public := range w.PublicIPs {
-		isAServices := tagValue(public.Tags, serviceTags...) != "" && !slices.Contains(w.owningServices(public), s.name)
+		isTagged := tagValue(public.Tags, serviceTagsOf(public.Tags)...) != ""
+		isAServices := isTagged && !slices.Contains(w.owningServices(public), s.name)
 		if public.Properties.Address == ip.String() && isAServices {
 			return "another Service's"
 		}

@@ -165,6 +165,34 @@ type IPTag struct {
 	Tag  string `json:"tag"`
 }
 
+// PrivateLink is the properties of a Private Link service.
+type PrivateLink struct {
+	State         string               `json:"provisioningState,omitempty"`
+	Frontends     []Ref                `json:"loadBalancerFrontendIpConfigurations,omitempty"`
+	Addresses     []Child[LinkAddress] `json:"ipConfigurations,omitempty"`
+	ProxyProtocol bool                 `json:"enableProxyProtocol"`
+	FQDNs         []string             `json:"fqdns,omitempty"`
+	Visibility    Subscriptions        `json:"visibility"`
+	AutoApproval  Subscriptions        `json:"autoApproval"`
+	Connections   []Ref                `json:"privateEndpointConnections,omitempty"`
+}
+
+// LinkAddress is an address from which a Private Link service sends its consumers' traffic.
+type LinkAddress struct {
+	Frontend
+	Primary bool `json:"primary"`
+}
+
+// Subscriptions names the consumers of a Private Link service.
+type Subscriptions struct {
+	IDs []string `json:"subscriptions,omitempty"`
+}
+
+// Subnet is the properties of a subnet.
+type Subnet struct {
+	LinkPolicies string `json:"privateLinkServiceNetworkPolicies,omitempty"`
+}
+
 // SecurityGroup is the properties of a network security group.
 type SecurityGroup struct {
 	Rules []Child[SecurityRule] `json:"securityRules,omitempty"`

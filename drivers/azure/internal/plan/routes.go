@@ -75,7 +75,10 @@ func (c Config) Routes(
 	table := present
 	table.Properties.Routes = routes
 	if isNeeded {
-		table.Tags = c.tagged(table.Tags)
+		// A table in another group is likely to be shared, and cloud-provider-azure does not tag it either.
+		if GroupOf(table.ID) == strings.ToLower(c.Group) {
+			table.Tags = c.taggedIfConfigured(table.Tags)
+		}
 		if !table.Exists() {
 			table.Location = c.Location
 		}

@@ -62,7 +62,7 @@ func (w *World) Security(present Resource[SecurityGroup], services []*Service) (
 		group.Properties.Rules = append(group.Properties.Rules, Child[SecurityRule]{Name: name, Properties: rule})
 	}
 	if len(g.wanted) > 0 {
-		group.Tags = w.tagged(group.Tags)
+		group.Tags = w.taggedIfConfigured(group.Tags)
 	}
 	return group, nil
 }

@@ -22,8 +22,6 @@ type Service struct {
 	// Group is the resource group for its public IPs. Groups are those in which it may have some from before.
 	Group  string
 	Groups sets.Set[string]
-	// PrivateLink names the Private Link service that cloud-provider-azure has made for a leaving Service, if any.
-	PrivateLink string
 	// Additional are further addresses that lead to it, such as a global load balancer's.
 	Additional []netip.Addr
 	// Warnings do not stop the work.
@@ -43,6 +41,9 @@ type Service struct {
 	access        access
 	asksForFormer bool
 	families      []*familyConfig
+	// link is nil unless the Service asks for a Private Link service. dropsLink says that it surely asks for none.
+	link      *linkConfig
+	dropsLink bool
 
 	// addresses and nodePorts are those that the Service has or has had. Its security rules may name them.
 	addresses sets.Set[string]
@@ -74,14 +75,8 @@ type familyConfig struct {
 
 // ReadLeaving reads a Service that gives up its load balancer. No annotation can stand in the way of that.
 func ReadLeaving(service *v1.Service, config Config) *Service {
-	a := &annotations{all: service.Annotations}
-	s := identify(service, config, a)
-	if a.flag("azure-pls-create") {
-		s.subnet, _ = a.text("azure-load-balancer-internal-subnet")
-		name, _ := a.text("azure-pls-name")
-		s.PrivateLink = cmp.Or(name, "pls-"+s.childName(""))
-	}
-	s.Leaving = true
+	s := identify(service, config, &annotations{all: service.Annotations})
+	s.Leaving, s.dropsLink = true, true
 	return s
 }
 
@@ -89,7 +84,6 @@ func ReadLeaving(service *v1.Service, config Config) *Service {
 // error, so that the caller can close what the Service no longer asks for.
 func Read(service *v1.Service, config Config) (*Service, error) {
 	a := &annotations{all: service.Annotations}
-	a.refuseUnsupported()
 	s := identify(service, config, a)
 	s.Side = a.side()
 	if s.Side == Internal {
@@ -112,6 +106,7 @@ func Read(service *v1.Service, config Config) (*Service, error) {
 
 	floating := !a.flag("azure-disable-load-balancer-floating-ip")
 	s.readAccess(service, a, floating)
+	s.readLink(a, floating)
 	for _, family := range service.Spec.IPFamilies {
 		h := &familyConfig{v6: family == v1.IPv6Protocol}
 		// An internal load balancer has no floating IPv6.

@@ -35,6 +35,15 @@ func ParseTags(text string) (map[string]string, bool) {
 	return tags, len(tags) <= 40
 }
 
+// serviceTagsOf returns those of serviceTags that can name Services among these tags. Users call tags of their
+// own "Service", so the older name counts only as cloud-provider-azure spelt it, and with a namespace in its value.
+func serviceTagsOf(tags map[string]string) []string {
+	if strings.Contains(tags[serviceTags[1]], "/") {
+		return serviceTags
+	}
+	return serviceTags[:1]
+}
+
 // tagKey returns the first of the names that the tags have, as they spell it, else the first name.
 func tagKey(tags map[string]string, names ...string) string {
 	for _, name := range names {
@@ -55,11 +64,20 @@ func dropTags(tags map[string]string, names ...string) {
 	}
 }
 
+// taggedIfConfigured is tagged for a resource that others tag too. As in
+// cloud-provider-azure, systemTags removes nothing from it unless tags are configured.
+func (c Config) taggedIfConfigured(present map[string]string) map[string]string {
+	if len(c.Tags) == 0 {
+		return present
+	}
+	return c.tagged(present)
+}
+
 // tagged returns the tags with the configured ones and then the extra ones set.
 func (c Config) tagged(present map[string]string, extra ...map[string]string) map[string]string {
 	tags := map[string]string{}
 	maps.Copy(tags, present)
-	kept := slices.Concat(c.KeptTags, ownershipTags, []string{ownerTagPrefix})
+	kept := slices.Concat(serviceTagsOf(tags), clusterTags, dnsTags, []string{linkOwnerTag})
 	for _, wanted := range append([]map[string]string{c.Tags}, extra...) {
 		for key, value := range wanted {
 			kept = append(kept, key)
@@ -70,7 +88,9 @@ func (c Config) tagged(present map[string]string, extra ...map[string]string) ma
 	}
 	maps.DeleteFunc(tags, func(key, _ string) bool {
 		startsKey := func(start string) bool { return strings.HasPrefix(strings.ToLower(key), strings.ToLower(start)) }
-		return c.KeptTags != nil && !slices.ContainsFunc(kept, startsKey)
+		isNamed := slices.ContainsFunc(kept, func(name string) bool { return strings.EqualFold(name, key) })
+		stays := isNamed || startsKey(ownerTagPrefix) || slices.ContainsFunc(c.KeptTags, startsKey)
+		return c.KeptTags != nil && !stays
 	})
 	return tags
 }

@@ -29,6 +29,9 @@ type Config struct {
 	// AllowedAddresses and AllowedGroups are what Services may use beyond the cluster's own.
 	AllowedAddresses []core.CIDR
 	AllowedGroups    []string
+	// These two are for Private Link services. Their default resource group is LinkGroup.
+	AllowedSubscriptions, AllowedSubnets []string
+	LinkGroup                            string
 
 	Tags map[string]string
 	// KeptTags are prefixes. If there are any, a tag that is not ours and starts with none of them is removed.
@@ -61,6 +64,8 @@ type World struct {
 
 	Balancers [2]Resource[LoadBalancer]
 	PublicIPs []Resource[PublicIP]
+	// Links holds the Private Link services of the groups that had to be listed.
+	Links []Resource[PrivateLink]
 }
 
 // BalancerID returns the ID of a side's load balancer.

@@ -1,0 +1,2 @@
+// Package peers runs a platform's own CCM beside hyperccm, on the same stand-in, and compares what they make.
+package peers
