@@ -75,7 +75,8 @@ func TestEachFlagOfThePeerIsKnown(t *testing.T) {
 	flagsOf := func(binary string) (flags []string) {
 		help, err := exec.CommandContext(t.Context(), binary, "--help").Output()
 		require.NoError(t, err)
-		for _, match := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[\w-]+)`).FindAllStringSubmatch(string(help), -1) {
+		flag := regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[\w-]+)`)
+		for _, match := range flag.FindAllStringSubmatch(string(help), -1) {
 			flags = append(flags, match[1])
 		}
 		require.NotEmpty(t, flags)

@@ -34,8 +34,8 @@ const (
 // differences is the source of the table in docs/azure.md. The comparison fails on any other.
 var differences = []difference{
 	{
-		what: "Node initialisation", peer: "By cloud-node-manager, and by name", ours: "By the one process, and by UUID",
-		why: "A Node may have any name.",
+		what: "Node initialisation", peer: "By cloud-node-manager, and by name",
+		ours: "By the one process, and by UUID", why: "A Node may have any name.",
 	},
 	{
 		what: "The labels `sub-fault-domain` and `interconnect-group`", peer: "Set", ours: "Not set",

@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	group, otherGroup, networkGroup = "Orchard-RG", "Other-RG", "Network-RG"
-	cluster                         = "orchard"
+	group, otherGroup = "Orchard-RG", "Other-RG"
+	networkGroup      = "Network-RG"
+	cluster           = "orchard"
 )
 
 var (

@@ -28,9 +28,11 @@ type setup struct {
 const byIP = `"loadBalancerBackendPoolConfigurationType": "nodeIP", `
 
 var setups = map[string]setup{
-	"Standalone": {`"vmType": "standard", "tags": "team=a", "tagsMap": {"cost": "b"}`, []armsim.Kind{armsim.Standalone}},
-	"Uniform":    {`"vmType": "vmss", "systemTags": "aks"`, []armsim.Kind{armsim.Uniform}},
-	"Flex":       {`"vmType": "vmssflex", "disableOutboundSNAT": true`, []armsim.Kind{armsim.Flex}},
+	"Standalone": {
+		`"vmType": "standard", "tags": "team=a", "tagsMap": {"cost": "b"}`, []armsim.Kind{armsim.Standalone},
+	},
+	"Uniform": {`"vmType": "vmss", "systemTags": "aks"`, []armsim.Kind{armsim.Uniform}},
+	"Flex":    {`"vmType": "vmssflex", "disableOutboundSNAT": true`, []armsim.Kind{armsim.Flex}},
 	"Mixed": {
 		`"vmType": "vmss", "enableVmssFlexNodes": true, "excludeMasterFromStandardLB": false,
 		"privateLinkServiceResourceGroup": "Other-RG"`,
@@ -75,7 +77,10 @@ func onlyIPv6(spec *v1.ServiceSpec)  { spec.IPFamilies = []v1.IPFamily{v1.IPv6Pr
 func otherPort(spec *v1.ServiceSpec) { spec.Ports = []v1.ServicePort{{Port: 8080}} }
 func local(spec *v1.ServiceSpec)     { spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal }
 
-const internal = "azure-load-balancer-internal=true\n"
+const (
+	internal = "azure-load-balancer-internal=true\n"
+	denyRest = "azure-deny-all-except-load-balancer-source-ranges=true"
+)
 
 // services covers each annotation that docs/azure.md lists. The addresses are those of the users' public IPs.
 var services = map[string]service{
@@ -103,7 +108,7 @@ var services = map[string]service{
 		port_443_health-probe_port=http`},
 	"local-with-own-probe": {"port_80_health-probe_port=10254\nport_443_no_probe_rule=true", local},
 	"no-rule":              {annotations: "port_443_no_lb_rule=true"},
-	"ranges": {"azure-deny-all-except-load-balancer-source-ranges=true", func(spec *v1.ServiceSpec) {
+	"ranges": {denyRest, func(spec *v1.ServiceSpec) {
 		spec.LoadBalancerSourceRanges = []string{"192.0.2.0/25", "192.0.2.128/25", "198.51.100.0/24"}
 	}},
 	"annotated-ranges": {annotations: `azure-allowed-ip-ranges=192.0.2.0/26
@@ -128,7 +133,7 @@ var services = map[string]service{
 		annotations: internal + "azure-load-balancer-internal-subnet=apps\nazure-load-balancer-ipv4=10.1.1.50",
 	},
 	"internal-ha-ports": {annotations: internal + "azure-load-balancer-enable-high-availability-ports=true"},
-	"internal-ranges": {internal + "azure-deny-all-except-load-balancer-source-ranges=true", func(spec *v1.ServiceSpec) {
+	"internal-ranges": {internal + denyRest, func(spec *v1.ServiceSpec) {
 		spec.LoadBalancerSourceRanges = []string{"10.1.1.0/24"}
 	}},
 	"internal-ipv6-ranges": {internal + "azure-allowed-ip-ranges=" + ipv6Range, onlyIPv6},
