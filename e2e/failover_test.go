@@ -266,7 +266,7 @@ func TestAnOperatorDeclaresAHostDead(t *testing.T) {
 
 	expect(2, `last ran there: a\.(.|\n)*deleted by force(.|\n)*nothing was written`, "yes\n", "hosts",
 		"--declare-dead=kvm1")
-	r.Hold(settle, untainted, "a")
+	r.Hold(3*quickRenewal, untainted, "a")
 	expect(0, "kvm1 is declared dead", "kvm1\n", "hosts", "--declare-dead=kvm1")
 	r.AwaitDatabaseOff("a")
 	r.AwaitNormal("a", "TaintAdded", `an operator has declared dead the host "kvm1"`)

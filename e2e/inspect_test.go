@@ -117,7 +117,8 @@ func TestCheckAndNodesNameTheCause(t *testing.T) {
 	}
 
 	r.vms.Grant(r.vms.Name, kubevirtsim.AskGuests)
-	output, _ := inspect(t, r.Guest, cloudConfig, "nodes", "worker")
+	// A command that waited out its timeout for the sake of an unmatched Node would never end here.
+	output, _ := inspect(t, r.Guest, cloudConfig, "nodes", "worker", "--timeout=24h")
 	assert.Regexp(t, `(?m)^name +worker +nothing +VM .*wroker`, output)
 	assert.Contains(t, output, `\x1b]0;worker\a\u009b2J`)
 	assert.NotRegexp(t, "[\x1b\a\u009b]", output)

@@ -236,11 +236,10 @@ func (r *round) balance(ctx context.Context, side plan.Side) {
 	lb := r.balancers[side]
 	r.share(r.services, (*plan.Service).GiveUpFormerAddress, func(services []*plan.Service) error {
 		r.Balancers[side] = lb.Resource
-		planned := r.Balancer(side, services)
-		if err := r.freeFrontends(ctx, side, r.LostFrontends(side, planned)); err != nil {
+		if err := r.freeFrontends(ctx, side, services); err != nil {
 			return err
 		}
-		if err := r.emptyPools(ctx, side, planned.Retired); err != nil {
+		if err := r.emptyPools(ctx, side, r.Balancer(side, services).Retired); err != nil {
 			return err
 		}
 		return lb.update(ctx, func(present loadBalancer) (loadBalancer, bool, error) {

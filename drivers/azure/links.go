@@ -51,24 +51,37 @@ func (r *round) releaseLinks(ctx context.Context) {
 	}
 }
 
-// freeFrontends deletes the Private Link services of frontends that are about to go, as ARM demands.
-func (r *round) freeFrontends(ctx context.Context, side plan.Side, frontends []string) error {
-	for _, s := range r.services {
-		if slices.ContainsFunc(frontends, func(frontend string) bool { return r.Uses(s, side, frontend) }) {
+// freeFrontends deletes the Private Link services of the frontends that the Services give up, as ARM demands.
+func (r *round) freeFrontends(ctx context.Context, side plan.Side, services []*plan.Service) error {
+	lost := r.LostFrontends(side, r.Balancer(side, services))
+	for _, s := range services {
+		if slices.ContainsFunc(lost, func(frontend string) bool { return r.Uses(s, side, frontend) }) {
 			if err := r.listLinks(ctx, s); err != nil {
 				return err
 			}
 		}
 	}
-	for _, link := range r.LinksOn(side, frontends) {
+	links := r.LinksOn(side, lost)
+	if links == nil {
+		return nil
+	}
+	for _, link := range links {
 		if err := r.CheckLinkIsOurs(link); err != nil {
 			return err
 		}
-		if err := r.deleteLink(ctx, link); err != nil {
-			return err
+	}
+	// A deletion disconnects the consumers for good, so it waits until ARM has accepted the new address.
+	lb, planned := r.balancers[side], r.Balancer(side, services)
+	err := lb.update(ctx, func(present loadBalancer) (loadBalancer, bool, error) {
+		return planned.WithNewFrontends(present), false, nil
+	})
+	r.Balancers[side] = lb.Resource
+	for _, link := range links {
+		if err == nil {
+			err = r.deleteLink(ctx, link)
 		}
 	}
-	return nil
+	return err
 }
 
 // deleteLink first disconnects the consumers' private endpoints, without which ARM refuses the deletion.

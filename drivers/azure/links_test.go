@@ -3,6 +3,7 @@ package azure
 import (
 	"encoding/json"
 	"net/http"
+	"path"
 	"strings"
 	"testing"
 
@@ -107,6 +108,21 @@ func TestAPrivateLinkServiceThatIsNoLongerAskedForIsDeleted(t *testing.T) {
 		s.balance(asking(web, edit...))
 		assert.Nil(t, s.Body(linkID), name)
 	}
+}
+
+func TestAPrivateLinkServiceMovesOnlyToAnAddressThatAzureAccepts(t *testing.T) {
+	s, web := newLinkSite(t, ""), linked(1)
+	require.Empty(t, s.settle(web))
+	s.Connect(linkID, "consumer")
+	before := string(s.Body(linkID))
+	assert.Contains(t, s.settle(asking(web, "azure-load-balancer-ipv4", "10.9.9.9")), "PrivateIPAddressNotInSubnet")
+	assert.Equal(t, before, string(s.Body(linkID)))
+
+	assert.Empty(t, s.settle(asking(web, "azure-load-balancer-ipv4", "10.1.0.77")))
+	frontends := stored[plan.LoadBalancer](s, internalLB).Properties.Frontends
+	require.Len(t, frontends, 1)
+	assert.Equal(t, "10.1.0.77", frontends[0].Properties.Address)
+	assert.Equal(t, frontends[0].Name, path.Base(stored[plan.PrivateLink](s, linkID).Properties.Frontends[0].ID))
 }
 
 func TestABadValueLeavesAPrivateLinkServiceAsItIs(t *testing.T) {

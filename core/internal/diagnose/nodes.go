@@ -3,6 +3,7 @@ package diagnose
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -69,14 +70,14 @@ func (in Inspector) planNodes(
 	quiet := 0
 	for ; quiet < 2 && readCtx.Err() == nil; time.Sleep(50 * time.Millisecond) {
 		quiet++
-		if done := run.round(); !done || run.store.Busy() {
+		if done := run.round(readCtx); !done || run.store.Busy() {
 			quiet = 0
 		} else if name != "" {
 			run.evidence(name) // That asks the guests whose answers are evidence.
 		}
 	}
 	if quiet < 2 {
-		run.round()
+		run.round(readCtx)
 	}
 
 	plans := make([]nodePlan, len(run.asked))
@@ -112,18 +113,27 @@ func newDryRun(nodes []v1.Node, name string, backends []core.Backend) *dryRun {
 }
 
 // round plans each Node, and reports whether no plan waits for a read.
-func (r *dryRun) round() (done bool) {
+func (r *dryRun) round(ctx context.Context) (done bool) {
 	// What the other Nodes claim bears on the plans of those that were asked about.
 	for _, node := range r.all {
 		r.store.PlanAndBind(node)
 	}
+	surveys := map[snapshot.Key]snapshot.Read{}
 	for i, node := range r.asked {
 		// Planning a write again would only repeat its reads.
 		if action := r.decisions[i].Action; action != nodeplan.Delete && action != nodeplan.Taint {
 			_, r.decisions[i] = r.store.PlanAndBind(node)
-			r.store.Request(node.Name, r.decisions[i].Reads...)
+			for _, read := range r.decisions[i].Reads {
+				if read.Kind != snapshot.GuestSurvey {
+					r.store.Request(node.Name, read)
+				} else if !read.Since.Before(surveys[read.Key].Since) {
+					surveys[read.Key] = read
+				}
+			}
 		}
 	}
+	// An unmatched Node asks for a survey in every round, so one that was left running would never let the rounds end.
+	r.store.Await(ctx, "", slices.Collect(maps.Values(surveys))...)
 	return !slices.ContainsFunc(r.decisions, r.waitsForRead)
 }
 

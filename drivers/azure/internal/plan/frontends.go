@@ -75,7 +75,8 @@ func (d *draft) addFrontend(s *Service, h *familyConfig) (string, error) {
 			return frontend.Name, nil
 		}
 		old := d.lb.Frontends[i]
-		if !d.needed(d.frontendID(d.side, old.Name)) && d.addressOf(old.Properties).Is6() == h.v6 {
+		isFree := !d.needed(d.frontendID(d.side, old.Name)) && !d.linkOn(d.side, old.Name).Exists()
+		if isFree && d.addressOf(old.Properties).Is6() == h.v6 {
 			d.lb.Frontends[i].Properties = frontend.Properties
 			return old.Name, nil
 		}

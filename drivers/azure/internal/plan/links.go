@@ -29,6 +29,9 @@ func (w *World) linkOn(side Side, frontend string) Resource[PrivateLink] {
 
 // LinksOf returns the Private Link services on a Service's frontends.
 func (w *World) LinksOf(s *Service) (links []Resource[PrivateLink]) {
+	if len(w.Links) == 0 {
+		return nil
+	}
 	for _, side := range []Side{Public, Internal} {
 		for _, frontend := range w.frontendsOf(side, s) {
 			if link := w.linkOn(side, frontend.Name); link.Exists() {
@@ -57,6 +60,17 @@ func (w *World) LostFrontends(side Side, plan BalancerPlan) (names []string) {
 		}
 	}
 	return names
+}
+
+// WithNewFrontends returns a load balancer with the frontends that the plan adds, and no other change.
+func (p BalancerPlan) WithNewFrontends(lb Resource[LoadBalancer]) Resource[LoadBalancer] {
+	lb.Properties.Frontends = slices.Clone(lb.Properties.Frontends)
+	for _, frontend := range p.Wanted.Properties.Frontends {
+		if named(lb.Properties.Frontends, frontend.Name) < 0 {
+			lb.Properties.Frontends = append(lb.Properties.Frontends, frontend)
+		}
+	}
+	return lb
 }
 
 // Uses reports whether a Service has named a frontend, or has rules on it.
