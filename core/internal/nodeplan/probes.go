@@ -72,7 +72,9 @@ func longestInterval(target match.Target) time.Duration {
 	if backend.Watched || backend.History(target.Ref).Last.Failed() {
 		return backend.Nodes.PollInterval
 	}
-	return min(backend.Nodes.PollInterval, max(closeInterval, time.Duration(backend.Probed())*closePause))
+	// An operator who polls seldom wants few calls.
+	poll := backend.Nodes.PollInterval
+	return min(poll, max(closeInterval, poll/4, time.Duration(backend.Probed())*closePause))
 }
 
 // confirmInterval is the time between probes while something is being confirmed.

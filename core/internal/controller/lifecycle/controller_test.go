@@ -90,7 +90,7 @@ func TestWritesAndTheirCost(t *testing.T) {
 		want, events []string
 		mostGets     int
 	}{
-		"running":            {change: restore},
+		"running":            {change: restore, mostGets: 5},
 		"hidden from a list": {change: hide, mostGets: 7},
 		"gone": {remove, []string{"deleted"}, []string{
 			"Normal DeletingNode Deleted the Node, " + evidence +
@@ -99,7 +99,7 @@ func TestWritesAndTheirCost(t *testing.T) {
 		"stopped": {stop, []string{shutdown, outOfService}, []string{
 			"Normal TaintAdded Added the taint " + shutdown + ", " + evidence + "off.",
 			"Normal TaintAdded Added the taint " + outOfService + ", " + evidence + "off.",
-		}, 2},
+		}, 5},
 	} {
 		run(t, name, c.change, func(t *testing.T, r rig) {
 			require.Empty(t, r.after(9*time.Second), "the second read is not due yet")

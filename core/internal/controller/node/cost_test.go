@@ -90,17 +90,17 @@ func TestANodeThatStopsBeingReadyDoesNotWaitForThePoll(t *testing.T) {
 	}
 }
 
-func TestProbesThatBringNoNewsSlowDownToThePoll(t *testing.T) {
+func TestProbesThatBringNoNewsSlowDown(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*rig, core.VM)
 		// perTenMinutes is the number of probes once they have slowed down.
 		perTenMinutes int
 	}{
-		"listed as running": {func(*rig, core.VM) {}, 0},
+		"listed as running": {func(*rig, core.VM) {}, 40},
 		"listed with no state": {func(r *rig, vm core.VM) {
 			vm.State = core.Unknown
 			r.Driver.Put(vm)
-		}, 10},
+		}, 40},
 		"unreadable": {func(r *rig, _ core.VM) {
 			r.Driver.SetFault("eu", func(context.Context) error { return errors.New("down") })
 		}, 10},

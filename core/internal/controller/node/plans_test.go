@@ -29,6 +29,7 @@ func TestANewNodeIsPlannedOnce(t *testing.T) {
 		})
 		require.NoError(t, r.initialize(t, func() {}))
 		assert.Same(t, admittedBy, writtenBy)
+		synctest.Wait()
 		assert.Empty(t, r.controller.plans.byName, "nothing is kept of an initialised Node")
 	})
 }
