@@ -236,10 +236,11 @@ func (r *round) balance(ctx context.Context, side plan.Side) {
 	lb := r.balancers[side]
 	r.share(r.services, (*plan.Service).GiveUpFormerAddress, func(services []*plan.Service) error {
 		r.Balancers[side] = lb.Resource
-		if err := r.freeFrontends(ctx, side, services); err != nil {
+		foreseen := r.Balancer(side, services)
+		if err := r.freeFrontends(ctx, side, services, r.LostFrontends(side, foreseen)); err != nil {
 			return err
 		}
-		if err := r.emptyPools(ctx, side, r.Balancer(side, services).Retired); err != nil {
+		if err := r.emptyPools(ctx, side, foreseen.Retired); err != nil {
 			return err
 		}
 		return lb.update(ctx, func(present loadBalancer) (loadBalancer, bool, error) {

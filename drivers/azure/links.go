@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/hyperccm/hyperccm/drivers/azure/internal/plan"
 	"github.com/hyperccm/hyperccm/drivers/internal/dryrun"
@@ -27,8 +26,7 @@ func (r *round) listLinks(ctx context.Context, s *plan.Service) (failure error) 
 		err, listed := r.linkLists[group]
 		if !listed {
 			var found []privateLink
-			collection := strings.TrimSuffix(r.ID(group, "privateLinkServices", ""), "/")
-			found, err = listOf[privateLink](ctx, r.rest, collection)
+			found, err = listOf[privateLink](ctx, r.rest, r.CollectionID(group, "privateLinkServices"))
 			r.Links, r.linkLists[group] = append(r.Links, found...), err
 		}
 		if s.AsksForLink() || !isDenied(err) {
@@ -52,8 +50,7 @@ func (r *round) releaseLinks(ctx context.Context) {
 }
 
 // freeFrontends deletes the Private Link services of the frontends that the Services give up, as ARM demands.
-func (r *round) freeFrontends(ctx context.Context, side plan.Side, services []*plan.Service) error {
-	lost := r.LostFrontends(side, r.Balancer(side, services))
+func (r *round) freeFrontends(ctx context.Context, side plan.Side, services []*plan.Service, lost []string) error {
 	for _, s := range services {
 		if slices.ContainsFunc(lost, func(frontend string) bool { return r.Uses(s, side, frontend) }) {
 			if err := r.listLinks(ctx, s); err != nil {

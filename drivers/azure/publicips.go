@@ -20,7 +20,7 @@ func (r *round) readPublicIPs(ctx context.Context) {
 	failures := map[string]error{}
 	list := func(group string) error {
 		if _, listed := failures[group]; !listed {
-			found, err := listOf[address](ctx, r.rest, strings.TrimSuffix(r.ID(group, "publicIPAddresses", ""), "/"))
+			found, err := listOf[address](ctx, r.rest, r.CollectionID(group, "publicIPAddresses"))
 			r.PublicIPs, failures[group] = append(r.PublicIPs, found...), err
 		}
 		return failures[group]

@@ -39,8 +39,11 @@ type Config struct {
 }
 
 // ID returns the ID of a network resource.
-func (c Config) ID(group, kind, name string) string {
-	return GroupID(c.Subscription, group) + "/providers/Microsoft.Network/" + kind + "/" + name
+func (c Config) ID(group, kind, name string) string { return c.CollectionID(group, kind) + "/" + name }
+
+// CollectionID returns the ID under which a group's network resources of one kind are listed.
+func (c Config) CollectionID(group, kind string) string {
+	return GroupID(c.Subscription, group) + "/providers/Microsoft.Network/" + kind
 }
 
 // Side tells a cluster's two load balancers apart.
