@@ -59,6 +59,7 @@ linters:
             - { pkg: github.com/Azure, desc: a platform SDK belongs in its driver }
             - { pkg: github.com/Telmate, desc: a platform SDK belongs in its driver }
             - { pkg: github.com/digitalocean, desc: a platform SDK belongs in its driver }
+            - { pkg: github.com/vmware, desc: a platform SDK belongs in its driver }
             - { pkg: libvirt.org, desc: a platform SDK belongs in its driver }
         # A decision is made from a snapshot alone, so its packages reach no cluster, lock or log.
         pure:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apiserver/pkg/server"
@@ -44,9 +45,12 @@ func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
 	applyPreset(calledAs, options)
 
 	m := &manager{drivers: drivers, options: options, controllers: provider.NewControllers(), stop: make(chan struct{})}
-	m.azure.secret.connect = func() (kubernetes.Interface, error) { return connectAsTheControllers(options) }
+	m.azure.secret.connect = sync.OnceValues(func() (kubernetes.Interface, error) {
+		return connectAsTheControllers(options)
+	})
 	var sections cliflag.NamedFlagSets
 	m.harvester.addTo(sections.FlagSet("nodes"))
+	m.vsphere.addTo(sections.FlagSet("nodes"))
 	m.azure.addTo(sections.FlagSet("nodes"))
 
 	aliases := names.CCMControllerAliases()
@@ -73,6 +77,7 @@ func newCommand(calledAs string, drivers Drivers) (*cobra.Command, error) {
 			err = errReported // The framework has printed it.
 		}
 		m.fence.StepDown()
+		closeDrivers(m.opened.Backends)
 		if err != nil && (m.harvester.showFullHelpOnError || m.opened.Command.ShowFullHelpOnError) {
 			_ = command.Usage() // It fails only if stderr does.
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -33,6 +34,7 @@ type inspection struct {
 	output                         format
 	secret                         secretSource
 	harvester                      harvesterFlags
+	vsphere                        vsphereFlags
 
 	// installed is the installation whose cloud-config is used, or nil.
 	installed *installation
@@ -55,8 +57,9 @@ func (i *inspection) addTo(command *cobra.Command) {
 	flags.DurationVar(&i.timeout, "timeout", time.Minute, "How long to wait for the platform.")
 	i.output.addTo(command)
 	i.harvester.addTo(flags)
+	i.vsphere.addTo(flags)
 	i.secret.addTo(flags)
-	i.secret.connect = i.guest
+	i.secret.connect = sync.OnceValues(i.guest)
 	utilruntime.Must(command.RegisterFlagCompletionFunc("context", i.completeContexts))
 }
 
@@ -92,7 +95,8 @@ func (i *inspection) open(command *cobra.Command, offline bool) (cloudconfig.Ope
 	if err != nil {
 		return opened, err
 	}
-	err = i.harvester.applyTo(&opened, command.Flags())
+	cobra.OnFinalize(func() { closeDrivers(opened.Backends) })
+	err = errors.Join(i.harvester.applyTo(&opened, command.Flags()), i.vsphere.applyTo(opened.Backends))
 	return opened, err
 }
 

@@ -29,7 +29,7 @@ type installation struct {
 var inheritedFlags = []string{
 	"cloud-provider", "cluster-name", "cloud-config-secret-name", "cloud-config-secret-namespace", "cloud-config-key",
 	"disable-vmi-controller", "management-network", "node-ip-cidr", "node-exclude-ip-ranges",
-	"disable-annotation-alpha-provided-ip-addr",
+	"disable-annotation-alpha-provided-ip-addr", "node-labels",
 }
 
 func newInstallation(workload installed.Workload) installation {
@@ -86,8 +86,11 @@ func (in installation) passFlagsTo(command *pflag.FlagSet) error {
 // Where the Pod would use its own cluster, the user's kubeconfig does.
 func (in installation) pod(ctx context.Context, cluster *rest.Config) (*cloudconfig.Pod, error) {
 	env, err := in.Env(ctx)
-	read := func(path string) ([]byte, error) { return in.ReadFile(ctx, path) }
-	return &cloudconfig.Pod{ReadFile: read, Env: env, Cluster: cluster, Namespace: in.Namespace}, err
+	return &cloudconfig.Pod{
+		ReadFile:   func(path string) ([]byte, error) { return in.ReadFile(ctx, path) },
+		ReadFolder: func(path string) (map[string][]byte, error) { return in.ReadFolder(ctx, path) },
+		Env:        env, Cluster: cluster, Namespace: in.Namespace,
+	}, err
 }
 
 // guestConfig returns the way to the cluster that a hosted Pod serves.

@@ -30,6 +30,7 @@ type manager struct {
 	options     *options.CloudControllerManagerOptions
 	azure       azureFlags
 	harvester   harvesterFlags
+	vsphere     vsphereFlags
 	controllers provider.Controllers
 	fence       stepdown.Fence
 	// stop is closed by SIGTERM or SIGINT.
@@ -69,6 +70,7 @@ func (m *manager) prepare(given *pflag.FlagSet) (err error) {
 	}
 	return errors.Join(
 		m.harvester.applyTo(&m.opened, given),
+		m.vsphere.applyTo(m.opened.Backends),
 		checkNetworkOptions(m.options, &m.azure.ipam, m.opened.Backends),
 		completeOptions(m.options),
 		checkFencing(m.opened.Backends),

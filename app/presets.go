@@ -13,6 +13,7 @@ var presets = map[string]string{
 	"kubevirt-cloud-controller-manager": "kubevirt",
 	"harvester-cloud-provider":          "harvester",
 	"proxmox-cloud-controller-manager":  "proxmox",
+	"vsphere-cloud-controller-manager":  "vsphere",
 	"cloud-controller-manager":          "azure",
 }
 

@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,13 +22,18 @@ const (
 	secretTimeout  = 30 * time.Second
 )
 
+var (
+	errNoSecret        = errors.New("it does not exist; create it")
+	errSecretForbidden = errors.New("permission denied; grant hyperccm get on this Secret, " +
+		"as the chart's value rbac.secrets does")
+)
+
 // secretSource is a cloud-config in a Secret. Its flags are cloud-provider-azure's.
 type secretSource struct {
 	name, namespace, key string
-	// connect returns a client for the cluster whose Nodes these are.
+	// connect returns a client for the cluster whose Nodes these are. It may be called often, and concurrently.
 	connect func() (kubernetes.Interface, error)
 
-	client kubernetes.Interface
 	// digest is the digest of the text that read last returned. readAt is the time of the last call for the Secret.
 	digest [sha256.Size]byte
 	readAt time.Time
@@ -53,7 +59,7 @@ func (s *secretSource) read() ([]byte, error) {
 
 // changed reports whether the Secret now reads otherwise. An API server that does not answer is no change.
 func (s *secretSource) changed() bool {
-	if s.client == nil || time.Since(s.readAt) < secretInterval {
+	if s.readAt.IsZero() || time.Since(s.readAt) < secretInterval {
 		return false
 	}
 	text, answered, _ := s.fetch()
@@ -62,27 +68,38 @@ func (s *secretSource) changed() bool {
 
 func (s *secretSource) fetch() (text []byte, answered bool, err error) {
 	s.readAt = time.Now()
-	if s.client == nil {
-		if s.client, err = s.connect(); err != nil {
-			return nil, false, fmt.Errorf("%s: %w", s, err)
-		}
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), secretTimeout)
 	defer cancel()
-	secret, err := s.client.CoreV1().Secrets(s.namespace).Get(ctx, s.name, metav1.GetOptions{})
+	data, err := s.readNamed(ctx, s.namespace, s.name)
 	switch {
-	case apierrors.IsNotFound(err):
-		return nil, true, fmt.Errorf("%s: it does not exist; "+
-			"create it, or check --cloud-config-secret-name and --cloud-config-secret-namespace", s)
-	case apierrors.IsForbidden(err):
-		return nil, true, fmt.Errorf("%s: permission denied; grant hyperccm get on this Secret", s)
+	case errors.Is(err, errNoSecret):
+		return nil, true, fmt.Errorf("%s: %w, or check --cloud-config-secret-name and --cloud-config-secret-namespace",
+			s, err)
 	case err != nil:
-		return nil, false, fmt.Errorf("%s: cannot read the cloud-config: %w", s, err)
+		return nil, errors.Is(err, errSecretForbidden), fmt.Errorf("%s: %w", s, err)
 	}
-	text, found := secret.Data[s.key]
+	text, found := data[s.key]
 	if !found {
 		return nil, true, fmt.Errorf("%s: it has no key %q; set --cloud-config-key to one of %q",
-			s, s.key, slices.Sorted(maps.Keys(secret.Data)))
+			s, s.key, slices.Sorted(maps.Keys(data)))
 	}
 	return text, true, nil
+}
+
+// readNamed reads any Secret of that cluster, such as one that the cloud-config names.
+func (s *secretSource) readNamed(ctx context.Context, namespace, name string) (map[string][]byte, error) {
+	client, err := s.connect()
+	if err != nil {
+		return nil, err
+	}
+	secret, err := client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, errNoSecret
+	case apierrors.IsForbidden(err):
+		return nil, errSecretForbidden
+	case err != nil:
+		return nil, fmt.Errorf("it cannot be read: %w", err)
+	}
+	return secret.Data, nil
 }

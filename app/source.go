@@ -3,7 +3,9 @@ package app
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"sync"
 
 	"github.com/hyperccm/hyperccm/app/internal/stepdown"
 	"github.com/hyperccm/hyperccm/core"
@@ -62,7 +64,20 @@ func (s *configSource) open() (cloudconfig.Opened, error) {
 	if err != nil {
 		return cloudconfig.Opened{Sources: sources}, err
 	}
-	return s.opener.Open(name, text, sources)
+	opener := s.opener
+	opener.Secrets = s.secret.readNamed
+	return opener.Open(name, text, sources)
+}
+
+// closeDrivers ends the drivers' sessions, of which a platform allows only so many.
+func closeDrivers(backends []core.Backend) {
+	var closing sync.WaitGroup
+	for _, backend := range backends {
+		if closer, ok := backend.Driver.(io.Closer); ok {
+			closing.Go(func() { _ = closer.Close() }) // A session that cannot be ended runs out by itself.
+		}
+	}
+	closing.Wait()
 }
 
 // read prefers the file to the Secret, as cloud-provider-azure does. The name stands for either in messages.

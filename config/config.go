@@ -24,6 +24,7 @@ type Dialect = cloudconfig.Dialect
 // Decode returns an error only if it cannot fill such a target at all, and File.Err then has that error too.
 // The settings must be a struct. Each tagged field is a string, bool, int, float64, time.Duration or
 // encoding.TextUnmarshaler, or else a struct, pointer, slice or map[string] of those.
+// The keys of a struct that is tagged "nodes" are read beside the core's own in that section.
 func Decode[Settings any](file *File, settings *Settings, nodes *core.NodeSettings) error {
 	return cloudconfig.Decode(file, settings, nodes)
 }

@@ -11,6 +11,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -18,6 +19,10 @@ var (
 	// ErrGone is proof from the platform that a VM no longer exists. It can
 	// cost a Node, so a driver in any doubt returns another error.
 	ErrGone = errors.New("the VM is gone")
+
+	// ErrUnregistered is ErrGone for a VM that has left the platform's inventory, but whose
+	// files may remain. The core gives it some minutes to be registered again.
+	ErrUnregistered = fmt.Errorf("%w from the inventory", ErrGone)
 
 	// ErrDenied marks a failure that only a change of permissions can fix.
 	ErrDenied = errors.New("permission denied")
@@ -35,6 +40,8 @@ func (e PartialError) Unwrap() error { return e.Cause }
 //
 // Errors are shown to operators in Events. They name the cause and the fix,
 // read the same when they recur, and hold no secret.
+//
+// A driver that has sessions to end is an io.Closer too. It is closed before the process exits.
 type Driver interface {
 	// Traits describes the platform. The answer never changes.
 	Traits() Traits

@@ -49,6 +49,9 @@ func (p FencePolicy) IsWidespread(silent, all int) bool {
 type LabelPolicy struct {
 	Host bool     `yaml:"host" doc:"Keep the label hyperccm.io/host on the VM's physical host."`
 	Tags []string `yaml:"tags" doc:"The VM's tags or labels to copy under tag.hyperccm.io/, by name in any case. A name may end in *."`
+
+	// Initial is no key. It holds the labels of --node-labels, which a Node gets when it is initialised.
+	Initial map[string]string
 }
 
 // Copies reports whether a tag of this name becomes a label.
@@ -93,6 +96,9 @@ type AddressPolicy struct {
 
 	// Avoid holds ranges that are published only where the kubelet has chosen such an address for its Node.
 	Avoid []CIDR
+	// Choose, if set, says which addresses are InternalIP and which ExternalIP, in place of Internal, External,
+	// OneInternal and HideExternal. It gets those that the Node can have, best first. An address may be of both types.
+	Choose func(own []Address) (internal, external []netip.Addr)
 	// AddHostname gives a Node that has no Hostname address its name as one.
 	AddHostname bool
 	// HideAnnotation is a Node annotation that lists, in JSON, ExternalIPs to drop where HideExternal does not apply.

@@ -9,6 +9,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
 	"github.com/hyperccm/hyperccm/drivers/libvirt"
 	"github.com/hyperccm/hyperccm/drivers/proxmox"
+	"github.com/hyperccm/hyperccm/drivers/vsphere"
 )
 
 var drivers = app.Drivers{
@@ -17,6 +18,7 @@ var drivers = app.Drivers{
 	azure.Name:     {Open: azure.Open, Dialect: azure.Dialect},
 	proxmox.Name:   {Open: proxmox.Open, Dialect: proxmox.Dialect, Lease: "cloud-controller-manager-proxmox"},
 	libvirt.Name:   {Open: libvirt.Open},
+	vsphere.Name:   {Open: vsphere.Open, Dialect: vsphere.Dialect},
 }
 
 func main() { app.Main(drivers) }

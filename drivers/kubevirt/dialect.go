@@ -11,9 +11,10 @@ const Name = virt.KubeVirtName
 // Dialect recognises the cloud-configs of cloud-provider-kubevirt and machine-controller.
 var Dialect = config.Dialect{
 	Keys: []string{
-		"kubeconfig", "namespace", "global", "infraLabels", "infraAnnotations", "instancesV2", "instances", "zones",
+		"kubeconfig", "namespace", "infraLabels", "infraAnnotations", "instancesV2", "instances", "zones",
+		"global.kubeconfig", "global.namespace",
 	},
-	WeakKeys:  []string{"loadBalancer"},
+	WeakKeys:  []string{"global", "loadBalancer"},
 	UsualKeys: []string{"kubeconfig", "namespace"},
 	// Both dialects amount to a kubeconfig and a namespace.
 	AlsoReads:   []string{virt.HarvesterName},

@@ -79,7 +79,7 @@ func (f *File) addBlock(drivers Drivers, item *yaml.Node) {
 		return
 	}
 	block := Block{File: &File{
-		Offline: f.Offline, Pod: f.Pod, name: f.name, command: f.command, sources: f.sources,
+		Offline: f.Offline, Pod: f.Pod, name: f.name, command: f.command, sources: f.sources, secrets: f.secrets,
 		root: resolve(item), lines: map[string]int{"": item.Line},
 		isBlock: true, defaults: lookup(f.root, "nodes").value,
 	}}

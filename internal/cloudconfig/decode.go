@@ -76,6 +76,7 @@ func (f *File) fill(settings reflect.Value, nodes *core.NodeSettings) {
 	f.settings = settings
 	shared := common{Nodes: nodes, Command: f.command}
 	fields := fieldsOf(settings)
+	f.driverNodeKeys = fields["nodes"]
 	maps.Copy(fields, fieldsOf(reflect.ValueOf(&shared).Elem()))
 	if f.isBlock {
 		fields["name"] = reflect.ValueOf(&Ignored{}).Elem()
@@ -109,6 +110,12 @@ func trimSpaces(value reflect.Value) {
 			value.SetString(trimmed)
 		}
 	case reflect.Slice:
+		for _, item := range value.Seq2() {
+			trimSpaces(item)
+		}
+	case reflect.Pointer:
+		trimSpaces(value.Elem())
+	case reflect.Map:
 		for _, item := range value.Seq2() {
 			trimSpaces(item)
 		}
@@ -153,6 +160,9 @@ func fieldsOf(section reflect.Value) map[string]reflect.Value {
 }
 
 func (f *File) decodeFields(mapping *yaml.Node, path string, fields map[string]reflect.Value) {
+	if path == "nodes" && f.driverNodeKeys.Kind() == reflect.Struct {
+		maps.Copy(fields, fieldsOf(f.driverNodeKeys))
+	}
 	for _, p := range f.distinctPairs(mapping, path) {
 		name := f.nameAmong(fields, p.key)
 		key := join(path, name)
@@ -170,7 +180,7 @@ func (f *File) decodeFields(mapping *yaml.Node, path string, fields map[string]r
 // nameAmong returns a key as the settings spell it.
 func (f *File) nameAmong(fields map[string]reflect.Value, key string) string {
 	for name := range fields {
-		if f.anyCase && strings.EqualFold(name, key) {
+		if f.anyCase && strings.EqualFold(name, key) || f.isINI && iniName(name) == iniName(key) {
 			return name
 		}
 	}

@@ -9,7 +9,8 @@ import (
 // Dialect describes the cloud-config of a platform's own CCM, which has no `provider:` key. Its keys match in
 // any case. A driver with the zero Dialect has a format of its own, and is chosen by that key or by the flag.
 type Dialect struct {
-	// Keys each show that a file is in this dialect. They are top-level keys, or of the form "list[0].key".
+	// Keys each show that a file is in this dialect.
+	// They are top-level keys, or of the form "section.key" or "list[0].key".
 	Keys []string
 	// Unless holds the keys of a look-alike format, beside which Keys show nothing.
 	Unless []string
@@ -19,6 +20,8 @@ type Dialect struct {
 	UsualKeys []string
 	// AlsoReads names other drivers whose dialects this driver reads, if the user chooses it by name.
 	AlsoReads []string
+	// Refuses holds other values of --cloud-provider that the platform's own CCM takes, each with why we do not.
+	Refuses map[string]string
 	// HintIfEmpty is a sentence that is added to the error about an empty cloud-config.
 	HintIfEmpty string
 }
@@ -33,17 +36,21 @@ type shape struct {
 // Unlike Has, it works before Decode.
 func (f *File) HasAny(keys ...string) bool { return f.find(keys).value != nil }
 
-// find returns the top-level entry that is one of the keys, or else holds one in its first item.
+// find returns the top-level entry that is one of the keys, or else holds one, itself or in its first item.
 func (f *File) find(keys []string) pair {
 	if found := lookup(f.root, keys...); found.value != nil {
 		return found
 	}
 	for _, key := range keys {
-		outer, inner, nested := strings.Cut(key, "[0].")
-		list := lookup(f.root, outer)
-		hasItems := nested && list.value != nil && len(list.value.Content) > 0
-		if hasItems && lookup(list.value.Content[0], inner).value != nil {
-			return list
+		outer, inner, nested := strings.Cut(key, ".")
+		outer, listed := strings.CutSuffix(outer, "[0]")
+		found := lookup(f.root, outer)
+		section := found.value
+		if listed && section != nil && len(section.Content) > 0 {
+			section = section.Content[0]
+		}
+		if nested && lookup(section, inner).value != nil {
+			return found
 		}
 	}
 	return pair{}
@@ -104,7 +111,11 @@ func (f *File) namedProvider(drivers Drivers, flag string) (name, source string)
 	choices := strings.Join(providers, ", ")
 	flag = providerName(flag)
 	if flag != "" && !slices.Contains(providers, flag) {
-		f.Errorf("", "--cloud-provider=%s is unknown; leave it out, or choose from %s", flag, choices)
+		why := "is unknown; leave it out, or choose from " + choices
+		for _, driver := range drivers {
+			why = cmp.Or(driver.Dialect.Refuses[flag], why)
+		}
+		f.Errorf("", "--cloud-provider=%s %s", flag, why)
 	}
 	key := lookup(f.root, "provider")
 	if key.value == nil || isNull(key.value) {

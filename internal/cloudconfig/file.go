@@ -22,14 +22,19 @@ type File struct {
 	// Pod is nil if the cloud-config is for this process.
 	Pod *Pod
 
+	secrets SecretReader
 	name    string
 	command Command
 	root    *yaml.Node
 	anyCase bool
+	// isINI is set for a file in INI form, whose keys match in any case, and with or without hyphens.
+	isINI bool
 	// ownFormat is set if no other CCM reads a file of this shape.
 	ownFormat bool
 	// settings points at what Decode filled.
 	settings reflect.Value
+	// driverNodeKeys is the part of those whose keys stand in the `nodes` section, beside the core's.
+	driverNodeKeys reflect.Value
 	// lines holds the line of each key that was decoded, by its dotted path.
 	lines            map[string]int
 	errors, warnings []finding
@@ -56,7 +61,7 @@ type finding struct {
 // Parse parses a cloud-config. The name stands for it in messages, and the drivers give hints for an empty one.
 func Parse(name string, text []byte, drivers Drivers) (*File, error) {
 	f := &File{name: name, lines: map[string]int{}}
-	root, problem := parseDocument(text, drivers)
+	root, problem := f.parseDocument(text, drivers)
 	if problem != nil {
 		f.errors = append(f.errors, *problem)
 		return nil, f.Err()

@@ -79,6 +79,13 @@ func keysOf(section reflect.Value, path string) []Key {
 			keys = append(keys, key)
 		case value.Kind() == reflect.Struct:
 			keys = append(keys, keysOf(value, join(path, name))...)
+		case value.Kind() == reflect.Map && name != "":
+			byName := func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) }
+			for _, entry := range slices.SortedFunc(slices.Values(value.MapKeys()), byName) {
+				if item := reflect.Indirect(value.MapIndex(entry)); item.Kind() == reflect.Struct {
+					keys = append(keys, keysOf(item, join(join(path, name), entry.String()))...)
+				}
+			}
 		case value.Kind() == reflect.Slice && value.Type().Elem().Kind() == reflect.Struct:
 			for i := range value.Len() {
 				keys = append(keys, keysOf(value.Index(i), fmt.Sprintf("%s[%d]", join(path, name), i))...)

@@ -1,6 +1,7 @@
 package cloudconfig
 
 import (
+	"net"
 	"regexp"
 	"slices"
 	"strings"
@@ -65,8 +66,11 @@ func lookup(mapping *yaml.Node, keys ...string) pair {
 // missing quote or line break turned into one.
 var plainKey = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_./-]{0,47}$`)
 
+// Entry returns the key of an entry in a map, as Errorf takes it.
+func Entry(path, name string) string { return join(path, name) }
+
 func join(path, key string) string {
-	if !plainKey.MatchString(key) {
+	if !plainKey.MatchString(key) && net.ParseIP(key) == nil {
 		key = "(a key that is not shown)"
 	}
 	if path == "" {

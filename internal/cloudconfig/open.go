@@ -34,6 +34,8 @@ type Opener struct {
 	// Offline and Pod are passed on to each File.
 	Offline bool
 	Pod     *Pod
+	// Secrets is nil if there is no cluster to read from.
+	Secrets SecretReader
 }
 
 // Opened is a cloud-config that has been read, with a backend for each of its blocks.
@@ -63,7 +65,7 @@ func (o Opener) Open(name string, text []byte, sources Sources) (Opened, error) 
 		return opened, err
 	}
 	file.Offline, file.Pod = o.Offline, o.Pod
-	file.sources = sources
+	file.sources, file.secrets = sources, o.Secrets
 	opened.file = file
 	opened.Again = func(sources Sources) Opened {
 		again, _ := o.Open(name, text, sources) // Each block has its own errors.

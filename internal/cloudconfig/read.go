@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
 )
 
@@ -41,6 +42,25 @@ func readRegular(path string) ([]byte, error) {
 		return nil, errors.New("it is a pipe or a device; name a regular file")
 	}
 	return readAll(file)
+}
+
+// readFolder skips what is no regular file, as the kubelet keeps folders of its own in a mounted Secret.
+func readFolder(path string) (map[string][]byte, error) {
+	entries, err := os.ReadDir(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, explainFile(err)
+	}
+	files := map[string][]byte{}
+	for _, entry := range entries {
+		inner := filepath.Join(path, entry.Name())
+		if info, err := os.Stat(inner); err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		if files[entry.Name()], err = readRegular(inner); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
 }
 
 func readAll(file *os.File) ([]byte, error) {

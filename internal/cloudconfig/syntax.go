@@ -42,10 +42,12 @@ var (
 )
 
 // parseDocument returns the top-level mapping of the file's one document.
-func parseDocument(data []byte, drivers Drivers) (*yaml.Node, *finding) {
-	lines := strings.Split(Text(data), "\n")
+func (f *File) parseDocument(data []byte, drivers Drivers) (*yaml.Node, *finding) {
+	text := Text(data)
+	f.isINI = iniStart.MatchString(text)
+	lines := strings.Split(text, "\n")
 	for i, line := range lines {
-		if strings.HasPrefix(strings.TrimSpace(line), "#") {
+		if start := strings.TrimSpace(line); strings.HasPrefix(start, "#") || f.isINI && strings.HasPrefix(start, ";") {
 			// A comment in a legacy encoding changes nothing.
 			lines[i] = strings.ToValidUTF8(line, "?")
 		} else if !utf8.ValidString(line) || strings.ContainsFunc(line, isControl) {
@@ -54,6 +56,9 @@ func parseDocument(data []byte, drivers Drivers) (*yaml.Node, *finding) {
 		}
 	}
 
+	if f.isINI {
+		return parseINI(strings.Join(lines, "\n"))
+	}
 	if comment := findJSONComment(lines); comment != nil {
 		return nil, comment
 	}

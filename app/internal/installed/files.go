@@ -32,10 +32,32 @@ func MountOf(mounts []v1.VolumeMount, file string) (mount v1.VolumeMount, inner 
 
 // ReadFile returns a file that the Pod has from a Secret or a ConfigMap. It never reads a local file.
 func (w Workload) ReadFile(ctx context.Context, file string) ([]byte, error) {
+	files, inner, err := w.volumeOf(ctx, file)
+	data, found := files[inner]
+	if !found && err == nil {
+		err = errNotMounted
+	}
+	return data, err
+}
+
+// ReadFolder is ReadFile for each file of a folder. One that the Pod lacks has none.
+func (w Workload) ReadFolder(ctx context.Context, folder string) (map[string][]byte, error) {
+	files, inner, err := w.volumeOf(ctx, folder)
+	inside := map[string][]byte{}
+	for file, data := range files {
+		if path.Dir(file) == path.Clean(inner) {
+			inside[path.Base(file)] = data
+		}
+	}
+	return inside, err
+}
+
+// volumeOf returns the files of the volume that holds a path, and that path within the volume.
+func (w Workload) volumeOf(ctx context.Context, file string) (files map[string][]byte, inner string, _ error) {
 	mount, inner, found := MountOf(w.Container.VolumeMounts, file)
 	i := slices.IndexFunc(w.Pod.Volumes, func(volume v1.Volume) bool { return volume.Name == mount.Name })
 	if !found || i < 0 {
-		return nil, errNotMounted
+		return nil, "", nil
 	}
 	var sources []v1.VolumeProjection
 	switch volume := w.Pod.Volumes[i]; {
@@ -50,16 +72,21 @@ func (w Workload) ReadFile(ctx context.Context, file string) ([]byte, error) {
 	case volume.Projected != nil:
 		sources = volume.Projected.Sources
 	default:
-		return nil, fmt.Errorf("it is in the volume %q, which only the Pod can read; "+
+		return nil, "", fmt.Errorf("it is in the volume %q, which only the Pod can read; "+
 			"give a cloud-config of your own with --cloud-config", volume.Name)
 	}
+	files = map[string][]byte{}
 	for _, source := range sources {
-		files, err := w.filesOf(ctx, source)
-		if data, found := files[inner]; found || err != nil {
-			return data, err
+		some, err := w.filesOf(ctx, source)
+		if err != nil {
+			return nil, "", err
+		}
+		maps.Copy(files, some)
+		if _, found := some[inner]; found {
+			break
 		}
 	}
-	return nil, errNotMounted
+	return files, inner, nil
 }
 
 // filesOf returns the files of one part of a volume, by their paths.

@@ -67,7 +67,8 @@ func pickOnce(
 	if len(provided) == 0 {
 		return picked, nil
 	}
-	return withNodeIP(picked, node, provided, steered)
+	// A driver's own choice has had the --node-ip put first already, and may have made it an ExternalIP as well.
+	return withNodeIP(picked, node, provided, steered && policy.Choose == nil)
 }
 
 // hostnames returns the Node's Hostname addresses. If it has none, its name is added where
@@ -106,6 +107,9 @@ func ForTraffic(policy core.AddressPolicy, offered []core.Address, node *v1.Node
 // classify makes each address an InternalIP or an ExternalIP, and puts them in order. If
 // steered is set, the kubelet's --node-ip is to be the InternalIP.
 func classify(policy core.AddressPolicy, own []core.Address, node *v1.Node, steered bool) []v1.NodeAddress {
+	if policy.Choose != nil {
+		return chosen(policy, own, node, steered)
+	}
 	var all, internal []netip.Addr
 	for _, candidate := range own {
 		all = append(all, candidate.IP)
@@ -126,6 +130,23 @@ func classify(policy core.AddressPolicy, own []core.Address, node *v1.Node, stee
 		return slices.Contains(internal, ip) || core.Within(hidden, ip)
 	})
 	order(external, ipsOf(node, v1.NodeExternalIP), policy.Prefer)
+	return append(as(v1.NodeInternalIP, internal...), as(v1.NodeExternalIP, external...)...)
+}
+
+// chosen is classify by the driver's own rule. That sees the Node's present addresses before
+// the others, so that a further address on the guest displaces none.
+func chosen(policy core.AddressPolicy, own []core.Address, node *v1.Node, steered bool) []v1.NodeAddress {
+	var current, ips []netip.Addr
+	if steered {
+		current, _ = providedIPs(node) // The caller has read them once already.
+	}
+	current = slices.Concat(current, ipsOf(node, v1.NodeInternalIP), ipsOf(node, v1.NodeExternalIP))
+	for _, candidate := range own {
+		ips = append(ips, candidate.IP)
+	}
+	order(ips, current, policy.Prefer)
+	byOrder := func(a, b core.Address) int { return slices.Index(ips, a.IP) - slices.Index(ips, b.IP) }
+	internal, external := policy.Choose(slices.SortedFunc(slices.Values(own), byOrder))
 	return append(as(v1.NodeInternalIP, internal...), as(v1.NodeExternalIP, external...)...)
 }
 

@@ -2,8 +2,10 @@ package nodeplan
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
+	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/core/internal/match"
 	"github.com/hyperccm/hyperccm/core/internal/proof"
 	"github.com/hyperccm/hyperccm/core/internal/reason"
@@ -113,6 +115,8 @@ func (p *planner) deletionCase(target match.Target, history snapshot.History) pr
 		ReadingUUIDs:      queued || pending != nil,
 		Recorded:          target.Record != nil,
 		SeenHere:          target.SeenHere(),
+		Unregistered:      errors.Is(history.Last.Err, core.ErrUnregistered),
+		Missing:           history.Length(),
 		Age:               p.now.Sub(p.node.CreationTimestamp.Time),
 	}
 	if host, _ := target.Backend.Host(target.Ref.Scope, target.LastHost()); host.Unlisted {

@@ -1,6 +1,7 @@
 package nodeplan
 
 import (
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -27,6 +28,7 @@ func (p *planner) planInitialization() {
 		return
 	}
 	desired := desiredMetadataOf(found.Candidate)
+	maps.Copy(desired.labels, found.Backend.Nodes.Labels.Initial)
 	warnings := slices.Concat(desired.skipped, found.VM.Warnings)
 	if wait, late := missingFacts(found.Candidate, reported, addresses, noSource); late != nil {
 		left := found.Backend.Nodes.Addresses.Wait

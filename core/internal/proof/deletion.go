@@ -15,6 +15,9 @@ import (
 // KeepAnnotation on a Node, with any value but "false", turns its deletion off.
 const KeepAnnotation = "hyperccm.io/keep"
 
+// RegisterLimit is how long an unregistered VM has to come back. Registering it again is work by hand.
+const RegisterLimit = 5 * time.Minute
+
 // Case is everything that bears on the deletion of a Node whose VM two probes have shown gone.
 type Case struct {
 	Settings core.NodeSettings
@@ -33,6 +36,9 @@ type Case struct {
 	Recorded, SeenHere bool
 	// UnlistedHost names the host on which the VM last ran, if the platform's hosts lack it.
 	UnlistedHost string
+	// Unregistered says that the VM left the inventory without being destroyed, and Missing for how long it is gone.
+	Unregistered bool
+	Missing      time.Duration
 	// Age is the time since the Node was created.
 	Age time.Duration
 	// Neighbours is what the new list before a deletion showed of the scope's other Nodes. It is nil until then.
@@ -59,6 +65,9 @@ func RefuseDeletion(c Case) *core.Problem {
 	case len(c.RestoreCandidates) > 0:
 		return refuse(reason.PossibleRestore,
 			"it may have been restored as "+reason.List(c.RestoreCandidates, " or ")+". "+byHand)
+	case c.Unregistered && c.Missing < RegisterLimit:
+		return refuse(reason.PossibleRestore, "it may only have been unregistered. "+
+			"The Node is deleted if the VM is not registered again within "+RegisterLimit.String()+".")
 	case !c.Recorded && c.Age <= c.Settings.DeletionGrace:
 		return refuse(reason.NeverSeen, "its VM has never been seen, and it is younger than nodes.deletionGrace ("+
 			c.Settings.DeletionGrace.String()+"). The VM may yet appear.")
