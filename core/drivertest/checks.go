@@ -56,7 +56,7 @@ var (
 	}
 )
 
-func parsesOnlyItsOwn(_ context.Context, p Platform) error {
+func parsesOnlyItsOwn(ctx context.Context, p Platform) error {
 	d := p.Driver()
 	if d.Traits().ScopeKind == "" {
 		return errors.New("the Traits need a ScopeKind")
@@ -69,14 +69,17 @@ func parsesOnlyItsOwn(_ context.Context, p Platform) error {
 			return fmt.Errorf("the foreign providerID %q parses, as %s", foreign, ref)
 		}
 	}
-	_, err := create(p, first)
+	_, err := create(ctx, p, first)
 	return err
 }
 
 func describes(ctx context.Context, p Platform) error {
 	providerID := p.Create(first)
 	p.Create(second)
-	ref, _ := p.Driver().Parse(providerID)
+	ref, err := locate(ctx, p.Driver(), providerID)
+	if err != nil {
+		return err
+	}
 	return eventually(ctx, func() error {
 		got, err := p.Driver().Get(ctx, ref)
 		if err != nil {
@@ -113,7 +116,7 @@ func describes(ctx context.Context, p Platform) error {
 }
 
 func stoppedIsNotGone(ctx context.Context, p Platform) error {
-	ref, err := create(p, first)
+	ref, err := create(ctx, p, first)
 	if err != nil {
 		return err
 	}
@@ -142,7 +145,7 @@ func suspendedIsNotStopped(ctx context.Context, p Platform) error {
 	if !ok {
 		return skipped("the Platform is no Suspender")
 	}
-	ref, err := create(p, first)
+	ref, err := create(ctx, p, first)
 	if err != nil {
 		return err
 	}
@@ -164,7 +167,7 @@ func suspendedIsNotStopped(ctx context.Context, p Platform) error {
 }
 
 func deletedIsGone(ctx context.Context, p Platform) error {
-	ref, err := create(p, first)
+	ref, err := create(ctx, p, first)
 	if err != nil {
 		return err
 	}
@@ -180,7 +183,7 @@ func deletedIsGone(ctx context.Context, p Platform) error {
 }
 
 func survivesFaults(ctx context.Context, p Platform) error {
-	ref, err := create(p, first)
+	ref, err := create(ctx, p, first)
 	if err != nil {
 		return err
 	}
@@ -224,7 +227,7 @@ func mustFail(ctx context.Context, name string, call func(context.Context) error
 
 // feedsInventory follows a VM through the core's own inventory, by watch or by poll.
 func feedsInventory(ctx context.Context, p Platform) error {
-	before, err := create(p, first)
+	before, err := create(ctx, p, first)
 	if err != nil {
 		return err
 	}
@@ -254,7 +257,7 @@ func feedsInventory(ctx context.Context, p Platform) error {
 	if err := await(before, true); err != nil {
 		return err
 	}
-	after, err := create(p, second)
+	after, err := create(ctx, p, second)
 	if err != nil {
 		return err
 	}
@@ -263,7 +266,7 @@ func feedsInventory(ctx context.Context, p Platform) error {
 }
 
 func asksGuest(ctx context.Context, p Platform) error {
-	ref, err := create(p, first)
+	ref, err := create(ctx, p, first)
 	if err != nil {
 		return err
 	}
@@ -286,13 +289,37 @@ func asksGuest(ctx context.Context, p Platform) error {
 	})
 }
 
-func create(p Platform, machine Machine) (core.Ref, error) {
-	providerID := p.Create(machine)
-	ref, ok := p.Driver().Parse(providerID)
-	if scopes := p.Driver().Scopes(); !ok || !slices.Contains(scopes, ref.Scope) {
+func create(ctx context.Context, p Platform, machine Machine) (core.Ref, error) {
+	return locate(ctx, p.Driver(), p.Create(machine))
+}
+
+// locate returns the Ref of a providerID. One that holds only a UUID is looked for in each scope, as the core does.
+func locate(ctx context.Context, d core.Driver, providerID string) (core.Ref, error) {
+	ref, ok := d.Parse(providerID)
+	if locator, locates := d.(core.Locator); ok && locates && ref == (core.Ref{}) {
+		uuid := locator.Locate(providerID, nil, nil).UUID
+		err := eventually(ctx, func() (err error) {
+			ref, err = withUUID(ctx, d, uuid)
+			return err
+		})
+		return ref, err
+	}
+	if scopes := d.Scopes(); !ok || !slices.Contains(scopes, ref.Scope) {
 		return ref, fmt.Errorf("the providerID %q does not parse into one of the scopes %q", providerID, scopes)
 	}
 	return ref, nil
+}
+
+func withUUID(ctx context.Context, d core.Driver, uuid string) (core.Ref, error) {
+	failure := fmt.Errorf("no VM has the UUID %q, which Locate gives for its providerID", uuid)
+	for _, scope := range d.Scopes() {
+		vms, err := d.List(ctx, scope)
+		if i := slices.IndexFunc(vms, func(vm core.VM) bool { return smbios.Same(vm.UUID, uuid) }); i >= 0 {
+			return vms[i].Ref, nil
+		}
+		failure = errors.Join(failure, err)
+	}
+	return core.Ref{}, failure
 }
 
 func find(ctx context.Context, d core.Driver, ref core.Ref) (core.VM, error) {

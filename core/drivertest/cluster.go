@@ -58,8 +58,11 @@ func (c *cluster) start(ctx context.Context) error {
 		return errors.New("the backend has no Balancer or SharedBalancer")
 	}
 	var vm core.VM
-	ref, _ := c.backend.Driver.Parse(c.providerID)
-	err := eventually(ctx, func() (err error) {
+	ref, err := locate(ctx, c.backend.Driver, c.providerID)
+	if err != nil {
+		return err
+	}
+	err = eventually(ctx, func() (err error) {
 		vm, err = find(ctx, c.backend.Driver, ref)
 		return err
 	})

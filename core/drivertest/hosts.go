@@ -94,7 +94,7 @@ func namesItsServers(ctx context.Context, p Platform) error {
 	if !ok {
 		return skipped("the driver is no ServerLister")
 	}
-	ref, err := create(p, first)
+	ref, err := create(ctx, p, first)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func withHosts(p Platform) (HostPlatform, error) {
 
 // createOnHost makes a VM, and waits until it runs on a host that answers.
 func createOnHost(ctx context.Context, p Platform) (vm core.VM, err error) {
-	ref, err := create(p, first)
+	ref, err := create(ctx, p, first)
 	if err != nil {
 		return vm, err
 	}

@@ -23,7 +23,7 @@ func watchesAgain(ctx context.Context, p Platform) error {
 	if !ok {
 		return skipped("the driver is no Watcher")
 	}
-	before, err := create(p, first)
+	before, err := create(ctx, p, first)
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func watchesAgain(ctx context.Context, p Platform) error {
 		return fmt.Errorf("in the first watch: %w", err)
 	}
 	p.Delete(first.Name)
-	after, err := create(p, second)
+	after, err := create(ctx, p, second)
 	if err != nil {
 		return err
 	}

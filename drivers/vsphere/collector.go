@@ -7,7 +7,6 @@ import (
 	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/types"
 
-	"github.com/hyperccm/hyperccm/core"
 	"github.com/hyperccm/hyperccm/drivers/internal/limit"
 )
 
@@ -21,7 +20,7 @@ func (s *session) retrieve(ctx context.Context, filter types.PropertyFilterSpec,
 		This: collector, SpecSet: []types.PropertyFilterSpec{filter}, Options: types.RetrieveOptions{MaxObjects: pageSize},
 	})
 	if err != nil || first.Returnval == nil {
-		return explain(err)
+		return err
 	}
 	var pager limit.Pager
 	for page, count := *first.Returnval, 0; ; {
@@ -39,7 +38,7 @@ func (s *session) retrieve(ctx context.Context, filter types.PropertyFilterSpec,
 		next, err := methods.ContinueRetrievePropertiesEx(ctx, s,
 			&types.ContinueRetrievePropertiesEx{This: collector, Token: page.Token})
 		if err != nil {
-			return explain(err)
+			return err
 		}
 		page = next.Returnval
 	}
@@ -95,11 +94,11 @@ func (s *session) view(ctx context.Context, container reference, kinds []string)
 	if view, found := s.views.Load(container); found {
 		return view.(reference), nil
 	}
-	answer, err := methods.CreateContainerView(core.AsRead(ctx), s, &types.CreateContainerView{
+	answer, err := methods.CreateContainerView(ctx, s, &types.CreateContainerView{
 		This: *s.ServiceContent.ViewManager, Container: container, Type: kinds, Recursive: true,
 	})
 	if err != nil {
-		return reference{}, explain(err)
+		return reference{}, err
 	}
 	s.views.Store(container, answer.Returnval)
 	return answer.Returnval, nil

@@ -1,12 +1,14 @@
 package vsphere
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
 
 	"github.com/vmware/govmomi/fault"
+	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/hyperccm/hyperccm/core"
@@ -18,6 +20,7 @@ var (
 		"The same ones are tried again only after some minutes, so that the account is not locked")
 	errSessionEnded = errors.New("vCenter has ended the session; hyperccm logs in again")
 	errNotFound     = errors.New("vCenter no longer has an object that was asked for")
+	errNoVCenter    = errors.New("the answer is not one of vCenter; check " + words.Address + ", and any proxy between")
 	errPowerState   = errors.New("the VM's power state does not allow this")
 )
 
@@ -28,6 +31,20 @@ var words = transport.Words{
 
 // httpStatus fits the end of govmomi's error for an answer that is not one of vCenter's APIs.
 var httpStatus = regexp.MustCompile(`: ([3-5][0-9][0-9]) [A-Za-z ]+$`)
+
+// explained makes SOAP calls, and gives their errors in our own words.
+type explained struct{ next soap.RoundTripper }
+
+func (e explained) RoundTrip(ctx context.Context, request, response soap.HasFault) error {
+	if err := e.next.RoundTrip(ctx, request, response); err != nil {
+		return explain(err)
+	}
+	// govmomi takes an envelope with nothing in it for a success, and returns nil as the result.
+	if reflect.ValueOf(response).Elem().FieldByName("Res").IsNil() {
+		return errNoVCenter
+	}
+	return nil
+}
 
 // explain puts an error of govmomi into our own words. Those of the server may hold anything, so none is repeated.
 func explain(err error) error {

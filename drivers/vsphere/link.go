@@ -171,18 +171,21 @@ func (l *link) pace(who account, logIn func() error) error {
 }
 
 func (l *link) logInAs(ctx context.Context, who account) (*session, error) {
-	client, err := vim25.NewClient(ctx, l.route(soap.NewClient(&url.URL{Scheme: "https", Host: l.address, Path: vim25.Path}, false)))
-	if err != nil {
-		return nil, explain(err)
+	plain := l.route(soap.NewClient(&url.URL{Scheme: "https", Host: l.address, Path: vim25.Path}, false))
+	plain.Namespace, plain.Version = "urn:"+vim25.Namespace, vim25.Version
+	client := &vim25.Client{Client: plain, RoundTripper: explained{plain}}
+	var err error
+	if client.ServiceContent, err = methods.GetServiceContent(ctx, client); err != nil {
+		return nil, err
 	}
 	if client.ServiceContent.SessionManager == nil || client.ServiceContent.ViewManager == nil {
-		return nil, explain(errors.ErrUnsupported)
+		return nil, errNoVCenter
 	}
 	answer, err := methods.Login(ctx, client, &types.Login{
 		This: *client.ServiceContent.SessionManager, UserName: who.user, Password: who.password,
 	})
 	if err != nil {
-		return nil, explain(err)
+		return nil, err
 	}
 	s := &session{Client: client, key: answer.Returnval.Key, account: who, rest: rest.NewClient(client)}
 	l.route(s.rest.Client)

@@ -41,7 +41,7 @@ func (d *driver) CanFence(ctx context.Context, vm core.VM) error {
 func (v *vCenter) mayPower(ctx context.Context, vms ...core.VM) error {
 	return v.read(ctx, func(ctx context.Context, s *session) error {
 		if s.ServiceContent.AuthorizationManager == nil {
-			return explain(errors.ErrUnsupported)
+			return errNoVCenter
 		}
 		for some := range slices.Chunk(vms, pageSize) {
 			request := &types.HasPrivilegeOnEntities{
@@ -52,7 +52,7 @@ func (v *vCenter) mayPower(ctx context.Context, vms ...core.VM) error {
 			}
 			answer, err := methods.HasPrivilegeOnEntities(ctx, s, request)
 			if err != nil {
-				return explain(err)
+				return err
 			}
 			if slices.ContainsFunc(answer.Returnval, hasAll) {
 				return nil
@@ -94,7 +94,7 @@ func (v *vCenter) runTask(
 	err := v.link.Load().do(ctx, func(ctx context.Context, s *session) error {
 		task, err := start(ctx, s)
 		if err != nil {
-			return explain(err)
+			return err
 		}
 		return s.await(core.AsRead(ctx), task)
 	})

@@ -84,7 +84,7 @@ func (m *mirror) follow(ctx context.Context, s *session) error {
 	created, err := methods.CreatePropertyCollector(setUp, s,
 		&types.CreatePropertyCollector{This: s.ServiceContent.PropertyCollector})
 	if err != nil {
-		return explain(err)
+		return err
 	}
 	collector := created.Returnval
 	defer tidy(func(ctx context.Context) error {
@@ -92,7 +92,7 @@ func (m *mirror) follow(ctx context.Context, s *session) error {
 		return err
 	})
 	if _, err := methods.CreateFilter(setUp, s, &types.CreateFilter{This: collector, Spec: found.filter}); err != nil {
-		return explain(err)
+		return err
 	}
 	m.tags.recent(setUp, m.link.Load())
 
@@ -117,7 +117,7 @@ func (m *mirror) catchUp(ctx context.Context, s *session, request *types.WaitFor
 		answer, err := methods.WaitForUpdatesEx(ctx, s, request)
 		cancel()
 		if err != nil {
-			return explain(err)
+			return err
 		}
 		updates := answer.Returnval
 		if updates == nil {
