@@ -7,7 +7,7 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
     CGO_ENABLED=0 GOWORK=off GOARCH=$TARGETARCH go build -ldflags '-s -w' -o /out/hyperccm ./cmd/hyperccm
 # The commands that the manifests of other CCMs run.
 RUN for name in kubevirt-cloud-controller-manager harvester-cloud-provider \
-      proxmox-cloud-controller-manager cloud-controller-manager; do ln -s hyperccm /out/$name; done && \
+      proxmox-cloud-controller-manager vsphere-cloud-controller-manager cloud-controller-manager; do ln -s hyperccm /out/$name; done && \
     mkdir /local && ln -s ../../../bin/hyperccm /local/cloud-controller-manager
 
 FROM scratch

@@ -25,7 +25,7 @@ const (
 	quickEstate = quickNodes + "  pollInterval: 1s\n  unmanaged: [example.com/metal]\n"
 )
 
-// estateRig is one guest cluster on all four platforms.
+// estateRig is one guest cluster on five platforms.
 type estateRig struct {
 	*Guest
 	estate.Estate
@@ -56,7 +56,7 @@ func onBackend(name string) Check {
 	}
 }
 
-func TestFourPlatformsAndBareMetalInOneCluster(t *testing.T) {
+func TestFivePlatformsAndBareMetalInOneCluster(t *testing.T) {
 	r := newEstateRig(t)
 	want := map[string]string{}
 	for i, driver := range estate.Drivers {
@@ -65,7 +65,7 @@ func TestFourPlatformsAndBareMetalInOneCluster(t *testing.T) {
 		}
 		// The next platform gets a VM of the Node's name. That VM has no UUID, so
 		// only the order of the rules keeps the Node from it.
-		if next := estate.Drivers[(i+1)%4]; next != "kubevirt" && next != "harvester" {
+		if next := estate.Drivers[(i+1)%len(estate.Drivers)]; next != "kubevirt" && next != "harvester" {
 			r.Estate[next].Create(estate.Machine{Name: driver + "-stays", IPs: anIP})
 		}
 	}
@@ -103,7 +103,7 @@ func TestOneBackendDownAtStartUpHoldsUpNoOther(t *testing.T) {
 	for i, down := range estate.Drivers {
 		t.Run(down, func(t *testing.T) {
 			r := newEstateRig(t)
-			up := estate.Drivers[(i+1)%4]
+			up := estate.Drivers[(i+1)%len(estate.Drivers)]
 			r.add(down, "cut-off")
 			r.add(up, "goes")
 			first := r.Start(quickEstate+r.CloudConfig(), quickFlags...)

@@ -22,6 +22,7 @@ func TestDemo(t *testing.T) {
 		"harvester": "providerID instanceID uuid name hostname guestHostname",
 		"azure":     "providerID instanceID uuid name hostname",
 		"proxmox":   "providerID instanceID uuid name guestHostname",
+		"vsphere":   "providerID instanceID uuid name hostname guestHostname",
 		"libvirt":   "providerID instanceID uuid name",
 	} {
 		t.Run(platform, func(t *testing.T) {
@@ -39,9 +40,9 @@ func TestDemo(t *testing.T) {
 				assert.Regexp(t, platform+`://\S+ +`+rule+` `, string(output))
 			}
 			assert.Regexp(t, `The volume is attached to charlie, \d+ s after the VM's end`, string(output))
-			if platform == "kubevirt" { // The default, which ends with all four.
+			if platform == "kubevirt" { // The default, which ends with five platforms.
 				assert.Regexp(t, `on-azure +azure://.*\n +on-harvester +harvester://.*\n`+
-					` +on-kubevirt +kubevirt://.*\n +on-proxmox +proxmox://`, string(output))
+					` +on-kubevirt +kubevirt://.*\n +on-proxmox +proxmox://.*\n +on-vsphere +vsphere://`, string(output))
 			}
 			left, err := os.ReadDir(scratch)
 			require.NoError(t, err)

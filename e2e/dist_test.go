@@ -123,6 +123,14 @@ func TestImageSwapsIntoEachCCMsDeployment(t *testing.T) {
 				Rule("create get", "", "serviceaccounts"), Rule("create", "", "serviceaccounts/token"),
 			},
 		},
+		"vsphere": {
+			"vsphere-cloud-controller-manager", "--v=2 --cloud-provider=vsphere",
+			[]rbacv1.PolicyRule{
+				leases, events, Rule("*", "", "nodes"), Rule("patch", "", "nodes/status"),
+				Rule("list patch update watch", "", "services"), Rule("patch", "", "services/status"),
+				Rule("create get list watch update", "", "serviceaccounts"), Rule("get list watch", "", "secrets"),
+			},
+		},
 		"azure": {
 			"../usr/local/bin/cloud-controller-manager",
 			"--allocate-node-cidrs=true --cloud-provider=azure --cluster-cidr=10.244.0.0/16 " +

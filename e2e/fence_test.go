@@ -86,6 +86,16 @@ func TestAVMThatHangsIsFenced(t *testing.T) {
 	for name, prepare := range map[string]func(failoverRig) (run func() string){
 		"proxmox":    proxmox(""),
 		"proxmox-HA": proxmox("started"),
+		"vsphere": func(r failoverRig) func() string {
+			vc := r.vms.(*estate.VSphere)
+			vc.Grant("VirtualMachine.Interact.PowerOff", "VirtualMachine.Interact.PowerOn")
+			return func() string {
+				if vc.Power("a") != "poweredOn" {
+					return ""
+				}
+				return fmt.Sprint(vc.VCenter.Calls("PowerOnVM_Task"))
+			}
+		},
 		"libvirt": func(r failoverRig) func() string {
 			return func() string {
 				if _, domain := r.domain("a", 0); domain.ID > 0 {

@@ -7,6 +7,7 @@ require (
 	github.com/google/uuid v1.6.0
 	github.com/hyperccm/hyperccm v0.0.0
 	github.com/stretchr/testify v1.12.1
+	github.com/vmware/govmomi v0.56.2
 	k8s.io/api v0.37.2
 	k8s.io/apiextensions-apiserver v0.37.2
 	k8s.io/apimachinery v0.37.2

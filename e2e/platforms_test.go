@@ -3,6 +3,7 @@ package e2e
 import (
 	"testing"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hyperccm/hyperccm/e2e/internal/estate"
@@ -50,6 +51,16 @@ var stands = map[string]func(*testing.T) stand{
 			create: func(name string) string { return r.pve.providerID(r.pve.Seed(pvesim.Guest{Name: name})) },
 			stop:   func(name string) { r.pve.SetStatus(r.pve.Find(name), "stopped") },
 			remove: func(name string) { r.pve.Delete(r.pve.Find(name)) },
+		}
+	},
+	"vsphere": func(t *testing.T) stand {
+		r := newVSphereRig(t)
+		return stand{
+			Guest: r.Guest, cloudConfig: r.vc.CloudConfig() + quickNodes,
+			create: func(name string) string {
+				return r.vc.Create(estate.Machine{Name: name, UUID: uuid.NewString(), IPs: anIP})
+			},
+			stop: r.vc.Stop, remove: r.vc.Delete, lists: func() int { return r.vc.VCenter.Calls("CreateFilter") },
 		}
 	},
 	"azure": func(t *testing.T) stand {

@@ -93,7 +93,7 @@ func TestCredentialsAreRevokedAndReplacedUnderLoad(t *testing.T) {
 		platform.Revoke()
 		grow()
 	}
-	for _, name := range names[:4] {
+	for _, name := range names[:len(estate.Drivers)] {
 		r.Await(name, Problem("PlatformUnreadable"))
 	}
 	r.Hold(settle, NotShutDown, names...)

@@ -198,7 +198,8 @@ func (s *soak) create(random *rand.Rand, driver string) {
 		vm.UUID, kubelet.UUID = templateUUID, templateUUID
 		s.tally.add("UUID shared")
 	case number < 100:
-		other := estate.Drivers[(slices.Index(estate.Drivers, driver)+1+random.IntN(3))%4]
+		count := len(estate.Drivers)
+		other := estate.Drivers[(slices.Index(estate.Drivers, driver)+1+random.IntN(count-1))%count]
 		s.Estate[other].Create(estate.Machine{Name: vm.node, UUID: uuid.NewString(), IPs: anIP})
 	}
 	vm.InSet = driver == "azure" && evidence == 1

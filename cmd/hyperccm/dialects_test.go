@@ -15,6 +15,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/harvester"
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
 	"github.com/hyperccm/hyperccm/drivers/proxmox"
+	"github.com/hyperccm/hyperccm/drivers/vsphere"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
@@ -48,6 +49,9 @@ func TestADialectIsRecognised(t *testing.T) {
 		{text: kubeconfig, flag: "kubevirt", want: kubevirt.Name},
 		{text: "namespace: a\nprovider: Harvester", want: harvester.Name},
 		{text: "clusters:\n- url: x\n", want: proxmox.Name},
+		{text: "global: {insecureFlag: true}\nvcenter: {a: {}}\nloadBalancer: {}\nnodes: {}", want: vsphere.Name},
+		{text: "global: {server: a, user: b}", want: vsphere.Name},
+		{text: "; Ours\n[Global]\nsecret-name = a\n[VirtualCenter \"b\"]", want: vsphere.Name},
 		{text: `{"TenantID": "x"}`, want: azure.Name},
 		{text: "provider: external\nnamespace: a", flag: "kubevirt", want: kubevirt.Name},
 		{text: "nodes: {}", flag: "kubevirt", want: kubevirt.Name},
@@ -70,6 +74,7 @@ func TestAFileOfNoClearPlatformIsExplained(t *testing.T) {
 		{"provider: azure", "proxmox", "f:1: provider: the file says azure, but --cloud-provider says proxmox"},
 		{"namespace: a\ntenantId: b", "", "f:2: tenantId: this key is for azure, but line 1 has one for kubevirt"},
 		{"namespace: a", "aws", "--cloud-provider=aws is unknown"},
+		{"vcenter: {a: {}}", "vsphere-paravirtual", "--cloud-provider=vsphere-paravirtual is Supervisor mode"},
 		{"provider: [kubevirt]", "", "f:1: provider: no such provider"},
 		{"write_files: []", "", "cloud-init user data"},
 		{"kind: Secret", "", "manifest of a Secret"},
@@ -90,8 +95,8 @@ func TestAFileOfNoClearPlatformIsExplained(t *testing.T) {
 
 func TestEverySampleIsRecognised(t *testing.T) {
 	var paths []string
-	for _, folder := range []string{"azure", "harvester", "kubevirt", "machine-controller", "proxmox"} {
-		found, _ := filepath.Glob("../../../shared/samples/" + folder + "/*")
+	for _, folder := range []string{"azure", "harvester", "kubevirt", "machine-controller", "proxmox", "vsphere"} {
+		found, _ := filepath.Glob("../../../shared/samples/" + folder + "/*.*")
 		paths = append(paths, found...)
 	}
 	if len(paths) == 0 {

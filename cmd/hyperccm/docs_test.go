@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
 	"github.com/hyperccm/hyperccm/drivers/libvirt"
 	"github.com/hyperccm/hyperccm/drivers/proxmox"
+	"github.com/hyperccm/hyperccm/drivers/vsphere"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
@@ -30,6 +32,7 @@ var smallest = []struct{ provider, title, text string }{
 	{proxmox.Name, "Proxmox VE", "clusters: [{region: r, url: 'https://u', token_id: a@b!c, token_secret: s}]"},
 	{azure.Name, "Azure", bases[azure.Name]},
 	{libvirt.Name, "libvirt", "hosts: [{name: h, uri: 'qemu:///system'}]"},
+	{vsphere.Name, "vSphere", "vcenter: {NAME: {user: u, password: p}}"},
 }
 
 // schema is the part of JSON Schema that we write.
@@ -39,11 +42,17 @@ type schema struct {
 	Type        []string           `json:"type,omitempty"`
 	Properties  map[string]*schema `json:"properties,omitempty"`
 	Items       *schema            `json:"items,omitempty"`
+	Entries     *schema            `json:"additionalProperties,omitempty"`
 }
 
 func (s *schema) add(path string, key cloudconfig.Key) {
 	name, rest, nested := strings.Cut(path, ".")
 	name, listed := strings.CutSuffix(name, "[]")
+	if name == "<name>" {
+		s.Entries = cmp.Or(s.Entries, &schema{Type: []string{"object"}})
+		s.Entries.add(rest, key)
+		return
+	}
 	if s.Properties == nil {
 		s.Properties = map[string]*schema{}
 	}
@@ -78,7 +87,7 @@ func TestGeneratedDocs(t *testing.T) {
 	table := func(title string, keys []cloudconfig.Key, defaultOf func(cloudconfig.Key) string) string {
 		text := fmt.Sprintf("\n## %s\n\n| Key | Type | Default | Meaning |\n|---|---|---|---|\n", title)
 		for _, key := range keys {
-			path := strings.ReplaceAll(key.Path, "[0]", "[]")
+			path := strings.NewReplacer("[0]", "[]", "NAME", "<name>").Replace(key.Path)
 			root.add(path, key)
 			text += fmt.Sprintf("| `%s` | %s | %s | %s |\n", path, key.Type, defaultOf(key), key.Doc)
 		}

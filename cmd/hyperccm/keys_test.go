@@ -16,6 +16,7 @@ import (
 	"github.com/hyperccm/hyperccm/drivers/kubevirt"
 	"github.com/hyperccm/hyperccm/drivers/libvirt"
 	"github.com/hyperccm/hyperccm/drivers/proxmox"
+	"github.com/hyperccm/hyperccm/drivers/vsphere"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
 
@@ -31,6 +32,7 @@ var bases = map[string]string{
 	azure.Name: "{subscriptionId: 22222222-2222-4222-8222-222222222222, resourceGroup: g, " +
 		"useManagedIdentityExtension: true}",
 	libvirt.Name: "{hosts: [{name: h, uri: 'qemu:///system'}]}",
+	vsphere.Name: "{vcenter: {v: {}}, global: {user: u, password: p}}",
 }
 
 // samples holds a value for each key that takes only certain ones.
@@ -45,6 +47,8 @@ var samples = map[string]string{
 	"loadBalancer.allowedAddresses":      "192.0.2.0/28",
 	"loadBalancer.allowedVMPorts":        "443",
 	"loadBalancer.formerClusterUIDs":     "44444444-4444-4444-8444-444444444444",
+	"global.ipFamily":                    "ipv6",
+	"vcenter.v.ipFamily":                 "ipv6",
 	"subscriptionId":                     "33333333-3333-4333-8333-333333333333",
 }
 
@@ -52,6 +56,8 @@ var limited = map[string]string{"cloudProviderRateLimit": "true", "cloudProvider
 
 // companions holds the keys without which another means nothing.
 var companions = map[string]map[string]string{
+	"labels.zone":            {"labels.region": "a"},
+	"labels.region":          {"labels.zone": "a"},
 	"loadBalancer.classOnly": {"loadBalancer.class": "a"},
 	"disableAzureStackCloud": {
 		"cloud": "AzureStackCloud", "resourceManagerEndpoint": "https://127.0.0.1:2",
@@ -80,8 +86,10 @@ func TestEveryDocumentedKeyIsRead(t *testing.T) {
 			// The tests of rotation show that credentials are read. Azure's endpoints are held by
 			// a function, which no dump can look into; its driver's tests reach the simulator through them.
 			isEndpoint := key.Path == "cloud" || key.Path == "resourceManagerEndpoint"
+			// So are vSphere's rules for addresses, which its driver's tests try one by one.
+			isRule := strings.HasPrefix(key.Path, "nodes.")
 			isOthers := strings.HasPrefix(key.Doc, "Harvester only") && provider != harvester.Name
-			if key.Live || isEndpoint || isOthers || strings.HasPrefix(key.Doc, "No effect") {
+			if key.Live || isEndpoint || isRule || isOthers || strings.HasPrefix(key.Doc, "No effect") {
 				continue
 			}
 			t.Run(provider+"/"+key.Path, func(t *testing.T) {

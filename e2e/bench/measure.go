@@ -146,7 +146,7 @@ func delayOf(nodes *nodeWatch, name string, change func(), shown harness.Check) 
 	return time.Since(start)
 }
 
-func isWatched(driver string) bool { return estate.IsKubernetes(driver) || driver == "libvirt" }
+func isWatched(driver string) bool { return driver != "proxmox" && driver != "azure" }
 
 // changeDelay gives a VM a new address. Where the addresses are the kubelet's, it moves the VM instead.
 func changeDelay(nodes *nodeWatch, platform estate.VMs, r *result, number int) time.Duration {

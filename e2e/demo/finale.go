@@ -11,9 +11,9 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-// finale puts all four platforms under the guest cluster, and returns the hyperccm that serves them.
+// finale puts five platforms under the guest cluster, and returns the hyperccm that serves them.
 func finale(s *stage, guest *harness.Guest) *harness.Process {
-	step("Last, all four platforms and a bare-metal Node under one cluster, with one hyperccm")
+	step("Last, five platforms and a bare-metal Node under one cluster, with one hyperccm")
 	require.NoError(s, guest.Objects.DeleteAllOf(s.Context(), &v1.Node{}))
 	platforms := estate.NewEstate(s, guest, s.infra(), 0)
 	for i, driver := range estate.Drivers {

@@ -16,7 +16,7 @@ import (
 
 func main() {
 	keep := flag.Bool("keep", false, "keep everything running afterwards, and print the kubeconfigs")
-	name := flag.String("platform", "", "the one platform to show; by default KubeVirt, and then all four at once")
+	name := flag.String("platform", "", "the one platform to show; by default KubeVirt, and then five at once")
 	flag.Parse()
 	driver := cmp.Or(*name, "kubevirt")
 	if !slices.Contains(estate.AllDrivers, driver) {

@@ -26,6 +26,7 @@ var otherNames = []string{
 	"kubevirt-cloud-controller-manager",
 	"harvester-cloud-provider",
 	"proxmox-cloud-controller-manager",
+	"vsphere-cloud-controller-manager",
 	"cloud-controller-manager",
 }
 

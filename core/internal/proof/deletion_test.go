@@ -27,6 +27,7 @@ var obstacles = []struct {
 	{"deletion off", "DeletionDisabled", func(c *Case) { c.Settings.Delete = false }},
 	{"annotated", "DeletionDisabled", func(c *Case) { c.Kept = true }},
 	{"a possible successor", "PossibleRestore", func(c *Case) { c.RestoreCandidates = []string{"clone"} }},
+	{"unregistered lately", "PossibleRestore", func(c *Case) { c.Unregistered, c.Missing = true, RegisterLimit-1 }},
 	{"UUIDs unread", "ReadingPlatform", func(c *Case) { c.ReadingUUIDs = true }},
 	{"its host is not listed", "WrongScope", func(c *Case) { c.UnlistedHost = "b" }},
 	{"no record, young", "VMNeverSeen", func(c *Case) { c.Recorded, c.Age = false, time.Minute }},

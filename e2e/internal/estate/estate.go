@@ -13,12 +13,12 @@ import (
 
 var (
 	// Drivers names the platforms whose stand-ins need nothing but Go.
-	Drivers = []string{"kubevirt", "harvester", "proxmox", "azure"}
+	Drivers = []string{"kubevirt", "harvester", "proxmox", "azure", "vsphere"}
 	// AllDrivers adds libvirt, which needs the real daemon.
 	AllDrivers = append(slices.Clone(Drivers), "libvirt")
 )
 
-// IsKubernetes reports whether a platform is an API server, and so is watched and not polled.
+// IsKubernetes reports whether a platform is an API server.
 func IsKubernetes(driver string) bool { return driver == "kubevirt" || driver == "harvester" }
 
 // Machine is a VM on any platform.
@@ -86,6 +86,8 @@ func New(t harness.T, driver string, guest *harness.Guest, infra *harness.Cluste
 	switch driver {
 	case "proxmox":
 		return newProxmox(t, lag)
+	case "vsphere":
+		return NewVSphere(t)
 	case "azure":
 		return newAzure(t, guest, lag)
 	}
@@ -97,7 +99,7 @@ func Block(name, cloudConfig string) string {
 	return "- name: " + name + "\n  " + strings.ReplaceAll(strings.TrimSpace(cloudConfig), "\n", "\n  ") + "\n"
 }
 
-// Estate is all four platforms, by their drivers' names.
+// Estate is each platform of Drivers, by its driver's name.
 type Estate map[string]Platform
 
 // NewEstate starts a stand-in of each platform in Drivers.

@@ -6,9 +6,7 @@ import (
 	"time"
 
 	"github.com/vmware/govmomi/simulator"
-	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/mo"
-	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 )
 
@@ -88,10 +86,8 @@ func (v *VCenter) authorize(ctx *simulator.Context, call *simulator.Method) (mo.
 		if request.Version != "" && request.Version != v.versions[request.This.Value] {
 			return nil, &types.InvalidCollectorVersion{}
 		}
-	case *types.HasPrivilegeOnEntities:
-		return roles{call.This, v.privileges}, nil
 	case *types.Logout, *types.CreateContainerView, *types.CreatePropertyCollector, *types.DestroyPropertyCollector,
-		*types.ContinueRetrievePropertiesEx:
+		*types.ContinueRetrievePropertiesEx, *types.HasPrivilegeOnEntities:
 	default:
 		needed := "VirtualMachine.Interact." + strings.TrimSuffix(call.Name, "VM_Task")
 		if !slices.Contains(v.privileges, needed) {
@@ -112,26 +108,4 @@ func (v *VCenter) refuseRead(filter types.PropertyFilterSpec) types.BaseMethodFa
 		}
 	}
 	return nil
-}
-
-// roles answers in place of the simulator's AuthorizationManager, which grants everything.
-type roles struct {
-	self    reference
-	granted []string
-}
-
-func (r roles) Reference() reference { return r.self }
-
-// HasPrivilegeOnEntities is found by the simulator through its name.
-func (r roles) HasPrivilegeOnEntities(request *types.HasPrivilegeOnEntities) soap.HasFault {
-	answer := &types.HasPrivilegeOnEntitiesResponse{}
-	for _, entity := range request.Entity {
-		held := types.EntityPrivilege{Entity: entity}
-		for _, id := range request.PrivId {
-			held.PrivAvailability = append(held.PrivAvailability,
-				types.PrivilegeAvailability{PrivId: id, IsGranted: slices.Contains(r.granted, id)})
-		}
-		answer.Returnval = append(answer.Returnval, held)
-	}
-	return &methods.HasPrivilegeOnEntitiesBody{Res: answer}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
+	"fmt"
 	"io"
 	"log"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"regexp"
+	"slices"
 
 	"github.com/vmware/govmomi/vim25/soap"
 )
@@ -24,6 +26,7 @@ const restSessionHeader = "vmware-api-session-id"
 var (
 	soapCall     = regexp.MustCompile(`<Body><(\w+)[^>]*><_this[^>]*>([^<]*)<`)
 	watchVersion = regexp.MustCompile(`<returnval><version>[^<]*</version>`)
+	privilege    = regexp.MustCompile(`<privId>([^<]*)</privId><isGranted>true`)
 	// Tests break off connections and handshakes on purpose.
 	quiet = log.New(io.Discard, "", 0)
 )
@@ -171,7 +174,8 @@ func sessionOf(r *http.Request) string {
 	return r.Header.Get(restSessionHeader)
 }
 
-// note follows the sessions, and gives each answer of a watch a version of its own.
+// note follows the sessions, takes back the privileges that the simulator grants to all,
+// and gives each answer of a watch a version of its own.
 func (v *VCenter) note(r *http.Request, answer *httptest.ResponseRecorder, method, this string) []byte {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -189,6 +193,11 @@ func (v *VCenter) note(r *http.Request, answer *httptest.ResponseRecorder, metho
 		v.sessions[session.Value] = true
 	case "Logout", http.MethodDelete + restSession:
 		delete(v.sessions, sessionOf(r))
+	case "HasPrivilegeOnEntities":
+		return privilege.ReplaceAllFunc(body, func(held []byte) []byte {
+			id := string(privilege.FindSubmatch(held)[1])
+			return fmt.Appendf(nil, "<privId>%s</privId><isGranted>%t", id, slices.Contains(v.privileges, id))
+		})
 	case "WaitForUpdatesEx":
 		if watchVersion.Match(body) {
 			v.versions[this] = rand.Text()

@@ -104,6 +104,13 @@ func (v *VCenter) Set(name, path string, value types.AnyType) {
 	v.set(v.Reference(name), property(path, value))
 }
 
+// BeginFailover has vSphere HA about to start a VM that is off. The simulator tells no watch of it.
+func (v *VCenter) BeginFailover(name string) {
+	v.with(v.Reference(name), func(_ *simulator.Context, vm mo.Reference) {
+		vm.(*simulator.VirtualMachine).Runtime.VmFailoverInProgress = new(true)
+	})
+}
+
 // EditGuest changes what a running VM's guest reports.
 func (v *VCenter) EditGuest(name string, edit func(*Guest)) {
 	ref := v.Reference(name)
