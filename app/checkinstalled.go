@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/cloud-provider/names"
 	"k8s.io/utils/ptr"
 
+	"github.com/hyperccm/hyperccm/app/internal/stepdown"
 	"github.com/hyperccm/hyperccm/core/provider"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
 )
@@ -39,11 +43,15 @@ func (i *inspection) checkInstallations(
 		return append(findings, i.inspector(opened).CheckPermissions(ctx, guest, account))
 	}
 	for _, in := range found {
-		account := provider.Account{Installed: true, PerController: in.accountPerController}
+		account := provider.Account{
+			Installed: true, PerController: in.accountPerController,
+			NoLifecycle: !in.runs(names.CloudNodeLifecycleController), NoServices: !in.runs(names.ServiceLBController),
+		}
+		lease := cmp.Or(in.leaseName, usualLease)
 		findings = append(findings, checkPods(in))
+		findings = append(findings, checkLease(ctx, guest, in, lease)...)
 		if in.elects {
-			account.LeaseNamespace, account.LeaseName = in.leaseNamespace, cmp.Or(in.leaseName, usualLease)
-			findings = append(findings, checkLease(ctx, guest, account.LeaseNamespace, account.LeaseName))
+			account.LeaseNamespace, account.LeaseName = in.leaseNamespace, lease
 		}
 		if in.kubeconfig == "" {
 			account.Namespace, account.ServiceAccount = in.Namespace, cmp.Or(in.Pod.ServiceAccountName, "default")
@@ -70,19 +78,50 @@ func checkPods(in installation) provider.Finding {
 	return passed(subject, count)
 }
 
-func checkLease(ctx context.Context, guest kubernetes.Interface, namespace, name string) provider.Finding {
+// checkLease fails unless hyperccm leads. If it elects no leader, it fails only if another CCM does.
+func checkLease(ctx context.Context, guest kubernetes.Interface, in installation, name string) []provider.Finding {
 	const subject = "installation: lease"
+	lease, err := guest.CoordinationV1().Leases(in.leaseNamespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return []provider.Finding{warned(subject, "not checked: "+err.Error())}
+	}
+	place, holder, program := in.leaseNamespace+"/"+name, holderOf(lease), renewerOf(lease)
+	switch {
+	case holder != "" && program != "" && program != stepdown.UserAgent:
+		effect := "so hyperccm does nothing"
+		if !in.elects {
+			effect = "and hyperccm, with --leader-elect=false, works beside it"
+		}
+		return []provider.Finding{failed(subject, fmt.Sprintf(
+			"%s is held by %q of the program %q, %s; uninstall that CCM, or scale it to zero",
+			place, holder, program, effect))}
+	case !in.elects:
+		return nil
+	case holder == "":
+		return []provider.Finding{failed(subject,
+			"no replica holds the Lease "+place+", so nothing is being done; see the Pod's log")}
+	}
+	return []provider.Finding{passed(subject, place+" is held by "+holder)}
+}
+
+// holderOf returns "" for a lease that has run out.
+func holderOf(lease *coordinationv1.Lease) string {
 	// The time in the lease is from the leader's clock, which may differ from this machine's.
 	const clockSkew = 15 * time.Second
-	lease, err := guest.CoordinationV1().Leases(namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
-		return warned(subject, "not checked: "+err.Error())
-	}
-	holder := ptr.Deref(lease.Spec.HolderIdentity, "")
 	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
-	if holder == "" || lease.Spec.RenewTime == nil || time.Since(lease.Spec.RenewTime.Time) > duration+clockSkew {
-		const message = "no replica holds the Lease %s/%s, so nothing is being done; see the Pod's log"
-		return failed(subject, fmt.Sprintf(message, namespace, name))
+	if lease.Spec.RenewTime == nil || time.Since(lease.Spec.RenewTime.Time) > duration+clockSkew {
+		return ""
 	}
-	return passed(subject, fmt.Sprintf("%s/%s is held by %s", namespace, name, holder))
+	return ptr.Deref(lease.Spec.HolderIdentity, "")
+}
+
+// renewerOf returns the program that renews a lease, as the API server has noted it.
+// The holder's identity does not tell, as each CCM on a host's network has the same hostname.
+func renewerOf(lease *coordinationv1.Lease) string {
+	for _, entry := range lease.ManagedFields {
+		if entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:renewTime"`) {
+			return entry.Manager
+		}
+	}
+	return ""
 }

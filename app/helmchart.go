@@ -3,6 +3,7 @@ package app
 import (
 	"cmp"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -25,10 +26,24 @@ type helmChart struct {
 	}
 	Spec struct {
 		Bootstrap       bool
-		TargetNamespace string `yaml:"targetNamespace"`
-		ValuesContent   string `yaml:"valuesContent"`
-		ChartContent    string `yaml:"chartContent"`
+		TargetNamespace string         `yaml:"targetNamespace"`
+		ValuesContent   string         `yaml:"valuesContent"`
+		ValuesSecrets   []valuesSecret `yaml:"valuesSecrets,omitempty"`
+		ChartContent    string         `yaml:"chartContent"`
 	}
+}
+
+// valuesSecret names a Secret with further values for a helmChart.
+type valuesSecret struct {
+	Name string
+	Keys []string
+}
+
+type secretManifest struct {
+	APIVersion string `yaml:"apiVersion"`
+	Kind       string
+	Metadata   struct{ Name, Namespace string }
+	Data       map[string]string
 }
 
 // values is a Helm values file, whose shape the chart's own schema checks.
@@ -52,7 +67,7 @@ Rancher's Additional Manifest. It installs before the cluster has a network or D
 	}
 	flags := command.Flags()
 	flags.StringVar(&f.cloudConfig, "cloud-config", "",
-		`A cloud-config to put into the manifest, with its secrets, or "-" for standard input.`)
+		`A cloud-config to put into a Secret in the manifest, or "-" for standard input.`)
 	flags.StringVar(&f.hostPath, "host-path", "", "Or the path of the cloud-config on each server.")
 	flags.StringVar(&f.secret, "secret", "", "Or a Secret of kube-system that has it under the key cloud-config.")
 	flags.StringVar(&f.registry, "registry", "", "The registry that the image was pushed to.")
@@ -78,7 +93,11 @@ func (f *helmChartFlags) print(out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := checkValues(f.drivers, valuesContent, cmp.Or(f.cloudConfig, "cloudConfig.inline")); err != nil {
+	pod, err := readValues(valuesContent)
+	if err != nil {
+		return err
+	}
+	if err := pod.check(f.drivers, cmp.Or(f.cloudConfig, "cloudConfig.inline")); err != nil {
 		return err
 	}
 
@@ -87,9 +106,33 @@ func (f *helmChartFlags) print(out io.Writer) error {
 	// From v1.36, RKE2 passes its default registry only to charts that ask for it.
 	manifest.Metadata.Annotations = map[string]string{"rke2.cattle.io/inject-cluster-config": "true"}
 	manifest.Spec.Bootstrap, manifest.Spec.TargetNamespace = true, "kube-system"
-	manifest.Spec.ValuesContent = string(valuesContent)
 	manifest.Spec.ChartContent = base64.StdEncoding.EncodeToString(archive)
-	return yaml.NewEncoder(out).Encode(manifest)
+
+	// More people may read a HelmChart than a Secret.
+	private := values{}
+	for _, key := range pod.privateKeys() {
+		private[key] = chosen[key]
+		delete(chosen, key)
+	}
+	if valuesContent, err = yaml.Marshal(chosen); err != nil {
+		return err
+	}
+	manifest.Spec.ValuesContent = string(valuesContent)
+	encoder := yaml.NewEncoder(out)
+	if len(private) == 0 {
+		return encoder.Encode(manifest)
+	}
+	privateContent, err := yaml.Marshal(private)
+	if err != nil {
+		return err
+	}
+	const key = "values.yaml"
+	secret := secretManifest{
+		APIVersion: "v1", Kind: "Secret", Data: map[string]string{key: base64.StdEncoding.EncodeToString(privateContent)},
+	}
+	secret.Metadata.Name, secret.Metadata.Namespace = "hyperccm-values", manifest.Metadata.Namespace
+	manifest.Spec.ValuesSecrets = []valuesSecret{{Name: secret.Metadata.Name, Keys: []string{key}}}
+	return errors.Join(encoder.Encode(manifest), encoder.Encode(secret))
 }
 
 func (f *helmChartFlags) values() (values, error) {

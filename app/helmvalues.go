@@ -26,8 +26,8 @@ import (
 type podValues struct {
 	Provider    string
 	CloudConfig struct {
-		Inline, HostPath, ExistingSecret string
-		Backends                         []values
+		Inline, HostPath, ExistingSecret, ExistingConfigMap string
+		Backends                                            []values
 	}
 	CredentialSecrets []string
 	Hosted            struct{ KubeconfigSecret string }
@@ -35,24 +35,41 @@ type podValues struct {
 	ExtraVolumeMounts []v1.VolumeMount
 }
 
-// checkValues refuses what Helm or the Pod would, as RKE2 shows that only in the log of a Job.
-// The name stands for the cloud-config in messages.
-func checkValues(drivers Drivers, text []byte, name string) error {
+// readValues refuses what Helm would, as RKE2 shows that only in the log of a Job.
+func readValues(text []byte) (chosen podValues, _ error) {
 	if err := checkAgainstSchema(text); err != nil {
-		return err
+		return chosen, err
 	}
-	var chosen podValues
 	if yaml.Unmarshal(text, &chosen) != nil {
-		return errors.New("the values: extraEnv and extraVolumeMounts must be written as in a container")
+		return chosen, errors.New("the values: extraEnv and extraVolumeMounts must be written as in a container")
 	}
-	from := chosen.CloudConfig
-	given := []bool{from.Inline != "", from.HostPath != "", from.ExistingSecret != "", len(from.Backends) > 0}
+	return chosen, nil
+}
+
+// privateKeys names the top-level values that may hold credentials.
+func (v podValues) privateKeys() (keys []string) {
+	if v.CloudConfig.Inline != "" || len(v.CloudConfig.Backends) > 0 {
+		keys = append(keys, "cloudConfig")
+	}
+	if slices.ContainsFunc(v.ExtraEnv, func(variable v1.EnvVar) bool { return variable.Value != "" }) {
+		keys = append(keys, "extraEnv")
+	}
+	return keys
+}
+
+// check refuses what the Pod would. The name stands for the cloud-config in messages.
+func (v podValues) check(drivers Drivers, name string) error {
+	from := v.CloudConfig
+	given := []bool{
+		from.Inline != "", from.HostPath != "", from.ExistingSecret != "", from.ExistingConfigMap != "",
+		len(from.Backends) > 0,
+	}
 	if len(slices.DeleteFunc(given, func(is bool) bool { return !is })) != 1 {
 		return errors.New("give exactly one of --cloud-config, --host-path and --secret, " +
-			"or cloudConfig.backends in the values")
+			"or cloudConfig.backends or .existingConfigMap in the values")
 	}
 	if from.Inline != "" {
-		return chosen.checkCloudConfig(drivers, name, []byte(from.Inline))
+		return v.checkCloudConfig(drivers, name, []byte(from.Inline))
 	}
 	if len(from.Backends) == 0 {
 		return nil
@@ -61,7 +78,7 @@ func checkValues(drivers Drivers, text []byte, name string) error {
 	if err != nil {
 		return err
 	}
-	return chosen.checkCloudConfig(drivers, "cloudConfig.backends", backends)
+	return v.checkCloudConfig(drivers, "cloudConfig.backends", backends)
 }
 
 func checkAgainstSchema(text []byte) error {
@@ -112,6 +129,7 @@ func (v podValues) checkCloudConfig(drivers Drivers, name string, text []byte) e
 		}
 		return nil, nil
 	}}
+	pod.ReadFolder = func(string) (map[string][]byte, error) { return map[string][]byte{}, nil }
 	for _, variable := range v.ExtraEnv {
 		// Only the cluster knows what a valueFrom holds. A UUID stands in, as it is valid as an ID and as a secret.
 		pod.Env[variable.Name] = cmp.Or(variable.Value, uuid.NewString())

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	managerapp "k8s.io/controller-manager/app"
 
 	"github.com/hyperccm/hyperccm/app/internal/installed"
 	"github.com/hyperccm/hyperccm/internal/cloudconfig"
@@ -23,6 +24,7 @@ type installation struct {
 	cloudConfig, kubeconfig      string
 	leaseNamespace, leaseName    string
 	elects, accountPerController bool
+	controllers                  []string
 }
 
 // inheritedFlags mean the same to the controllers and to the commands.
@@ -41,6 +43,7 @@ func newInstallation(workload installed.Workload) installation {
 	flags.StringVar(&in.leaseName, "leader-elect-resource-name", "", "")
 	flags.BoolVar(&in.elects, "leader-elect", true, "")
 	flags.BoolVar(&in.accountPerController, "use-service-account-credentials", false, "")
+	flags.StringSliceVar(&in.controllers, "controllers", []string{"*"}, "")
 	_, args := workload.CommandLine()
 	_ = flags.Parse(args) // A Pod with a bad flag does not start, which `check` reports.
 	return in
@@ -50,6 +53,10 @@ func lenientFlags() *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags, flags.Usage = true, func() {}
 	return flags
+}
+
+func (in installation) runs(controller string) bool {
+	return managerapp.IsControllerEnabled(controller, nil, canonicalControllers(in.controllers))
 }
 
 // isHosted reports whether the Pod serves another cluster than its own, by a kubeconfig from a Secret.
@@ -106,10 +113,16 @@ func (in installation) guestConfig(ctx context.Context) (*rest.Config, error) {
 		return nil, fmt.Errorf("%s is malformed; check it with `kubectl config view`", subject)
 	}
 	// Whoever can write that Secret must not get to run programs or read files here.
+	var local bool
 	for _, user := range kubeconfig.AuthInfos {
-		if user.Exec != nil || user.AuthProvider != nil || user.TokenFile+user.ClientCertificate+user.ClientKey != "" {
-			return nil, fmt.Errorf("%s names a program or a file of the Pod; %s", subject, fix)
-		}
+		namesFile := user.TokenFile+user.ClientCertificate+user.ClientKey != ""
+		local = local || namesFile || user.Exec != nil || user.AuthProvider != nil
+	}
+	for _, cluster := range kubeconfig.Clusters {
+		local = local || cluster.CertificateAuthority != ""
+	}
+	if local {
+		return nil, fmt.Errorf("%s names a program or a file of the Pod; %s", subject, fix)
 	}
 	guest, err := clientcmd.NewDefaultClientConfig(*kubeconfig, nil).ClientConfig()
 	if err != nil {

@@ -68,12 +68,7 @@ const nodesAloneFix = "To serve Nodes alone, give hyperccm --controllers=cloud-n
 func checkNetworkOptions(
 	o *options.CloudControllerManagerOptions, ipam *provider.NodeIPAMFlags, backends []core.Backend,
 ) error {
-	var controllers []string
-	for _, given := range o.Generic.Controllers {
-		name := strings.TrimPrefix(given, "-")
-		sign := strings.TrimSuffix(given, name)
-		controllers = append(controllers, sign+cmp.Or(names.CCMControllerAliases()[name], name))
-	}
+	controllers := canonicalControllers(o.Generic.Controllers)
 	on := func(name string) bool { return managerapp.IsControllerEnabled(name, nil, controllers) }
 	flags := o.KubeCloudShared
 	routing := on(names.NodeRouteController) && flags.ConfigureCloudRoutes && flags.ClusterCIDR != ""
@@ -108,4 +103,14 @@ func connectAsTheControllers(o *options.CloudControllerManagerOptions) (kubernet
 		return nil, err
 	}
 	return kubernetes.NewForConfig(config)
+}
+
+// canonicalControllers replaces the aliases in the value of --controllers.
+func canonicalControllers(chosen []string) (controllers []string) {
+	for _, given := range chosen {
+		name := strings.TrimPrefix(given, "-")
+		sign := strings.TrimSuffix(given, name)
+		controllers = append(controllers, sign+cmp.Or(names.CCMControllerAliases()[name], name))
+	}
+	return controllers
 }

@@ -36,7 +36,7 @@ Exits 0 if all is well, 1 if a Service would lose an address or get a Warning, a
 			} else {
 				err = printServices(command.OutOrStdout(), survey, i.output == wideOutput)
 			}
-			hasProblem := func(r provider.ServiceReport) bool { return r.Renumbers || len(r.Warnings) > 0 }
+			hasProblem := func(r provider.ServiceReport) bool { return len(problemsOf(r)) > 0 }
 			if err == nil && slices.ContainsFunc(survey.Services, hasProblem) {
 				return errFindings
 			}
@@ -63,16 +63,20 @@ func (i *inspection) surveyServices(command *cobra.Command) (provider.ServiceSur
 	return i.inspector(opened).Services(command.Context(), guest)
 }
 
+func problemsOf(r provider.ServiceReport) (problems []string) {
+	if r.Renumbers {
+		problems = append(problems, "Renumbered")
+	}
+	for _, warning := range r.Warnings {
+		problems = append(problems, warning.Reason)
+	}
+	return problems
+}
+
 func printServices(out io.Writer, survey provider.ServiceSurvey, wide bool) error {
 	rows := [][]string{{"SERVICE", "BACKEND", "OBJECT", "ADDRESS", "ACTION", "PROBLEM", "ADDRESS AFTER"}}
 	for _, r := range survey.Services {
-		var problems []string
-		if r.Renumbers {
-			problems = append(problems, "Renumbered")
-		}
-		for _, warning := range r.Warnings {
-			problems = append(problems, warning.Reason)
-		}
+		problems := problemsOf(r)
 		after := strings.Join(r.AddressesAfter, ",")
 		address := cmp.Or(strings.Join(r.Addresses, ","), after)
 		name := r.Namespace + "/" + r.Name
@@ -86,6 +90,9 @@ func printServices(out io.Writer, survey provider.ServiceSurvey, wide bool) erro
 	}
 	for _, r := range survey.Services {
 		var lines []string
+		if r.Unserved != "" && len(r.Warnings) == 0 {
+			lines = append(lines, r.Unserved)
+		}
 		if r.Renumbers {
 			after := cmp.Or(strings.Join(r.AddressesAfter, ", "), "an address that is not known yet")
 			lines = append(lines, fmt.Sprintf("It would go from %s to %s.", strings.Join(r.Addresses, ", "), after))

@@ -21,7 +21,6 @@ rules:
   - { apiGroups: [subresources.kubevirt.io], resources: [virtualmachineinstances/guestosinfo], verbs: [get] }
   # Optional: LoadBalancer Services.
   - { apiGroups: [""], resources: [services], verbs: [get, list, watch, create, update, delete] }
-  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, update, delete] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

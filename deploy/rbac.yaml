@@ -54,12 +54,22 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [create]
+  # Add the name here if you pass --leader-elect-resource-name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cloud-controller-manager, cloud-controller-manager-proxmox]
+    verbs: [get, update]
+  # While this one exists, Azure's Services are left to cloud-provider-azure.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cloud-controller-manager-services]
+    verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
     verbs: [get, list, watch]
-  # Harvester's interface map.
+  # Harvester's interface map. On any other platform, remove these two.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]

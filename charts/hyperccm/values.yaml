@@ -1,9 +1,21 @@
-# Where the cloud-config comes from. Set exactly one of the first four.
+# False installs nothing. A parent chart may name it in its `condition`.
+enabled: true
+# The label app.kubernetes.io/name, and the end of each object's name. If empty, hyperccm.
+# It is in the Deployment's selector, which cannot be changed after the install.
+nameOverride: ""
+# The whole name of each object.
+fullnameOverride: ""
+# Labels for each object and each Pod.
+commonLabels: {}
+
+# Where the cloud-config comes from. Set exactly one of the first five.
 cloudConfig:
   # The file's text: --set-file cloudConfig.inline=cloud-config.yaml
   inline: ""
   # A Secret in the release's namespace.
   existingSecret: ""
+  # A ConfigMap there, for a cloud-config with no credentials in it, as cloud-provider-vsphere has.
+  existingConfigMap: ""
   # A file on each control-plane host. Rancher's is root's alone, so with this
   # the Pod runs as root, though with no capability.
   hostPath: ""
@@ -12,7 +24,7 @@ cloudConfig:
   # With backends: the defaults of their nodes sections, and the one for Services that name none.
   nodes: {}
   servicesBackend: ""
-  # The key in existingSecret.
+  # The key in existingSecret or existingConfigMap.
   key: cloud-config
 
 # Secrets with files that the cloud-config names. Each is mounted at /etc/hyperccm-secrets/<name>,
@@ -20,6 +32,7 @@ cloudConfig:
 credentialSecrets: []
 
 # The driver. If empty, the shape of the cloud-config decides.
+# Where the chart cannot see the cloud-config, this also spares the Pod the rights that only other drivers need.
 provider: ""
 # --cluster-name. If empty, global.cattle.clusterName.
 clusterName: ""
@@ -44,14 +57,14 @@ image:
 
 # More than one needs as many hosts. One leads, and the others stand by.
 replicas: 1
-# The Deployment's. If empty, one that keeps a replica running wherever there is a Node to spare.
+# The Deployment's. If empty, one that needs no Node to spare: an old Pod goes before a new one comes.
 strategy: {}
 podDisruptionBudget:
   enabled: true
 # Health checks and metrics. With the host's network, it must be free there.
 port: 10258
 
-# Where no kube-proxy serves the `kubernetes` Service: 127.0.0.1 and 6443.
+# Where no kube-proxy serves the `kubernetes` Service: 127.0.0.1, or a name or address in the API server's certificate.
 apiServer:
   host: ""
   port: 6443
@@ -86,12 +99,21 @@ kubeVip:
     lb_enable: "true"
     cp_enable: "false"
 
+# The Pod gets only the rights that these values call for. The chart can read a cloud-config that is inline or in
+# backends, and is YAML or JSON. For any other, say here what it turns on.
 rbac:
   create: true
-  # The rights for nodes.outOfService and nodes.fence, which include deleting Pods. If empty, they are granted when a
-  # cloud-config in these values turns either on. The chart cannot see into an existingSecret or a hostPath.
+  # True grants the rights for nodes.outOfService and nodes.fence, which include deleting Pods.
   failover: ""
+  # True grants the rights for KubeVirt's loadBalancer.enableEPSController.
+  endpointSlices: ""
+  # The Secrets that vSphere's secretName names, each as name or namespace/name.
+  secrets: []
 serviceAccount:
+  # False uses one that exists.
+  create: true
+  # If empty, the name of the other objects.
+  name: ""
   annotations: {}
 
 metrics:

@@ -34,6 +34,10 @@ type credentialMaker func(azcore.ClientOptions) (azcore.TokenCredential, error)
 // Instance discovery is off, because it would ask the public cloud about the login of any other cloud.
 func (s identitySettings) credential(file *config.File) credentialMaker {
 	if s.UseManagedIdentity && !s.UseWorkloadIdentity {
+		if file.Pod != nil && !file.Offline {
+			file.Errorf("useManagedIdentityExtension", "only the Pod has this identity, and that of this machine is "+
+				"not lent to a cloud-config from a cluster; give one of your own with --cloud-config")
+		}
 		return s.managedIdentity
 	}
 	if !tenantPattern.MatchString(s.TenantID) {

@@ -68,6 +68,10 @@ func readURI(file *config.File, text string) (_ *access, err error) {
 	case "unix":
 		a.network, a.addresses = "unix", uri.sockets()
 		a.place = socket
+		if file.Pod != nil && !file.Offline {
+			err = errors.New("only the Pod has this socket, and none of this machine is opened for " +
+				"a cloud-config from a cluster; give one of your own with --cloud-config")
+		}
 	case "tls":
 		a.addresses = []string{net.JoinHostPort(uri.Hostname(), cmp.Or(uri.Port(), "16514"))}
 		a.place = strings.ToLower(a.addresses[0])

@@ -30,6 +30,10 @@ import (
 // gracePeriod bounds the wait for the writes that are under way, and then the calls that give up the lease.
 const gracePeriod = 3 * time.Second
 
+// UserAgent signs each write of the lease, whatever name the binary was called by. That
+// is how `hyperccm check` tells us from the CCM that we replace, which has the same lease.
+const UserAgent = "hyperccm"
+
 var errLeaseNotHeld = errors.New("this replica cannot show that it still holds the leader lease, so it writes nothing")
 
 // Fence lets writes through while the lease holds, and until StepDown. The zero value is open.
@@ -173,6 +177,8 @@ func (t fenced) RoundTrip(request *http.Request) (*http.Response, error) {
 	if body, err := request.GetBody(); err == nil {
 		claim, _ = io.ReadAll(body) // The body is in memory, so reading it cannot fail.
 	}
+	request = request.Clone(request.Context())
+	request.Header.Set("User-Agent", UserAgent+"/leader-election")
 	sent := time.Now()
 	response, err := t.next.RoundTrip(request)
 	if err == nil && response.StatusCode < http.StatusMultipleChoices {

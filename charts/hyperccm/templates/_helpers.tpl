@@ -1,21 +1,40 @@
+{{/* Only an explicit false turns the chart off, as --reuse-values from an older chart has no such value. */}}
+{{- define "hyperccm.enabled" -}}
+{{- if ne (toString .Values.enabled) "false" }}true{{ end -}}
+{{- end -}}
+
+{{- define "hyperccm.appName" -}}
+{{- .Values.nameOverride | default "hyperccm" | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
 {{- define "hyperccm.name" -}}
-{{- ternary .Release.Name (printf "%s-hyperccm" .Release.Name) (contains "hyperccm" .Release.Name) | trunc 63 | trimSuffix "-" -}}
+{{- $app := include "hyperccm.appName" . -}}
+{{- $usual := ternary .Release.Name (printf "%s-%s" .Release.Name $app) (contains $app .Release.Name) -}}
+{{- .Values.fullnameOverride | default $usual | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "hyperccm.account" -}}
+{{- .Values.serviceAccount.name | default (include "hyperccm.name" .) -}}
 {{- end -}}
 
 {{- define "hyperccm.selector" -}}
-app.kubernetes.io/name: hyperccm
+app.kubernetes.io/name: {{ include "hyperccm.appName" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{/* The labels of an object. Takes root, and may take labels of its own, which win, and more, which do not. */}}
 {{- define "hyperccm.labels" -}}
-{{ include "hyperccm.selector" . }}
-app.kubernetes.io/version: {{ .Chart.Version | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- $selector := include "hyperccm.selector" .root | fromYaml -}}
+{{- $usual := dict "app.kubernetes.io/version" .root.Chart.Version "app.kubernetes.io/managed-by" .root.Release.Service -}}
+{{- merge (dict) (.own | default dict) $selector $usual (.more | default dict) (.root.Values.commonLabels | default dict) | toYaml -}}
 {{- end -}}
 
+{{/* Takes what hyperccm.labels takes. It may take a name, and a namespace, which is empty for a cluster's object. */}}
 {{- define "hyperccm.metadata" -}}
-name: {{ include "hyperccm.name" . }}
-namespace: {{ .Release.Namespace | quote }}
+name: {{ .name | default (include "hyperccm.name" .root) | quote }}
+{{- with ternary .namespace .root.Release.Namespace (hasKey . "namespace") }}
+namespace: {{ quote . }}
+{{- end }}
 labels:
   {{- include "hyperccm.labels" . | nindent 2 }}
 {{- end -}}
@@ -56,14 +75,22 @@ imagePullSecrets:
 - { operator: Exists, key: node.kubernetes.io/not-ready, effect: NoSchedule }
 {{- end -}}
 
+{{- define "hyperccm.onControlPlane" -}}
+# The value is "true" under RKE2 and "" under kubeadm. RKE1 spells the key with no hyphen.
+requiredDuringSchedulingIgnoredDuringExecution:
+  nodeSelectorTerms:
+    - matchExpressions: [{ key: node-role.kubernetes.io/control-plane, operator: Exists }]
+    - matchExpressions: [{ key: node-role.kubernetes.io/controlplane, operator: Exists }]
+{{- end -}}
+
 {{/*
-Helm 3 takes an upgrade for done once all but maxUnavailable of the new Pods are ready, so that must be
-below the number of replicas. With the host's network, a Pod more than that needs a Node to spare.
+With the host's network, a further Pod needs a Node to spare, and a template cannot know of one. So the old Pod goes first.
+A lone replica is recreated, because Helm 3 takes a rolling update for done once all but maxUnavailable Pods are ready.
 */}}
 {{- define "hyperccm.strategy" -}}
 {{- if .Values.strategy -}}
 {{ toYaml .Values.strategy }}
-{{- else if or .Values.hosted.kubeconfigSecret (gt (include "hyperccm.usableNodes" . | int) (int .Values.replicas)) -}}
+{{- else if .Values.hosted.kubeconfigSecret -}}
 type: RollingUpdate
 rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
 {{- else if gt (int .Values.replicas) 1 -}}
@@ -74,33 +101,8 @@ type: Recreate
 {{- end -}}
 {{- end -}}
 
-{{/*
-The number of Nodes that the Pod is known to fit. It is 0 under `helm template`, which sees no cluster, and
-without rbac.create, as whoever installs that way may not be allowed to list Nodes.
-*/}}
-{{- define "hyperccm.usableNodes" -}}
-{{- $count := 0 -}}
-{{- if and .Values.rbac.create (not .Values.nodeAffinity) -}}
-{{- $tolerated := list -}}
-{{- range concat (include "hyperccm.tolerations" . | fromYamlArray) (.Values.extraTolerations | default list) -}}
-{{- $tolerated = append $tolerated .key -}}
-{{- end -}}
-{{- range (lookup "v1" "Node" "" "").items -}}
-{{- $labels := .metadata.labels | default dict -}}
-{{- $fits := and (hasKey $labels "node-role.kubernetes.io/control-plane") (not .spec.unschedulable) -}}
-{{- range $key, $value := $.Values.nodeSelector -}}
-{{- $fits = and $fits (eq (get $labels $key) $value) -}}
-{{- end -}}
-{{- range .spec.taints -}}
-{{- $fits = and $fits (has .key $tolerated) -}}
-{{- end -}}
-{{- range .status.conditions -}}
-{{- $fits = and $fits (or (ne .type "Ready") (eq .status "True")) -}}
-{{- end -}}
-{{- if $fits }}{{ $count = add1 $count }}{{ end -}}
-{{- end -}}
-{{- end -}}
-{{- $count -}}
+{{- define "hyperccm.apiServerIsLocal" -}}
+{{- if regexMatch `^(127\.[0-9.]+|::1|localhost)$` .Values.apiServer.host }}true{{ end -}}
 {{- end -}}
 
 {{/* In hosted mode Prometheus has a token of the hosting cluster, so that cluster must say who the callers are. */}}
@@ -113,58 +115,4 @@ without rbac.create, as whoever installs that way may not be allowed to list Nod
 {{- with .Values.cloudConfig -}}
 {{- if .backends }}{{ pick . "backends" "nodes" "servicesBackend" | toYaml }}{{ else }}{{ .inline }}{{ end -}}
 {{- end -}}
-{{- end -}}
-
-{{/* Each backend in the values, as a YAML list, with the nodes section that counts for it. */}}
-{{- define "hyperccm.backends" -}}
-{{- $file := include "hyperccm.cloudConfig" . | fromYaml -}}
-{{- $backends := list -}}
-{{- range $file.backends | default (list $file) -}}
-{{- $nodes := mustMergeOverwrite (deepCopy ($file.nodes | default dict)) (.nodes | default dict) -}}
-{{- $backends = append $backends (set (deepCopy .) "nodes" $nodes) -}}
-{{- end -}}
-{{- toYaml $backends -}}
-{{- end -}}
-
-{{/* Not empty if Nodes are failed over. On Azure they are unless the cloud-config says otherwise. */}}
-{{- define "hyperccm.failsOver" -}}
-{{- if kindIs "bool" .Values.rbac.failover -}}
-{{- if .Values.rbac.failover }}true{{ end -}}
-{{- else -}}
-{{- range include "hyperccm.backends" . | fromYamlArray -}}
-{{- $isAzure := has "subscriptionid" (keys . | join " " | lower | splitList " ") -}}
-{{- range list (dig "outOfService" $isAzure .nodes) .nodes.fence -}}
-{{- if has (toString . | lower) (list "true" "yes" "on" "y" "1") }}true{{ end -}}
-{{- end -}}
-{{- end -}}
-{{- end -}}
-{{- end -}}
-
-{{/* A role and its binding. Takes root, name, rules, and the namespace of a Role. */}}
-{{- define "hyperccm.grant" -}}
-{{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") -}}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata:
-  name: {{ .name }}
-  {{- with .namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "hyperccm.labels" .root | nindent 4 }}
-rules:
-  {{- .rules | trim | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata:
-  name: {{ .name }}
-  {{- with .namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "hyperccm.labels" .root | nindent 4 }}
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }} }
-subjects:
-  - { kind: ServiceAccount, name: {{ include "hyperccm.name" .root }}, namespace: {{ quote .root.Release.Namespace }} }
 {{- end -}}

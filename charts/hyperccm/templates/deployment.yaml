@@ -1,9 +1,10 @@
-{{- $hosted := .Values.hosted.kubeconfigSecret -}}
-{{- $config := .Values.cloudConfig -}}
+{{- if include "hyperccm.enabled" . }}
+{{- $hosted := .Values.hosted.kubeconfigSecret }}
+{{- $config := .Values.cloudConfig }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "hyperccm.metadata" . | nindent 2 }}
+  {{- include "hyperccm.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   selector:
@@ -14,11 +15,16 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "hyperccm.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- include "hyperccm.labels" (dict "root" . "more" .Values.podLabels) | nindent 8 }}
       annotations:
         {{- merge (dict "checksum/cloud-config" (include "hyperccm.cloudConfig" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
-      serviceAccountName: {{ include "hyperccm.name" . }}
+      serviceAccountName: {{ include "hyperccm.account" . | quote }}
+      {{- if eq (include "hyperccm.strategy" . | fromYaml).type "Recreate" }}
+      # Recreate waits until each old Pod has gone, and with a grace period one on a dead Node never goes.
+      # The kubelet still gives the process 2 s, in which it frees its lease.
+      terminationGracePeriodSeconds: 0
+      {{- end }}
       automountServiceAccountToken: true
       {{- include "hyperccm.pullSecrets" . | nindent 6 }}
       {{- if not $hosted }}
@@ -30,7 +36,14 @@ spec:
       dnsConfig:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.hostAliases }}
+      {{- $aliases := .Values.hostAliases | default list }}
+      {{- $apiServer := .Values.apiServer.host }}
+      {{- if include "hyperccm.apiServerIsLocal" . }}
+      # Every API server's certificate has this name. kubeadm's has no loopback address.
+      {{- $aliases = append $aliases (dict "ip" (replace "localhost" "127.0.0.1" $apiServer) "hostnames" (list "kubernetes.default.svc")) }}
+      {{- $apiServer = "kubernetes.default.svc" }}
+      {{- end }}
+      {{- with $aliases }}
       hostAliases:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -54,11 +67,8 @@ spec:
         nodeAffinity:
           {{- toYaml .Values.nodeAffinity | nindent 10 }}
         {{- else if not $hosted }}
-        # The label's value is "true" under RKE2 and "" under kubeadm.
         nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions: [{ key: node-role.kubernetes.io/control-plane, operator: Exists }]
+          {{- include "hyperccm.onControlPlane" . | nindent 10 }}
         {{- end }}
         podAntiAffinity:
           {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "hyperccm.selector" . | fromYaml)) }}
@@ -106,7 +116,7 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
-            {{- with .Values.apiServer.host }}
+            {{- with $apiServer }}
             - { name: KUBERNETES_SERVICE_HOST, value: {{ quote . }} }
             - { name: KUBERNETES_SERVICE_PORT, value: {{ quote $.Values.apiServer.port }} }
             {{- end }}
@@ -154,6 +164,10 @@ spec:
         - name: cloud-config
           {{- if $config.hostPath }}
           hostPath: { path: {{ quote $config.hostPath }}, type: File }
+          {{- else if $config.existingConfigMap }}
+          configMap:
+            name: {{ quote $config.existingConfigMap }}
+            items: [{ key: {{ quote $config.key }}, path: cloud-config }]
           {{- else }}
           secret:
             secretName: {{ $config.existingSecret | default (include "hyperccm.name" .) | quote }}
@@ -166,7 +180,7 @@ spec:
             items: [{ key: {{ quote .Values.hosted.kubeconfigKey }}, path: kubeconfig }]
         {{- end }}
         {{- if include "hyperccm.asksHostingCluster" . }}
-        - { name: hosting, configMap: { name: {{ include "hyperccm.name" . }} } }
+        - { name: hosting, configMap: { name: {{ include "hyperccm.name" . | quote }} } }
         {{- end }}
         {{- range $i, $name := .Values.credentialSecrets }}
         - { name: credentials-{{ $i }}, secret: { secretName: {{ quote $name }} } }
@@ -174,3 +188,4 @@ spec:
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- end }}

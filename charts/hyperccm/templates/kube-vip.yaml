@@ -1,33 +1,39 @@
-{{- if .Values.kubeVip.enabled }}
+{{- define "hyperccm.kubeVipRules" }}
+- { apiGroups: [""], resources: [services, services/status], verbs: [get, list, watch, update, patch] }
+- { apiGroups: [""], resources: [nodes, endpoints], verbs: [get, list, watch] }
+- { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch] }
+{{- /* Each Service then has a lease in its own namespace, and RBAC has no way to name those. */}}
+{{- if include "hyperccm.isTrue" .Values.kubeVip.env.svc_election }}
+- { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update] }
+{{- end }}
+{{- end }}
+
+{{- if and (include "hyperccm.enabled" .) .Values.kubeVip.enabled }}
 {{- $name := printf "%s-kube-vip" (include "hyperccm.name" .) | trunc 63 }}
+{{- $selector := dict "app.kubernetes.io/name" "kube-vip" "app.kubernetes.io/instance" .Release.Name }}
+{{- $object := dict "root" . "name" $name "account" $name "own" $selector }}
+{{- $leases := list (.Values.kubeVip.env.svc_leasename | default "plndr-svcs-lock") }}
+{{- if include "hyperccm.isTrue" .Values.kubeVip.env.cp_enable }}
+{{- $leases = append $leases (.Values.kubeVip.env.vip_leasename | default "plndr-cp-lock") }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
-metadata: { name: {{ $name }}, namespace: {{ quote .Release.Namespace }} }
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: { name: {{ $name }} }
-rules:
-  - { apiGroups: [""], resources: [services, services/status], verbs: [get, list, watch, update, patch] }
-  - { apiGroups: [""], resources: [nodes, endpoints], verbs: [get, list, watch] }
-  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch] }
-  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update] }
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: { name: {{ $name }} }
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }} }
-subjects: [{ kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }} }]
+metadata:
+  {{- include "hyperccm.metadata" $object | nindent 2 }}
+{{ include "hyperccm.grant" (merge (dict "namespace" "" "rules" (include "hyperccm.kubeVipRules" .)) $object) }}
+{{ include "hyperccm.grant" (merge (dict "namespace" .Release.Namespace "rules" (include "hyperccm.leaseRules" $leases)) $object) }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: { name: {{ $name }}, namespace: {{ quote .Release.Namespace }} }
+metadata:
+  {{- include "hyperccm.metadata" $object | nindent 2 }}
 spec:
   selector:
-    matchLabels: { app.kubernetes.io/name: kube-vip, app.kubernetes.io/instance: {{ quote .Release.Name }} }
+    matchLabels: {{ toJson $selector }}
   template:
     metadata:
-      labels: { app.kubernetes.io/name: kube-vip, app.kubernetes.io/instance: {{ quote .Release.Name }} }
+      # With our version among these, each upgrade would restart kube-vip, and move every address.
+      labels: {{ merge (dict) $selector (.Values.commonLabels | default dict) | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       hostNetwork: true
@@ -43,9 +49,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- else }}
         nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions: [{ key: node-role.kubernetes.io/control-plane, operator: Exists }]
+          {{- include "hyperccm.onControlPlane" . | nindent 10 }}
         {{- end }}
       containers:
         - name: kube-vip
@@ -58,5 +62,7 @@ spec:
             - { name: {{ quote $key }}, value: {{ quote $value }} }
             {{- end }}
           securityContext:
+            allowPrivilegeEscalation: false
+            # It puts addresses on a NIC, and announces them through a raw socket.
             capabilities: { drop: [ALL], add: [NET_ADMIN, NET_RAW] }
 {{- end }}

@@ -1,10 +1,11 @@
-{{- $name := include "hyperccm.name" . -}}
+{{- if include "hyperccm.enabled" . }}
+{{- $name := include "hyperccm.name" . }}
 {{- if .Values.metrics.serviceMonitor }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "hyperccm.metadata" . | nindent 2 }}
+  {{- include "hyperccm.metadata" (dict "root" .) | nindent 2 }}
 spec:
   clusterIP: None
   selector:
@@ -15,10 +16,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "hyperccm.metadata" . | nindent 2 }}
-    {{- with .Values.metrics.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "hyperccm.metadata" (dict "root" . "more" .Values.metrics.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -35,7 +33,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "hyperccm.metadata" . | nindent 2 }}
+  {{- include "hyperccm.metadata" (dict "root" .) | nindent 2 }}
 data:
   kubeconfig: |
     apiVersion: v1
@@ -57,11 +55,7 @@ data:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ $name }}-dashboard
-  namespace: {{ quote .Release.Namespace }}
-  labels:
-    {{- include "hyperccm.labels" . | nindent 4 }}
-    grafana_dashboard: "1"
+  {{- include "hyperccm.metadata" (dict "root" . "name" (printf "%s-dashboard" $name) "own" (dict "grafana_dashboard" "1")) | nindent 2 }}
 data:
   hyperccm.json: {{ .Files.Get "dashboards/hyperccm.json" | toJson }}
 {{- end }}
@@ -71,10 +65,7 @@ data:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "hyperccm.metadata" . | nindent 2 }}
-    {{- with .Values.metrics.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "hyperccm.metadata" (dict "root" . "more" .Values.metrics.labels) | nindent 2 }}
 spec:
   groups:
     - name: hyperccm
@@ -135,4 +126,5 @@ spec:
           expr: max by (backend, reason) (hyperccm_nodes_kept{ {{- $own -}} }) > 0
           labels: { severity: info }
           annotations: { summary: "A Node whose VM cannot be seen is being kept. Its VMProblem condition says why." }
+{{- end }}
 {{- end }}

@@ -1,9 +1,9 @@
 {{- /* With --reuse-values, an upgrade from an older chart lacks this section. */}}
-{{- if dig "enabled" true (.Values.podDisruptionBudget | default dict) }}
+{{- if and (include "hyperccm.enabled" .) (dig "enabled" true (.Values.podDisruptionBudget | default dict)) }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  {{- include "hyperccm.metadata" . | nindent 2 }}
+  {{- include "hyperccm.metadata" (dict "root" .) | nindent 2 }}
 spec:
   # This lets a lone replica be drained, and keeps two from going at once.
   maxUnavailable: 1

@@ -1,6 +1,6 @@
-{{- with .Values.cloudConfig }}
-{{- if ne (len (compact (list .inline .existingSecret .hostPath .backends))) 1 }}
-{{- fail "set exactly one of cloudConfig.inline, cloudConfig.existingSecret, cloudConfig.hostPath and cloudConfig.backends" }}
+{{- with and (include "hyperccm.enabled" .) .Values.cloudConfig }}
+{{- if ne (len (compact (list .inline .existingSecret .existingConfigMap .hostPath .backends))) 1 }}
+{{- fail "set exactly one of cloudConfig.inline, cloudConfig.existingSecret, cloudConfig.existingConfigMap, cloudConfig.hostPath and cloudConfig.backends" }}
 {{- end }}
 {{- if and (or .nodes .servicesBackend) (not .backends) }}
 {{- fail "cloudConfig.nodes and cloudConfig.servicesBackend need cloudConfig.backends; otherwise put them into the cloud-config" }}
@@ -9,7 +9,7 @@
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "hyperccm.metadata" $ | nindent 2 }}
+  {{- include "hyperccm.metadata" (dict "root" $) | nindent 2 }}
 data:
   {{ quote .key }}: {{ include "hyperccm.cloudConfig" $ | b64enc }}
 {{- end }}

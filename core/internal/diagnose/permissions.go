@@ -27,6 +27,8 @@ type Account struct {
 	Installed bool
 	// PerController stands for --use-service-account-credentials.
 	PerController bool
+	// These say that --controllers turns the life cycle controller, or the Service controller, off.
+	NoLifecycle, NoServices bool
 }
 
 // need is a permission for some verbs. Without an essential one, no Node is initialised.
@@ -46,10 +48,13 @@ func (a Account) needs(backends []core.Backend) []need {
 	if !a.PerController {
 		needs = append(needs,
 			need{"get update", on{Resource: "nodes"}, true},
-			need{"patch delete", on{Resource: "nodes"}, false},
+			need{"patch", on{Resource: "nodes"}, false},
 			need{"patch", on{Resource: "nodes", Subresource: "status"}, true})
 	}
-	if slices.ContainsFunc(backends, core.Backend.ServesServices) {
+	if !a.PerController && !a.NoLifecycle {
+		needs = append(needs, need{"delete", on{Resource: "nodes"}, false})
+	}
+	if !a.NoServices && slices.ContainsFunc(backends, core.Backend.ServesServices) {
 		if !a.PerController {
 			needs = append(needs, need{"patch", on{Resource: "services", Subresource: "status"}, false})
 		}

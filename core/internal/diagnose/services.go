@@ -40,8 +40,10 @@ type ServiceReport struct {
 	// Renumbers says that the Service would lose one of its addresses.
 	Renumbers bool `json:"renumbers"`
 
-	// Action is none, create, update, move, delete or keep.
-	Action   string           `json:"action"`
+	// Action is none, create, update, move, delete, keep or ignore.
+	Action string `json:"action"`
+	// Unserved says why no backend serves a Service whose action is ignore.
+	Unserved string           `json:"unserved,omitempty"`
 	Changes  []core.Change    `json:"changes,omitempty"`
 	Warnings []ServiceWarning `json:"warnings,omitempty"`
 }
@@ -52,16 +54,40 @@ type ServiceWarning struct {
 	Message string `json:"message"`
 }
 
-// Services makes a dry run of each backend's Service controller.
+// Services reports on each LoadBalancer Service, whether or not a backend serves it.
 func (in Inspector) Services(ctx context.Context, cluster kubernetes.Interface) (ServiceSurvey, error) {
 	survey := ServiceSurvey{Services: []ServiceReport{}} // The JSON has a list even if it is empty.
+	list, err := cluster.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return survey, fmt.Errorf("listing Services: %w", err)
+	}
 	serving := service.Serving(in.Backends)
-	if len(serving) == 0 {
-		return survey, nil
+	// A cluster with no load balancers is spared the reading of its platforms.
+	hasOne := func(s v1.Service) bool {
+		return s.Spec.Type == v1.ServiceTypeLoadBalancer || servicehelpers.HasLBFinalizer(&s)
 	}
-	if found, err := hasLoadBalancers(ctx, cluster); !found {
-		return survey, err
+	if len(serving) > 0 && slices.ContainsFunc(list.Items, hasOne) {
+		if survey, err = in.dryRunServices(ctx, cluster, serving); err != nil {
+			return survey, err
+		}
 	}
+	for _, s := range list.Items {
+		isIt := func(r ServiceReport) bool { return r.Namespace == s.Namespace && r.Name == s.Name }
+		if why := service.WhyUnserved(&s, serving); why != "" && !slices.ContainsFunc(survey.Services, isIt) {
+			survey.Services = append(survey.Services, unservedReport(&s, why))
+		}
+	}
+	slices.SortFunc(survey.Services, func(a, b ServiceReport) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return survey, nil
+}
+
+// dryRunServices makes a dry run of each backend's Service controller.
+func (in Inspector) dryRunServices(
+	ctx context.Context, cluster kubernetes.Interface, serving []core.Backend,
+) (ServiceSurvey, error) {
+	survey := ServiceSurvey{Services: []ServiceReport{}}
 	nodes, err := cluster.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return survey, fmt.Errorf("listing Nodes: %w", err)
@@ -102,9 +128,6 @@ func (in Inspector) Services(ctx context.Context, cluster kubernetes.Interface) 
 		}
 		survey.Shared = append(survey.Shared, changes...)
 	}
-	slices.SortFunc(survey.Services, func(a, b ServiceReport) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	})
 	return survey, nil
 }
 
@@ -118,6 +141,18 @@ func newServiceReport(plan *service.Report) ServiceReport {
 		if problem.Type == v1.EventTypeWarning {
 			r.Warnings = append(r.Warnings, ServiceWarning{Reason: problem.Reason, Message: problem.Message})
 		}
+	}
+	return r
+}
+
+// unservedReport has a Warning only for a Service with no address. Otherwise another controller serves it.
+func unservedReport(s *v1.Service, why string) ServiceReport {
+	r := ServiceReport{
+		Namespace: s.Namespace, Name: s.Name, Addresses: service.Report{Service: s}.Addresses(),
+		Action: "ignore", Unserved: why,
+	}
+	if len(r.Addresses) == 0 {
+		r.Warnings = []ServiceWarning{{Reason: service.ReasonUnserved, Message: "It has no address, and " + why}}
 	}
 	return r
 }
@@ -139,17 +174,6 @@ func serviceAction(plan *service.Report) string {
 		return "update"
 	}
 	return "none"
-}
-
-// hasLoadBalancers spares a cluster that has none the reading of its platforms.
-func hasLoadBalancers(ctx context.Context, cluster kubernetes.Interface) (bool, error) {
-	list, err := cluster.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return false, fmt.Errorf("listing Services: %w", err)
-	}
-	return slices.ContainsFunc(list.Items, func(s v1.Service) bool {
-		return s.Spec.Type == v1.ServiceTypeLoadBalancer || servicehelpers.HasLBFinalizer(&s)
-	}), nil
 }
 
 // CheckServices fails for each Service that a start would renumber, and warns of each that would get a Warning.

@@ -26,7 +26,7 @@ const (
 	reasonNoNodes  = "UnAvailableLoadBalancer"
 	reasonPending  = "LoadBalancerPending"
 	reasonWarning  = "LoadBalancerWarning"
-	reasonUnserved = "NoLoadBalancerProvider"
+	ReasonUnserved = "NoLoadBalancerProvider"
 )
 
 // reporter gives the Events on Services. Unlike the framework, it gives none for a sync that

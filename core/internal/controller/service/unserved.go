@@ -36,9 +36,9 @@ func WarnOfUnserved(ctx context.Context, services cache.Store, backends []core.B
 		now := map[types.UID]unserved{}
 		for _, item := range services.List() {
 			service := item.(*v1.Service)
-			isPending := isLoadBalancer(service) && len(service.Status.LoadBalancer.Ingress) == 0
-			accepts := func(backend core.Backend) bool { return backend.Services.Accepts(classOf(service)) }
-			if !isPending || slices.ContainsFunc(serving, accepts) {
+			isPending := len(service.Status.LoadBalancer.Ingress) == 0
+			why := WhyUnserved(service, serving)
+			if !isPending || why == "" {
 				continue
 			}
 			state, seen := before[service.UID]
@@ -47,7 +47,8 @@ func WarnOfUnserved(ctx context.Context, services cache.Store, backends []core.B
 			}
 			if !state.warned && time.Since(state.since) >= unservedWait {
 				state.warned = true
-				recorder.Event(service, v1.EventTypeWarning, reasonUnserved, whyUnserved(service, len(serving) > 0))
+				recorder.Event(service, v1.EventTypeWarning, ReasonUnserved,
+					"Nothing has given this Service an address in two minutes, and "+why)
 			}
 			now[service.UID] = state
 		}
@@ -55,13 +56,17 @@ func WarnOfUnserved(ctx context.Context, services cache.Store, backends []core.B
 	}, unservedInterval)
 }
 
-func whyUnserved(service *v1.Service, servesOthers bool) string {
-	const start = "Nothing has given this Service an address in two minutes, and hyperccm does not serve "
+// WhyUnserved says why none of the serving backends takes a LoadBalancer Service. It is "" for any other Service.
+func WhyUnserved(service *v1.Service, serving []core.Backend) string {
+	const start = "hyperccm does not serve "
+	accepts := func(backend core.Backend) bool { return backend.Services.Accepts(classOf(service)) }
 	switch {
+	case !isLoadBalancer(service) || slices.ContainsFunc(serving, accepts):
+		return ""
 	case classOf(service) != "":
 		return fmt.Sprintf(start+"its loadBalancerClass %q. "+
 			"Run the controller for that class, or check loadBalancer.class in the cloud-config.", classOf(service))
-	case servesOthers:
+	case len(serving) > 0:
 		return start + "Services with no loadBalancerClass, as loadBalancer.classOnly is set. " +
 			"Give it that class, or run MetalLB or kube-vip."
 	}
