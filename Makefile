@@ -139,9 +139,9 @@ ifndef KUBEBUILDER_ASSETS
 	@GOWORK=off hack/build.sh etcd -C tools/controlplane -o $(BIN)/controlplane/etcd go.etcd.io/etcd/server/v3
 endif
 
-kubernetes: ## Install conda-forge's kube-controller-manager, without which some tests skip; needs micromamba
-	test -x $(BIN)/kubernetes/bin/kube-controller-manager || \
-		micromamba create --quiet --yes --prefix $(BIN)/kubernetes --override-channels --channel conda-forge kubernetes-server=1.34.3
+kubernetes: ## Install conda-forge's kube-controller-manager, kubeadm and kubectl, without which some tests skip; needs micromamba
+	test -x $(BIN)/kubernetes/bin/kubectl || \
+		micromamba create --quiet --yes --prefix $(BIN)/kubernetes --override-channels --channel conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3
 
 # conda-forge's Prometheus lacks promtool. Debian's is only unpacked, as installing it would start a server.
 # So is libvirt-daemon-system, which has libvirt's polkit actions.

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/base64"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,10 +23,25 @@ import (
 	"github.com/hyperccm/hyperccm/e2e/internal/kubevirtsim"
 )
 
-var chartDir = filepath.Join(Root(), "charts", "hyperccm")
+var (
+	chartDir = filepath.Join(Root(), "charts", "hyperccm")
+	helm4    = filepath.Join(Root(), "bin", "helm")
+)
+
+// runHelm runs one version of Helm on kube-system, and returns what it printed.
+func runHelm(t *testing.T, program string, cluster *Cluster, args ...string) string {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), program, append(args, "--namespace=kube-system")...)
+	command.Env = []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + WriteFile(t, "k", cluster.AdminKubeconfig())}
+	var complaint strings.Builder
+	command.Stderr = &complaint
+	output, err := command.Output()
+	require.NoError(t, err, "%s", &complaint)
+	return string(output)
+}
 
 func helmTemplate(t *testing.T, release, chart string, args ...string) (string, error) {
-	command := exec.CommandContext(t.Context(), filepath.Join(Root(), "bin", "helm"),
+	command := exec.CommandContext(t.Context(), helm4,
 		append([]string{"template", release, chart, "--namespace=kube-system"}, args...)...)
 	command.Env = []string{"HOME=" + t.TempDir()}
 	output, err := command.CombinedOutput()
@@ -50,23 +64,34 @@ func install(t *testing.T, cluster *Cluster, chart string, args ...string) v1.Po
 	return deployment.Spec.Template.Spec
 }
 
-// mount plays the kubelet: it writes the Pod's Secrets below a new root, and
+// mount plays the kubelet: it writes the Pod's cloud-config and kubeconfig below a new root, and
 // returns that with the container's arguments, whose paths lead there.
 func mount(t *testing.T, cluster *Cluster, pod v1.PodSpec) (root string, args []string) {
+	return mountIn(t, cluster, metav1.NamespaceSystem, pod)
+}
+
+func mountIn(t *testing.T, cluster *Cluster, namespace string, pod v1.PodSpec) (root string, args []string) {
 	root = t.TempDir()
 	for i, volume := range pod.Volumes {
 		mounted := pod.Containers[0].VolumeMounts[i]
 		require.Equal(t, volume.Name, mounted.Name)
 		require.NoError(t, os.MkdirAll(root+mounted.MountPath, 0o755))
-		if volume.Secret == nil {
-			continue
+		write := func(item v1.KeyToPath, data []byte) {
+			require.NoError(t, os.WriteFile(filepath.Join(root, mounted.MountPath, item.Path), data, 0o600))
 		}
-		secrets := cluster.Client.CoreV1().Secrets(metav1.NamespaceSystem)
-		secret, err := secrets.Get(t.Context(), volume.Secret.SecretName, metav1.GetOptions{})
-		require.NoError(t, err)
-		for _, item := range volume.Secret.Items {
-			file := filepath.Join(root, mounted.MountPath, item.Path)
-			require.NoError(t, os.WriteFile(file, secret.Data[item.Key], 0o600))
+		switch core := cluster.Client.CoreV1(); {
+		case volume.Secret != nil:
+			secret, err := core.Secrets(namespace).Get(t.Context(), volume.Secret.SecretName, metav1.GetOptions{})
+			require.NoError(t, err)
+			for _, item := range volume.Secret.Items {
+				write(item, secret.Data[item.Key])
+			}
+		case volume.ConfigMap != nil:
+			configMap, err := core.ConfigMaps(namespace).Get(t.Context(), volume.ConfigMap.Name, metav1.GetOptions{})
+			require.NoError(t, err)
+			for _, item := range volume.ConfigMap.Items {
+				write(item, []byte(configMap.Data[item.Key]))
+			}
 		}
 	}
 	for _, arg := range pod.Containers[0].Args {
@@ -237,6 +262,8 @@ func TestChartPodSuitsAClusterWithNoNetwork(t *testing.T) {
 		*container.SecurityContext.ReadOnlyRootFilesystem,
 	})
 	assert.Contains(t, container.Args, "--cluster-name=demo")
+	assert.Contains(t, container.Env, v1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: "kubernetes.default.svc"})
+	assert.Equal(t, []v1.HostAlias{{IP: "127.0.0.1", Hostnames: []string{"kubernetes.default.svc"}}}, pod.HostAliases)
 	assert.Regexp(t, `^registry.example.com/hyperccm:\d`, container.Image)
 	assert.Contains(t, container.Env, v1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "6443"})
 	for key, effect := range map[string]v1.TaintEffect{
@@ -276,6 +303,8 @@ func TestWrongChartValuesFailByName(t *testing.T) {
 	for values, key := range map[string]string{
 		"replicas=1": "cloudConfig.inline", "cloudConfig.inline=a,cloudConfig.hostPath=/a": "cloudConfig.hostPath",
 		"cloudConfig.inline=a,replicaCount=2":             "replicaCount",
+		"cloudConfig.inline=a,fullNameOverride=a":         "fullNameOverride",
+		"cloudConfig.inline=a,serviceAccount.nmae=a":      "nmae",
 		"cloudConfig.inline=a,provider=aws":               "provider",
 		"cloudConfig.inline=a,port=0":                     "port",
 		"cloudConfig.hostPath=relative":                   "hostPath",
@@ -310,25 +339,19 @@ func TestHelmChartManifestCarriesTheChartAndTheConfig(t *testing.T) {
 	const cloudConfig = "\r\n# \"quotes\", 'more', {{ .Braces }}, \\n and\ttab  \r\nnamespace: demo\n\n\n"
 	printed, err := Command(t, "helmchart", "--cloud-config="+WriteFile(t, "c", cloudConfig),
 		"--registry=registry.example.com",
-		"--values="+WriteFile(t, "v", "image: {tag: custom}\n")).Output()
+		"--values="+WriteFile(t, "v", "image: {tag: custom}\nextraEnv: [{name: A, value: hunter2}]")).Output()
 	require.NoError(t, err)
-	var manifest struct {
-		Spec struct {
-			Bootstrap                   bool
-			ChartContent, ValuesContent string
-		}
+	chart, values := asHelmController(t, printed)
+	helmChart, _, _ := strings.Cut(string(printed), "\n---\n")
+	for _, private := range []string{"namespace: demo", "hunter2", "cloudConfig:"} {
+		assert.NotContains(t, helmChart, private)
 	}
-	require.NoError(t, utilyaml.Unmarshal(printed, &manifest))
-	assert.True(t, manifest.Spec.Bootstrap)
-	archive, err := base64.StdEncoding.DecodeString(manifest.Spec.ChartContent)
-	require.NoError(t, err)
-	chart := WriteFile(t, "chart.tgz", string(archive))
-	values := "--values=" + WriteFile(t, "v", manifest.Spec.ValuesContent)
 
-	fromArchive, _ := helmTemplate(t, "a", chart, values)
-	fromFolder, _ := helmTemplate(t, "a", chartDir, values)
+	fromArchive, _ := helmTemplate(t, "a", chart, values...)
+	fromFolder, _ := helmTemplate(t, "a", chartDir, values...)
 	assert.Equal(t, fromFolder, fromArchive)
-	pod := install(t, guest.Cluster, chart, values)
+	pod := install(t, guest.Cluster, chart, values...)
+	assert.Contains(t, pod.Containers[0].Env, v1.EnvVar{Name: "A", Value: "hunter2"})
 	assert.Equal(t, "registry.example.com/hyperccm:custom", pod.Containers[0].Image)
 	root, _ := mount(t, guest.Cluster, pod)
 	mounted, err := os.ReadFile(root + "/etc/hyperccm/cloud-config")
@@ -340,7 +363,7 @@ func TestHelmChartManifestCarriesTheChartAndTheConfig(t *testing.T) {
 		require.NoError(t, err)
 		guest.Apply(t, string(crd))
 		var object unstructured.Unstructured
-		require.NoError(t, utilyaml.Unmarshal(printed, &object.Object))
+		require.NoError(t, utilyaml.Unmarshal([]byte(helmChart), &object.Object))
 		Eventually(t, func() error {
 			return guest.Objects.Create(t.Context(), &object, client.DryRunAll, client.FieldValidation("Strict"))
 		})

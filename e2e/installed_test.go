@@ -1,12 +1,18 @@
 package e2e
 
 import (
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -84,6 +90,124 @@ func TestCommandsUseTheInstalledConfigAndCheckTheInstallation(t *testing.T) {
 		output, _ := onLaptop(t, r.Cluster, "", "check")
 		return matches(`failed +cluster: rights +hyperccm runs as the ServiceAccount .* grant it: list nodes`, output)
 	})
+}
+
+func TestCheckFailsWhileTheOldCCMHoldsTheLease(t *testing.T) {
+	s := stands["kubevirt"](t)
+	s.Register(Kubelet{Name: "worker", ProviderID: s.create("worker")})
+	pod := install(t, s.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", s.cloudConfig))
+	markReady(t, s.Cluster, pod.ServiceAccountName)
+	const peer = "kubevirt-cloud-controller-manager"
+	lease := &coordinationv1.Lease{ObjectMeta: InSystem("cloud-controller-manager"), Spec: coordinationv1.LeaseSpec{
+		HolderIdentity: new("cp-1_1234"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro()),
+	}}
+	require.NoError(t, s.Objects.Create(t.Context(), lease, client.FieldOwner(peer)))
+	output, code := onLaptop(t, s.Cluster, "", "check")
+	assert.Equal(t, 1, code)
+	assert.Regexp(t, `failed +installation: lease .* held by "cp-1_1234" of the program "`+peer+`"`, output)
+
+	// After a swap of the image, hyperccm is called by that very name.
+	lease.Spec.HolderIdentity = new("")
+	require.NoError(t, s.Objects.Update(t.Context(), lease, client.FieldOwner(peer)))
+	swapped := filepath.Join(t.TempDir(), peer)
+	require.NoError(t, os.Symlink(Binary(), swapped))
+	s.Run(swapped, "--cloud-config="+WriteFile(t, "c", s.cloudConfig), "--kubeconfig="+s.KubeconfigFor("hyperccm"))
+	s.Await("worker", Initialised)
+	output, code = onLaptop(t, s.Cluster, "", "check")
+	assert.Zero(t, code, output)
+}
+
+func TestServicesListsThoseThatNoBackendServes(t *testing.T) {
+	t.Parallel()
+	for driver, why := range map[string]string{
+		"proxmox": "LoadBalancer Services with this cloud-config", "kubevirt": `its loadBalancerClass "example.com/other"`,
+	} {
+		t.Run(driver, func(t *testing.T) {
+			s := stands[driver](t)
+			web := serviceRig{Guest: s.Guest, t: t}.expose("web", func(service *v1.Service) {
+				if driver == "kubevirt" {
+					service.Spec.LoadBalancerClass = new("example.com/other")
+				}
+			})
+			output, code := onLaptop(t, s.Cluster, s.cloudConfig, "services", "--cloud-config=-")
+			assert.Equal(t, 1, code)
+			assert.Regexp(t, `(?m)^kube-public/web .* ignore +NoLoadBalancerProvider`, output)
+			assert.Contains(t, output, "hyperccm does not serve "+why)
+
+			web.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: "192.0.2.200"}}
+			require.NoError(t, s.Objects.Status().Update(t.Context(), web))
+			output, code = onLaptop(t, s.Cluster, s.cloudConfig, "services", "--cloud-config=-")
+			assert.Zero(t, code, "another controller serves it")
+			assert.Regexp(t, `(?m)^kube-public/web .* 192.0.2.200 +ignore +-`, output)
+			assert.Contains(t, output, "hyperccm does not serve "+why)
+		})
+	}
+}
+
+func TestInstalledConfigGetsNoIdentityOrSocketOfTheLaptop(t *testing.T) {
+	t.Parallel()
+	// This plays the laptop's identity service, its libvirtd and the author's server. None may be called.
+	called := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Error(r.URL, "was called") })
+	laptop := httptest.NewServer(called)
+	t.Cleanup(laptop.Close)
+	socket := httptest.NewUnstartedServer(called)
+	require.NoError(t, socket.Listener.Close())
+	folder, err := os.MkdirTemp("", "socket") //nolint:usetesting // The test's own folder is too long for a socket.
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(folder)) })
+	socket.Listener, err = new(net.ListenConfig).Listen(t.Context(), "unix", folder+"/libvirt")
+	require.NoError(t, err)
+	socket.Config.ConnState = func(net.Conn, http.ConnState) { t.Error("the socket was opened") }
+	socket.Start()
+	t.Cleanup(socket.Close)
+
+	for want, cloudConfig := range map[string]string{
+		"identity": "{subscriptionId: " + someUUID + ", resourceGroup: g, useManagedIdentityExtension: true, " +
+			"resourceManagerEndpoint: '" + strings.Replace(laptop.URL, "http:", "https:", 1) + "'}",
+		"socket": "{provider: libvirt, hosts: [{name: a, uri: 'qemu+unix:///system?socket=" + folder + "/libvirt'}]}",
+	} {
+		t.Run(want, func(t *testing.T) {
+			guest := clusters.guest(t)
+			install(t, guest.Cluster, chartDir, "--set-file=cloudConfig.inline="+WriteFile(t, "c", cloudConfig))
+			for _, name := range []string{"check", "nodes", "hosts", "services"} {
+				command := Command(t, name)
+				command.Env = []string{
+					"KUBECONFIG=" + WriteFile(t, "k", guest.AdminKubeconfig()),
+					"IDENTITY_ENDPOINT=" + laptop.URL, "IDENTITY_HEADER=secret",
+				}
+				output, err := command.CombinedOutput()
+				require.Error(t, err)
+				assert.Contains(t, string(output), "only the Pod has this "+want)
+			}
+		})
+	}
+}
+
+func TestInstalledKubeconfigReadsNoAuthorityOfTheLaptop(t *testing.T) {
+	r := newKubeVirtRig(t)
+	hosting := clusters.guest(t)
+	// With the laptop's file, each of these would work.
+	namingAFile := func(text string) string {
+		kubeconfig, err := clientcmd.Load([]byte(text))
+		require.NoError(t, err)
+		for _, cluster := range kubeconfig.Clusters {
+			cluster.CertificateAuthority = WriteFile(t, "ca.pem", string(cluster.CertificateAuthorityData))
+			cluster.CertificateAuthorityData = nil
+		}
+		written, err := clientcmd.Write(*kubeconfig)
+		require.NoError(t, err)
+		return string(written)
+	}
+	cloudConfig := WriteFile(t, "c", kubevirtsim.CloudConfig(namingAFile(r.vms.Kubeconfig()), r.vms.Name))
+	installHosted(t, r, hosting.Cluster, "--set-file=cloudConfig.inline="+cloudConfig)
+	output, _ := onLaptop(t, hosting.Cluster, "", "nodes", "-n", metav1.NamespaceSystem)
+	assert.Regexp(t, "certificate-authority.* the Pod has no such file", output)
+
+	require.NoError(t, hosting.Objects.Update(t.Context(), &v1.Secret{
+		ObjectMeta: InSystem(r.vms.Name + "-guest"), StringData: map[string]string{"value": namingAFile(r.AdminKubeconfig())},
+	}))
+	output, _ = onLaptop(t, hosting.Cluster, "", "nodes", "-n", metav1.NamespaceSystem)
+	assert.Regexp(t, "the guest cluster's kubeconfig .* names a program or a file of the Pod", output)
 }
 
 func TestInstalledConfigReadsNoFileOfTheLaptop(t *testing.T) {

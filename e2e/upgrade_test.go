@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -16,64 +17,100 @@ import (
 	. "github.com/hyperccm/hyperccm/e2e/internal/harness"
 )
 
-func TestUpgradeFromTheReleasedChartKeepsAReplicaWhereItCan(t *testing.T) {
+func TestUpgradeFromEachReleasedChartAndRollBack(t *testing.T) {
 	t.Parallel()
 	released, err := filepath.Glob(filepath.Join(Root(), "compat", "chart-*.tgz"))
 	require.NoError(t, err)
 	require.NotEmpty(t, released)
 	for i, chart := range released {
-		t.Run(filepath.Base(chart), func(t *testing.T) { upgradeFrom(t, chart, fmt.Sprint("hyperccm-", i)) })
+		for _, version := range []string{"3", "4"} {
+			t.Run(filepath.Base(chart)+"/Helm"+version, func(t *testing.T) {
+				program := helm4
+				if version == "3" {
+					program = needTool(t, "helm")
+				}
+				upgradeFrom(t, program, chart, fmt.Sprint("hyperccm-", i, "-", version))
+			})
+		}
 	}
 }
 
-func upgradeFrom(t *testing.T, chart, name string) {
-	t.Parallel()
-	for _, version := range []string{"3", "4"} {
-		t.Run("Helm"+version, func(t *testing.T) {
-			program := filepath.Join(Root(), "bin", "helm")
-			if version == "3" {
-				program = needTool(t, "helm")
-			}
-			t.Parallel()
-			guest, release := clusters.guest(t), name+"-"+version
-			helm := func(args ...string) string {
-				command := exec.CommandContext(t.Context(), program, append(args, "--namespace=kube-system")...)
-				command.Env = []string{
-					"HOME=" + t.TempDir(), "KUBECONFIG=" + WriteFile(t, "k", guest.AdminKubeconfig()),
-				}
-				output, err := command.CombinedOutput()
-				require.NoError(t, err, "%s", output)
-				return string(output)
-			}
-			strategyAfter := func(values string) string {
-				assert.Contains(t, helm("upgrade", release, chartDir, "--reuse-values", "--set="+values),
-					"hyperccm check")
-				deployments := guest.Client.AppsV1().Deployments(metav1.NamespaceSystem)
-				deployment, err := deployments.Get(t.Context(), release, metav1.GetOptions{})
-				require.NoError(t, err)
-				assert.Equal(t, "localhost/hyperccm:"+charts.Version(),
-					deployment.Spec.Template.Spec.Containers[0].Image)
-				if rolling := deployment.Spec.Strategy.RollingUpdate; rolling != nil {
-					return fmt.Sprintf("%s more, %s fewer", rolling.MaxSurge, rolling.MaxUnavailable)
-				}
-				return string(deployment.Spec.Strategy.Type)
-			}
-			controlPlane := map[string]string{"node-role.kubernetes.io/control-plane": ""}
-			guest.Register(Kubelet{Name: "first", Labels: controlPlane})
-			guest.Register(Kubelet{Name: "worker"})
-			guest.Register(Kubelet{Name: "dead", Labels: controlPlane, NotReady: true})
-			guest.Register(Kubelet{Name: "second", Labels: controlPlane})
-			guest.Edit("second", func(n *v1.Node) { n.Spec.Unschedulable = true })
-
-			helm("install", release, chart, "--set=cloudConfig.inline=a")
-			assert.Equal(t, "Recreate", strategyAfter("replicas=1"))
-			guest.Edit("second", func(n *v1.Node) { n.Spec.Unschedulable = false })
-			assert.Equal(t, "1 more, 0 fewer", strategyAfter("replicas=1"))
-			assert.Equal(t, "0 more, 1 fewer", strategyAfter("replicas=2"))
-			assert.Equal(t, "Recreate", strategyAfter("replicas=1,nodeSelector.pool=none"))
-			helm("uninstall", release)
-		})
+func upgradeFrom(t *testing.T, program, chart, release string) {
+	r := newVSphereRig(t)
+	helm := func(args ...string) string { return runHelm(t, program, r.Cluster, args...) }
+	spec := func() appsv1.DeploymentSpec {
+		deployment, err := r.Client.AppsV1().Deployments(metav1.NamespaceSystem).Get(t.Context(), release, metav1.GetOptions{})
+		require.NoError(t, err)
+		return deployment.Spec
 	}
+	strategyAfter := func(values string) string {
+		assert.Contains(t, helm("upgrade", release, chartDir, "--reuse-values", "--set="+values), "hyperccm check")
+		assert.Equal(t, "localhost/hyperccm:"+charts.Version(), spec().Template.Spec.Containers[0].Image)
+		if rolling := spec().Strategy.RollingUpdate; rolling != nil {
+			return fmt.Sprintf("%s more, %s fewer", rolling.MaxSurge, rolling.MaxUnavailable)
+		}
+		return string(spec().Strategy.Type)
+	}
+	// With a Node to spare, the released chart chooses a rolling update.
+	for _, name := range []string{"first", "second"} {
+		r.Register(Kubelet{Name: name, Labels: map[string]string{"node-role.kubernetes.io/control-plane": ""}})
+	}
+	helm("install", release, chart, "--set-file=cloudConfig.inline="+WriteFile(t, "c", r.vc.CloudConfig()),
+		"--set=kubeVip.enabled=true")
+	before := spec()
+
+	assert.Equal(t, "0 more, 1 fewer", strategyAfter("replicas=2"))
+	assert.Equal(t, "Recreate", strategyAfter("replicas=1"))
+	_, args := mount(t, r.Cluster, spec().Template.Spec)
+	ccm := r.Run(Binary(), append(args, "--kubeconfig="+r.KubeconfigFor(release))...)
+	r.join("worker")
+	ccm.Stop()
+
+	helm("rollback", release, "1")
+	assert.Equal(t, before, spec())
+	helm("uninstall", release)
+}
+
+func TestHelmTemplateGivesWhatHelmInstallDoes(t *testing.T) {
+	t.Parallel()
+	guest := clusters.guest(t)
+	for _, name := range []string{"first", "second"} {
+		guest.Register(Kubelet{Name: name, Labels: map[string]string{"node-role.kubernetes.io/control-plane": ""}})
+	}
+	const release, values = "same", "--set=cloudConfig.inline=a,kubeVip.enabled=true"
+	runHelm(t, helm4, guest.Cluster, "install", release, chartDir, values)
+	defer runHelm(t, helm4, guest.Cluster, "uninstall", release)
+	rendered, err := helmTemplate(t, release, chartDir, values)
+	require.NoError(t, err, rendered)
+	assert.Equal(t, strings.Fields(rendered), strings.Fields(runHelm(t, helm4, guest.Cluster, "get", "manifest", release)))
+}
+
+// No kubelet runs here, so each Pod that is bound to a Node is as one on a dead Node.
+func TestAnUpgradeDoesNotWaitForAPodOnADeadNode(t *testing.T) {
+	if _, err := ControllerManager(); err != nil {
+		t.Skip("needs `make kubernetes`")
+	}
+	t.Parallel()
+	cluster := newCluster(t)
+	cluster.RunControllers(t, "deployment,replicaset")
+	pods := cluster.Client.CoreV1().Pods(metav1.NamespaceSystem)
+	awaitOnlyPod := func(tag string) (name string) {
+		Until(t, "the only Pod has the tag "+tag, func() bool {
+			list, err := pods.List(t.Context(), metav1.ListOptions{})
+			require.NoError(t, err)
+			if len(list.Items) != 1 {
+				return false
+			}
+			name = list.Items[0].Name
+			return strings.HasSuffix(list.Items[0].Spec.Containers[0].Image, tag)
+		})
+		return name
+	}
+	runHelm(t, helm4, cluster, "install", "hyperccm", chartDir, "--set=cloudConfig.inline=a,image.tag=old")
+	binding := &v1.Binding{ObjectMeta: InSystem(awaitOnlyPod("old")), Target: v1.ObjectReference{Name: "dead"}}
+	require.NoError(t, pods.Bind(t.Context(), binding, metav1.CreateOptions{}))
+	runHelm(t, helm4, cluster, "upgrade", "hyperccm", chartDir, "--reuse-values", "--set=image.tag=new")
+	awaitOnlyPod("new")
 }
 
 func TestChartPodOptions(t *testing.T) {

@@ -202,8 +202,9 @@ func TestVSphereDoubtHarmsNoNode(t *testing.T) {
 
 func TestVSphereVMThatIsRegisteredAgainKeepsItsNode(t *testing.T) {
 	r := newVSphereRig(t)
-	r.start()
+	r.Start(quickEstate+"  outOfService: true\n"+r.vc.CloudConfig(), quickFlags...)
 	r.join("moved", "witness")
+	spare(t, r.Guest, "moved")
 	old := r.Node("moved")
 	register := r.vc.Unregister("moved")
 	r.SetReady(false, "moved")
@@ -346,4 +347,26 @@ func TestVSphereFindsANodeInEitherVCenter(t *testing.T) {
 	r.vc.Unregister("moves")
 	now := r.Await("moves", inRecord(`"scope":"west"`, true), InternalIPs("192.0.2.99"), Problem(""))
 	assert.Equal(t, old.UID, now.UID)
+}
+
+func TestChartTakesTheConfigMapAndTheSecretOfCloudProviderVSphere(t *testing.T) {
+	r := newVSphereRig(t)
+	r.putSecret(r.vc.Password())
+	ini := fmt.Sprintf("[Global]\nsecret-name = vsphere-cloud-secret\nsecret-namespace = kube-system\n"+
+		"[VirtualCenter \"%s\"]\nport = %d\nthumbprint = %s\n",
+		r.vc.Address().Addr(), r.vc.Address().Port(), r.vc.Thumbprint())
+	configMap := &v1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, GenerateName: "vsphere-cloud-config"},
+		Data:       map[string]string{"vsphere.conf": ini},
+	}
+	require.NoError(t, r.Objects.Create(t.Context(), configMap))
+	pod := install(t, r.Cluster, chartDir, "--set=provider=vsphere,rbac.secrets={vsphere-cloud-secret}",
+		"--set=cloudConfig.existingConfigMap="+configMap.Name+",cloudConfig.key=vsphere.conf")
+	_, args := mount(t, r.Cluster, pod)
+	r.Run(Binary(), append(args, "--kubeconfig="+r.KubeconfigFor(pod.ServiceAccountName))...)
+	r.join("worker")
+	markReady(t, r.Cluster, pod.ServiceAccountName)
+	output, code := onLaptop(t, r.Cluster, "", "check")
+	assert.Zero(t, code, output)
+	assert.Regexp(t, `(?m)^ok +vCenter 127.0.0.1 +1 VM`, output)
 }

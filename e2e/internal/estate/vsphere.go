@@ -44,7 +44,9 @@ func (v *VSphere) Create(m Machine) string {
 	return providerID
 }
 
-func onOneNIC(ips []string) []vspheresim.NIC { return []vspheresim.NIC{{Network: "VM Network", IPs: ips}} }
+func onOneNIC(ips []string) []vspheresim.NIC {
+	return []vspheresim.NIC{{Network: "VM Network", IPs: ips}}
+}
 
 func (v *VSphere) Stop(name string)       { v.SetPower(name, types.VirtualMachinePowerStatePoweredOff) }
 func (v *VSphere) Start(name string)      { v.SetPower(name, types.VirtualMachinePowerStatePoweredOn) }
