@@ -82,7 +82,7 @@ func TestChartNamesAndLabelsEachObjectAsItIsTold(t *testing.T) {
 func TestChartWorksAsASubchart(t *testing.T) {
 	t.Parallel()
 	parent := filepath.Dir(WriteFile(t, "Chart.yaml", "{apiVersion: v2, name: parent, version: 1.0.0, "+
-		"dependencies: [{name: hyperccm, version: '>0', alias: ccm, condition: ccm.enabled}]}"))
+		"dependencies: [{name: hyperccm, version: '>=0.0.0', alias: ccm, condition: ccm.enabled}]}"))
 	require.NoError(t, os.CopyFS(filepath.Join(parent, "charts", "hyperccm"), os.DirFS(chartDir)))
 	const global = "global: {team: a, cattle: {clusterName: demo}}\n"
 	objects := renderObjects(t, parent, global+"ccm: {enabled: true, cloudConfig: {inline: a}}")
@@ -125,8 +125,8 @@ func TestEachRoleHasOnlyWhatTheValuesTurnOn(t *testing.T) {
 		"create configmaps", "get secrets", "delete pods",
 	}
 	const (
-		hosted  = "hosted: {kubeconfigSecret: s, kubevirtNamespace: n}, "
-		slicing = `cloudConfig: {inline: "{namespace: n, loadBalancer: {enableEPSController: true}}"}`
+		hosted  = "hosted: {kubeconfigSecret: s, kubevirtNamespace: vms}, "
+		slicing = `cloudConfig: {inline: "{namespace: vms, loadBalancer: {enableEPSController: true}}"}`
 	)
 	for values, want := range map[string]string{
 		`cloudConfig: {inline: "clusters: []"}`:                                       "delete nodes",

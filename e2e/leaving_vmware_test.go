@@ -38,9 +38,12 @@ func TestMovingAClusterOffVMware(t *testing.T) {
 		r.Await(name, onBackend("vsphere"), Problem(""))
 	}
 
+	first := uuid.NewString()
+	pve.Create(estate.Machine{Name: "first", UUID: first})
 	r.follow("name: proxmox")
+	r.Register(Kubelet{Name: "new-1", UUID: first, NodeIP: anIP[0]})
+	r.joinOn(pve, "new-2")
 	for _, name := range []string{"new-1", "new-2"} {
-		r.joinOn(pve, name)
 		r.Await(name, Initialised, onBackend("proxmox"))
 	}
 	assert.Regexp(t, `(?s)new-1 +proxmox .*old-1 +vsphere `, r.follow("hyperccm nodes -o wide"))

@@ -38,6 +38,8 @@ type guest struct {
 	name, uuid, hostname, address string
 	// apiPort makes it a Node of the API server on that port.
 	apiPort string
+	// files maps paths on a Node's disk to the files of this machine that replace them.
+	files map[string]string
 }
 
 // The guest has no IPv6, as QEMU's router would give it an address at some moment of the test.
@@ -67,6 +69,10 @@ func (h host) boot(t *testing.T, g guest) golibvirt.Domain {
 			mebibytes = 2048
 			disk, access = filepath.Join(h.Home, g.name+".disk"), ""
 			run(t, "cp", "--preserve", "--sparse=always", h.image.disk, disk)
+			for inside, source := range g.files {
+				commands := fmt.Sprintf("cd %s\nrm %s\nwrite %s %[2]s\n", filepath.Dir(inside), filepath.Base(inside), source)
+				run(t, "debugfs", "-w", "-f", harness.WriteFile(t, "commands", commands), disk)
+			}
 		}
 		boot = fmt.Sprintf(bootXML, h.image.kernel, h.image.initrd, g.hostname, g.address, g.apiPort)
 		devices = fmt.Sprintf(devicesXML, disk, access, console, agent)

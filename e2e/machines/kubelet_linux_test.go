@@ -4,12 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
+	golibvirt "github.com/digitalocean/go-libvirt"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
@@ -102,7 +103,7 @@ func (l lab) helm(args ...string) {
 	require.NoError(l.t, err, output)
 }
 
-func pushImage(t *testing.T) {
+func startRegistry(t *testing.T) {
 	Serve(t, "docker-registry", "serve", WriteFile(t, "registry.yaml",
 		fmt.Sprintf("version: 0.1\nlog: {level: warn}\n"+
 			"storage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: ':5000'}\n", t.TempDir())))
@@ -113,7 +114,43 @@ func pushImage(t *testing.T) {
 		}
 		return connection.Close()
 	})
-	run(t, "make", "-C", Root(), "push", "REGISTRY="+registry, "ARCHES=amd64", "DIST="+t.TempDir())
+}
+
+// followQuickStart runs the commands of the page, and returns the domain of the cluster's one Node.
+func followQuickStart(t *testing.T, h host, pki *libvirtd.PKI) (l lab, domain golibvirt.Domain, cloudConfig string) {
+	page, root := OpenPage(t, "quickstart/libvirt.md"), newKubeadmRoot(t)
+	for name, content := range pki.ClientFiles() {
+		page.Write(name, content)
+	}
+	flags := filepath.Join(page.Dir, "kubelet")
+	page.Fill = []string{
+		"registry.example.com", registry, "kvm1.example.com/system", hostIP + "/session", "/etc/default/kubelet", flags,
+		// The guest is emulated, and far slower than a real one.
+		"--wait", "--wait --timeout=" + patience.String(),
+	}
+	page.Functions = kubeadmFunction + `make() { command make -C "$REPOSITORY" "$@" ARCHES=amd64 DIST="$PWD/dist"; }`
+	page.Env = []string{"KUBEADM_ROOT=" + string(root), "GOBIN=" + filepath.Join(page.Dir, "bin")}
+	// The page has a home of its own, where Go would find no cache.
+	for _, name := range []string{"GOCACHE", "GOPATH", "GOMODCACHE", "GOFLAGS", "GOENV"} {
+		page.Env = append(page.Env, name+"="+strings.TrimSpace(run(t, "go", "env", name)))
+	}
+	follow := func(words string) string { return page.RunNext(words, func() {}) }
+
+	follow("kubeadm init")
+	l = root.start(t)
+	domain = h.boot(t, guest{
+		name: "domain-7", uuid: domainUUID, hostname: nodeName, address: guestIP, apiPort: "6443",
+		files: map[string]string{"/etc/default/kubelet": flags, "/etc/kubeconfig": root.path("kubelet.conf")},
+	})
+	startRegistry(t)
+	l.await("The kubelet has registered", Waiting, InternalIPs())
+	root.phase(t, "mark-control-plane")
+
+	page.PointAt(l.Cluster)
+	follow("helm install")
+	l.await("The Pod has initialised its own Node", Initialised, InternalIPs(guestIP), readiness(v1.ConditionTrue))
+	assert.Regexp(t, nodeName+` .* kvm1 .*`+guestIP+` +libvirt://`, follow("hyperccm check"))
+	return l, domain, filepath.Join(page.Dir, "cloud.yaml")
 }
 
 func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
@@ -121,32 +158,9 @@ func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
 	pki, err := libvirtd.NewPKI(hostIP)
 	require.NoError(t, err)
 	h := startHost(t, pki)
-	l := startControlPlane(t, []string{nodeName},
-		"--node-monitor-grace-period=20s", "--flex-volume-plugin-dir="+t.TempDir())
-	api, err := url.Parse(l.Admin.Host)
-	require.NoError(t, err)
-	domain := h.boot(t, guest{
-		name: "domain-7", uuid: domainUUID, hostname: nodeName, address: guestIP, apiPort: api.Port(),
-	})
-	pushImage(t)
+	l, domain, inPod := followQuickStart(t, h, pki)
 
-	l.await("The kubelet has registered", Waiting, InternalIPs())
-	l.Edit(nodeName, func(node *v1.Node) {
-		metav1.SetMetaDataLabel(&node.ObjectMeta, "node-role.kubernetes.io/control-plane", "")
-	})
-	require.NoError(t, l.Objects.Create(t.Context(), &v1.Secret{
-		ObjectMeta: InSystem("libvirt"),
-		StringData: pki.ClientFiles(),
-	}))
-	// This is the README's command. The rest is for the certificates, and for a cluster with no kube-proxy.
-	const cloudConfig = "provider: libvirt\nregion: lab\nhosts:\n- name: kvm1\n  uri: %s\n"
-	inPod := WriteFile(t, "cloud.yaml",
-		fmt.Sprintf(cloudConfig, "qemu+tls://"+hostIP+"/session?pkipath=/etc/hyperccm-secrets/libvirt"))
-	l.helm("install", "hyperccm", chart, "--set", "image.registry="+registry, "--set-file", "cloudConfig.inline="+inPod,
-		"--set", "credentialSecrets={libvirt}", "--set", "apiServer.host=127.0.0.1")
-
-	node := l.await("The Pod has initialised its own Node", Initialised, InternalIPs(guestIP),
-		readiness(v1.ConditionTrue), Problem(""))
+	node := l.await("The Node has no problem", Problem(""))
 	assert.Equal(t, "libvirt://"+domainUUID, node.Spec.ProviderID)
 	record := Record{
 		Backend: "libvirt", Scope: "libvirt", ID: domainUUID, Name: "domain-7", UUID: domainUUID, Rule: "uuid",
@@ -160,7 +174,8 @@ func TestAPodBindsItsOwnNodeAndTheNodeFollowsItsDomain(t *testing.T) {
 	// A Pod on the guest could not see the guest stop.
 	l.helm("uninstall", "hyperccm")
 	l.Guest = NewLastGuest(t, l.Cluster)
-	outside := fmt.Sprintf(cloudConfig, "qemu+unix:///session?socket="+h.Socket()) + "nodes: {confirmAfter: 1s}\n"
+	outside := "provider: libvirt\nregion: lab\nnodes: {confirmAfter: 1s}\n" +
+		"hosts: [{name: kvm1, uri: 'qemu+unix:///session?socket=" + h.Socket() + "'}]\n"
 	ccm := l.Start(outside, "--leader-elect=false")
 	ccm.AwaitLog("Read the platform")
 

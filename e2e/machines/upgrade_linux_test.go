@@ -65,7 +65,7 @@ func (l lab) tryUpgrades(goodFile string) {
 	l.awaitCheck(true, "1 of 1 Pods ready", "is held by "+nodeName,
 		"the ServiceAccount kube-system/hyperccm has every permission")
 
-	output, err := upgrade(string(good) + "nodes: {confirmAfter: soon}\n")
+	output, err := upgrade(strings.Replace(string(good), "outOfService: true", "confirmAfter: soon", 1))
 	require.NoError(l.t, err, output)
 	l.awaitPod("The Pod with an invalid cloud-config has said why it ended", func(c v1.ContainerStatus) bool {
 		return c.LastTerminationState.Terminated != nil && strings.Contains(c.LastTerminationState.Terminated.Message,

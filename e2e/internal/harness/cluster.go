@@ -44,6 +44,7 @@ type Cluster struct {
 	Client  kubernetes.Interface
 	Objects client.Client
 
+	kubeconfig   string
 	environment  *envtest.Environment
 	frontProxyCA string
 }
@@ -85,19 +86,28 @@ func startCluster(
 		Set("endpoint-reconciler-type", "none").
 		Set("shutdown-watch-termination-grace-period", "1s")
 	configure(&environment.ControlPlane)
-	admin, err := environment.Start()
-	if err != nil {
+	if _, err := environment.Start(); err != nil {
 		err = fmt.Errorf("starting etcd and kube-apiserver (`make controlplane` builds them): %w", err)
 		return nil, errors.Join(err, os.Remove(frontProxyCA))
 	}
-	admin.QPS, admin.WarningHandler = -1, rest.NoWarnings{}
-	cluster := &Cluster{
-		Admin: admin, Client: kubernetes.NewForConfigOrDie(admin), environment: environment, frontProxyCA: frontProxyCA,
+	cluster, err := Connect(environment.KubeConfig)
+	if err != nil {
+		return nil, errors.Join(err, environment.Stop(), os.Remove(frontProxyCA))
 	}
-	if cluster.Objects, err = client.New(admin, client.Options{}); err != nil {
-		return nil, errors.Join(err, cluster.Stop())
-	}
+	cluster.environment, cluster.frontProxyCA = environment, frontProxyCA
 	return cluster, nil
+}
+
+// Connect takes an admin's kubeconfig for a cluster that the caller runs, and so must not Stop.
+func Connect(kubeconfig []byte) (*Cluster, error) {
+	admin, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	admin.QPS, admin.WarningHandler = -1, rest.NoWarnings{}
+	cluster := &Cluster{Admin: admin, Client: kubernetes.NewForConfigOrDie(admin), kubeconfig: string(kubeconfig)}
+	cluster.Objects, err = client.New(admin, client.Options{})
+	return cluster, err
 }
 
 func writeFrontProxyCA() (string, error) {
@@ -121,7 +131,7 @@ func writeFrontProxyCA() (string, error) {
 func (c *Cluster) Stop() error { return errors.Join(c.environment.Stop(), os.Remove(c.frontProxyCA)) }
 
 // AdminKubeconfig returns a kubeconfig with every right.
-func (c *Cluster) AdminKubeconfig() string { return string(c.environment.KubeConfig) }
+func (c *Cluster) AdminKubeconfig() string { return c.kubeconfig }
 
 // Apply creates the objects of a manifest, unless they exist.
 func (c *Cluster) Apply(t T, manifest string) {
