@@ -178,6 +178,18 @@ func TestUnknownKeysWarnWithTheNearest(t *testing.T) {
 	assert.NotContains(t, warnings[2], "SECRET")
 }
 
+func TestThePatternsOfIgnoredKeysAreNeverSuggested(t *testing.T) {
+	file, err := Parse("f", []byte("x: 1\n"), nil)
+	require.NoError(t, err)
+	var settings struct {
+		Namespace string      `yaml:"namespace"`
+		Ignored   IgnoredKeys `yaml:"*"`
+	}
+	require.NoError(t, Decode(file, &settings, new(core.DefaultNodeSettings())))
+	require.Len(t, file.Warnings(), 1)
+	assert.Contains(t, file.Warnings()[0], `the nearest known key is "nodes"`)
+}
+
 func TestSizeLimit(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "f")
 	atLimit := "namespace: a\n#" + strings.Repeat("x", 4<<20-14)
@@ -193,6 +205,7 @@ func FuzzDecode(f *testing.F) {
 	for _, seed := range []string{
 		plain, "&a {<<: *a, nodes: *a}", "kubeconfig: &k [*k]", "? [a]\n: b",
 		"nodes:\n  matchBy: &m [*m]", "\xff\xfea\x00",
+		"[Nodes]\ndelete = false ; why\n[Labels \"a\"]\nb", "[Nodes]\ndelete = \"\\",
 	} {
 		f.Add(seed)
 	}

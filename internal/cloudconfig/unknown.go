@@ -28,8 +28,11 @@ func suggest(unknown string, fields map[string]reflect.Value) string {
 	unknown = strings.ToLower(unknown[:min(len(unknown), longest)])
 	distance := func(key string) int { return levenshtein.ComputeDistance(unknown, strings.ToLower(key)) }
 	byDistance := func(a, b string) int { return distance(a) - distance(b) }
-	nearest := slices.MinFunc(slices.Sorted(maps.Keys(fields)), byDistance)
-	return fmt.Sprintf("the nearest known key is %q", nearest)
+	known := slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), func(key string) bool { return key == ignoredKeysTag })
+	if len(known) == 0 {
+		return "no key of this section has an effect"
+	}
+	return fmt.Sprintf("the nearest known key is %q", slices.MinFunc(known, byDistance))
 }
 
 // ownFindings returns the file's findings without those of its blocks. With `strict`, an unknown key is an error.

@@ -26,8 +26,10 @@ const (
 	reasonNoNodes  = "UnAvailableLoadBalancer"
 	reasonPending  = "LoadBalancerPending"
 	reasonWarning  = "LoadBalancerWarning"
-	ReasonUnserved = "NoLoadBalancerProvider"
 )
+
+// ReasonUnserved is that of a Service which has no address, and which no backend serves.
+const ReasonUnserved = "NoLoadBalancerProvider"
 
 // reporter gives the Events on Services. Unlike the framework, it gives none for a sync that
 // had no cause, so a restart is silent about the Services that are fine.
