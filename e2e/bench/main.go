@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	clusterSizes = "100,500,1000,5000"
+	clusterSizes = "500,1000,5000"
 	growthSizes  = "500,5000"
 )
 
@@ -43,7 +43,7 @@ func main() {
 	}
 	drivers := flag.String("drivers", strings.Join(available, ","), "the platforms; libvirt needs libvirtd")
 	nodes := flag.String("nodes", "", "the sizes (default "+clusterSizes+"; for scenarios "+growthSizes+")")
-	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch it at rest")
+	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch it at rest, at the largest size")
 	flag.DurationVar(&s.most, "timeout", 15*time.Minute, "how long to wait for all Nodes")
 	flag.IntVar(&s.pollAt, "poll-at", 1000, "the size at which to measure the delay of a polled platform")
 	named := flag.String("scenarios", "",

@@ -54,7 +54,7 @@ func (s settings) measure(stage *harness.Stage, r *result) {
 	// One run is at the mercy of whatever else the machine does.
 	// Long ones are repeated only where a target rests on their time.
 	runs := 3
-	if r.nodes > 2000 && r.driver != "azure" {
+	if r.nodes > 2000 && r.driver != "azure" && r.driver != "vsphere" {
 		runs = 1
 	}
 	var floors, times []time.Duration
@@ -112,6 +112,10 @@ func (s settings) observeRest(
 	stage *harness.Stage, guest *harness.Guest, platform estate.VMs, ccm *harness.Process, r *result, writes int,
 ) {
 	r.writes = writesOnceQuiet(stage, guest) - writes
+	// The cost at rest is highest in the largest cluster.
+	if r.rested = r.nodes == slices.Max(s.sizes); !r.rested {
+		return
+	}
 	calls, cpu := platform.Calls(), cpuTime(stage, ccm.PID())
 	stage.Elapse(s.idle) // This is the period over which the cost at rest is measured.
 	r.idleCPU = 100 * (cpuTime(stage, ccm.PID()) - cpu).Seconds() / s.idle.Seconds()
@@ -167,9 +171,9 @@ func changeDelay(nodes *nodeWatch, platform estate.VMs, r *result, number int) t
 	})
 }
 
-// watchedDelays changes one VM after another, until a Node does not follow.
+// watchedDelays changes one VM after another, for half a minute at most.
 func watchedDelays(nodes *nodeWatch, platform estate.VMs, r *result) (delays []time.Duration) {
-	for i := 0; i < 200 && !slices.Contains(delays, neverFollowed); i++ {
+	for i, start := 0, time.Now(); i < 200 && time.Since(start) < 30*time.Second; i++ {
 		delays = append(delays, changeDelay(nodes, platform, r, i))
 	}
 	return delays

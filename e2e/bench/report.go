@@ -20,6 +20,8 @@ type result struct {
 	calls, writes, idleWrites int
 	// fileMiB is the part of the memory that is the binary's own pages.
 	peakMiB, fileMiB int
+	// rested says that the cost at rest was measured.
+	rested bool
 	// idleCPU is a percentage of one core, and idleCalls per minute.
 	idleCPU, idleCalls float64
 	// delays is sorted. It is empty if they were not measured.
@@ -44,9 +46,13 @@ func (r result) row() string {
 	} else if len(r.delays) > 0 {
 		delay = fmt.Sprint(r.delay(50), ", ", r.delay(99))
 	}
-	return fmt.Sprintf("| %s | %d | %.1f s | %.1f s | %.2f | %.2f s | %d | %d | %d (%d) | %.1f%% | %.0f | %d | %s |\n",
+	idle := "- | - | -"
+	if r.rested {
+		idle = fmt.Sprintf("%.1f%% | %.0f | %d", r.idleCPU, r.idleCalls, r.idleWrites)
+	}
+	return fmt.Sprintf("| %s | %d | %.1f s | %.1f s | %.2f | %.2f s | %d | %d | %d (%d) | %s | %s |\n",
 		r.driver, r.nodes, r.elapsed.Seconds(), r.floor.Seconds(), r.ratio(), r.cpu.Seconds(), r.calls, r.writes,
-		r.peakMiB, r.fileMiB, r.idleCPU, r.idleCalls, r.idleWrites, delay)
+		r.peakMiB, r.fileMiB, idle, delay)
 }
 
 // target is a limit on the worst of the results that it applies to.
@@ -60,18 +66,26 @@ func targets(results []result) []target {
 	peakAt := func(nodes int) func(result) (float64, bool) {
 		return func(r result) (float64, bool) { return float64(r.peakMiB), r.nodes == nodes }
 	}
+	ratioAt := func(driver string, nodes int) func(result) (float64, bool) {
+		return func(r result) (float64, bool) { return r.ratio(), r.driver == driver && r.nodes == nodes }
+	}
+	// govmomi's simulator reads every VM again for each change, so vSphere's delay is mostly that one's.
+	delayOn := func(vSphere bool) func(result) (float64, bool) {
+		return func(r result) (float64, bool) {
+			if !isWatched(r.driver) || vSphere != (r.driver == "vsphere") {
+				return 0, false
+			}
+			return float64(r.delay(99).Milliseconds()), true
+		}
+	}
 	return []target{
-		{
-			"1,000 Nodes on KubeVirt, times the floor", 1.5,
-			func(r result) (float64, bool) { return r.ratio(), r.driver == "kubevirt" && r.nodes == 1000 },
-		},
-		{
-			"5,000 Nodes on Azure, times the floor", 1.3,
-			func(r result) (float64, bool) { return r.ratio(), r.driver == "azure" && r.nodes == 5000 },
-		},
+		{"1,000 Nodes on KubeVirt, times the floor", 1.5, ratioAt("kubevirt", 1000)},
+		{"5,000 Nodes on Azure, times the floor", 1.3, ratioAt("azure", 5000)},
+		{"1,000 Nodes on vSphere, times the floor", 1.3, ratioAt("vsphere", 1000)},
+		{"5,000 Nodes on vSphere, times the floor", 1.3, ratioAt("vsphere", 5000)},
 		{
 			"5,000 Nodes on Azure, percent of a core at rest", 3,
-			func(r result) (float64, bool) { return r.idleCPU, r.driver == "azure" && r.nodes == 5000 },
+			func(r result) (float64, bool) { return r.idleCPU, r.driver == "azure" && r.nodes == 5000 && r.rested },
 		},
 		{
 			"Calls to KubeVirt, at any size", 25 + estate.Hosts,
@@ -85,13 +99,9 @@ func targets(results []result) []target {
 		}},
 		{"Peak MiB at 1,000 Nodes", 100, peakAt(1000)},
 		{"Peak MiB at 5,000 Nodes", 200, peakAt(5000)},
-		{"VM change to Node where watched, p99 in ms", 250, func(r result) (float64, bool) {
-			if !isWatched(r.driver) {
-				return 0, false
-			}
-			return float64(r.delay(99).Milliseconds()), true
-		}},
-		{"Writes at rest", 0, func(r result) (float64, bool) { return float64(r.idleWrites), true }},
+		{"VM change to Node on KubeVirt, Harvester and libvirt, p99 in ms", 250, delayOn(false)},
+		{"The same on vSphere", 3000, delayOn(true)},
+		{"Writes at rest", 0, func(r result) (float64, bool) { return float64(r.idleWrites), r.rested }},
 	}
 }
 
