@@ -128,7 +128,8 @@ func (f *helmChartFlags) print(out io.Writer) error {
 	}
 	const key = "values.yaml"
 	secret := secretManifest{
-		APIVersion: "v1", Kind: "Secret", Data: map[string]string{key: base64.StdEncoding.EncodeToString(privateContent)},
+		APIVersion: "v1", Kind: "Secret",
+		Data: map[string]string{key: base64.StdEncoding.EncodeToString(privateContent)},
 	}
 	secret.Metadata.Name, secret.Metadata.Namespace = "hyperccm-values", manifest.Metadata.Namespace
 	manifest.Spec.ValuesSecrets = []valuesSecret{{Name: secret.Metadata.Name, Keys: []string{key}}}

@@ -135,12 +135,15 @@ func TestEachRoleHasOnlyWhatTheValuesTurnOn(t *testing.T) {
 		`cloudConfig: {existingSecret: s}, provider: proxmox`:                         "delete nodes",
 		`cloudConfig: {inline: "[Global]\nserver = a"}`:                               "delete nodes",
 		`cloudConfig: {inline: "vcenter: {a: {secretName: s, secretNamespace: m}}"}`:  "delete nodes, get secrets",
-		`cloudConfig: {inline: "namespace: a"}`:                                       "delete nodes, patch services/status",
 		`cloudConfig: {inline: "{namespace: a, loadBalancer: {enabled: false}}"}`:     "delete nodes",
-		`cloudConfig: {inline: "contexts: []"}`:                                       "delete nodes, patch services/status, create configmaps",
 		`cloudConfig: {inline: "contexts: []"}, controllers: [-service, "*"]`:         "delete nodes",
-		`cloudConfig: {inline: "subscriptionId: a"}`:                                  "delete nodes, patch services/status, delete pods",
-		`cloudConfig: {existingSecret: s}`:                                            "delete nodes, patch services/status, list endpointslices, create configmaps",
+
+		`cloudConfig: {inline: "namespace: a"}`:      "delete nodes, patch services/status",
+		`cloudConfig: {inline: "contexts: []"}`:      "delete nodes, patch services/status, create configmaps",
+		`cloudConfig: {inline: "subscriptionId: a"}`: "delete nodes, patch services/status, delete pods",
+
+		`cloudConfig: {existingSecret: s}`: "delete nodes, patch services/status, list endpointslices, " +
+			"create configmaps",
 
 		slicing: "delete nodes, patch services/status, list endpointslices",
 
@@ -168,7 +171,8 @@ func TestEachRoleHasOnlyWhatTheValuesTurnOn(t *testing.T) {
 func TestNoAccountCanTakeAnothersLease(t *testing.T) {
 	t.Parallel()
 	guest := clusters.guest(t)
-	account := install(t, guest.Cluster, chartDir, "--set=cloudConfig.existingSecret=s,kubeVip.enabled=true").ServiceAccountName
+	const values = "--set=cloudConfig.existingSecret=s,kubeVip.enabled=true"
+	account := install(t, guest.Cluster, chartDir, values).ServiceAccountName
 	renamed := install(t, guest.Cluster, chartDir,
 		"--set=cloudConfig.existingSecret=s,extraArgs={--leader-elect-resource-name,own}").ServiceAccountName
 	may := func(account, verb, lease string) bool {
@@ -176,7 +180,8 @@ func TestNoAccountCanTakeAnothersLease(t *testing.T) {
 			&authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 				User: "system:serviceaccount:kube-system:" + account,
 				ResourceAttributes: &authorizationv1.ResourceAttributes{
-					Namespace: metav1.NamespaceSystem, Group: "coordination.k8s.io", Resource: "leases", Verb: verb, Name: lease,
+					Namespace: metav1.NamespaceSystem, Group: "coordination.k8s.io", Resource: "leases",
+					Verb: verb, Name: lease,
 				},
 			}}, metav1.CreateOptions{})
 		require.NoError(t, err)

@@ -42,7 +42,8 @@ func TestDemo(t *testing.T) {
 			assert.Regexp(t, `The volume is attached to charlie, \d+ s after the VM's end`, string(output))
 			if platform == "kubevirt" { // The default, which ends with five platforms.
 				assert.Regexp(t, `on-azure +azure://.*\n +on-harvester +harvester://.*\n`+
-					` +on-kubevirt +kubevirt://.*\n +on-proxmox +proxmox://.*\n +on-vsphere +vsphere://`, string(output))
+					` +on-kubevirt +kubevirt://.*\n +on-proxmox +proxmox://.*\n +on-vsphere +vsphere://`,
+					string(output))
 			}
 			left, err := os.ReadDir(scratch)
 			require.NoError(t, err)

@@ -120,7 +120,8 @@ func TestCheckFailsWhileTheOldCCMHoldsTheLease(t *testing.T) {
 func TestServicesListsThoseThatNoBackendServes(t *testing.T) {
 	t.Parallel()
 	for driver, why := range map[string]string{
-		"proxmox": "LoadBalancer Services with this cloud-config", "kubevirt": `its loadBalancerClass "example.com/other"`,
+		"proxmox":  "LoadBalancer Services with this cloud-config",
+		"kubevirt": `its loadBalancerClass "example.com/other"`,
 	} {
 		t.Run(driver, func(t *testing.T) {
 			s := stands[driver](t)
@@ -204,7 +205,8 @@ func TestInstalledKubeconfigReadsNoAuthorityOfTheLaptop(t *testing.T) {
 	assert.Regexp(t, "certificate-authority.* the Pod has no such file", output)
 
 	require.NoError(t, hosting.Objects.Update(t.Context(), &v1.Secret{
-		ObjectMeta: InSystem(r.vms.Name + "-guest"), StringData: map[string]string{"value": namingAFile(r.AdminKubeconfig())},
+		ObjectMeta: InSystem(r.vms.Name + "-guest"),
+		StringData: map[string]string{"value": namingAFile(r.AdminKubeconfig())},
 	}))
 	output, _ = onLaptop(t, hosting.Cluster, "", "nodes", "-n", metav1.NamespaceSystem)
 	assert.Regexp(t, "the guest cluster's kubeconfig .* names a program or a file of the Pod", output)

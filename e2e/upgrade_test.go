@@ -39,7 +39,8 @@ func upgradeFrom(t *testing.T, program, chart, release string) {
 	r := newVSphereRig(t)
 	helm := func(args ...string) string { return runHelm(t, program, r.Cluster, args...) }
 	spec := func() appsv1.DeploymentSpec {
-		deployment, err := r.Client.AppsV1().Deployments(metav1.NamespaceSystem).Get(t.Context(), release, metav1.GetOptions{})
+		deployments := r.Client.AppsV1().Deployments(metav1.NamespaceSystem)
+		deployment, err := deployments.Get(t.Context(), release, metav1.GetOptions{})
 		require.NoError(t, err)
 		return deployment.Spec
 	}
@@ -82,7 +83,8 @@ func TestHelmTemplateGivesWhatHelmInstallDoes(t *testing.T) {
 	defer runHelm(t, helm4, guest.Cluster, "uninstall", release)
 	rendered, err := helmTemplate(t, release, chartDir, values)
 	require.NoError(t, err, rendered)
-	assert.Equal(t, strings.Fields(rendered), strings.Fields(runHelm(t, helm4, guest.Cluster, "get", "manifest", release)))
+	installed := runHelm(t, helm4, guest.Cluster, "get", "manifest", release)
+	assert.Equal(t, strings.Fields(rendered), strings.Fields(installed))
 }
 
 // No kubelet runs here, so each Pod that is bound to a Node is as one on a dead Node.

@@ -70,7 +70,9 @@ func TestVSphereGivesEightyNodesTheirZonesInFortyCalls(t *testing.T) {
 	want := map[string]string{}
 	for i := range 80 {
 		name, id := fmt.Sprint("node-", i), uuid.NewString()
-		want[name] = r.vc.Create(estate.Machine{Name: fmt.Sprint("vm-", i), UUID: id, IPs: anIP, Host: i % estate.Hosts})
+		want[name] = r.vc.Create(estate.Machine{
+			Name: fmt.Sprint("vm-", i), UUID: id, IPs: anIP, Host: i % estate.Hosts,
+		})
 		r.Register(Kubelet{Name: name, UUID: []string{id, reversed(id), strings.ToUpper(id)}[i%3]})
 	}
 	// With polls this far apart, a slow machine makes no more calls than a fast one.
@@ -121,7 +123,10 @@ func TestVSphereSwapChangesNoNode(t *testing.T) {
 	}{
 		"plain":   {[]string{"203.0.113.1", "203.0.113.2"}, "", "203.0.113.1", "203.0.113.1"},
 		"node-ip": {[]string{"203.0.113.3"}, "203.0.113.3", "203.0.113.3", "203.0.113.3"},
-		"by-keys": {[]string{"192.0.2.10", "198.51.100.21", "192.0.2.21", "2001:db8::1"}, "", "192.0.2.21", "198.51.100.21"},
+		"by-keys": {
+			[]string{"192.0.2.10", "198.51.100.21", "192.0.2.21", "2001:db8::1"},
+			"", "192.0.2.21", "198.51.100.21",
+		},
 	} {
 		id := uuid.NewString()
 		providerID := r.vc.Create(estate.Machine{Name: "vm-" + name, UUID: id, GuestHostname: name, IPs: c.ips})
@@ -161,7 +166,8 @@ func TestVSphereDoubtHarmsNoNode(t *testing.T) {
 	r := newVSphereRig(t)
 	says := map[string]string{
 		"host-lost": "does not respond to vCenter", "inaccessible": "as inaccessible", "invalid": "as invalid",
-		"orphaned": "as orphaned", "suspended": "keeps its memory", "hidden": "permission denied", "template": "a template",
+		"orphaned": "as orphaned", "suspended": "keeps its memory", "hidden": "permission denied",
+		"template": "a template",
 	}
 	names := slices.Collect(maps.Keys(says))
 	first := r.Start(quickEstate+"  outOfService: true\n"+r.vc.CloudConfig(), quickFlags...)

@@ -21,7 +21,8 @@ import (
 
 func writeAuthority(t *testing.T, vc *vspheresim.VCenter) string {
 	path := filepath.Join(t.TempDir(), "ca.pem")
-	require.NoError(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: vc.Certificate().Raw}), 0o600))
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: vc.Certificate().Raw})
+	require.NoError(t, os.WriteFile(path, certificate, 0o600))
 	return path
 }
 
@@ -56,7 +57,9 @@ func TestTheCertificateIsVerified(t *testing.T) {
 
 func TestThePasswordFollowsNoRedirect(t *testing.T) {
 	t.Parallel()
-	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("it was followed") }))
+	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		t.Error("it was followed")
+	}))
 	defer elsewhere.Close()
 	vc := start(t)
 	vc.Break(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
@@ -77,7 +80,7 @@ func TestCredentialsInAFolder(t *testing.T) {
 		{files: map[string]string{"127.0.0.1.username": user + "\n", "127.0.0.1.password": password + "\r\n"}},
 		{files: map[string]string{"server_x": "127.0.0.1", "username_x": user, "password_x": password}},
 		{map[string]string{"lab.username": user, "lab.password": password}, "needs the keys 127.0.0.1.username and"},
-		{map[string]string{"127.0.0.1.vc-session-manager-url": "x"}, "127.0.0.1.vc-session-manager-url asks for a shared"},
+		{map[string]string{"127.0.0.1.vc-session-manager-url": "x"}, "127.0.0.1.vc-session-manager-url asks for"},
 		{map[string]string{"127.0.0.1.username": "-----BEGIN", "127.0.0.1.password": "x"}, "the user is a certificate"},
 	} {
 		folder := t.TempDir()

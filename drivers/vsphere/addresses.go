@@ -50,7 +50,8 @@ func addressesOf(nics []types.GuestNicInfo) (addresses []core.Address) {
 // candidates returns the addresses of the wanted families, in their order, and in each the static ones first.
 // It also names a family that has yet to come, as a Node keeps the families that it started with.
 func candidates(all []core.Address, static []netip.Addr, families []family) (wanted []core.Address, awaiting string) {
-	rank := func(a core.Address) uint { return uint(slices.Index(static, a.IP)) } //nolint:gosec // -1 is to come last.
+	// As an unsigned number, the index of an address that is not static comes last.
+	rank := func(a core.Address) uint { return uint(slices.Index(static, a.IP)) }
 	isUsable := func(a core.Address) bool { return a.IP.IsGlobalUnicast() }
 	for _, f := range families {
 		some := slices.DeleteFunc(slices.Clone(all), func(a core.Address) bool { return familyOf(a.IP) != f })
@@ -147,5 +148,6 @@ func (s side) pick(own []core.Address, f family) (selected, fallback []netip.Add
 			return selected, fallback
 		}
 	}
-	return first(func(a core.Address) bool { return s.network != "" && strings.EqualFold(a.Network, s.network) }), fallback
+	isOnNetwork := func(a core.Address) bool { return s.network != "" && strings.EqualFold(a.Network, s.network) }
+	return first(isOnNetwork), fallback
 }

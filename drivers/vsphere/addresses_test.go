@@ -48,7 +48,8 @@ func TestAddresses(t *testing.T) {
 	} {
 		vc := start(t)
 		vc.Create(vspheresim.Machine{Name: "a", UUID: anID, Guest: guest, Metadata: c.metadata})
-		backend, _, err := tryOpen(fmt.Sprintf("%s    ipFamily: [%s]\nnodes: {%s}", cloudConfig(vc), c.families, c.nodes))
+		text := fmt.Sprintf("%s    ipFamily: [%s]\nnodes: {%s}", cloudConfig(vc), c.families, c.nodes)
+		backend, _, err := tryOpen(text)
 		require.NoError(t, err)
 		vm := only(t, backend.Driver)
 		assert.Equal(t, c.want, fmt.Sprint(backend.Nodes.Addresses.Choose(vm.Addresses)), c)

@@ -17,7 +17,8 @@ const pageSize = 500
 func (s *session) retrieve(ctx context.Context, filter types.PropertyFilterSpec, take func(types.ObjectContent)) error {
 	collector := s.ServiceContent.PropertyCollector
 	first, err := methods.RetrievePropertiesEx(ctx, s, &types.RetrievePropertiesEx{
-		This: collector, SpecSet: []types.PropertyFilterSpec{filter}, Options: types.RetrieveOptions{MaxObjects: pageSize},
+		This: collector, SpecSet: []types.PropertyFilterSpec{filter},
+		Options: types.RetrieveOptions{MaxObjects: pageSize},
 	})
 	if err != nil || first.Returnval == nil {
 		return err

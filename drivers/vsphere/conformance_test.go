@@ -26,7 +26,8 @@ func start(t *testing.T) *vspheresim.VCenter {
 
 // cloudConfig ends within the entry, so that a test can add keys to that or to the file.
 func cloudConfig(vc *vspheresim.VCenter) string {
-	return fmt.Sprintf("vcenter:\n  lab:\n    server: %s\n    port: %d\n    thumbprint: %s\n    user: %s\n    password: %s\n",
+	return fmt.Sprintf(
+		"vcenter:\n  lab:\n    server: %s\n    port: %d\n    thumbprint: %s\n    user: %s\n    password: %s\n",
 		vc.Address().Addr(), vc.Address().Port(), vc.Thumbprint(), vspheresim.User, vc.Password())
 }
 
@@ -106,7 +107,9 @@ func (p platform) Faults() []drivertest.Fault {
 		}},
 		answering("silence", func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }),
 		answering("a proxy's 404", http.NotFound),
-		answering("a login page", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>Log in</html>") }),
+		answering("a login page", func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprint(w, "<html>Log in</html>")
+		}),
 		answering("an empty answer", func(http.ResponseWriter, *http.Request) {}),
 		answering("an empty envelope", func(w http.ResponseWriter, _ *http.Request) {
 			fmt.Fprint(w, `<Envelope xmlns="http://schemas.xmlsoap.org/soap/envelope/"><Body></Body></Envelope>`)

@@ -22,7 +22,8 @@ type survey struct {
 }
 
 func (v *vCenter) survey(ctx context.Context, s *session) (survey, error) {
-	found := survey{inventory: inventory{}, filter: types.PropertyFilterSpec{PropSet: s.properties()}}
+	found := survey{inventory: inventory{}}
+	found.filter.PropSet = s.properties(v.tags.givesZones())
 	containers, err := v.containers(ctx, s, found.inventory)
 	if len(containers) == 0 {
 		return found, err

@@ -60,7 +60,9 @@ func (v *vCenter) describe(inv inventory, tags *tagging, ref reference) core.VM 
 	}
 	// A VM in trouble may stay so for good. It is known by its reference, and holds up no other Node.
 	if trouble := o.trouble(); trouble != "" {
-		vm.Blocked = &core.Problem{Reason: "VMStateUnknown", Message: fmt.Sprintf("VM %q cannot be used: %s.", o.name, trouble)}
+		vm.Blocked = &core.Problem{
+			Reason: "VMStateUnknown", Message: fmt.Sprintf("VM %q cannot be used: %s.", o.name, trouble),
+		}
 	} else if o.uuid == "" {
 		vm.UUIDUnread = true
 		vm.Blocked = &core.Problem{Reason: "NoUUID", Message: fmt.Sprintf(

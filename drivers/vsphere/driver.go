@@ -120,7 +120,9 @@ func (d *driver) CheckRights(ctx context.Context, vm core.VM) []core.Right {
 	if !v.tags.isNeeded() {
 		return []core.Right{hosts}
 	}
-	tags := core.Right{Name: "read tags", Loses: "Nodes get no labels from tags", Err: v.tags.refresh(ctx, v.link.Load(), 0)}
+	tags := core.Right{
+		Name: "read tags", Loses: "Nodes get no labels from tags", Err: v.tags.refresh(ctx, v.link.Load(), 0),
+	}
 	return []core.Right{hosts, tags}
 }
 

@@ -51,10 +51,16 @@ func TestStates(t *testing.T) {
 			[]change{off, {"a", "runtime.connectionState", types.VirtualMachineConnectionStateDisconnected}},
 			core.Unknown, core.HostUp, "",
 		},
-		"maintenance":            {[]change{off, {host, "runtime.inMaintenanceMode", true}}, core.Stopped, core.HostInMaintenance, ""},
-		"an isolated host":       {[]change{ha("networkIsolated")}, core.Running, core.HostUp, ""},
-		"a silent host":          {[]change{off, silent}, core.Unknown, core.HostUnreachable, "does not respond"},
-		"a host that HA gave up": {[]change{off, silent, ha("hostDown")}, core.Unknown, core.HostUnreachable, "no proof"},
+		"maintenance": {
+			[]change{off, {host, "runtime.inMaintenanceMode", true}},
+			core.Stopped, core.HostInMaintenance, "",
+		},
+		"an isolated host": {[]change{ha("networkIsolated")}, core.Running, core.HostUp, ""},
+		"a silent host":    {[]change{off, silent}, core.Unknown, core.HostUnreachable, "does not respond"},
+		"a host that HA gave up": {
+			[]change{off, silent, ha("hostDown")},
+			core.Unknown, core.HostUnreachable, "no proof",
+		},
 		"a disconnected host": {
 			[]change{off, {host, "runtime.connectionState", types.HostSystemConnectionStateDisconnected}},
 			core.Unknown, core.HostUnreachable, "connect it again",
@@ -110,7 +116,8 @@ func TestDatacenters(t *testing.T) {
 		"[]": "east west", "dc-east": "east", "dc-west": "west", "/europe/dc-west": "west", "europe/dc-west": "west",
 		"['dc-east, /europe/dc-west']": "east west", "[dc-west, /europe/dc-west]": "west",
 		vc.Reference("dc-east").String(): "east",
-		"[dc-east, dc-north]":            `east partial: the user sees no datacenter "dc-north", but only ["/dc-east" "/europe/dc-west"]`,
+		"[dc-east, dc-north]": `east partial: the user sees no datacenter "dc-north", ` +
+			`but only ["/dc-east" "/europe/dc-west"]`,
 	} {
 		vms, err := open(t, cloudConfig(vc)+"    datacenters: "+datacenters).List(t.Context(), scope)
 		var got []string

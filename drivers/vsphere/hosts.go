@@ -47,7 +47,8 @@ func (o *object) asHost() core.Host {
 	case o.connection == string(types.HostSystemConnectionStateDisconnected):
 		host.Cause = "it is disconnected from vCenter; connect it again"
 	case o.haState == string(types.ClusterDasFdmAvailabilityStateHostDown):
-		host.Cause = "it does not respond to vCenter, and vSphere HA takes it for dead, which is no proof; check its power"
+		host.Cause = "it does not respond to vCenter, and vSphere HA takes it for dead, " +
+			"which is no proof; check its power"
 	default:
 		host.Cause = "it does not respond to vCenter; check its power and its management network"
 	}

@@ -53,11 +53,14 @@ const (
 )
 
 // properties says what to read of each kind of object. All of `config` would be a hundred times as much.
-func (s *session) properties() []types.PropertySpec {
+func (s *session) properties(forZones bool) []types.PropertySpec {
 	ofVMs := []string{
-		"config.uuid", "config.template", metadataPath, encodingPath, "resourcePool", "parentVApp", "guest.net",
+		"name", "config.uuid", "config.template", metadataPath, encodingPath, "guest.net",
 		"summary.config.numCpu", "summary.config.memorySizeMB", "summary.config.guestId",
 		"runtime.connectionState", "runtime.powerState", "runtime.host",
+	}
+	if forZones {
+		ofVMs = append(ofVMs, "parent", "resourcePool", "parentVApp")
 	}
 	// An older vCenter refuses the whole call if it is asked for this property.
 	api, err := version.ParseGeneric(s.ServiceContent.About.ApiVersion)
@@ -68,7 +71,7 @@ func (s *session) properties() []types.PropertySpec {
 		"runtime.connectionState", "runtime.inMaintenanceMode", "runtime.bootTime", "runtime.dasHostState",
 	}
 	return []types.PropertySpec{
-		{Type: vmKind, PathSet: slices.Concat(placePaths, ofVMs)},
+		{Type: vmKind, PathSet: ofVMs},
 		{Type: hostKind, PathSet: slices.Concat(placePaths, ofHosts)},
 		{Type: folderKind, PathSet: placePaths},
 		{Type: datacenterKind, PathSet: placePaths},

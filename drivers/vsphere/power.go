@@ -58,7 +58,8 @@ func (v *vCenter) mayPower(ctx context.Context, vms ...core.VM) error {
 				return nil
 			}
 		}
-		return fmt.Errorf("%w; grant %s and %s on the Nodes' VMs", core.ErrDenied, powerPrivileges[0], powerPrivileges[1])
+		return fmt.Errorf("%w; grant %s and %s on the Nodes' VMs",
+			core.ErrDenied, powerPrivileges[0], powerPrivileges[1])
 	})
 }
 

@@ -98,7 +98,8 @@ func (s *settings) takeEnvironment(file *config.File, nodes *core.NodeSettings) 
 
 func (s *settings) refuseNSXT(file *config.File) {
 	for key, present := range map[string]cloudconfig.Present{
-		"loadBalancer": s.LoadBalancer, "loadBalancerClass": s.LoadBalancerClass, "route.routerPath": s.Route.RouterPath,
+		"loadBalancer": s.LoadBalancer, "loadBalancerClass": s.LoadBalancerClass,
+		"route.routerPath": s.Route.RouterPath,
 	} {
 		if present {
 			file.Errorf(key, "this asks for NSX-T, which hyperccm does not serve, so Services or routes would go "+

@@ -26,12 +26,14 @@ func servers(d core.Driver) (found []string) {
 
 func TestEachVCenterIsAScope(t *testing.T) {
 	for text, want := range map[string]string{
-		login + "vcenter: {VC.example.com: {}}":                                                             "VC.example.com=vc.example.com:443",
-		login + "vcenter: {b: {server: '2001:db8::1', port: 8443}, a: {}}":                                  "a=a:443 b=[2001:db8::1]:8443",
-		login + "vcenter: {a: {datacenters: x}, b: {server: a, datacenters: y}}":                            "a=a:443 b=a:443",
-		"global: {server: g, user: u, password: p, port: 1}":                                                "g=g:1",
-		"global: {server: g, user: u, password: p}\nvcenter: {a: {}}":                                       "a=a:443 g=g:443",
-		"global: {server: g, user: u, password: p}\nvcenter: {a: {server: g}}":                              "a=g:443",
+		login + "vcenter: {VC.example.com: {}}":                                  "VC.example.com=vc.example.com:443",
+		login + "vcenter: {b: {server: '2001:db8::1', port: 8443}, a: {}}":       "a=a:443 b=[2001:db8::1]:8443",
+		login + "vcenter: {a: {datacenters: x}, b: {server: a, datacenters: y}}": "a=a:443 b=a:443",
+
+		"global: {server: g, user: u, password: p, port: 1}":                   "g=g:1",
+		"global: {server: g, user: u, password: p}\nvcenter: {a: {}}":          "a=a:443 g=g:443",
+		"global: {server: g, user: u, password: p}\nvcenter: {a: {server: g}}": "a=g:443",
+
 		"[Global]\nUSER=u\npassword=p\nport = \"\"\n[virtualcenter \"a\"]\nport =\n[Workspace]\nserver = w": "a=a:443",
 	} {
 		backend, file, err := tryOpen(text)
@@ -62,8 +64,8 @@ func TestBadSettingsAreRefusedByTheirKey(t *testing.T) {
 		one + "nodes: {internalNetworkSubnetCidr: '192.0.2.0/24,x'}":  ":3: nodes.internalNetworkSubnetCidr: ",
 		"vcenter: {a: {}}":                                            "vcenter.a: there are no credentials",
 		"vcenter: {a: {user: u}}":                                     "vcenter.a: there are no credentials",
-		login + "vcenter: {a: {server: 'https://u:hunter2@a/sdk'}}":   "vcenter.a.server: write the vCenter's host name",
-		login + "vcenter: {a: {}, b: {server: a}}":                    "vcenter.b: line 2 has this name or these datacenters too",
+		login + "vcenter: {a: {server: 'https://u:hunter2@a/sdk'}}":   "vcenter.a.server: write the vCenter's host",
+		login + "vcenter: {a: {}, b: {server: a}}":                    "vcenter.b: line 2 has this name or these",
 		login + "vcenter: {a: {user: '-----BEGIN CERTIFICATE-----'}}": "vcenter.a.user: the user is a certificate",
 	} {
 		_, _, err := tryOpen(text)
@@ -110,7 +112,8 @@ func TestAnINIFileLogsInHoweverItWasSaved(t *testing.T) {
 	t.Parallel()
 	vc := start(t)
 	vc.SetPassword(`fake;pass"word#1\`)
-	clean := fmt.Sprintf("; Ours\n[Global]\nuser = %s\npassword = \"fake;pass\\\"word#1\\\\\" # Rotated\ninsecure-flag\n\n"+
+	clean := fmt.Sprintf("; Ours\n[Global]\nuser = %s\npassword = \"fake;pass\\\"word#1\\\\\" # Rotated\n"+
+		"insecure-flag\n\n"+
 		"[VirtualCenter \"lab\"]\nserver = \"%s\"\nport = %d\ndatacenters = \"dc-east, /europe/dc-west\"\n",
 		vspheresim.User, vc.Address().Addr(), vc.Address().Port())
 	var utf16 strings.Builder

@@ -62,7 +62,7 @@ func (v *vCenter) get(ctx context.Context, at core.Ref) (core.VM, error) {
 	inv := inventory{}
 	err := v.read(ctx, func(ctx context.Context, s *session) error {
 		missing := errors.New("vCenter left the VM out of its answer")
-		filter := types.PropertyFilterSpec{ObjectSet: from(ref, steps...), PropSet: s.properties()}
+		filter := types.PropertyFilterSpec{ObjectSet: from(ref, steps...), PropSet: s.properties(v.tags.givesZones())}
 		err := s.retrieve(ctx, filter, func(content types.ObjectContent) {
 			if inv.take(content); content.Obj == ref {
 				missing = faultOf(content.MissingSet)
@@ -98,7 +98,9 @@ func (s *session) whyAbsent(ctx context.Context, vm reference) error {
 	// If the tasks cannot be read, the VM counts as unregistered, and its Node is kept for longer.
 	_ = s.retrieve(ctx, types.PropertyFilterSpec{
 		ObjectSet: from(*s.ServiceContent.TaskManager, follow("TaskManager", "recentTask")),
-		PropSet:   []types.PropertySpec{{Type: "Task", PathSet: []string{"info.entity", "info.descriptionId", "info.state"}}},
+		PropSet: []types.PropertySpec{
+			{Type: "Task", PathSet: []string{"info.entity", "info.descriptionId", "info.state"}},
+		},
 	}, func(content types.ObjectContent) {
 		task := map[string]types.AnyType{}
 		for _, property := range content.PropSet {

@@ -70,7 +70,8 @@ func (h host) boot(t *testing.T, g guest) golibvirt.Domain {
 			disk, access = filepath.Join(h.Home, g.name+".disk"), ""
 			run(t, "cp", "--preserve", "--sparse=always", h.image.disk, disk)
 			for inside, source := range g.files {
-				commands := fmt.Sprintf("cd %s\nrm %s\nwrite %s %[2]s\n", filepath.Dir(inside), filepath.Base(inside), source)
+				commands := fmt.Sprintf("cd %s\nrm %s\nwrite %s %[2]s\n",
+					filepath.Dir(inside), filepath.Base(inside), source)
 				run(t, "debugfs", "-w", "-f", harness.WriteFile(t, "commands", commands), disk)
 			}
 		}

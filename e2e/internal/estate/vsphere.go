@@ -21,7 +21,8 @@ func NewVSphere(t harness.T) *VSphere {
 }
 
 func (v *VSphere) CloudConfig() string {
-	return "vcenter:\n" + v.Entry("lab") + fmt.Sprintf("    user: %s\n    password: %s\n", vspheresim.User, v.Password())
+	return "vcenter:\n" + v.Entry("lab") +
+		fmt.Sprintf("    user: %s\n    password: %s\n", vspheresim.User, v.Password())
 }
 
 // Entry is one of `vcenter`, with no credentials.
@@ -32,7 +33,8 @@ func (v *VSphere) Entry(name string) string {
 
 func (v *VSphere) Create(m Machine) string {
 	machine := vspheresim.Machine{
-		Name: m.Name, UUID: m.UUID, Host: m.Host, Guest: vspheresim.Guest{Hostname: m.GuestHostname, NICs: onOneNIC(m.IPs)},
+		Name: m.Name, UUID: m.UUID, Host: m.Host,
+		Guest: vspheresim.Guest{Hostname: m.GuestHostname, NICs: onOneNIC(m.IPs)},
 	}
 	if m.Hostname != "" {
 		machine.Metadata = "local-hostname: " + m.Hostname

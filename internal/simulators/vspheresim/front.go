@@ -2,6 +2,7 @@ package vspheresim
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
@@ -15,6 +16,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/vmware/govmomi/simulator"
 	"github.com/vmware/govmomi/vim25/soap"
 )
 
@@ -26,6 +28,7 @@ const restSessionHeader = "vmware-api-session-id"
 var (
 	soapCall     = regexp.MustCompile(`<Body><(\w+)[^>]*><_this[^>]*>([^<]*)<`)
 	watchVersion = regexp.MustCompile(`<returnval><version>[^<]*</version>`)
+	newFilter    = regexp.MustCompile(`<returnval type="PropertyFilter">([^<]*)<`)
 	privilege    = regexp.MustCompile(`<privId>([^<]*)</privId><isGranted>true`)
 	// Tests break off connections and handshakes on purpose.
 	quiet = log.New(io.Discard, "", 0)
@@ -34,7 +37,9 @@ var (
 // traffic is the state of the server in front of the simulator. VCenter.mu guards it.
 type traffic struct {
 	fault Fault
-	calls map[string]int
+	// underWay holds a function that breaks off each request which is being answered.
+	underWay map[*http.Request]context.CancelFunc
+	calls    map[string]int
 	// sessions holds the IDs of those that are alive, and ended is closed when they are ended.
 	sessions map[string]bool
 	ended    chan struct{}
@@ -45,6 +50,7 @@ type traffic struct {
 func newTraffic() traffic {
 	return traffic{
 		calls: map[string]int{}, sessions: map[string]bool{}, ended: make(chan struct{}), versions: map[string]string{},
+		underWay: map[*http.Request]context.CancelFunc{},
 	}
 }
 
@@ -85,10 +91,11 @@ func (v *VCenter) EndSessions() {
 // Break has the fault answer every request, and breaks off the waits that are under way. A nil fault ends that.
 func (v *VCenter) Break(fault Fault) {
 	v.mu.Lock()
-	v.fault = fault
-	v.mu.Unlock()
-	if fault != nil {
-		v.front.CloseClientConnections()
+	defer v.mu.Unlock()
+	if v.fault = fault; fault != nil {
+		for _, breakOff := range v.underWay {
+			breakOff()
+		}
 	}
 }
 
@@ -109,7 +116,12 @@ func (v *VCenter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if call := soapCall.FindSubmatch(body); call != nil {
 		method, this = string(call[1]), string(call[2])
 	}
+	ctx, breakOff := context.WithCancel(r.Context())
+	defer breakOff()
+	r = r.WithContext(ctx)
 	v.mu.Lock()
+	v.underWay[r] = breakOff
+	defer v.finish(r)
 	v.calls[""]++
 	v.calls[method]++
 	fault := v.fault
@@ -118,7 +130,7 @@ func (v *VCenter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if answer := v.relay(r, body, method); answer != nil {
 			maps.Copy(w.Header(), answer.Header())
 			w.WriteHeader(answer.Code)
-			_, _ = w.Write(v.note(r, answer, method, this))
+			_, _ = w.Write(v.note(r, answer, method, this)) //nolint:gosec // No browser reads this.
 		}
 	})
 	if fault != nil {
@@ -126,6 +138,15 @@ func (v *VCenter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} else {
 		next(w, r)
 	}
+	if ctx.Err() != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+func (v *VCenter) finish(r *http.Request) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	delete(v.underWay, r)
 }
 
 // relay returns the simulator's answer, or nil if the client has gone. The simulator
@@ -193,6 +214,12 @@ func (v *VCenter) note(r *http.Request, answer *httptest.ResponseRecorder, metho
 		v.sessions[session.Value] = true
 	case "Logout", http.MethodDelete + restSession:
 		delete(v.sessions, sessionOf(r))
+	case "CreateFilter":
+		// A filter that hears of a new VM forgets what it has reported, and may then tell of no deletion.
+		// vCenter has no such fault, and the filter's collector finds new VMs without that.
+		var filter simulator.PropertyFilter
+		filter.Self = reference{Type: "PropertyFilter", Value: string(newFilter.FindSubmatch(body)[1])}
+		v.model.Map().RemoveHandler(&filter)
 	case "HasPrivilegeOnEntities":
 		return privilege.ReplaceAllFunc(body, func(held []byte) []byte {
 			id := string(privilege.FindSubmatch(held)[1])

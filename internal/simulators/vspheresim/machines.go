@@ -222,9 +222,10 @@ func (g Guest) properties() []types.PropertyChange {
 		}
 		for _, address := range nic.IPs {
 			ip, length, _ := strings.Cut(address, "/")
+			bits := int32(must(strconv.ParseInt(cmp.Or(length, "24"), 10, 32))) //nolint:gosec // It fits.
 			info.IpAddress = append(info.IpAddress, ip)
 			info.IpConfig.IpAddress = append(info.IpConfig.IpAddress, types.NetIpConfigInfoIpAddress{
-				IpAddress: ip, PrefixLength: int32(must(strconv.ParseInt(cmp.Or(length, "24"), 10, 32))), //nolint:gosec // It fits.
+				IpAddress: ip, PrefixLength: bits,
 			})
 		}
 		nics = append(nics, info)

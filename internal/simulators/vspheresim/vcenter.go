@@ -56,6 +56,9 @@ type VCenter struct {
 	traffic
 }
 
+// creating is held while a simulator is made, as each writes to a global variable of govmomi then.
+var creating sync.Mutex
+
 // Start starts a vCenter on loopback. An empty API version stands for that of vSphere 8.
 func Start(apiVersion string) *VCenter {
 	v := &VCenter{
@@ -67,7 +70,10 @@ func Start(apiVersion string) *VCenter {
 	v.model.ServiceContent.About.ApiVersion = v.apiVersion
 	v.model.Datacenter, v.model.Folder, v.model.ClusterHost = 2, 1, HostsPerCluster
 	v.model.Host, v.model.Machine, v.model.Portgroup = 0, 0, 0
-	check(v.model.Create())
+	creating.Lock()
+	err := v.model.Create()
+	creating.Unlock()
+	check(err)
 	v.model.Service.RegisterEndpoints = true
 	v.model.Map().Handler = v.authorize
 	v.model.Map().AddHandler(tools{v})
