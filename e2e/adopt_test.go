@@ -91,6 +91,7 @@ func TestHostAndTagLabelsStayCurrent(t *testing.T) {
 	}
 	r.Estate["kubevirt"].SetTags("vm", "team-b", "app.kubernetes.io/name=shop")
 	r.Estate["harvester"].SetTags("vm", "team-b")
+	r.Estate["vsphere"].SetTags("vm", "team-b")
 	r.Estate["proxmox"].SetTags("vm", "team-b", "team-c+")
 	r.Estate["azure"].SetTags("vm", "team-b", "gpu=two cards")
 	for driver, platform := range r.Estate {

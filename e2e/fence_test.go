@@ -127,7 +127,10 @@ func TestAVMThatHangsIsFenced(t *testing.T) {
 			assert.NotContains(t, []string{"", oldRun}, run(), "the VM is started again")
 			r.AwaitNormal("a", "Fencing", "silent for nodes.fenceAfter (20s)")
 			r.AwaitNormal("a", "FenceEnded", "runs again")
-			assert.EqualValues(t, 2, ccm.Metric("hyperccm_fence_calls_total", `"ok"`))
+			// A watch may show the VM running before the call that started it has returned.
+			Eventually(t, func() error {
+				return matches("^2$", fmt.Sprint(ccm.Metric("hyperccm_fence_calls_total", `"ok"`)))
+			})
 			r.kubelets["a"].Resume()
 			r.Await("a", Problem(""))
 		})
@@ -202,6 +205,7 @@ func TestTheNextLeaderFinishesAFenceOnce(t *testing.T) {
 	replaceLeader := func() {
 		ccm.Kill()
 		ccm = r.start(fenceOn)
+		ccm.AwaitLog("Starting hyperccm")
 	}
 	replaceLeaderAt := func(command string) {
 		var called string

@@ -39,7 +39,7 @@ func inspect(t *testing.T, guest *Guest, cloudConfig string, args ...string) (ou
 
 func TestCheckAndNodesOnEveryPlatform(t *testing.T) {
 	t.Parallel()
-	secrets := regexp.MustCompile(`token: \S+|` + pveSecret + `|` + armsim.Secret)
+	secrets := regexp.MustCompile(`(token|password): \S+|` + pveSecret + `|` + armsim.Secret)
 	for name, newStand := range stands {
 		t.Run(name, func(t *testing.T) {
 			s := newStand(t)
@@ -59,7 +59,8 @@ func TestCheckAndNodesOnEveryPlatform(t *testing.T) {
 			assert.Regexp(t, `(?m)^new .* name .* initialise `, output)
 			assert.Contains(t, output, "providerID "+providerID)
 
-			secret := strings.TrimPrefix(secrets.FindString(s.cloudConfig), "token: ")
+			words := strings.Fields(secrets.FindString(s.cloudConfig))
+			secret := words[len(words)-1]
 			output, code = inspect(t, s.Guest, s.cloudConfig, "check", "--offline", "-o", "json")
 			assert.Zero(t, code, output)
 			assert.Contains(t, output, `"driver": "`+name+`"`)
@@ -69,7 +70,7 @@ func TestCheckAndNodesOnEveryPlatform(t *testing.T) {
 			for _, subcommand := range []string{"check", "nodes"} {
 				output, code = inspect(t, s.Guest, strings.Replace(s.cloudConfig, secret, "wrong", 1), subcommand)
 				assert.Equal(t, 1, code, output)
-				assert.Contains(t, output, "(401")
+				assert.Regexp(t, `\(401|refused the user or the password`, output)
 			}
 		})
 	}

@@ -76,7 +76,8 @@ func TestServicesShowsWhatAStartWouldDo(t *testing.T) {
 		writes := r.platformWrites()
 		reports, code = dryRun(t, r.Guest, r.cloudConfig, "demo")
 		assert.Equal(t, 1, code)
-		require.Len(t, reports, 4)
+		require.Len(t, reports, 5)
+		assert.Equal(t, "ignore", reports["classed"].Action)
 		assert.Equal(t, provider.ServiceReport{
 			Namespace: fine.Namespace, Name: "fine", Backend: reports["fine"].Backend, Object: reports["fine"].Object,
 			Addresses: []string{address}, AddressesAfter: []string{address}, Action: "none",

@@ -62,6 +62,9 @@ func newStoredNode(platform estate.VMs, driver, name string) *storedNode {
 		n.scope = "libvirt"
 		n.place("kvm1", "lab", "4VCPU-8GB")
 		delete(n.labels, "tag.hyperccm.io/gpu")
+	case "vsphere":
+		n.scope, n.id = "lab", platform.(*estate.VSphere).Reference(n.vm()).Value
+		n.place("", "", "vsphere-vm.cpu-4.mem-8gb.os-ubuntu")
 	}
 	return n
 }
