@@ -123,13 +123,18 @@ func (t *truth) differences(platforms estate.Estate) error {
 			checks = []Check{Waiting, hasProblem}
 		case vm.deleted && t.mayBeMadeAgain(vm):
 			checks = []Check{hasProblem}
+		// Such a providerID has only a UUID, so a VM that was never seen cannot be asked for.
+		case vm.deleted && vm.driver == "vsphere" && Recorded(Node{Node: vm.seen}) != "":
+			checks = []Check{hasProblem}
 		case vm.deleted:
 			checks = []Check{func(Node) string { return "it is still there" }}
 		case vm.stopped:
 			checks = []Check{ShutDown}
 		default:
-			checks = []Check{
-				Initialised, Recorded, Problem(""), InternalIPs(vm.IPs...), NotShutDown, outOfService(false),
+			checks = []Check{Initialised, Recorded, InternalIPs(vm.IPs...), NotShutDown, outOfService(false)}
+			// Failover is on for Azure, where a Node that has long been silent says why its Pods stay.
+			if isReady(vm.seen) || (Node{Node: vm.seen}).Problem().Reason != "KubeletSilent" {
+				checks = append(checks, Problem(""))
 			}
 			if !vm.InSet { // Azure names no host of a scale set here.
 				checks = append(checks, Label(hostLabel, platforms[vm.driver].HostName(vm.Host)))

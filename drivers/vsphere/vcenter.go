@@ -1,6 +1,7 @@
 package vsphere
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -89,7 +90,7 @@ func (v *vCenter) get(ctx context.Context, at core.Ref) (core.VM, error) {
 func (s *session) whyAbsent(ctx context.Context, vm reference) error {
 	// What was not found may also have been the VM's host or folder, which went while it was being read.
 	if _, err := s.property(ctx, vm, "name"); !errors.Is(err, errNotFound) {
-		return errors.Join(errors.New("the VM was being moved while it was read"), err)
+		return cmp.Or(err, errors.New("the VM was being moved while it was read"))
 	}
 	verdict := core.ErrUnregistered
 	if s.ServiceContent.TaskManager == nil {

@@ -72,6 +72,36 @@ var _ core.Announcer = interface {
 	Ignore() map[string]string
 }(nil)
 
+var _ core.HostLister = interface {
+	Hosts(core.Scope) []core.Host
+}(nil)
+
+var _ core.HostGetter = interface {
+	GetHost(context.Context, core.Scope, string) (core.Host, error)
+}(nil)
+
+var _ core.ServerLister = interface {
+	Servers(core.Scope) []string
+}(nil)
+
+var _ core.Fencer = interface {
+	CheckFencing(context.Context) error
+	CanFence(context.Context, core.VM) error
+	PowerOff(context.Context, core.VM) error
+	PowerOn(context.Context, core.VM) error
+}(nil)
+
+var _ core.VIPReporter = interface {
+	VIPAnnotation() string
+}(nil)
+
+var (
+	_ error                                 = core.ErrUnregistered
+	_ func(context.Context) context.Context = core.AsRead
+	_                                       = drivertest.RunBalancer
+	_                                       = app.Drivers{"mine": {Open: open, Dialect: config.Dialect{}}}
+)
+
 // watch calls the Sink, which the core implements, so that one may gain methods.
 func watch(sink core.Sink, vm core.VM) {
 	sink.Put(vm)
