@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
@@ -347,11 +348,14 @@ func TestVSphereFindsANodeInEitherVCenter(t *testing.T) {
 	r.join("moves")
 	assert.Equal(t, "east", r.Node("moves").Record().Scope)
 
-	// vMotion between vCenters leaves the VM its UUID, and nothing else.
+	// vMotion between vCenters leaves the VM its UUID, and nothing else. For a while, both have it.
 	old := r.Node("moves")
 	west.Create(estate.Machine{Name: "moves", UUID: old.Status.NodeInfo.SystemUUID, IPs: []string{"192.0.2.99"}})
+	r.Await("moves", inRecord(`"clones"`, true))
 	r.vc.Unregister("moves")
-	now := r.Await("moves", inRecord(`"scope":"west"`, true), InternalIPs("192.0.2.99"), Problem(""))
+	// The Node follows once it has stayed Ready for 75 s without the original.
+	EventuallyWithin(t, 3*time.Minute, func() error { return r.Node("moves").Check(inRecord(`"scope":"west"`, true)) })
+	now := r.Await("moves", InternalIPs("192.0.2.99"), Problem(""))
 	assert.Equal(t, old.UID, now.UID)
 }
 
