@@ -35,7 +35,12 @@ func (f *File) Environment() map[string]string {
 }
 
 // Getenv returns one of those variables.
-func (f *File) Getenv(name string) string { return f.Environment()[name] }
+func (f *File) Getenv(name string) string {
+	if f.Pod != nil {
+		return f.Pod.Env[name]
+	}
+	return os.Getenv(name)
+}
 
 // ReadNamed reads a regular file that this one names, so that a change to it is noticed.
 func (f *File) ReadNamed(path string) ([]byte, error) {
