@@ -262,6 +262,7 @@ func TestAnOperatorDeclaresAHostDead(t *testing.T) {
 	expect(1, `kvm1 +Unreachable +a\n`, "", "hosts")
 	expect(1, `"state": "Unreachable"`, "", "hosts", "-o", "json")
 	expect(1, `host kvm1 +Unreachable(.|\n)*host kvm2 +Up`, "", "check")
+	expect(1, `(?m)^\w+ +Node a +.*kvm1`, "", "check")
 	Eventually(t, func() error { return ccm.MetricAbove(0, "hyperccm_host_state", "kvm1", "Unreachable") })
 
 	expect(2, `last ran there: a\.(.|\n)*deleted by force(.|\n)*nothing was written`, "yes\n", "hosts",
